@@ -1,0 +1,101 @@
+// Batches of UDP datagrams, with segmentation and receive offload.
+#include <netinet/in.h>
+#include <netinet/udp.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "addon.h"
+
+#define MAX_BATCH 256
+
+// `address` is IPv6, or IPv4 mapped into it. A segment size of 0 means one plain datagram.
+typedef struct {
+  int32_t offset, length, segment_size, port;
+  struct in6_addr address;
+} datagram_row;
+
+typedef struct {
+  union {
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+  } name;
+  struct iovec data;
+  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+} envelope;
+
+static struct mmsghdr describe(envelope *wrap, char *arena, const datagram_row *row) {
+  wrap->data = (struct iovec){arena + row->offset, row->length};
+  return (struct mmsghdr){.msg_hdr = {.msg_name = &wrap->name,
+                                      .msg_namelen = sizeof wrap->name,
+                                      .msg_iov = &wrap->data,
+                                      .msg_iovlen = 1,
+                                      .msg_control = wrap->control,
+                                      .msg_controllen = sizeof wrap->control}};
+}
+
+static void address_message(struct msghdr *message, envelope *wrap, const datagram_row *row) {
+  if (IN6_IS_ADDR_V4MAPPED(&row->address))
+    wrap->name.v4 = (struct sockaddr_in){AF_INET, htons(row->port), {row->address.s6_addr32[3]}, {0}};
+  else
+    wrap->name.v6 = (struct sockaddr_in6){AF_INET6, htons(row->port), 0, row->address, 0};
+  struct cmsghdr *option = CMSG_FIRSTHDR(message);
+  uint16_t size = row->segment_size;
+  *option = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof size), .cmsg_level = SOL_UDP, .cmsg_type = UDP_SEGMENT};
+  memcpy(CMSG_DATA(option), &size, sizeof size);
+  if (size == 0) message->msg_controllen = 0;
+}
+
+static void record_message(struct mmsghdr *message, const envelope *wrap, datagram_row *row) {
+  row->length = message->msg_len;
+  row->port = ntohs(wrap->name.v4.sin_port);
+  row->address = wrap->name.v4.sin_family == AF_INET
+                     ? (struct in6_addr){.s6_addr32 = {0, 0, htonl(0xffff), wrap->name.v4.sin_addr.s_addr}}
+                     : wrap->name.v6.sin6_addr;
+  row->segment_size = 0;
+  struct cmsghdr *option = CMSG_FIRSTHDR(&message->msg_hdr);
+  if (option && option->cmsg_type == UDP_GRO) memcpy(&row->segment_size, CMSG_DATA(option), sizeof(int));
+}
+
+FUNCTION(send_datagrams) {
+  ARGUMENTS(4);
+  int fd = integer(env, argv[0]), count = integer(env, argv[3]), refused = 0;
+  char *arena = elements(env, argv[1], NULL);
+  datagram_row *rows = elements(env, argv[2], NULL);
+  struct mmsghdr messages[MAX_BATCH];
+  envelope wraps[MAX_BATCH];
+  while (count > 0) {
+    int batch = count < MAX_BATCH ? count : MAX_BATCH;
+    for (int i = 0; i < batch; i++) {
+      messages[i] = describe(&wraps[i], arena, &rows[i]);
+      address_message(&messages[i].msg_hdr, &wraps[i], &rows[i]);
+    }
+    int done = sendmmsg(fd, messages, batch, MSG_DONTWAIT);
+    if (done <= 0) {
+      rows->length = -errno;
+      refused++;
+      done = 1;
+    }
+    rows += done;
+    count -= done;
+  }
+  return number(env, refused);
+}
+
+FUNCTION(receive_datagrams) {
+  ARGUMENTS(4);
+  size_t arena_size;
+  char *arena = elements(env, argv[1], &arena_size);
+  datagram_row *rows = elements(env, argv[2], NULL);
+  int count = integer(env, argv[3]);
+  struct mmsghdr messages[MAX_BATCH];
+  envelope wraps[MAX_BATCH];
+  if (count > MAX_BATCH) count = MAX_BATCH;
+  for (int i = 0; i < count; i++) {
+    rows[i].length = arena_size / count;
+    rows[i].offset = i * rows[i].length;
+    messages[i] = describe(&wraps[i], arena, &rows[i]);
+  }
+  int received = recvmmsg(integer(env, argv[0]), messages, count, MSG_DONTWAIT, NULL);
+  for (int i = 0; i < received; i++) record_message(&messages[i], &wraps[i], &rows[i]);
+  return number(env, received < 0 ? 0 : received);
+}

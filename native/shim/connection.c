@@ -1,0 +1,126 @@
+// This process's connection to the daemon, and its doorbell page.
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "../descriptors.h"
+#include "shim.h"
+
+// Programs assume that low descriptors are theirs to replace.
+#define FIRST_PRIVATE_FD 700
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct sockaddr_un daemon_name = {.sun_family = AF_UNIX};
+static uint64_t run;
+static int connection = -1, wake_fd = -1;
+static uint64_t connection_inode;
+static struct doorbell *_Atomic doorbell;
+
+static int make_private(int fd) {
+  int moved = fcntl(fd, F_DUPFD_CLOEXEC, FIRST_PRIVATE_FD);
+  if (moved < 0) return fd;
+  close(fd);
+  return moved;
+}
+
+// Sends the first `count` of `fds`, and replaces them by those of the reply.
+static int exchange(int socket, const struct request *request, struct reply *reply, int *fds, size_t count) {
+  if (send_with_descriptors(socket, request, sizeof *request, fds, count) < 0) return EIO;
+  if (receive_with_descriptors(socket, reply, sizeof *reply, fds) != sizeof *reply) return EIO;
+  return reply->error;
+}
+
+static int greet(int socket, int *fds) {
+  struct ucred peer;
+  socklen_t size = sizeof peer;
+  socklen_t name_size = offsetof(struct sockaddr_un, sun_path) + 1 + strlen(daemon_name.sun_path + 1);
+  if (TEMP_FAILURE_RETRY(connect(socket, (struct sockaddr *)&daemon_name, name_size))) return ENODEV;
+  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) || peer.uid != geteuid()) return EACCES;
+  if (peer.pid > 0) prctl(PR_SET_PTRACER, peer.pid, 0, 0, 0);
+
+  // The daemon tries its access to our memory on the request itself, and falls back on /proc/self/mem.
+  int maps = fds[0] = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+  int memory = fds[1] = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
+  struct request hello = {REQUEST_HELLO, PROTOCOL_VERSION, .file = run, .address = (uintptr_t)&hello};
+  struct reply reply;
+  int error = exchange(socket, &hello, &reply, fds, maps < 0 ? 0 : memory < 0 ? 1 : 2);
+  if (maps >= 0) close(maps);
+  if (memory >= 0) close(memory);
+  return error;
+}
+
+static int connect_to_daemon(void) {
+  int fds[MAX_DESCRIPTORS], fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+  if (fd < 0) return errno;
+  int error = greet(fd, fds);
+  if (!error) {
+    void *page = mmap(NULL, sizeof *doorbell, PROT_READ | PROT_WRITE, MAP_SHARED, fds[0], 0);
+    close(fds[0]);
+    wake_fd = make_private(fds[1]);
+    doorbell = page == MAP_FAILED || wake_fd < 0 ? NULL : page;
+    connection = make_private(fd);
+    connection_inode = inode_of(connection);
+    return 0;
+  }
+  close(fd);
+  dprintf(STDERR_FILENO, "verbwire: process %d cannot use the NIC's daemon: %s\n", getpid(), strerror(error));
+  return error;
+}
+
+// A program may have closed every descriptor, ours among them, and reused the number.
+static bool is_connected(void) { return connection >= 0 && inode_of(connection) == connection_inode; }
+
+int ask_daemon(const struct request *request, struct reply *reply, int *fd) {
+  int fds[MAX_DESCRIPTORS] = {-1}, cancel_state;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  pthread_mutex_lock(&lock);
+  int error = is_connected() ? 0 : connect_to_daemon();
+  if (!error) error = exchange(connection, request, reply, fds, 0);
+  pthread_mutex_unlock(&lock);
+  pthread_setcancelstate(cancel_state, NULL);
+  *fd = fds[0];
+  return error;
+}
+
+bool ring_doorbell(uint32_t slot) {
+  struct doorbell *page = doorbell;
+  if (!page || slot >= DOORBELL_SLOTS || !(page->allowed[slot / 32] & 1u << slot % 32)) return false;
+  page->rung[slot / 32] |= 1u << slot % 32;
+  page->rung_middle[slot / 1024] |= 1u << slot / 32 % 32;
+  page->rung_top |= 1u << slot / 1024;
+  if (page->sleeping && atomic_exchange(&page->sleeping, 0)) {
+    eventfd_write(wake_fd, 1);
+    // The caller is about to spin on its completion queue, perhaps on the core that the engine needs.
+    sched_yield();
+  }
+  return true;
+}
+
+// A child has other memory, so it makes a connection of its own when it needs one.
+static void forget_parent_connection(void) {
+  pthread_mutex_init(&lock, NULL);
+  if (is_connected()) {
+    close(connection);
+    close(wake_fd);
+  }
+  if (doorbell) munmap(doorbell, sizeof *doorbell);
+  doorbell = NULL;
+  connection = wake_fd = -1;
+}
+
+__attribute__((constructor)) static void start(void) {
+  const char *name = getenv("VERBWIRE_SOCKET"), *id = getenv("VERBWIRE_RUN"), *launcher = getenv("VERBWIRE_LAUNCHER");
+  if (name) strncpy(daemon_name.sun_path + 1, name, sizeof daemon_name.sun_path - 2);
+  if (id) run = strtoull(id, NULL, 10);
+  // SIGKILL is the one signal that the launcher cannot pass on.
+  if (launcher && atoi(launcher) == getppid()) prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
+  pthread_atfork(NULL, NULL, forget_parent_connection);
+}

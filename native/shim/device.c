@@ -1,0 +1,147 @@
+// An open device is the read end of a pipe with a mode of its own. The kernel thus counts its references through dup,
+// fork, exec and exit, and refuses write, ioctl and mmap on it: only a refused call is looked at here.
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/netlink.h>
+#include <rdma/ib_user_verbs.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
+#include <stdarg.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "shim.h"
+
+#define TRACKED_FDS 65536
+
+// Descriptors last seen to be devices, so that a doorbell costs no system call.
+static _Atomic bool known_devices[TRACKED_FDS];
+
+static bool has_device_mode(mode_t mode) { return mode == (S_IFIFO | DEVICE_MODE); }
+
+static struct stat status_of(int fd) {
+  struct stat status = {0};
+  int saved = errno;
+  syscall(SYS_fstat, fd, &status);
+  errno = saved;
+  return status;
+}
+
+uint64_t inode_of(int fd) { return status_of(fd).st_ino; }
+
+static bool is_device(int fd) { return has_device_mode(status_of(fd).st_mode); }
+
+static int fail(int error) { return errno = error, -1; }
+
+// Has the daemon carry out a call on a device, and does for it what only this process can.
+static int forward(int device, uint32_t kind, const void *address, size_t length) {
+  struct request request = {kind, PROTOCOL_VERSION, inode_of(device), (uintptr_t)address, length, 0};
+  for (;;) {
+    struct reply reply;
+    int fd, error = ask_daemon(&request, &reply, &fd);
+    if (error) return fail(error);
+    if (reply.action == REPLY_DONE) return 0;
+    if (reply.action == REPLY_INSTALL) {
+      memcpy((void *)(uintptr_t)reply.value, &fd, sizeof fd);
+      return fd < 0 ? fail(EMFILE) : 0;
+    }
+    if (reply.action == REPLY_IDENTIFY && !(request.identified = inode_of(reply.value))) return fail(EBADF);
+    char token;
+    if (reply.action == REPLY_WAIT && read(device, &token, 1) < 0) return -1;
+  }
+}
+
+int open_device(const char *name, int flags) {
+  struct request request = {REQUEST_OPEN, PROTOCOL_VERSION, .address = (uintptr_t)name, .length = strlen(name)};
+  struct reply reply;
+  int fd, error = ask_daemon(&request, &reply, &fd);
+  if (error || fd < 0) return fail(error ? error : EMFILE);
+  fcntl(fd, F_SETFD, flags & O_CLOEXEC ? FD_CLOEXEC : 0);
+  fcntl(fd, F_SETFL, flags & O_NONBLOCK);
+  return fd;
+}
+
+static bool rang_doorbell(const void *data, size_t size) {
+  struct ib_uverbs_cmd_hdr header;
+  struct ib_uverbs_post_send command;
+  if (size != sizeof header + sizeof command) return false;
+  memcpy(&header, data, sizeof header);
+  memcpy(&command, (const char *)data + sizeof header, sizeof command);
+  return header.command == IB_USER_VERBS_CMD_POST_SEND && header.in_words == size / 4 && command.wr_count == 0 &&
+         ring_doorbell(command.qp_handle);
+}
+
+EXPORT ssize_t write(int fd, const void *data, size_t size) {
+  bool tracked = fd >= 0 && fd < TRACKED_FDS;
+  if (tracked && known_devices[fd] && rang_doorbell(data, size)) return size;
+  ssize_t written = NEXT(write)(fd, data, size);
+  if (written >= 0 || errno != EBADF || !is_device(fd)) return written;
+  if (tracked) known_devices[fd] = true;
+  return forward(fd, REQUEST_WRITE, data, size) ? -1 : (ssize_t)size;
+}
+
+EXPORT int close(int fd) {
+  if (fd >= 0 && fd < TRACKED_FDS && known_devices[fd]) known_devices[fd] = false;
+  return NEXT(close)(fd);
+}
+
+EXPORT int ioctl(int fd, unsigned long operation, ...) {
+  va_list rest;
+  va_start(rest, operation);
+  void *argument = va_arg(rest, void *);
+  va_end(rest);
+  if ((uint32_t)operation == RDMA_VERBS_IOCTL && is_device(fd)) return forward(fd, REQUEST_IOCTL, argument, 0);
+  return NEXT(ioctl)(fd, operation, argument);
+}
+
+static void *(*next_mmap)(void *, size_t, int, int, int, off_t);
+
+__attribute__((constructor)) static void find_mmap(void) { next_mmap = dlsym(RTLD_NEXT, "mmap"); }
+
+// Allocators map memory before any constructor runs, and dlsym may allocate.
+static void *plain_mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset) {
+  if (next_mmap) return next_mmap(address, length, protection, flags, fd, offset);
+  return (void *)syscall(SYS_mmap, address, length, protection, flags, fd, offset);
+}
+
+EXPORT void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset) {
+  void *mapping = plain_mmap(address, length, protection, flags, fd, offset);
+  if (mapping != MAP_FAILED || !is_device(fd)) return mapping;
+  struct request request = {REQUEST_MAP, PROTOCOL_VERSION, inode_of(fd), offset, length, 0};
+  struct reply reply;
+  int memory, error = ask_daemon(&request, &reply, &memory);
+  if (error || memory < 0) return fail(error ? error : EMFILE), MAP_FAILED;
+  mapping = plain_mmap(address, length, protection, flags, memory, reply.value);
+  close(memory);
+  return mapping;
+}
+
+EXPORT void *mmap64(void *, size_t, int, int, int, off_t) __attribute__((alias("mmap")));
+
+// libibverbs wants a character device with the number that sysfs gives. Ours all have that of /dev/null.
+#define DISGUISE(name, parameters, arguments)              \
+  EXPORT int name parameters;                              \
+  int name parameters {                                    \
+    int result = NEXT(name) arguments;                     \
+    if (result == 0 && has_device_mode(status->st_mode)) { \
+      status->st_mode = S_IFCHR | 0666;                    \
+      status->st_rdev = makedev(1, 3);                     \
+    }                                                      \
+    return result;                                         \
+  }
+
+DISGUISE(fstat, (int fd, struct stat *status), (fd, status))
+DISGUISE(fstat64, (int fd, struct stat64 *status), (fd, status))
+DISGUISE(__fxstat, (int version, int fd, struct stat *status), (version, fd, status))
+DISGUISE(__fxstat64, (int version, int fd, struct stat64 *status), (version, fd, status))
+
+// Any answer from RDMA netlink, even an empty list, would make libibverbs ignore sysfs.
+EXPORT int socket(int domain, int type, int protocol) {
+  if (domain == AF_NETLINK && protocol == NETLINK_RDMA) return fail(EPROTONOSUPPORT);
+  return NEXT(socket)(domain, type, protocol);
+}

@@ -1,0 +1,30 @@
+// The preload shim stands where the kernel's RDMA devices would. It knows no command: it forwards them to the daemon.
+#pragma once
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "protocol.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+// The definition of `name` that ours hides.
+#define NEXT(name)                                                              \
+  ({                                                                            \
+    static void *_Atomic next;                                                  \
+    void *found = atomic_load_explicit(&next, memory_order_relaxed);            \
+    if (!found) next = found = dlsym(RTLD_NEXT, #name);                         \
+    (__typeof__(&name))found;                                                   \
+  })
+
+// Sends one request and waits for its reply. Returns 0 or an errno. `*fd` is the descriptor that came with it, or -1.
+int ask_daemon(const struct request *request, struct reply *reply, int *fd);
+
+// Tells the engine that a queue pair has work. False if the daemon wants to be asked instead.
+bool ring_doorbell(uint32_t slot);
+
+// The inode of any descriptor, or 0.
+uint64_t inode_of(int fd);
+
+int open_device(const char *name, int flags);

@@ -1,0 +1,212 @@
+/** The device side of the rxe rings: the NIC's objects, each with the rings that a driver reaches it through. */
+import type { QpCapacity, QpType } from '../../model/attributes.js';
+import type { EventListener } from '../../model/codes.js';
+import { checkRange, invalid } from '../../model/errors.js';
+import type { ReceiveWork, SendWork, WorkCompletion } from '../../model/work.js';
+import { checkCqSize, checkQpCapacity, checkSrqSize } from '../../nic/capacity.js';
+import type { CompletionQueue } from '../../nic/completion-queue.js';
+import type { Nic } from '../../nic/nic.js';
+import type { QpRequest, QueuePair } from '../../nic/queue-pair.js';
+import type { ProtectionDomain } from '../../nic/resources.js';
+import type { CompletionSink, ReceiveSource, SendSource } from '../../nic/seam.js';
+import type { SharedReceiveQueue } from '../../nic/shared-receive-queue.js';
+import { readReceive, readSend, writeCompletion } from './entries.js';
+import {
+  completionRingShape,
+  ElementAt,
+  type Ring,
+  RingReader,
+  type RingShape,
+  RingWriter,
+  receiveRingShape,
+  sendRingShape,
+} from './layout.js';
+
+/** Where rings live: in this process for our own driver, in shared memory for a stock one. */
+export interface RingMemory {
+  allocate(shape: RingShape): Ring;
+  free(ring: Ring): void;
+}
+
+export class SendRing extends RingReader implements SendSource {
+  constructor(
+    ring: Ring,
+    private readonly itemBytes: number,
+    private readonly isDatagram: boolean,
+  ) {
+    super(ring);
+  }
+
+  fetch(into: SendWork): boolean {
+    const at = this.read();
+    if (at >= 0) readSend(this.ring, at, this.itemBytes, this.isDatagram, into);
+    return at >= 0;
+  }
+
+  retire(): void {
+    this.release();
+  }
+}
+
+export class ReceiveRing extends RingReader implements ReceiveSource {
+  constructor(
+    ring: Ring,
+    private readonly maxSge: number,
+  ) {
+    super(ring);
+  }
+
+  take(into: ReceiveWork): boolean {
+    const at = this.read();
+    if (at < 0) return false;
+    readReceive(this.ring.view, at, this.maxSge, into);
+    this.release();
+    return true;
+  }
+}
+
+export class CompletionRing extends RingWriter implements CompletionSink {
+  constructor(
+    ring: Ring,
+    private readonly isIpv4: boolean,
+  ) {
+    super(ring);
+  }
+
+  write(completion: WorkCompletion): boolean {
+    const at = this.claim();
+    if (at >= 0) writeCompletion(this.ring.view, at, completion, this.isIpv4);
+    return at >= 0;
+  }
+}
+
+/** A new ring with the entries of `old`, which is freed. */
+function replaceRing(memory: RingMemory, old: Ring, size: number, shape: RingShape): Ring {
+  if (size < old.used) throw invalid(`the queue holds ${old.used} entries, so it cannot shrink to ${size}`);
+  const ring = memory.allocate(shape);
+  ring.inherit(old);
+  memory.free(old);
+  return ring;
+}
+
+export class RxeCq {
+  readonly cq: CompletionQueue;
+  ring: Ring;
+
+  constructor(
+    private readonly nic: Nic,
+    private readonly memory: RingMemory,
+    size: number,
+    onNotify: () => void,
+    onEvent: EventListener,
+  ) {
+    checkCqSize(size);
+    nic.quotas.cq.check();
+    this.ring = memory.allocate(completionRingShape(size));
+    this.cq = nic.createCq({ sink: this.createSink(), onNotify, onEvent });
+  }
+
+  resize(size: number): void {
+    checkCqSize(size);
+    this.ring = replaceRing(this.memory, this.ring, size, completionRingShape(size));
+    this.cq.sink = this.createSink();
+  }
+
+  destroy(): void {
+    this.cq.destroy();
+    this.memory.free(this.ring);
+  }
+
+  private createSink(): CompletionSink {
+    return new CompletionRing(this.ring, this.nic.port.address.isIpv4);
+  }
+}
+
+export class RxeSrq {
+  readonly srq: SharedReceiveQueue;
+  ring: Ring;
+
+  constructor(
+    nic: Nic,
+    private readonly memory: RingMemory,
+    pd: ProtectionDomain,
+    size: number,
+    readonly maxSge: number,
+    onEvent: EventListener,
+  ) {
+    checkSrqSize(size, maxSge);
+    nic.quotas.srq.check();
+    this.ring = memory.allocate(receiveRingShape(size, maxSge));
+    this.srq = nic.createSrq(pd, new ReceiveRing(this.ring, maxSge), onEvent);
+  }
+
+  /** Changes both or neither. */
+  modify({ size, limit }: { size?: number; limit?: number }): void {
+    if (size !== undefined) checkSrqSize(size, this.maxSge);
+    checkRange('the limit', limit ?? this.srq.limit, 0, size ?? this.ring.mask);
+    if (size !== undefined) {
+      this.ring = replaceRing(this.memory, this.ring, size, receiveRingShape(size, this.maxSge));
+      this.srq.source = new ReceiveRing(this.ring, this.maxSge);
+    }
+    if (limit !== undefined) this.srq.limit = limit;
+  }
+
+  destroy(): void {
+    this.srq.destroy();
+    this.memory.free(this.ring);
+  }
+}
+
+export interface RxeQpRequest extends Pick<QpRequest, 'pd' | 'signalAll' | 'onEvent' | 'onStateChange'> {
+  readonly type: QpType;
+  readonly sendCq: RxeCq;
+  readonly receiveCq: RxeCq;
+  readonly srq: RxeSrq | undefined;
+  readonly capacity: QpCapacity;
+}
+
+export class RxeQp {
+  readonly qp: QueuePair;
+  readonly capacity: QpCapacity;
+  readonly sends: SendRing;
+  /** Absent with a shared receive queue. */
+  readonly receives: ReceiveRing | undefined;
+
+  constructor(
+    nic: Nic,
+    private readonly memory: RingMemory,
+    readonly request: RxeQpRequest,
+  ) {
+    const { srq } = request;
+    const wanted = srq ? { ...request.capacity, maxReceive: 0, maxReceiveSge: 0 } : request.capacity;
+    checkQpCapacity(wanted);
+    nic.quotas.qp.check();
+    // Elements and inline data share their room, so asking for more of one gives more of the other.
+    const maxSendSge = Math.max(1, wanted.maxSendSge, Math.ceil(wanted.maxInline / ElementAt.End));
+    const itemBytes = maxSendSge * ElementAt.End;
+    const sendRing = memory.allocate(sendRingShape(wanted.maxSend, itemBytes));
+    this.sends = new SendRing(sendRing, itemBytes, request.type === 'ud');
+    try {
+      const receiveShape = receiveRingShape(wanted.maxReceive, wanted.maxReceiveSge);
+      this.receives = srq ? undefined : new ReceiveRing(memory.allocate(receiveShape), wanted.maxReceiveSge);
+    } catch (error) {
+      memory.free(sendRing);
+      throw error;
+    }
+    const maxReceive = this.receives?.ring.mask ?? 0;
+    this.capacity = { ...wanted, maxSend: sendRing.mask, maxReceive, maxSendSge, maxInline: itemBytes };
+    this.qp = nic.createQp({
+      ...request,
+      sendCq: request.sendCq.cq,
+      receiveCq: request.receiveCq.cq,
+      sends: this.sends,
+      receives: srq?.srq ?? (this.receives as ReceiveRing),
+    });
+  }
+
+  destroy(): void {
+    this.qp.destroy();
+    this.memory.free(this.sends.ring);
+    if (this.receives) this.memory.free(this.receives.ring);
+  }
+}

@@ -1,0 +1,60 @@
+import { RxeDriver } from './adapters/rxe/driver.js';
+import { Gid } from './model/gid.js';
+import { EmbeddedNic } from './providers/embedded.js';
+import { checkOptions } from './verbs/arguments.js';
+import { Device } from './verbs/device.js';
+
+export interface OpenOptions {
+  /** An IP address of this machine, whose UDP port 4791 the NIC takes. By default, a free loopback address. */
+  readonly address?: string;
+}
+
+/** Starts a software NIC in this thread. */
+export async function open(options: OpenOptions = {}): Promise<Device> {
+  checkOptions('open', options, ['address']);
+  const address = options.address === undefined ? undefined : Gid.parse(options.address, 'address');
+  return new Device(new RxeDriver(new EmbeddedNic(address)));
+}
+
+export {
+  type Mtu,
+  MULTICAST_QPN,
+  type PortAttributes,
+  type QpCapacity,
+  type QpState,
+  type QpType,
+} from './model/attributes.js';
+export type { EventType } from './model/codes.js';
+export type { CounterValues } from './model/counters.js';
+export { type ErrorCode, VerbsError } from './model/errors.js';
+export { GRH_BYTES } from './model/grh.js';
+export type { DeviceLimits } from './model/limits.js';
+export type { AddressHandle } from './verbs/address-handle.js';
+export type { PathOptions, RegionAccess, RemoteAccess, WindowAccess } from './verbs/arguments.js';
+export {
+  type Completion,
+  CompletionBatch,
+  CompletionError,
+  type CompletionKind,
+  type CompletionStatus,
+} from './verbs/completion.js';
+export type { CompletionQueue, CqOptions, CqWaitOptions } from './verbs/completion-queue.js';
+export type { Endpoint, RcConnectOptions, RcQp, UcConnectOptions, UcQp } from './verbs/connected.js';
+export type { UdQp } from './verbs/datagram.js';
+export type { Device, DeviceEvent } from './verbs/device.js';
+export type { MemoryWindow, Region, Remote, Slice } from './verbs/memory.js';
+export type { ProtectionDomain, RegionOptions } from './verbs/protection-domain.js';
+export type { QpOptions, QpSettings } from './verbs/queue-pair.js';
+export type { SharedReceiveQueue, SrqOptions } from './verbs/receives.js';
+export type {
+  DatagramRequest,
+  Destination,
+  Local,
+  RcRequest,
+  ReceiveRequest,
+  SendOptions,
+  Source,
+  UcRequest,
+  WriteOptions,
+} from './verbs/requests.js';
+export type { WaitOptions } from './verbs/waiters.js';

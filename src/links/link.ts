@@ -1,0 +1,19 @@
+import type { Mtu } from '../model/attributes.js';
+import type { Counters } from '../model/counters.js';
+import type { Gid } from '../model/gid.js';
+import type { Frames } from './frames.js';
+
+/** Moves frames between NICs, without waiting and without promising that they arrive. */
+export interface Link {
+  readonly address: Gid;
+  readonly mtu: Mtu;
+  /** How much a peer is expected to queue for us, as `SendWindow` counts it. */
+  readonly bufferBytes: number;
+  /** Seals and sends. The caller may reuse the batch at once. */
+  send(frames: Frames, counters: Counters): void;
+  /** Frames that have arrived and are verified, or nothing. They are valid until the next call. */
+  receive(counters: Counters): Frames | undefined;
+  join(group: Gid): void;
+  leave(group: Gid): void;
+  close(): void;
+}

@@ -1,0 +1,212 @@
+import { constants } from 'node:os';
+import type { Mtu } from '../model/attributes.js';
+import { Counter, type Counters } from '../model/counters.js';
+import { invalid, VerbsError } from '../model/errors.js';
+import { Gid } from '../model/gid.js';
+import { errorCodeOf } from '../os/addon.js';
+import { interfaceOf, type NetworkInterface } from '../os/interfaces.js';
+import { DatagramField, UdpSocket } from '../os/udp.js';
+import { Watcher } from '../os/watch.js';
+import { largestMtuOn, ROCE_PORT } from '../wire/ip.js';
+import { type Frame, Frames } from './frames.js';
+import type { Link } from './link.js';
+
+/** The kernel's limits on one segmented send. */
+const MAX_SEGMENTS = 64;
+const MAX_SEND_BYTES = 65_000;
+
+const RECEIVE_SLOTS = 8;
+const SLOT_BYTES = 65_536;
+const MAX_SEGMENTS_RECEIVED = 128;
+const MAX_KNOWN_SOURCES = 4096;
+
+/** More in flight than this only pushes packets out of the processor's caches. */
+const MAX_BUFFER_BYTES = 2 << 20;
+
+interface Listener {
+  readonly socket: UdpSocket;
+  readonly watcher: Watcher;
+  readonly address: Gid;
+}
+
+/** The interface on which a NIC can have this address. */
+export function interfaceFor(address: Gid): NetworkInterface {
+  if (address.isUnspecified || address.isMulticast || address.isLinkLocal) {
+    throw invalid(`a NIC cannot have the address ${address}: it needs one unicast address that is not link-local`);
+  }
+  const found = interfaceOf(address.toString());
+  if (found) return found;
+  throw new VerbsError(
+    'EADDRNOTAVAIL',
+    `no running interface of this machine has the address ${address}; any address in 127.0.0.0/8 will do`,
+  );
+}
+
+function bindRocePort(address: Gid, device: NetworkInterface): UdpSocket {
+  try {
+    return UdpSocket.bind(address.ip, ROCE_PORT, device.index);
+  } catch (error) {
+    const code = errorCodeOf(error);
+    const port = `UDP port ${ROCE_PORT} of ${address}`;
+    if (code === 'EADDRINUSE') throw new VerbsError(code, `${port} is taken; end its user or choose another address`);
+    if (code === 'EADDRNOTAVAIL') throw new VerbsError(code, `cannot bind ${port}; is ${device.name} up?`);
+    throw error;
+  }
+}
+
+/** RoCEv2 on a real socket. */
+export class UdpLink implements Link {
+  readonly mtu: Mtu;
+  readonly bufferBytes = Math.min(UdpSocket.grantedBufferBytes(), MAX_BUFFER_BYTES);
+  /** Called from the event loop while frames wait. */
+  onReadable: () => void = () => {};
+
+  private readonly device: NetworkInterface;
+  private readonly unicast: Listener;
+  /** The unicast socket, and one for each multicast group. */
+  private listeners: Listener[];
+  private nextListener = 0;
+  private segmenting: boolean;
+  private sends = new Int32Array(0);
+  private readonly receives = new Int32Array(RECEIVE_SLOTS * DatagramField.Count);
+  private readonly inbound = new Frames(RECEIVE_SLOTS * SLOT_BYTES, RECEIVE_SLOTS * MAX_SEGMENTS_RECEIVED);
+  /** By the last word of the address. */
+  private readonly knownSources = new Map<number, Gid>();
+
+  constructor(readonly address: Gid) {
+    this.device = interfaceFor(address);
+    this.mtu = largestMtuOn(this.device.mtu);
+    this.unicast = this.listen(bindRocePort(address, this.device), address);
+    this.listeners = [this.unicast];
+    this.segmenting = this.unicast.socket.canSegment;
+  }
+
+  /** Whether the link keeps the process alive. At first it does not. */
+  hold(held: boolean): void {
+    this.unicast.watcher.hold(held);
+  }
+
+  send(frames: Frames, counters: Counters): void {
+    if (this.sends.length === 0) this.sends = new Int32Array(frames.capacity * DatagramField.Count);
+    const count = this.planSends(frames);
+    frames.seal();
+    if (this.unicast.socket.send(frames.arena.bytes, this.sends, count) > 0) this.noteRefusals(count, counters);
+  }
+
+  receive(counters: Counters): Frames | undefined {
+    const { listeners, inbound } = this;
+    for (let tries = listeners.length; tries > 0; tries--) {
+      this.nextListener = (this.nextListener + 1) % listeners.length;
+      const listener = listeners[this.nextListener];
+      const count = listener.socket.receive(inbound.arena.bytes, this.receives, RECEIVE_SLOTS);
+      if (count === 0) continue;
+      inbound.clear();
+      for (let index = 0; index < count; index++) this.split(index * DatagramField.Count, listener.address);
+      inbound.verify(counters);
+      return inbound;
+    }
+    return undefined;
+  }
+
+  join(group: Gid): void {
+    this.listeners.push(this.listen(UdpSocket.join(group.ip, ROCE_PORT, this.device.index), group));
+  }
+
+  leave(group: Gid): void {
+    this.closeListeners((listener) => listener.address.equals(group));
+  }
+
+  close(): void {
+    this.closeListeners(() => true);
+  }
+
+  private listen(socket: UdpSocket, address: Gid): Listener {
+    const watcher = new Watcher(socket.fd, () => this.onReadable());
+    watcher.hold(false);
+    return { socket, watcher, address };
+  }
+
+  private closeListeners(chosen: (listener: Listener) => boolean): void {
+    for (const { watcher, socket } of this.listeners.filter(chosen)) {
+      watcher.stop();
+      socket.close();
+    }
+    this.listeners = this.listeners.filter((listener) => !chosen(listener));
+  }
+
+  /** Gathers neighbouring frames into segmented sends, and gives each the Identification that the kernel will. */
+  private planSends(frames: Frames): number {
+    const { sends } = this;
+    let row = -DatagramField.Count;
+    let previous: Frame | undefined;
+    for (let index = 0; index < frames.count; index++) {
+      const frame = frames.items[index];
+      if (frame.length === 0) continue;
+      if (previous !== undefined && this.canExtend(row, previous, frame)) {
+        frame.ipId = previous.ipId + 1;
+        sends[row + DatagramField.SegmentSize] = previous.length;
+        sends[row + DatagramField.Length] += frame.length;
+      } else {
+        row += DatagramField.Count;
+        sends[row + DatagramField.Offset] = frame.offset;
+        sends[row + DatagramField.Length] = frame.length;
+        sends[row + DatagramField.SegmentSize] = 0;
+        sends[row + DatagramField.Port] = ROCE_PORT;
+        for (let word = 0; word < 4; word++) sends[row + DatagramField.Address + word] = frame.destination.words[word];
+      }
+      previous = frame;
+    }
+    return row / DatagramField.Count + 1;
+  }
+
+  private canExtend(row: number, previous: Frame, frame: Frame): boolean {
+    const length = this.sends[row + DatagramField.Length];
+    const segments = previous.ipId + 1;
+    const allOneSize = length === segments * previous.length;
+    return (
+      this.segmenting &&
+      allOneSize &&
+      frame.length <= previous.length &&
+      segments < MAX_SEGMENTS &&
+      length + frame.length <= MAX_SEND_BYTES &&
+      frame.offset === previous.offset + previous.length &&
+      frame.destination.equals(previous.destination)
+    );
+  }
+
+  private noteRefusals(count: number, counters: Counters): void {
+    for (let row = 0; row < count * DatagramField.Count; row += DatagramField.Count) {
+      const result = this.sends[row + DatagramField.Length];
+      if (result < 0) counters[Counter.SendError]++;
+      // This is how an interface without checksum offload refuses segmentation.
+      if (result === -constants.errno.EIO) this.segmenting = false;
+    }
+  }
+
+  private split(row: number, destination: Gid): void {
+    const { receives, inbound } = this;
+    const source = this.sourceAt(row + DatagramField.Address);
+    // The kernel hands our own multicast back to us, and the NIC has delivered that already.
+    if (destination.isMulticast && source.equals(this.address)) return;
+    const end = receives[row + DatagramField.Offset] + receives[row + DatagramField.Length];
+    const size = receives[row + DatagramField.SegmentSize] || SLOT_BYTES;
+    let offset = receives[row + DatagramField.Offset];
+    let segment = 0;
+    do {
+      const frame = inbound.add(offset, Math.min(size, end - offset), source, destination);
+      frame.sourcePort = receives[row + DatagramField.Port];
+      frame.ipId = segment++;
+      offset += size;
+    } while (offset < end && segment < MAX_SEGMENTS_RECEIVED);
+  }
+
+  private sourceAt(at: number): Gid {
+    const { receives, knownSources } = this;
+    const known = knownSources.get(receives[at + 3]);
+    if (known?.standsAt(receives, at)) return known;
+    if (knownSources.size === MAX_KNOWN_SOURCES) knownSources.clear();
+    const source = new Gid(new Uint8Array(receives.buffer, 4 * at, 16));
+    knownSources.set(receives[at + 3], source);
+    return source;
+  }
+}

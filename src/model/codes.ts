@@ -1,0 +1,107 @@
+/** The numbers in this file are those of libibverbs. */
+
+export const enum Opcode {
+  Write = 0,
+  WriteWithImmediate = 1,
+  Send = 2,
+  SendWithImmediate = 3,
+  Read = 4,
+  CompareAndSwap = 5,
+  FetchAndAdd = 6,
+  LocalInvalidate = 7,
+  BindWindow = 8,
+  SendWithInvalidate = 9,
+  Flush = 14,
+  AtomicWrite = 15,
+}
+
+export const enum SendFlag {
+  Fence = 1,
+  Signaled = 2,
+  Solicited = 4,
+  Inline = 8,
+}
+
+export const enum CompletionOpcode {
+  Send = 0,
+  Write = 1,
+  Read = 2,
+  CompareAndSwap = 3,
+  FetchAndAdd = 4,
+  BindWindow = 5,
+  LocalInvalidate = 6,
+  Flush = 8,
+  AtomicWrite = 9,
+  Receive = 128,
+  ReceiveWrite = 129,
+}
+
+export const enum CompletionFlag {
+  Grh = 1,
+  Immediate = 2,
+  Invalidated = 8,
+}
+
+export const enum Status {
+  Success = 0,
+  LocalLength = 1,
+  LocalQpOperation = 2,
+  LocalProtection = 4,
+  Flushed = 5,
+  WindowBind = 6,
+  BadResponse = 7,
+  LocalAccess = 8,
+  RemoteInvalidRequest = 9,
+  RemoteAccess = 10,
+  RemoteOperation = 11,
+  RetryExceeded = 12,
+  RnrRetryExceeded = 13,
+}
+
+export const enum Access {
+  LocalRead = 0,
+  LocalWrite = 1,
+  RemoteWrite = 2,
+  RemoteRead = 4,
+  RemoteAtomic = 8,
+  BindWindow = 16,
+  ZeroBased = 32,
+  OnDemand = 64,
+  HugePages = 128,
+  FlushGlobal = 256,
+  FlushPersistent = 512,
+}
+
+/** What a flush must achieve, and how much of the region it covers. */
+export const enum FlushMode {
+  Global = 0x01,
+  Persistent = 0x02,
+  WholeRegion = 0x10,
+}
+
+/** In the order of `enum ibv_event_type`. */
+export const EVENT_TYPES = [
+  'cq_err',
+  'qp_fatal',
+  'qp_req_err',
+  'qp_access_err',
+  'comm_est',
+  'sq_drained',
+  'path_mig',
+  'path_mig_err',
+  'device_fatal',
+  'port_active',
+  'port_err',
+  'lid_change',
+  'pkey_change',
+  'sm_change',
+  'srq_err',
+  'srq_limit_reached',
+  'qp_last_wqe_reached',
+  'client_reregister',
+  'gid_change',
+  'wq_fatal',
+] as const;
+
+export type EventType = (typeof EVENT_TYPES)[number];
+export type EventListener = (type: EventType) => void;

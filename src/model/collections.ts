@@ -1,0 +1,94 @@
+/** First in, first out. Unlike an array, it allocates only to grow past its largest size so far. */
+export class Fifo<T> {
+  private slots = new Array<T | undefined>(4).fill(undefined);
+  private first = 0;
+  size = 0;
+
+  push(item: T): void {
+    if (this.size === this.slots.length) this.grow();
+    this.slots[(this.first + this.size++) & (this.slots.length - 1)] = item;
+  }
+
+  shift(): T | undefined {
+    if (this.size === 0) return undefined;
+    const item = this.slots[this.first];
+    this.slots[this.first] = undefined;
+    this.first = (this.first + 1) & (this.slots.length - 1);
+    this.size--;
+    return item;
+  }
+
+  private grow(): void {
+    const { slots, first } = this;
+    this.slots = [...slots.slice(first), ...slots.slice(0, first), ...slots.map(() => undefined)];
+    this.first = 0;
+  }
+}
+
+/** Records that are handed out in order and taken back all at once. */
+export class Batch<T> {
+  readonly items: T[] = [];
+  count = 0;
+
+  constructor(private readonly make: () => T) {}
+
+  add(): T {
+    if (this.count === this.items.length) this.items.push(this.make());
+    return this.items[this.count++];
+  }
+}
+
+/** Records that are handed out and taken back one by one. */
+export class Pool<T extends { next: T | undefined }> {
+  private free: T | undefined = undefined;
+
+  constructor(private readonly make: () => T) {}
+
+  take(): T {
+    const item = this.free ?? this.make();
+    this.free = item.next;
+    item.next = undefined;
+    return item;
+  }
+
+  give(item: T): void {
+    item.next = this.free;
+    this.free = item;
+  }
+}
+
+/** Hands out the numbers of a range in turn, so that a freed one stays unused for as long as possible. */
+export class NumberTable<T> {
+  private readonly entries = new Map<number, T>();
+  private next: number;
+
+  constructor(
+    private readonly first: number,
+    private readonly last: number,
+  ) {
+    this.next = first;
+  }
+
+  /** The caller's quota keeps the range from filling. */
+  add(entry: T): number {
+    for (;;) {
+      const number = this.next;
+      this.next = number === this.last ? this.first : number + 1;
+      if (this.entries.has(number)) continue;
+      this.entries.set(number, entry);
+      return number;
+    }
+  }
+
+  get(number: number): T | undefined {
+    return this.entries.get(number);
+  }
+
+  delete(number: number): void {
+    this.entries.delete(number);
+  }
+
+  values(): Iterable<T> {
+    return this.entries.values();
+  }
+}

@@ -1,0 +1,162 @@
+/**
+ * Work requests and completions, as records that are filled in again and again. A 64-bit value is two signed 32-bit
+ * halves, and a key is signed too: V8 would allocate for any other integer.
+ */
+import { CompletionOpcode, Opcode, Status } from './codes.js';
+import { LIMITS } from './limits.js';
+
+export const TWO_TO_32 = 2 ** 32;
+
+export class Word64 {
+  high = 0;
+  low = 0;
+
+  set(high: number, low: number): void {
+    this.high = high;
+    this.low = low;
+  }
+
+  copy(other: Word64): void {
+    this.high = other.high;
+    this.low = other.low;
+  }
+
+  setSum(base: Word64, high: number, low: number): void {
+    const carry = (base.low >>> 0) + (low >>> 0) >= TWO_TO_32 ? 1 : 0;
+    this.high = (base.high + high + carry) | 0;
+    this.low = (base.low + low) | 0;
+  }
+
+  /** Takes an integer from 0 to 2^53. */
+  setNumber(value: number): void {
+    this.high = (value / TWO_TO_32) | 0;
+    this.low = value | 0;
+  }
+
+  setBigInt(value: bigint): void {
+    halves.setBigUint64(0, value);
+    this.read(halves, 0, false);
+  }
+
+  read(view: DataView, at: number, littleEndian: boolean): void {
+    this.high = view.getInt32(littleEndian ? at + 4 : at, littleEndian);
+    this.low = view.getInt32(littleEndian ? at : at + 4, littleEndian);
+  }
+
+  write(view: DataView, at: number, littleEndian: boolean): void {
+    view.setInt32(littleEndian ? at + 4 : at, this.high, littleEndian);
+    view.setInt32(littleEndian ? at : at + 4, this.low, littleEndian);
+  }
+
+  equals(other: Word64): boolean {
+    return this.high === other.high && this.low === other.low;
+  }
+
+  /** Exact up to 2^53. */
+  toNumber(): number {
+    return (this.high >>> 0) * TWO_TO_32 + (this.low >>> 0);
+  }
+
+  toBigInt(): bigint {
+    this.write(halves, 0, false);
+    return halves.getBigUint64(0);
+  }
+}
+
+const halves = new DataView(new ArrayBuffer(8));
+
+/** A place in registered memory. */
+export class KeyedAddress {
+  readonly address = new Word64();
+  key = 0;
+
+  setPast(other: KeyedAddress, offset: number): void {
+    this.address.setSum(other.address, 0, offset);
+    this.key = other.key;
+  }
+}
+
+export class ScatterElement extends KeyedAddress {
+  length = 0;
+}
+
+export class ScatterList {
+  readonly elements: ScatterElement[] = [];
+  count = 0;
+  /** The sum of the lengths, held just above the largest message. */
+  length = 0;
+
+  clear(): void {
+    this.count = 0;
+    this.length = 0;
+  }
+
+  /** Adds an element, for the caller to give it an address. */
+  add(length: number, key: number): ScatterElement {
+    if (this.count === this.elements.length) this.elements.push(new ScatterElement());
+    const element = this.elements[this.count++];
+    element.length = Math.min(length, LIMITS.maxMessageSize + 1);
+    element.key = key;
+    this.length = Math.min(this.length + element.length, LIMITS.maxMessageSize + 1);
+    return element;
+  }
+}
+
+/** The rest of a bind request. Its address and its region's key are the request's `remote`. */
+export class WindowBinding {
+  windowKey = 0;
+  newKey = 0;
+  access = 0;
+  readonly length = new Word64();
+}
+
+export class SendWork {
+  readonly id = new Word64();
+  opcode = Opcode.Send;
+  flags = 0;
+  readonly list = new ScatterList();
+  /** The bytes of the list or of the inline data; for a flush, of its range. */
+  length = 0;
+  /** Where a device finds the inline data, in its own process. */
+  readonly inlineAddress = new Word64();
+  /** Immediate data, the key to invalidate, or `FlushMode` bits. */
+  immediate = 0;
+  readonly remote = new KeyedAddress();
+  readonly compare = new Word64();
+  readonly swapOrAdd = new Word64();
+  addressHandle = 0;
+  remoteQpn = 0;
+  remoteQkey = 0;
+  readonly binding = new WindowBinding();
+  /** An adapter sets an error here when the entry is malformed. */
+  status = Status.Success;
+}
+
+export class ReceiveWork {
+  readonly id = new Word64();
+  readonly list = new ScatterList();
+  status = Status.Success;
+}
+
+export class WorkCompletion {
+  readonly id = new Word64();
+  status = Status.Success;
+  opcode = CompletionOpcode.Send;
+  flags = 0;
+  length = 0;
+  /** Immediate data, or the key that was invalidated. */
+  immediate = 0;
+  qpn = 0;
+  sourceQpn = 0;
+
+  copy(other: WorkCompletion): void {
+    this.id.copy(other.id);
+    this.status = other.status;
+    this.opcode = other.opcode;
+    this.flags = other.flags;
+    this.length = other.length;
+    this.immediate = other.immediate;
+    this.qpn = other.qpn;
+    this.sourceQpn = other.sourceQpn;
+  }
+}

@@ -1,0 +1,104 @@
+import type { Link } from '../links/link.js';
+import { DEFAULT_PKEY, MULTICAST_QPN, type Path } from '../model/attributes.js';
+import type { EventListener } from '../model/codes.js';
+import { NumberTable } from '../model/collections.js';
+import { addCounters, Counter, type CounterValues, nameCounters, newCounters } from '../model/counters.js';
+import type { Clock, Random } from '../model/environment.js';
+import { LIMITS } from '../model/limits.js';
+import type { Packet } from '../wire/packet.js';
+import { AddressHandle } from './address-handle.js';
+import { CompletionQueue, type CqRequest } from './completion-queue.js';
+import { Engine } from './engine.js';
+import { MulticastGroups } from './multicast.js';
+import { Port } from './port.js';
+import { type QpRequest, QueuePair } from './queue-pair.js';
+import { KeyTable, MemoryWindow, Region, type RegionRequest } from './regions.js';
+import { ProtectionDomain, Quota } from './resources.js';
+import type { ReceiveSource } from './seam.js';
+import { SharedReceiveQueue } from './shared-receive-queue.js';
+import { PeerWindows } from './windows.js';
+
+/** The numbers below are kept for management, as on other RoCE devices. */
+const FIRST_QPN = 0x11;
+
+/** The low 15 bits name the partition. We are a full member, so we also hear limited ones. */
+const PARTITION_MASK = 0x7fff;
+
+/** The device: it makes the objects, keeps their tables, and hands each packet to its queue pair. */
+export class Nic {
+  readonly port: Port;
+  readonly engine: Engine;
+  readonly keys: KeyTable;
+  readonly windows: PeerWindows;
+  readonly multicast: MulticastGroups;
+  readonly queuePairs = new NumberTable<QueuePair>(FIRST_QPN, MULTICAST_QPN - 1);
+  readonly addressHandles = new NumberTable<AddressHandle>(1, 2 ** 30);
+  /** Of the link, and of queue pairs that are gone. */
+  readonly counters = newCounters();
+  readonly quotas = {
+    pd: new Quota('protection domains', LIMITS.maxPd),
+    region: new Quota('memory regions', LIMITS.maxRegion),
+    window: new Quota('memory windows', LIMITS.maxWindow),
+    cq: new Quota('completion queues', LIMITS.maxCq),
+    srq: new Quota('shared receive queues', LIMITS.maxSrq),
+    qp: new Quota('queue pairs', LIMITS.maxQp),
+    addressHandle: new Quota('address handles', LIMITS.maxAddressHandle),
+  };
+
+  constructor(link: Link, clock: Clock, random: Random) {
+    this.port = new Port(link.address, link.mtu);
+    this.engine = new Engine(link, clock, this.counters, this);
+    this.keys = new KeyTable(random);
+    this.windows = new PeerWindows(link, this.engine.timers);
+    this.multicast = new MulticastGroups(link);
+  }
+
+  createPd(): ProtectionDomain {
+    return new ProtectionDomain(this.quotas.pd);
+  }
+
+  createRegion(pd: ProtectionDomain, request: RegionRequest): Region {
+    return new Region(this.quotas.region, pd, this.keys, request);
+  }
+
+  createWindow(pd: ProtectionDomain, type: 1 | 2): MemoryWindow {
+    return new MemoryWindow(this.quotas.window, pd, this.keys, type);
+  }
+
+  createAddressHandle(pd: ProtectionDomain, path: Path): AddressHandle {
+    return new AddressHandle(this.quotas.addressHandle, pd, this.addressHandles, this.port.route(path));
+  }
+
+  createCq(request: CqRequest): CompletionQueue {
+    return new CompletionQueue(this.quotas.cq, request);
+  }
+
+  createSrq(pd: ProtectionDomain, source: ReceiveSource, onEvent: EventListener): SharedReceiveQueue {
+    return new SharedReceiveQueue(this.quotas.srq, pd, source, onEvent);
+  }
+
+  createQp(request: QpRequest): QueuePair {
+    return new QueuePair(this, request);
+  }
+
+  totals(): CounterValues {
+    const sum = this.counters.slice();
+    for (const qp of this.queuePairs.values()) addCounters(sum, qp.counters);
+    return nameCounters(sum);
+  }
+
+  deliver(packet: Packet): void {
+    if ((packet.pkey & PARTITION_MASK) !== (DEFAULT_PKEY & PARTITION_MASK)) this.counters[Counter.BadPkey]++;
+    else if (packet.destination.isMulticast) this.deliverToGroup(packet);
+    else if (!this.queuePairs.get(packet.qpn)?.receive(packet)) this.counters[Counter.Foreign]++;
+  }
+
+  private deliverToGroup(packet: Packet): void {
+    if (packet.qpn !== MULTICAST_QPN) {
+      this.counters[Counter.Foreign]++;
+      return;
+    }
+    const members = this.multicast.membersOf(packet.destination);
+    for (let index = 0; index < members.length; index++) members[index].receive(packet);
+  }
+}

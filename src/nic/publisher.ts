@@ -1,0 +1,78 @@
+import { CompletionOpcode, Status } from '../model/codes.js';
+import { Batch, Fifo } from '../model/collections.js';
+import { type Word64, WorkCompletion } from '../model/work.js';
+import { type Psn, psnDistance } from '../wire/psn.js';
+import type { CompletionQueue } from './completion-queue.js';
+import type { QueuePair } from './queue-pair.js';
+import type { DeviceCompletion } from './seam.js';
+
+export class StagedCompletion extends WorkCompletion implements DeviceCompletion {
+  qp: QueuePair | undefined = undefined;
+  isSend = false;
+  solicited = false;
+  firstPsn: Psn = 0;
+  lastPsn: Psn = 0;
+}
+
+/** Holds back completions and freed ring slots until the copies behind them are done, then shows them all at once. */
+export class Publisher {
+  private readonly staged = new Batch(() => new StagedCompletion());
+  private readonly dirtyQps = new Fifo<QueuePair>();
+  private readonly dirtyCqs = new Fifo<CompletionQueue>();
+  private readonly followers = new Fifo<() => void>();
+
+  stage(qp: QueuePair, isSend: boolean, id: Word64, status: Status): StagedCompletion {
+    const completion = this.staged.add();
+    completion.qp = qp;
+    completion.qpn = qp.number;
+    completion.isSend = isSend;
+    completion.id.copy(id);
+    completion.status = status;
+    completion.opcode = CompletionOpcode.Receive;
+    completion.flags = 0;
+    completion.length = 0;
+    completion.immediate = 0;
+    completion.sourceQpn = 0;
+    completion.solicited = false;
+    return completion;
+  }
+
+  /** The queue pair has consumed ring entries. */
+  touch(qp: QueuePair): void {
+    if (!qp.isDirty) this.dirtyQps.push(qp);
+    qp.isDirty = true;
+  }
+
+  /** Runs `action` once the completions staged so far can be seen. */
+  afterwards(action: () => void): void {
+    this.followers.push(action);
+  }
+
+  spoil(qp: QueuePair, isSend: boolean, psn: Psn): boolean {
+    let isCovered = false;
+    for (const completion of this.staged.items.slice(0, this.staged.count)) {
+      if (completion.qp !== qp || completion.isSend !== isSend || psnDistance(psn, completion.lastPsn) < 0) continue;
+      const covers = psnDistance(completion.firstPsn, psn) >= 0;
+      if (completion.status === Status.Success) completion.status = covers ? Status.LocalProtection : Status.Flushed;
+      isCovered ||= covers;
+    }
+    return isCovered;
+  }
+
+  publish(): void {
+    const { staged, dirtyQps, dirtyCqs } = this;
+    for (let index = 0; index < staged.count; index++) {
+      const completion = staged.items[index];
+      const qp = completion.qp as QueuePair;
+      const cq = completion.isSend ? qp.sendCq : qp.receiveCq;
+      if (!cq.write(completion)) qp.fail('qp_fatal');
+      if (!cq.isDirty) dirtyCqs.push(cq);
+      cq.isDirty = true;
+    }
+    staged.count = 0;
+    // Slots first: a program that sees a completion may post again at once.
+    while (dirtyQps.size > 0) dirtyQps.shift()?.publish();
+    while (dirtyCqs.size > 0) dirtyCqs.shift()?.publish();
+    while (this.followers.size > 0) this.followers.shift()?.();
+  }
+}

@@ -1,0 +1,310 @@
+import { isReceiving, type QpAttributes, type QpChanges, type QpState, type QpType } from '../model/attributes.js';
+import { type EventListener, type EventType, SendFlag, Status } from '../model/codes.js';
+import { addCounters, Counter, newCounters } from '../model/counters.js';
+import { invalid, VerbsError } from '../model/errors.js';
+import { Gid } from '../model/gid.js';
+import { ATOMIC_BYTES, isAtomic, operationOf } from '../model/operations.js';
+import type { ReceiveWork, SendWork } from '../model/work.js';
+import type { Copier, NumberedWork, Party, PendingCompletion, QueuePairPort, Timer } from '../transport/port.js';
+import { ReliableRequester } from '../transport/reliable-requester.js';
+import { ReliableResponder } from '../transport/reliable-responder.js';
+import type { Requester } from '../transport/requester.js';
+import type { Responder } from '../transport/responder.js';
+import { UnreliableRequester } from '../transport/unreliable-requester.js';
+import { DatagramResponder, UnreliableResponder } from '../transport/unreliable-responder.js';
+import { frameLength } from '../wire/codec.js';
+import { SERVICES, Service, Trait } from '../wire/opcodes.js';
+import type { Packet } from '../wire/packet.js';
+import { type Psn, psnAdd } from '../wire/psn.js';
+import type { CompletionQueue } from './completion-queue.js';
+import type { Transmitter } from './engine.js';
+import { QueuePairKeys } from './keys.js';
+import type { Nic } from './nic.js';
+import { type ProtectionDomain, Resource } from './resources.js';
+import type { ReceiveSource, SendSource } from './seam.js';
+import { SharedReceiveQueue } from './shared-receive-queue.js';
+import type { HeapTimer } from './timers.js';
+import { checkTransition, initialAttributes } from './transitions.js';
+
+export interface QpRequest {
+  readonly type: QpType;
+  readonly pd: ProtectionDomain;
+  readonly sendCq: CompletionQueue;
+  readonly receiveCq: CompletionQueue;
+  readonly sends: SendSource;
+  readonly receives: ReceiveSource | SharedReceiveQueue;
+  readonly signalAll: boolean;
+  readonly onEvent: EventListener;
+  readonly onStateChange?: (state: QpState) => void;
+}
+
+/** Many programs end with no closing barrier, so a destroyed RC queue pair acknowledges duplicates for this long. */
+const LINGER_MS = 1000;
+
+const RESPONDERS = { rc: ReliableResponder, uc: UnreliableResponder, ud: DatagramResponder };
+
+/** Joins a requester and a responder to their rings and to the NIC, and moves them from state to state. */
+export class QueuePair extends Resource implements QueuePairPort, Transmitter {
+  readonly type: QpType;
+  readonly number: number;
+  readonly attributes = initialAttributes();
+  readonly counters = newCounters();
+  readonly keys: QueuePairKeys;
+  readonly copier: Copier;
+  readonly sendCq: CompletionQueue;
+  readonly receiveCq: CompletionQueue;
+  readonly groups: Gid[] = [];
+  /** The IP address of the connected peer. */
+  peer = Gid.ZERO;
+  isReady = false;
+  isDirty = false;
+
+  private readonly service: Service;
+  private readonly sends: SendSource;
+  private readonly receives: ReceiveSource | undefined;
+  private readonly srq: SharedReceiveQueue | undefined;
+  private readonly timers: HeapTimer[] = [];
+  private readonly requester: Requester;
+  private readonly responder: Responder;
+  private leaveWindow: (() => void) | undefined = undefined;
+  private hasHeardPeer = false;
+  private isDestroyed = false;
+
+  constructor(
+    private readonly nic: Nic,
+    private readonly request: QpRequest,
+  ) {
+    const { type, pd, sendCq, receiveCq, receives } = request;
+    const srq = receives instanceof SharedReceiveQueue ? receives : undefined;
+    super(nic.quotas.qp, srq ? [pd, sendCq, receiveCq, srq] : [pd, sendCq, receiveCq]);
+    this.type = type;
+    this.service = SERVICES[type];
+    this.number = nic.queuePairs.add(this);
+    this.keys = new QueuePairKeys(nic.keys, pd, srq?.pd ?? pd);
+    this.copier = nic.engine.dma;
+    this.sendCq = sendCq;
+    this.receiveCq = receiveCq;
+    this.sends = request.sends;
+    this.receives = receives instanceof SharedReceiveQueue ? undefined : receives;
+    this.srq = srq;
+    this.requester = type === 'rc' ? new ReliableRequester(this) : new UnreliableRequester(this);
+    this.responder = new RESPONDERS[type](this);
+  }
+
+  query(): QpAttributes {
+    return { ...this.attributes, sendPsn: this.requester.nextPsn, receivePsn: this.responder.expectedPsn };
+  }
+
+  get isDraining(): boolean {
+    return this.attributes.state === 'sqd' && !this.requester.isIdle;
+  }
+
+  modify(changes: QpChanges): void {
+    const { attributes } = this;
+    const from = attributes.state;
+    checkTransition(this.type, from, changes);
+    const { state = from, currentState: _checked, ...values } = changes;
+    const peer = values.path && this.peerFor(this.nic.port.route(values.path), values.mtu ?? attributes.mtu);
+    if (this.isDraining && state === 'sqd') throw new VerbsError('EBUSY', 'the send queue has not drained yet');
+
+    Object.assign(attributes, values);
+    if (peer) this.connectTo(peer);
+    if (state !== from) this.enter(state);
+    if (from === 'init' && state === 'rtr') this.responder.start(attributes.receivePsn);
+    if (from === 'rtr' && state === 'rts') this.requester.start(attributes.sendPsn);
+    if (state === 'sqd' && from === 'rts' && this.requester.isIdle) this.onDrained();
+    this.nic.engine.settle();
+  }
+
+  /** The driver has posted. Only in the error state need it say so of a receive. */
+  wake(): void {
+    this.nic.engine.wake(this);
+  }
+
+  override destroy(): void {
+    if (this.groups.length > 0) throw new VerbsError('EBUSY', 'the queue pair is still attached to a multicast group');
+    super.destroy();
+    this.isDestroyed = true;
+    this.requester.reset();
+    this.disconnect();
+    for (const timer of this.timers) timer.dispose();
+    if (this.responder instanceof ReliableResponder && this.hasHeardPeer && isReceiving(this.attributes.state)) {
+      this.responder.linger();
+      this.nic.engine.timers.create(() => this.vanish()).start(LINGER_MS);
+    } else {
+      this.vanish();
+    }
+  }
+
+  transmit(budget: number): number {
+    if (this.isDestroyed) return this.responder.transmit(budget);
+    this.flushIfFailed();
+    const sent = this.responder.transmit(budget);
+    const { state } = this.attributes;
+    return state === 'rts' || state === 'sqd' ? sent + this.requester.transmit(budget - sent) : sent;
+  }
+
+  /** False if the packet is not for this queue pair, or not now. */
+  receive(packet: Packet): boolean {
+    const { state } = this.attributes;
+    if ((packet.opcode & Service.Mask) !== this.service || !isReceiving(state)) return false;
+    if (this.service !== Service.Ud && !packet.source.equals(this.peer)) return false;
+    this.counters[Counter.ReceivedPackets]++;
+    this.counters[Counter.ReceivedBytes] += frameLength(packet);
+    if (packet.traits & Trait.Response) {
+      (this.requester as ReliableRequester).onResponse(packet);
+    } else {
+      if (!this.hasHeardPeer) this.greetPeer();
+      this.responder.onRequest(packet);
+    }
+    return true;
+  }
+
+  publish(): void {
+    this.isDirty = false;
+    this.sends.publish();
+    (this.srq?.source ?? this.receives)?.publish();
+  }
+
+  createTimer(onExpiry: () => void): Timer {
+    const timer = this.nic.engine.timers.create(onExpiry);
+    this.timers.push(timer);
+    return timer;
+  }
+
+  draft(opcode: number, psn: Psn): Packet {
+    const packet = this.nic.engine.outbox.draft;
+    packet.begin(opcode, this.attributes.remoteQpn, psn);
+    packet.destination = this.peer;
+    return packet;
+  }
+
+  route(packet: Packet, addressHandle: number): number {
+    const handle = this.nic.addressHandles.get(addressHandle);
+    if (handle?.pd !== this.request.pd) return -1;
+    packet.destination = handle.destination;
+    return this.nic.port.mtu;
+  }
+
+  send(sender: Party): void {
+    const { outbox } = this.nic.engine;
+    this.counters[Counter.SentPackets]++;
+    this.counters[Counter.SentBytes] += frameLength(outbox.draft);
+    outbox.post(sender);
+  }
+
+  fetchSend(into: SendWork): boolean {
+    return this.sends.fetch(into);
+  }
+
+  completeSend(work: NumberedWork, status: Status): void {
+    const { publisher } = this.nic.engine;
+    this.sends.retire();
+    publisher.touch(this);
+    if (status !== Status.Success) this.counters[Counter.RequesterError]++;
+    else this.counters[Counter.Sends]++;
+    if (status === Status.Success && !(work.flags & SendFlag.Signaled) && !this.request.signalAll) return;
+    const completion = publisher.stage(this, true, work.id, status);
+    completion.opcode = operationOf(work.opcode).completion;
+    completion.length = isAtomic(work.opcode) ? ATOMIC_BYTES : work.length;
+    completion.firstPsn = work.firstPsn;
+    completion.lastPsn = psnAdd(work.firstPsn, work.packets - 1);
+  }
+
+  takeReceive(into: ReceiveWork): boolean {
+    this.nic.engine.publisher.touch(this);
+    return this.srq !== undefined ? this.srq.take(into) : (this.receives as ReceiveSource).take(into);
+  }
+
+  completeReceive(work: ReceiveWork, status: Status, firstPsn: Psn, lastPsn: Psn): PendingCompletion {
+    this.counters[status === Status.Success ? Counter.Receives : Counter.ResponderError]++;
+    const completion = this.nic.engine.publisher.stage(this, false, work.id, status);
+    completion.firstPsn = firstPsn;
+    completion.lastPsn = lastPsn;
+    return completion;
+  }
+
+  spoilCompletion(isSend: boolean, psn: Psn): boolean {
+    return this.nic.engine.publisher.spoil(this, isSend, psn);
+  }
+
+  fail(event?: EventType): void {
+    if (this.isDestroyed || this.attributes.state === 'error') return;
+    if (event !== undefined) this.request.onEvent(event);
+    this.enter('error');
+  }
+
+  failSends(): void {
+    if (this.type === 'rc') this.fail();
+    else if (this.attributes.state !== 'error') this.enter('sqe');
+  }
+
+  onDrained(): void {
+    if (this.attributes.notifyDrained) this.request.onEvent('sq_drained');
+  }
+
+  private enter(state: QpState): void {
+    this.attributes.state = state;
+    if (state === 'reset') this.forgetAll();
+    if (state === 'rts') this.wake();
+    this.flushIfFailed();
+    if (state === 'error') {
+      this.disconnect();
+      if (this.srq) this.nic.engine.publisher.afterwards(() => this.request.onEvent('qp_last_wqe_reached'));
+    }
+    this.request.onStateChange?.(state);
+  }
+
+  private flushIfFailed(): void {
+    const { state } = this.attributes;
+    if (state === 'error' || state === 'sqe') this.requester.flush();
+    if (state === 'error') this.responder.flush(this.srq === undefined);
+  }
+
+  private forgetAll(): void {
+    this.requester.reset();
+    this.responder.reset();
+    this.requester.start(0);
+    this.responder.start(0);
+    this.disconnect();
+    this.sends.clear();
+    this.receives?.clear();
+    this.hasHeardPeer = false;
+    Object.assign(this.attributes, initialAttributes());
+  }
+
+  private peerFor(address: Gid, mtu: number): Gid {
+    const { port } = this.nic;
+    if (address.isMulticast) throw invalid(`a connected queue pair cannot send to the multicast address ${address}`);
+    if (mtu > port.mtu && address !== port.address) {
+      throw invalid(`mtu is ${mtu}, but the interface of ${port.address} carries at most ${port.mtu}`);
+    }
+    return address;
+  }
+
+  private connectTo(peer: Gid): void {
+    this.disconnect();
+    this.peer = peer;
+    if (!(this.requester instanceof ReliableRequester)) return;
+    const { window, leave } = this.nic.windows.join(peer);
+    this.requester.useWindow(window);
+    this.leaveWindow = leave;
+  }
+
+  private disconnect(): void {
+    this.leaveWindow?.();
+    this.leaveWindow = undefined;
+  }
+
+  private greetPeer(): void {
+    this.hasHeardPeer = true;
+    if (this.attributes.state !== 'rtr' || this.type === 'ud') return;
+    this.request.onEvent('comm_est');
+  }
+
+  private vanish(): void {
+    this.responder.reset();
+    this.nic.queuePairs.delete(this.number);
+    addCounters(this.nic.counters, this.counters);
+  }
+}

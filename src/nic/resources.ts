@@ -1,0 +1,43 @@
+import { VerbsError } from '../model/errors.js';
+
+/** Counts the objects of one kind against their limit. */
+export class Quota {
+  used = 0;
+
+  constructor(
+    private readonly kind: string,
+    private readonly limit: number,
+  ) {}
+
+  /** Refuses if there is no room for one more. */
+  check(): void {
+    if (this.used >= this.limit)
+      throw new VerbsError('ENOMEM', `the device already has its ${this.limit} ${this.kind}`);
+  }
+}
+
+/** An object of the NIC. It counts against a quota, and cannot be destroyed while another depends on it. */
+export abstract class Resource {
+  users = 0;
+
+  protected constructor(
+    private readonly quota: Quota,
+    private readonly parents: readonly Resource[] = [],
+  ) {
+    quota.check();
+    quota.used++;
+    for (const parent of parents) parent.users++;
+  }
+
+  destroy(): void {
+    if (this.users > 0) throw new VerbsError('EBUSY', `${this.users} other objects still use this one`);
+    this.quota.used--;
+    for (const parent of this.parents) parent.users--;
+  }
+}
+
+export class ProtectionDomain extends Resource {
+  constructor(quota: Quota) {
+    super(quota);
+  }
+}

@@ -1,0 +1,52 @@
+/**
+ * What an adapter gives the NIC. The NIC pulls: it reads requests when it can use them, and calls `publish` once for
+ * each batch, after the batch's copies are done. A ring may be hostile, so a source copies an entry before checking it.
+ */
+import type { ReceiveWork, SendWork, WorkCompletion } from '../model/work.js';
+import type { Psn } from '../wire/psn.js';
+
+export interface SendSource {
+  /** Reads the first request that it has not read before. False if there is none. */
+  fetch(into: SendWork): boolean;
+  /** The oldest request that was read is done with. */
+  retire(): void;
+  /** Shows the driver the room that `retire` made. */
+  publish(): void;
+  /** Drops all that is posted. */
+  clear(): void;
+}
+
+export interface ReceiveSource {
+  /** How many are posted and not taken. */
+  readonly unread: number;
+  take(into: ReceiveWork): boolean;
+  /** Shows the driver the room that `take` made. */
+  publish(): void;
+  clear(): void;
+}
+
+export interface DeviceCompletion extends WorkCompletion {
+  readonly isSend: boolean;
+  readonly solicited: boolean;
+  /** Of a send's last packet. */
+  readonly lastPsn: Psn;
+}
+
+export interface CompletionSink {
+  /** False if the ring is full. */
+  write(completion: DeviceCompletion): boolean;
+  /** Shows the driver what was written. */
+  publish(): void;
+}
+
+export interface AddressSpace {
+  /** What `os/copy` knows it by. */
+  readonly id: number;
+  /** False once the memory has gone. It is asked before every copy. */
+  readonly isReachable: boolean;
+}
+
+export interface Segment {
+  readonly address: number;
+  readonly length: number;
+}

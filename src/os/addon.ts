@@ -1,0 +1,81 @@
+import { createRequire } from 'node:module';
+import { fileURLToPath } from 'node:url';
+import { getSystemErrorMap } from 'node:util';
+
+export type SyscallName =
+  | 'accept4'
+  | 'bind'
+  | 'connect'
+  | 'eventfd2'
+  | 'fallocate'
+  | 'fcntl'
+  | 'getsockopt'
+  | 'ioctl'
+  | 'listen'
+  | 'memfd_create'
+  | 'pipe2'
+  | 'read'
+  | 'setpgid'
+  | 'setsockopt'
+  | 'socket'
+  | 'write';
+
+/** A typed array is passed as a pointer to its first element. */
+type SyscallArgument = number | NodeJS.TypedArray;
+
+/** The functions of `native/addon`. One that can fail returns its errno, negated. */
+interface Addon {
+  readonly syscallNumbers: Record<SyscallName, number>;
+  syscall(number: number, ...args: SyscallArgument[]): number;
+  /** A typed array's memory stays where it is until its buffer is detached or collected. */
+  addressOf(array: NodeJS.TypedArray): number;
+  /** Copies in order. Sets the length of each row that faulted to -1, and returns how many did. */
+  copyRows(rows: Float64Array, count: number): number;
+  /** Each row is offset, length and CRC state. Advances each state over its range of `data`. */
+  crc32Rows(data: Uint8Array, rows: Int32Array, count: number): void;
+  /** A `pid` of 0 gives the signals their default action again. */
+  forwardSignals(pid: number, signals: Int32Array): void;
+  map(fd: number, offset: number, length: number): ArrayBuffer | number;
+  unmap(mapping: ArrayBuffer): void;
+  readClock(milliseconds: Float64Array): void;
+  /** Puts the errno in the length of each row that was refused, and returns how many were. */
+  sendDatagrams(fd: number, data: Uint8Array, rows: Int32Array, count: number): number;
+  /** Divides `data` into `count` equal slots, and returns how many it filled. */
+  receiveDatagrams(fd: number, data: Uint8Array, rows: Int32Array, count: number): number;
+  sendMessage(fd: number, data: Uint8Array, fds: Int32Array): number;
+  receiveMessage(fd: number, data: Uint8Array, fds: Int32Array): number;
+  watchStart(fd: number, onReady: () => void): number;
+  watchHold(watcher: number, hold: 0 | 1): void;
+  watchStop(watcher: number): void;
+}
+
+export const builtFile = (name: string): string => fileURLToPath(new URL(`../../build/${name}`, import.meta.url));
+
+export const addon: Addon = createRequire(import.meta.url)(builtFile('verbwire.node'));
+
+export class SystemError extends Error {
+  readonly code: string;
+
+  constructor(call: string, result: number) {
+    const [code, text] = getSystemErrorMap().get(result) ?? [`errno ${-result}`, 'unknown error'];
+    super(`${call}: ${text} (${code})`);
+    this.code = code;
+  }
+}
+
+export const errorCodeOf = (error: unknown): string | undefined => (error as NodeJS.ErrnoException | undefined)?.code;
+
+export function checked(call: string, result: number): number {
+  if (result < 0) throw new SystemError(call, result);
+  return result;
+}
+
+export const trySyscall = (name: SyscallName, ...args: SyscallArgument[]): number =>
+  addon.syscall(addon.syscallNumbers[name], ...args);
+
+export const syscall = (name: SyscallName, ...args: SyscallArgument[]): number =>
+  checked(name, trySyscall(name, ...args));
+
+/** The same bits serve open, pipe2, socket, accept4 and eventfd. */
+export const CLOSE_ON_EXEC = 0o2000000;
+export const NON_BLOCKING = 0o4000;

@@ -1,0 +1,63 @@
+import { closeSync, ftruncateSync } from 'node:fs';
+import { addon, SystemError, syscall } from './addon.js';
+
+export const PAGE_BYTES = 4096;
+
+export const addressOf = (array: NodeJS.TypedArray): number => addon.addressOf(array);
+
+/** Bytes of this process that both TypeScript and the addon work on. */
+export class Arena {
+  readonly bytes: Uint8Array;
+  readonly view: DataView;
+  readonly address: number;
+
+  constructor(source: number | ArrayBuffer) {
+    const buffer = typeof source === 'number' ? new ArrayBuffer(source) : source;
+    this.bytes = new Uint8Array(buffer);
+    this.view = new DataView(buffer);
+    this.address = addressOf(this.bytes);
+  }
+}
+
+const MFD_CLOEXEC = 1;
+const MFD_ALLOW_SEALING = 2;
+const F_ADD_SEALS = 1033;
+const SEAL_SIZE_FOR_GOOD = 7;
+const PUNCH_HOLE_AND_KEEP_SIZE = 3;
+
+export const createMemoryFile = (name: string): number =>
+  syscall('memfd_create', Buffer.from(`${name}\0`), MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+/** A sparse file in memory that nobody can resize, so that no mapping of it can be made to fault. */
+export class SharedMemory {
+  constructor(readonly fd: number) {}
+
+  static create(name: string, size: number): SharedMemory {
+    const memory = new SharedMemory(createMemoryFile(name));
+    try {
+      ftruncateSync(memory.fd, size);
+      syscall('fcntl', memory.fd, F_ADD_SEALS, SEAL_SIZE_FOR_GOOD);
+    } catch (error) {
+      memory.close();
+      throw error;
+    }
+    return memory;
+  }
+
+  map(offset: number, length: number): ArrayBuffer {
+    const mapping = addon.map(this.fd, offset, length);
+    if (typeof mapping === 'number') throw new SystemError('mmap', mapping);
+    return mapping;
+  }
+
+  /** Gives a range's pages back to the system. */
+  discard(offset: number, length: number): void {
+    syscall('fallocate', this.fd, PUNCH_HOLE_AND_KEEP_SIZE, offset, length);
+  }
+
+  close(): void {
+    closeSync(this.fd);
+  }
+}
+
+export const unmap = (mapping: ArrayBuffer): void => addon.unmap(mapping);

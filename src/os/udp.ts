@@ -1,0 +1,133 @@
+import { closeSync } from 'node:fs';
+import { addon, CLOSE_ON_EXEC, NON_BLOCKING, syscall, trySyscall } from './addon.js';
+
+export const AF_INET = 2;
+export const AF_INET6 = 10;
+const SOCK_DGRAM = 2;
+
+type Option = readonly [level: number, name: number];
+const SO_REUSEADDR: Option = [1, 2];
+const SO_SNDBUF: Option = [1, 7];
+const SO_RCVBUF: Option = [1, 8];
+const IP_MTU_DISCOVER: Option = [0, 10];
+const IP_MULTICAST_IF: Option = [0, 32];
+const IP_ADD_MEMBERSHIP: Option = [0, 35];
+const IP_MULTICAST_ALL: Option = [0, 49];
+const IPV6_MULTICAST_IF: Option = [41, 17];
+const IPV6_ADD_MEMBERSHIP: Option = [41, 20];
+const IPV6_MTU_DISCOVER: Option = [41, 23];
+const UDP_NO_CHECK6_RX: Option = [17, 102];
+const UDP_SEGMENT: Option = [17, 103];
+const UDP_GRO: Option = [17, 104];
+const PMTUDISC_DO = 2;
+const WANTED_BUFFER_BYTES = 4 << 20;
+
+/** One send or receive: a datagram, or several of `SegmentSize` bytes back to back, of which the last may be shorter. */
+export const enum DatagramField {
+  Offset,
+  Length,
+  SegmentSize,
+  Port,
+  /** Four words: an IPv6 address, or an IPv4 address mapped into one. */
+  Address,
+  Count = 8,
+}
+
+/** A `sockaddr_in` for 4 bytes of address, a `sockaddr_in6` for 16. */
+export function socketAddress(ip: Uint8Array, port: number, scope = 0): Buffer {
+  const name = Buffer.alloc(ip.length === 4 ? 16 : 28);
+  name.writeUInt16LE(ip.length === 4 ? AF_INET : AF_INET6, 0);
+  name.writeUInt16BE(port, 2);
+  name.set(ip, ip.length === 4 ? 4 : 8);
+  if (ip.length === 16) name.writeUInt32LE(scope, 24);
+  return name;
+}
+
+const integer = (value: number): Uint8Array => new Uint8Array(Int32Array.of(value).buffer);
+
+export const openDatagramSocket = (family: number): number =>
+  syscall('socket', family, SOCK_DGRAM | CLOSE_ON_EXEC | NON_BLOCKING, 0);
+
+/**
+ * Never connected, and never fragmenting. Linux then numbers the IPv4 packets of each send from 0, so the sender knows
+ * their Identification fields.
+ */
+export class UdpSocket {
+  readonly fd: number;
+  /** Whether one send can carry several datagrams. */
+  readonly canSegment: boolean;
+
+  private constructor(private readonly isIpv4: boolean) {
+    this.fd = openDatagramSocket(isIpv4 ? AF_INET : AF_INET6);
+    this.trySet(isIpv4 ? IP_MTU_DISCOVER : IPV6_MTU_DISCOVER, PMTUDISC_DO);
+    this.trySet(SO_SNDBUF, WANTED_BUFFER_BYTES);
+    this.trySet(SO_RCVBUF, WANTED_BUFFER_BYTES);
+    this.trySet(UDP_GRO, 1);
+    // RoCE senders leave the UDP checksum zero, also on IPv6.
+    if (!isIpv4) this.trySet(UDP_NO_CHECK6_RX, 1);
+    this.canSegment = this.trySet(UDP_SEGMENT, 0);
+  }
+
+  static bind(ip: Uint8Array, port: number, interfaceIndex: number): UdpSocket {
+    return new UdpSocket(ip.length === 4).setUp((socket) => {
+      socket.bindTo(socketAddress(ip, port));
+      if (socket.isIpv4) socket.set(IP_MULTICAST_IF, ip);
+      else socket.set(IPV6_MULTICAST_IF, integer(interfaceIndex));
+    });
+  }
+
+  /** A socket that receives one multicast group on one interface, beside any others that do. */
+  static join(group: Uint8Array, port: number, interfaceIndex: number): UdpSocket {
+    return new UdpSocket(group.length === 4).setUp((socket) => {
+      socket.trySet(SO_REUSEADDR, 1);
+      socket.trySet(IP_MULTICAST_ALL, 0);
+      socket.bindTo(socketAddress(group, port, interfaceIndex));
+      const index = integer(interfaceIndex);
+      if (socket.isIpv4) socket.set(IP_ADD_MEMBERSHIP, Buffer.concat([group, integer(0), index]));
+      else socket.set(IPV6_ADD_MEMBERSHIP, Buffer.concat([group, index]));
+    });
+  }
+
+  /** What the kernel grants a socket for queued datagrams, their bookkeeping included. */
+  static grantedBufferBytes(): number {
+    const socket = new UdpSocket(true);
+    const value = new Int32Array(1);
+    trySyscall('getsockopt', socket.fd, ...SO_RCVBUF, value, Int32Array.of(4));
+    socket.close();
+    return value[0];
+  }
+
+  send(data: Uint8Array, rows: Int32Array, count: number): number {
+    return addon.sendDatagrams(this.fd, data, rows, count);
+  }
+
+  receive(data: Uint8Array, rows: Int32Array, count: number): number {
+    return addon.receiveDatagrams(this.fd, data, rows, count);
+  }
+
+  close(): void {
+    closeSync(this.fd);
+  }
+
+  private setUp(steps: (socket: UdpSocket) => void): UdpSocket {
+    try {
+      steps(this);
+      return this;
+    } catch (error) {
+      this.close();
+      throw error;
+    }
+  }
+
+  private bindTo(name: Buffer): void {
+    syscall('bind', this.fd, name, name.length);
+  }
+
+  private set(option: Option, value: Uint8Array): void {
+    syscall('setsockopt', this.fd, ...option, value, value.length);
+  }
+
+  private trySet(option: Option, value: number): boolean {
+    return trySyscall('setsockopt', this.fd, ...option, integer(value), 4) === 0;
+  }
+}

@@ -1,0 +1,68 @@
+import type { NicHost } from '../adapters/rxe/driver.js';
+import { UdpLink } from '../links/udp.js';
+import { VerbsError } from '../model/errors.js';
+import { Gid } from '../model/gid.js';
+import { Nic } from '../nic/nic.js';
+import { Pump } from '../nic/pump.js';
+import { errorCodeOf } from '../os/addon.js';
+import { SystemClock, secureRandom } from '../os/clock.js';
+import { ROCE_PORT } from '../wire/ip.js';
+
+const FREE_ADDRESS_TRIES = 16;
+
+/** Stays out of 127.0.x.x, where people put the addresses that they choose. */
+function linkOnFreeAddress(): UdpLink {
+  for (let tries = 0; tries < FREE_ADDRESS_TRIES; tries++) {
+    try {
+      return new UdpLink(Gid.ofIpv4([127, ...Array.from({ length: 3 }, () => 1 + (secureRandom() % 254))]));
+    } catch (error) {
+      if (errorCodeOf(error) !== 'EADDRINUSE') throw error;
+    }
+  }
+  throw new VerbsError(
+    'EADDRINUSE',
+    `UDP port ${ROCE_PORT} is taken on every address, perhaps by the kernel's Soft-RoCE`,
+  );
+}
+
+/** The embedded NICs of this thread. A loop that polls one of them would otherwise starve the others. */
+let running: readonly EmbeddedNic[] = [];
+
+/** A NIC that runs in its caller's thread: when that posts or polls, and from the event loop while it waits. */
+export class EmbeddedNic implements NicHost {
+  readonly nic: Nic;
+  private readonly link: UdpLink;
+  private readonly pump: Pump;
+
+  constructor(address: Gid | undefined) {
+    this.link = address ? new UdpLink(address) : linkOnFreeAddress();
+    this.nic = new Nic(this.link, new SystemClock(), secureRandom);
+    this.pump = new Pump(this.nic.engine, () => this.step());
+    this.link.onReadable = () => this.step();
+    running = [...running, this];
+  }
+
+  transmit(): void {
+    this.nic.engine.transmit();
+    this.pump.schedule();
+  }
+
+  poll(): void {
+    for (let index = 0; index < running.length; index++) running[index].step();
+  }
+
+  hold(waiting: boolean): void {
+    this.link.hold(waiting);
+  }
+
+  close(): void {
+    running = running.filter((other) => other !== this);
+    this.pump.stop();
+    this.link.close();
+  }
+
+  private step(): void {
+    this.nic.engine.step();
+    this.pump.schedule();
+  }
+}

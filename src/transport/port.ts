@@ -1,0 +1,80 @@
+/** All that the state machines know of the world. The NIC's queue pair provides it. */
+import type { QpAttributes, QpType } from '../model/attributes.js';
+import type { EventType, Status } from '../model/codes.js';
+import type { Counters } from '../model/counters.js';
+import type { Extents } from '../model/extents.js';
+import type { KeyedAddress, ReceiveWork, ScatterList, SendWork, WorkCompletion } from '../model/work.js';
+import type { Packet } from '../wire/packet.js';
+import type { Psn } from '../wire/psn.js';
+
+export interface Timer {
+  readonly running: boolean;
+  /** Starts, or starts again. */
+  start(milliseconds: number): void;
+  stop(): void;
+}
+
+/** Copies happen later, in batches. One that meets memory that has gone is reported to the party that asked for it. */
+export interface Party {
+  onMemoryFault(psn: Psn): void;
+}
+
+/** Copies take effect in the order of these calls, and before any later packet or completion does. */
+export interface Copier {
+  copy(from: Extents, to: Extents, party: Party, psn: Psn): void;
+  /** Copies a few whole words out of `from`, which the caller may reuse at once. */
+  store(from: DataView, to: Extents, party: Party, psn: Psn): void;
+  /** Fills `to` now. False if that faults. */
+  load(from: Extents, to: DataView): boolean;
+}
+
+/** Each `find` checks keys, bounds and rights, and then says where the bytes lie. */
+export interface Keys {
+  findLocal(list: ScatterList, offset: number, length: number, access: number, into: Extents): boolean;
+  findReceive(list: ScatterList, offset: number, length: number, into: Extents): boolean;
+  findRemote(target: KeyedAddress, offset: number, length: number, access: number, into: Extents): boolean;
+  bindWindow(work: SendWork): boolean;
+  invalidate(key: number, byPeer: boolean): boolean;
+}
+
+/** A completion that the program cannot see yet. */
+export interface PendingCompletion extends WorkCompletion {
+  solicited: boolean;
+}
+
+/** A send request, from when it is read out of the ring until it completes. */
+export interface NumberedWork extends SendWork {
+  readonly firstPsn: Psn;
+  readonly packets: number;
+}
+
+export interface QueuePairPort {
+  readonly type: QpType;
+  readonly number: number;
+  readonly attributes: QpAttributes;
+  readonly counters: Counters;
+  readonly keys: Keys;
+  readonly copier: Copier;
+  createTimer(onExpiry: () => void): Timer;
+  /** Asks for a turn to transmit. */
+  wake(): void;
+
+  /** The next outgoing packet, addressed to the connected peer. It goes out only if it is then `send`. */
+  draft(opcode: number, psn: Psn): Packet;
+  /** Addresses a drafted datagram, and returns the most that it may carry; -1 for an unknown address handle. */
+  route(packet: Packet, addressHandle: number): number;
+  send(sender: Party): void;
+
+  fetchSend(into: SendWork): boolean;
+  completeSend(work: NumberedWork, status: Status): void;
+  takeReceive(into: ReceiveWork): boolean;
+  completeReceive(work: ReceiveWork, status: Status, firstPsn: Psn, lastPsn: Psn): PendingCompletion;
+  /** Fails the pending completion that covers `psn`, and flushes later ones. False if none covers it. */
+  spoilCompletion(isSend: boolean, psn: Psn): boolean;
+
+  /** Moves to the error state. The event is for an error that no completion reports. */
+  fail(event?: EventType): void;
+  /** A send has failed: the error state for RC, and for the others the state that stops only the send queue. */
+  failSends(): void;
+  onDrained(): void;
+}

@@ -1,0 +1,325 @@
+import { Access, Opcode, SendFlag, Status } from '../model/codes.js';
+import { Counter } from '../model/counters.js';
+import { Extents } from '../model/extents.js';
+import { ATOMIC_BYTES, Flow, isAtomic } from '../model/operations.js';
+import { isAck, isRnr, rnrMilliseconds, Syndrome } from '../wire/aeth.js';
+import { PacketKind, Service, Trait } from '../wire/opcodes.js';
+import type { Packet } from '../wire/packet.js';
+import { type Psn, psnAdd, psnDistance } from '../wire/psn.js';
+import type { QueuePairPort, Timer } from './port.js';
+import { type Request, Requester } from './requester.js';
+import { bufferCost, type SendWindow, WindowShare } from './send-window.js';
+
+/** Packets in flight: halved by a loss, and raised again by acknowledgements. */
+const MOST_IN_FLIGHT = 512;
+const LEAST_IN_FLIGHT = 16;
+
+/** Within a long message, one packet in so many asks for an acknowledgement. */
+const ACK_INTERVAL = 16;
+
+/** A responder in software may wait for a core, so shorter time-outs are raised to this one, about 17 ms. */
+const SHORTEST_TIMEOUT = 12;
+const TIMEOUT_MS = Array.from({ length: 32 }, (_, code) => Math.ceil(0.004096 * 2 ** Math.max(code, SHORTEST_TIMEOUT)));
+
+const RETRY_FOR_EVER = 7;
+
+const NAK_STATUS = new Map([
+  [Syndrome.InvalidRequest, Status.RemoteInvalidRequest],
+  [Syndrome.RemoteAccess, Status.RemoteAccess],
+  [Syndrome.RemoteOperation, Status.RemoteOperation],
+]);
+
+const target = new Extents();
+const atomicResult = new DataView(new ArrayBuffer(ATOMIC_BYTES));
+
+/** RC: go-back-N. Between `unackedPsn` and `nextPsn` lie the packets in flight. */
+export class ReliableRequester extends Requester {
+  private unackedPsn: Psn = 0;
+  /** Just past the furthest packet ever sent; ahead of `nextPsn` after going back. */
+  private furthestPsn: Psn = 0;
+  private inFlightLimit = MOST_IN_FLIGHT;
+  private retries = 0;
+  private rnrRetries = 0;
+  /** We went back for a gap and nothing has been acknowledged since, so further signs of that gap are old news. */
+  private isMendingGap = false;
+  private isWaitingOutRnr = false;
+  /** Requests that have started and not completed. */
+  private openReads = 0;
+  private openAnswered = 0;
+  /** Packets in flight that the responder must answer. A long read is several. */
+  private questions = 0;
+  /** A read is asked for in parts of this many packets, since nothing else would slow its response. */
+  private readPart = 0;
+  private share: WindowShare | undefined = undefined;
+  private readonly timer: Timer;
+
+  constructor(port: QueuePairPort) {
+    super(port);
+    this.timer = port.createTimer(() => this.onTimer());
+  }
+
+  useWindow(window: SendWindow): void {
+    this.share?.leave();
+    this.share = new WindowShare(window, () => this.port.wake());
+    const halfWindow = window.capacity / bufferCost(this.port.attributes.mtu) / 2;
+    this.readPart = Math.max(1, Math.min(MOST_IN_FLIGHT / 2, halfWindow)) | 0;
+  }
+
+  override start(psn: Psn): void {
+    super.start(psn);
+    this.unackedPsn = psn;
+    this.furthestPsn = psn;
+    this.inFlightLimit = MOST_IN_FLIGHT;
+    this.forgetTrouble();
+  }
+
+  override flush(): void {
+    super.flush();
+    this.stop();
+  }
+
+  override reset(): void {
+    super.reset();
+    this.stop();
+  }
+
+  transmit(budget: number): number {
+    const share = this.share as WindowShare;
+    let sent = 0;
+    while (sent < budget) {
+      const request = this.nextToSend();
+      if (request === undefined || !this.maySend(request) || !share.window.admits(share)) break;
+      if (request.flow === Flow.Answered) this.ask(request, share);
+      else this.sendData(request, share, sent === budget - 1);
+      sent++;
+    }
+    share.window.endTurn(share);
+    if (sent > 0) {
+      if (psnDistance(this.furthestPsn, this.nextPsn) > 0) this.furthestPsn = this.nextPsn;
+      if (!this.timer.running) this.watchForSilence();
+    }
+    return sent;
+  }
+
+  onResponse(packet: Packet): void {
+    const { psn } = packet;
+    const isAwaited = psnDistance(this.unackedPsn, psn) >= 0 && psnDistance(psn, this.furthestPsn) > 0;
+    if (!isAwaited) return;
+    const isPlain = packet.kind === PacketKind.Acknowledge;
+    const isPlainAck = isPlain && isAck(packet.syndrome);
+    // Any response acknowledges all before it. If that includes an unanswered question, the answer was lost.
+    if (!this.acknowledgeBefore(isPlainAck ? psnAdd(psn, 1) : psn)) this.mendGap();
+    else if (!isPlain) this.onAnswer(packet);
+    else if (!isPlainAck) this.onNak(packet.syndrome);
+  }
+
+  /**
+   * A fence waits for reads and atomics. What could change the peer's memory also waits for reads without one: the
+   * specification lets a read see a later write, but few programs expect it.
+   */
+  protected override mustWait(request: Request): boolean {
+    if (this.openAnswered > 0 && request.flags & SendFlag.Fence) return true;
+    return (this.openReads > 0 && request.opcode !== Opcode.Read) || super.mustWait(request);
+  }
+
+  protected override begin(request: Request): void {
+    super.begin(request);
+    this.countOpen(request, 1);
+  }
+
+  private countOpen(request: Request, change: number): void {
+    if (request.flow === Flow.Answered) this.openAnswered += change;
+    if (request.opcode === Opcode.Read) this.openReads += change;
+  }
+
+  private get inFlight(): number {
+    return psnDistance(this.unackedPsn, this.nextPsn);
+  }
+
+  private maySend(request: Request): boolean {
+    if (this.isWaitingOutRnr || this.inFlight >= this.inFlightLimit) return false;
+    return request.flow !== Flow.Answered || this.questions < Math.max(1, this.port.attributes.maxReadAtomic);
+  }
+
+  private sendData(request: Request, share: WindowShare, endsTurn: boolean): void {
+    const packet = this.draftData(request);
+    if (packet === undefined) return;
+    share.charge(bufferCost(packet.payloadLength));
+    const isLastForNow = endsTurn || share.window.isFull || this.inFlight + 1 >= this.inFlightLimit;
+    const isDue = (packet.traits & Trait.Last) !== 0 || packet.psn % ACK_INTERVAL === 0;
+    packet.ackRequest = isLastForNow || isDue;
+    this.sendDraft(request, 1);
+  }
+
+  private ask(request: Request, share: WindowShare): void {
+    const { mtu } = this.port.attributes;
+    const index = psnDistance(request.firstPsn, this.nextPsn);
+    // Parts have fixed ends, so that a resumed read lies within a request that the responder has seen.
+    const packets = Math.min(request.packets - index, this.readPart - (index % this.readPart));
+    const packet = this.port.draft(Service.Rc | questionKind(request.opcode), this.nextPsn);
+    packet.ackRequest = true;
+    packet.remote.setPast(request.remote, index * mtu);
+    packet.remoteLength = request.length;
+    packet.immediate = request.immediate;
+    packet.swapOrAdd.copy(request.swapOrAdd);
+    packet.compare.copy(request.compare);
+    if (request.opcode === Opcode.Read) packet.remoteLength = Math.min(packets * mtu, request.length - index * mtu);
+    if (request.opcode === Opcode.AtomicWrite && !this.attachPayload(packet, request, 0, ATOMIC_BYTES)) return;
+    share.charge(packets * bufferCost(Math.min(mtu, request.length)));
+    this.questions++;
+    this.sendDraft(request, packets);
+  }
+
+  /** False if a request before `psn` needs more than an acknowledgement. */
+  private acknowledgeBefore(psn: Psn): boolean {
+    while (this.unackedPsn !== psn) {
+      const request = this.oldest as Request;
+      if (request.flow === Flow.Answered || request.status !== Status.Success) return false;
+      this.advance(request, psnDistance(request.endPsn, psn) >= 0 ? request.endPsn : psn);
+    }
+    return true;
+  }
+
+  private onAnswer(packet: Packet): void {
+    const request = this.oldest as Request;
+    const index = psnDistance(request.firstPsn, packet.psn);
+    const status = request.status !== Status.Success ? request.status : this.takeAnswer(request, index, packet);
+    if (status !== Status.Success) {
+      this.failOldest(status);
+      return;
+    }
+    const endsPart = index + 1 === request.packets || (index + 1) % this.readPart === 0;
+    if (endsPart && this.inFlight > 0) this.questions--;
+    this.advance(request, psnAdd(packet.psn, 1));
+  }
+
+  private takeAnswer(request: Request, index: number, packet: Packet): Status {
+    const { keys, copier, attributes } = this.port;
+    const wantsOriginal = isAtomic(request.opcode);
+    const offset = index * attributes.mtu;
+    const length = request.opcode === Opcode.Read ? Math.min(attributes.mtu, request.length - offset) : 0;
+    if (request.flow !== Flow.Answered || packet.payloadLength !== length) return Status.BadResponse;
+    if (wantsOriginal !== (packet.kind === PacketKind.AtomicAcknowledge)) return Status.BadResponse;
+    if (!keys.findLocal(request.list, offset, wantsOriginal ? ATOMIC_BYTES : length, Access.LocalWrite, target)) {
+      return Status.LocalProtection;
+    }
+    if (wantsOriginal) {
+      packet.original.write(atomicResult, 0, true);
+      copier.store(atomicResult, target, this, packet.psn);
+    } else {
+      copier.copy(packet.payload, target, this, packet.psn);
+    }
+    return Status.Success;
+  }
+
+  private onNak(syndrome: number): void {
+    if (isRnr(syndrome)) {
+      this.onRnr(syndrome);
+    } else if (syndrome === Syndrome.SequenceError) {
+      this.port.counters[Counter.ReceivedSequenceError]++;
+      this.mendGap();
+    } else {
+      this.failOldest(NAK_STATUS.get(syndrome) ?? Status.BadResponse);
+    }
+  }
+
+  private onRnr(syndrome: number): void {
+    const { counters, attributes } = this.port;
+    counters[Counter.ReceivedRnr]++;
+    if (this.isWaitingOutRnr) return;
+    if (attributes.rnrRetry !== RETRY_FOR_EVER && this.rnrRetries++ >= attributes.rnrRetry) {
+      counters[Counter.RnrRetryExceeded]++;
+      this.failOldest(Status.RnrRetryExceeded);
+      return;
+    }
+    this.retries = 0;
+    this.goBack();
+    this.isWaitingOutRnr = true;
+    this.timer.start(rnrMilliseconds(syndrome));
+  }
+
+  private onTimer(): void {
+    if (this.isWaitingOutRnr) {
+      this.isWaitingOutRnr = false;
+      this.port.wake();
+    } else {
+      this.retry(false);
+    }
+  }
+
+  private mendGap(): void {
+    if (!this.isMendingGap && !this.isWaitingOutRnr) this.retry(true);
+  }
+
+  private retry(forGap: boolean): void {
+    const { counters, attributes } = this.port;
+    const { status } = this.oldest as Request;
+    if (status !== Status.Success) {
+      this.failOldest(status);
+    } else if (this.retries++ >= attributes.retryCount) {
+      counters[Counter.RetryExceeded]++;
+      this.failOldest(Status.RetryExceeded);
+    } else {
+      counters[Counter.Retry]++;
+      this.goBack();
+      this.isMendingGap = forGap;
+      this.port.wake();
+    }
+  }
+
+  private goBack(): void {
+    this.inFlightLimit = Math.max(LEAST_IN_FLIGHT, this.inFlight >> 1);
+    this.share?.releaseAll();
+    this.nextPsn = this.unackedPsn;
+    this.current = this.oldest;
+    this.questions = 0;
+    this.timer.stop();
+  }
+
+  /** The peer has all before `psn`, which lies within the oldest request or at its end. */
+  private advance(request: Request, psn: Psn): void {
+    const packets = psnDistance(this.unackedPsn, psn);
+    this.share?.release(packets, this.inFlight);
+    if (packets > this.inFlight) this.nextPsn = psn;
+    this.unackedPsn = psn;
+    this.inFlightLimit = Math.min(MOST_IN_FLIGHT, this.inFlightLimit + packets);
+    this.forgetTrouble();
+    this.watchForSilence();
+    if (psn === request.endPsn) {
+      this.countOpen(request, -1);
+      this.retire(Status.Success);
+    }
+    if (this.current !== undefined || this.oldest?.status) this.port.wake();
+  }
+
+  private watchForSilence(): void {
+    const { timeout } = this.port.attributes;
+    if (timeout !== 0 && this.inFlight > 0) this.timer.start(TIMEOUT_MS[timeout]);
+    else this.timer.stop();
+  }
+
+  private forgetTrouble(): void {
+    this.retries = 0;
+    this.rnrRetries = 0;
+    this.isMendingGap = false;
+    this.isWaitingOutRnr = false;
+  }
+
+  private stop(): void {
+    this.timer.stop();
+    this.share?.leave();
+    this.share = undefined;
+    this.unackedPsn = this.nextPsn;
+    this.furthestPsn = this.nextPsn;
+    this.openReads = 0;
+    this.openAnswered = 0;
+    this.questions = 0;
+  }
+}
+
+function questionKind(opcode: Opcode): PacketKind {
+  if (opcode === Opcode.Read) return PacketKind.ReadRequest;
+  if (opcode === Opcode.CompareAndSwap) return PacketKind.CompareAndSwap;
+  if (opcode === Opcode.FetchAndAdd) return PacketKind.FetchAndAdd;
+  return opcode === Opcode.Flush ? PacketKind.Flush : PacketKind.AtomicWrite;
+}

@@ -1,0 +1,246 @@
+import { Access, type EventType, FlushMode } from '../model/codes.js';
+import { Counter } from '../model/counters.js';
+import { Extents } from '../model/extents.js';
+import { ATOMIC_BYTES } from '../model/operations.js';
+import { Word64 } from '../model/work.js';
+import { Syndrome } from '../wire/aeth.js';
+import { PacketKind, Service, Trait } from '../wire/opcodes.js';
+import type { Packet } from '../wire/packet.js';
+import { type Psn, packetCount, psnAdd, psnDistance } from '../wire/psn.js';
+import { type Answer, AnswerQueue, AtomicHistory } from './answers.js';
+import { isMessageLength, Responder, Verdict } from './responder.js';
+
+const NOTHING_DUE = -1;
+
+const target = new Extents();
+const cell = new DataView(new ArrayBuffer(ATOMIC_BYTES));
+const original = new Word64();
+const updated = new Word64();
+
+/** RC: executes each request once, in order, and answers duplicates from what it remembers. */
+export class ReliableResponder extends Responder {
+  /** Messages completed so far. It wraps like a PSN. */
+  private msn = 0;
+  private readonly answers = new AnswerQueue(this.port, this);
+  private readonly atomics = new AtomicHistory();
+  /** The syndrome to send once the answers are out. One acknowledgement serves all that came since the last. */
+  private due: number = NOTHING_DUE;
+  private hasReportedGap = false;
+  /** The due NAK is fatal: once it is out, the queue pair fails, with this event if there is one. */
+  private isFailing = false;
+  private failureEvent: EventType | undefined = undefined;
+  private isLingering = false;
+
+  onRequest(packet: Packet): void {
+    const ahead = psnDistance(this.expectedPsn, packet.psn);
+    if (ahead < 0) this.answerDuplicate(packet);
+    else if (this.isFailing || this.isLingering) return;
+    else if (ahead > 0) this.reportGapOnce();
+    else this.execute(packet);
+  }
+
+  onMemoryFault(psn: Psn): void {
+    if (this.isFailing && psnDistance(this.expectedPsn, psn) >= 0) return;
+    this.answers.clear();
+    this.expectedPsn = psn;
+    if (this.spoilReceive(psn)) this.failWith(Syndrome.RemoteOperation, undefined);
+    else this.failWith(Syndrome.RemoteAccess, 'qp_access_err');
+  }
+
+  override transmit(budget: number): number {
+    const { answers } = this;
+    let sent = 0;
+    while (sent < budget && answers.first !== undefined) {
+      const answer = answers.first;
+      if (answers.sendNext()) sent++;
+      // A replay may come from a stray duplicate, long after its region was rightly closed.
+      else if (answer.isReplay) answers.dropFirst();
+      else this.onMemoryFault(psnAdd(answer.psn, answer.sent));
+    }
+    if (sent === budget || this.due === NOTHING_DUE) return sent;
+    this.acknowledge();
+    return sent + 1;
+  }
+
+  override reset(): void {
+    super.reset();
+    this.answers.clear();
+    this.atomics.clear();
+    this.msn = 0;
+    this.due = NOTHING_DUE;
+    this.hasReportedGap = false;
+    this.isFailing = false;
+  }
+
+  /** From now on it only acknowledges again what it has executed, for a peer that missed the last acknowledgement. */
+  linger(): void {
+    this.isLingering = true;
+    this.answers.clear();
+  }
+
+  private execute(packet: Packet): void {
+    const isData = (packet.traits & (Trait.Send | Trait.Write)) !== 0;
+    const verdict = isData ? this.place(packet) : this.answer(packet);
+    if (verdict !== Verdict.Done) {
+      this.refuse(verdict);
+      return;
+    }
+    this.expectedPsn = psnAdd(packet.psn, isData ? 1 : this.psnsOf(packet));
+    if (packet.traits & Trait.Last) this.msn = psnAdd(this.msn, 1);
+    this.hasReportedGap = false;
+    // A NAK that has not gone out yet is no longer true.
+    if ((isData && packet.ackRequest) || this.due !== NOTHING_DUE) this.owe(Syndrome.Ack);
+  }
+
+  private answerDuplicate(packet: Packet): void {
+    this.port.counters[Counter.DuplicateRequest]++;
+    if (packet.traits & (Trait.Send | Trait.Write)) {
+      if (packet.ackRequest && this.due === NOTHING_DUE) this.owe(Syndrome.Ack);
+    } else if (!this.answers.isFull && !this.isLingering) {
+      this.replay(packet);
+    }
+  }
+
+  private replay(packet: Packet): void {
+    if (packet.traits & Trait.AtomicEth) {
+      const found = this.atomics.find(packet.psn);
+      if (found !== undefined) this.queueOriginal(packet, found, true);
+    } else if (packet.kind !== PacketKind.ReadRequest) {
+      this.queue(packet, true);
+    } else if (this.mayRead(packet) && this.psnsOf(packet) <= psnDistance(packet.psn, this.expectedPsn)) {
+      this.queueRead(packet, true);
+    }
+  }
+
+  private reportGapOnce(): void {
+    this.port.counters[Counter.OutOfSequenceRequest]++;
+    if (!this.hasReportedGap) this.owe(Syndrome.SequenceError);
+    this.hasReportedGap = true;
+  }
+
+  private answer(packet: Packet): Verdict {
+    const hasRoom = this.port.attributes.maxDestReadAtomic > 0 && !this.answers.isFull;
+    if (this.message !== 0 || !hasRoom) return Verdict.InvalidRequest;
+    if (packet.traits & Trait.AtomicEth) return this.executeAtomic(packet);
+    if (packet.kind === PacketKind.ReadRequest) return this.executeRead(packet);
+    return packet.kind === PacketKind.Flush ? this.executeFlush(packet) : this.executeAtomicWrite(packet);
+  }
+
+  private executeRead(packet: Packet): Verdict {
+    if (!this.mayRead(packet)) return Verdict.InvalidRequest;
+    if (!this.find(packet, packet.remoteLength, Access.RemoteRead)) return Verdict.AccessViolation;
+    this.queueRead(packet, false);
+    return Verdict.Done;
+  }
+
+  /** One engine executes all atomics on a NIC's memory, one at a time. That is all that makes them atomic. */
+  private executeAtomic(packet: Packet): Verdict {
+    const { copier } = this.port;
+    if (!this.allows(Access.RemoteAtomic) || !isAligned(packet)) return Verdict.InvalidRequest;
+    if (!this.find(packet, ATOMIC_BYTES, Access.RemoteAtomic) || !copier.load(target, cell)) {
+      return Verdict.AccessViolation;
+    }
+    original.read(cell, 0, true);
+    const isAdd = packet.kind === PacketKind.FetchAndAdd;
+    if (isAdd) updated.setSum(original, packet.swapOrAdd.high, packet.swapOrAdd.low);
+    if (isAdd || original.equals(packet.compare)) {
+      (isAdd ? updated : packet.swapOrAdd).write(cell, 0, true);
+      copier.store(cell, target, this, packet.psn);
+    }
+    this.atomics.record(packet.psn, original);
+    this.queueOriginal(packet, original, false);
+    return Verdict.Done;
+  }
+
+  private executeAtomicWrite(packet: Packet): Verdict {
+    const isOneWord = packet.payloadLength === ATOMIC_BYTES && packet.remoteLength === ATOMIC_BYTES;
+    if (!this.allows(Access.RemoteWrite) || !isOneWord || !isAligned(packet)) return Verdict.InvalidRequest;
+    if (!this.find(packet, ATOMIC_BYTES, Access.RemoteWrite)) return Verdict.AccessViolation;
+    this.port.copier.copy(packet.payload, target, this, packet.psn);
+    this.queue(packet, false);
+    return Verdict.Done;
+  }
+
+  /** Every earlier write is in memory before any answer leaves, so a flush for visibility only checks its rights. */
+  private executeFlush(packet: Packet): Verdict {
+    const mode = packet.immediate;
+    const access =
+      (mode & FlushMode.Global ? Access.FlushGlobal : 0) | (mode & FlushMode.Persistent ? Access.FlushPersistent : 0);
+    const length = mode & FlushMode.WholeRegion ? 1 : packet.remoteLength;
+    if (access === 0 || length < 0 || !this.allows(access)) return Verdict.InvalidRequest;
+    if (!this.find(packet, length, access)) return Verdict.AccessViolation;
+    this.queue(packet, false);
+    return Verdict.Done;
+  }
+
+  private allows(access: number): boolean {
+    return (this.port.attributes.access & access) === access;
+  }
+
+  private mayRead(packet: Packet): boolean {
+    return this.allows(Access.RemoteRead) && isMessageLength(packet.remoteLength);
+  }
+
+  private find(packet: Packet, length: number, access: number): boolean {
+    return this.port.keys.findRemote(packet.remote, 0, length, access, target);
+  }
+
+  private psnsOf(packet: Packet): number {
+    return packet.kind === PacketKind.ReadRequest ? packetCount(packet.remoteLength, this.port.attributes.mtu) : 1;
+  }
+
+  private queue(packet: Packet, isReplay: boolean): Answer {
+    this.port.wake();
+    return this.answers.add(packet.psn, this.psnsOf(packet), psnAdd(this.msn, isReplay ? 0 : 1), isReplay);
+  }
+
+  private queueRead(packet: Packet, isReplay: boolean): void {
+    const answer = this.queue(packet, isReplay);
+    answer.source.setPast(packet.remote, 0);
+    answer.length = packet.remoteLength;
+  }
+
+  private queueOriginal(packet: Packet, value: Word64, isReplay: boolean): void {
+    const answer = this.queue(packet, isReplay);
+    answer.isAtomic = true;
+    answer.original.copy(value);
+  }
+
+  private refuse(verdict: Verdict): void {
+    if (verdict === Verdict.NoReceive) {
+      this.port.counters[Counter.SentRnr]++;
+      this.owe(Syndrome.Rnr | this.port.attributes.minRnrTimer);
+      this.hasReportedGap = true;
+      return;
+    }
+    const isReported = this.failReceiveFor(verdict);
+    if (verdict === Verdict.ReceiveUnusable) this.failWith(Syndrome.RemoteOperation, undefined);
+    else if (verdict === Verdict.AccessViolation)
+      this.failWith(Syndrome.RemoteAccess, isReported ? undefined : 'qp_access_err');
+    else this.failWith(Syndrome.InvalidRequest, isReported ? undefined : 'qp_req_err');
+  }
+
+  private failWith(syndrome: Syndrome, event: EventType | undefined): void {
+    this.isFailing = true;
+    this.failureEvent = event;
+    this.owe(syndrome);
+  }
+
+  private owe(syndrome: number): void {
+    this.due = syndrome;
+    this.port.wake();
+  }
+
+  /** An acknowledgement names the last packet executed, and a NAK the one that is wanted. */
+  private acknowledge(): void {
+    const psn = psnAdd(this.expectedPsn, this.due === Syndrome.Ack ? -1 : 0);
+    const packet = this.port.draft(Service.Rc | PacketKind.Acknowledge, psn);
+    packet.syndrome = this.due;
+    packet.msn = this.msn;
+    this.port.send(this);
+    this.due = NOTHING_DUE;
+    if (this.isFailing) this.port.fail(this.failureEvent);
+  }
+}
+
+const isAligned = (packet: Packet): boolean => (packet.remote.address.low & (ATOMIC_BYTES - 1)) === 0;

@@ -1,0 +1,230 @@
+import { Access, Opcode, SendFlag, Status } from '../model/codes.js';
+import { Pool } from '../model/collections.js';
+import { Extents } from '../model/extents.js';
+import { LIMITS } from '../model/limits.js';
+import { ATOMIC_BYTES, Flow, isAtomic, operationOf } from '../model/operations.js';
+import { SendWork } from '../model/work.js';
+import { kindAt, type MessageKinds, PacketKind, SERVICES, type Service, Trait } from '../wire/opcodes.js';
+import type { Packet } from '../wire/packet.js';
+import { type Psn, packetCount, psnAdd, psnDistance } from '../wire/psn.js';
+import type { NumberedWork, Party, QueuePairPort } from './port.js';
+
+export class Request extends SendWork implements NumberedWork {
+  next: Request | undefined = undefined;
+  flow = Flow.Outbound;
+  started = false;
+  firstPsn = 0;
+  /** 0 until it starts, and for one that sends nothing. */
+  packets = 0;
+
+  get endPsn(): Psn {
+    return psnAdd(this.firstPsn, this.packets);
+  }
+}
+
+const requests = new Pool(() => new Request());
+const scratch = new Extents();
+
+const sendEndingIn = (last: PacketKind, only: PacketKind): MessageKinds => ({
+  first: PacketKind.SendFirst,
+  middle: PacketKind.SendMiddle,
+  last,
+  only,
+});
+
+const writeEndingIn = (last: PacketKind, only: PacketKind): MessageKinds => ({
+  first: PacketKind.WriteFirst,
+  middle: PacketKind.WriteMiddle,
+  last,
+  only,
+});
+
+const KINDS: MessageKinds[] = [];
+KINDS[Opcode.Write] = writeEndingIn(PacketKind.WriteLast, PacketKind.WriteOnly);
+KINDS[Opcode.WriteWithImmediate] = writeEndingIn(PacketKind.WriteLastWithImmediate, PacketKind.WriteOnlyWithImmediate);
+KINDS[Opcode.Send] = sendEndingIn(PacketKind.SendLast, PacketKind.SendOnly);
+KINDS[Opcode.SendWithImmediate] = sendEndingIn(PacketKind.SendLastWithImmediate, PacketKind.SendOnlyWithImmediate);
+KINDS[Opcode.SendWithInvalidate] = sendEndingIn(PacketKind.SendLastWithInvalidate, PacketKind.SendOnlyWithInvalidate);
+
+/** What every transport does with its send queue: fetch, check, cut into packets, and complete in order. */
+export abstract class Requester implements Party {
+  /** The PSN of the next packet to go out. */
+  nextPsn: Psn = 0;
+  /** The requests that have not completed are a list from here. */
+  protected oldest: Request | undefined = undefined;
+  private newest: Request | undefined = undefined;
+  /** The request that `nextPsn` belongs to, unless all are sent. */
+  protected current: Request | undefined = undefined;
+  protected readonly service: Service;
+
+  constructor(protected readonly port: QueuePairPort) {
+    this.service = SERVICES[port.type];
+  }
+
+  /** Sends up to `budget` packets, and returns how many it sent. */
+  abstract transmit(budget: number): number;
+
+  start(psn: Psn): void {
+    this.nextPsn = psn;
+  }
+
+  /** Whether nothing is under way, as the drained state requires. */
+  get isIdle(): boolean {
+    return this.oldest === undefined || !this.oldest.started;
+  }
+
+  /** Completes everything that is posted, as flushed. */
+  flush(): void {
+    while (this.oldest !== undefined || this.fetch() !== undefined) this.retire(Status.Flushed);
+  }
+
+  /** Forgets everything that is under way, without completions. */
+  reset(): void {
+    while (this.oldest !== undefined) this.unlinkOldest();
+  }
+
+  onMemoryFault(psn: Psn): void {
+    for (let request = this.oldest; request !== undefined; request = request.next) {
+      const index = psnDistance(request.firstPsn, psn);
+      if (index < 0 || index >= request.packets) continue;
+      request.status = Status.LocalProtection;
+      this.port.wake();
+      return;
+    }
+    if (this.port.spoilCompletion(true, psn)) this.port.failSends();
+    else this.port.fail('qp_fatal');
+  }
+
+  /** The request that has a packet to send now. Requests that send nothing, or fail, are dealt with on the way. */
+  protected nextToSend(): Request | undefined {
+    for (;;) {
+      if (this.oldest?.started && this.oldest.status !== Status.Success) return this.failOldest(this.oldest.status);
+      const request = this.current ?? this.fetch();
+      if (request === undefined) return undefined;
+      if (!request.started) {
+        if (this.port.attributes.state === 'sqd' || this.mustWait(request)) return undefined;
+        this.begin(request);
+      }
+      if (request.status !== Status.Success) {
+        if (request !== this.oldest) return undefined;
+      } else if (request.flow === Flow.Local) {
+        this.retire(Status.Success);
+      } else {
+        return request;
+      }
+    }
+  }
+
+  /** A change of keys waits for all before it, so that no retransmission can meet the changed key. */
+  protected mustWait(request: Request): boolean {
+    return request.flow === Flow.Local && request !== this.oldest;
+  }
+
+  protected begin(request: Request): void {
+    request.started = true;
+    request.firstPsn = this.nextPsn;
+    if (request.status === Status.Success) request.status = this.check(request);
+    if (request.status !== Status.Success) return;
+    if (request.flow === Flow.Local) request.status = this.changeKeys(request);
+    else request.packets = this.packetsOf(request);
+  }
+
+  /** Drafts the next packet of a send or write. If its memory has gone, the request fails instead. */
+  protected draftData(request: Request): Packet | undefined {
+    const { port } = this;
+    const index = psnDistance(request.firstPsn, this.nextPsn);
+    const isLast = index === request.packets - 1;
+    const packet = port.draft(this.service | kindAt(KINDS[request.opcode], index === 0, isLast), this.nextPsn);
+    const offset = index * port.attributes.mtu;
+    if (packet.traits & Trait.Reth) {
+      packet.remote.setPast(request.remote, 0);
+      packet.remoteLength = request.length;
+    }
+    packet.immediate = request.immediate;
+    packet.solicited = isLast && (request.flags & SendFlag.Solicited) !== 0 && request.opcode !== Opcode.Write;
+    return this.attachPayload(packet, request, offset, isLast ? request.length - offset : port.attributes.mtu);
+  }
+
+  protected attachPayload(packet: Packet, request: Request, offset: number, length: number): Packet | undefined {
+    packet.payloadLength = length;
+    if (request.flags & SendFlag.Inline) {
+      packet.payload.setOwn(request.inlineAddress.toNumber() + offset, length);
+    } else if (!this.port.keys.findLocal(request.list, offset, length, Access.LocalRead, packet.payload)) {
+      request.status = Status.LocalProtection;
+      return undefined;
+    }
+    return packet;
+  }
+
+  /** Sends the drafted packet, which uses up `psns` sequence numbers of the current request. */
+  protected sendDraft(request: Request, psns: number): void {
+    this.port.send(this);
+    this.nextPsn = psnAdd(this.nextPsn, psns);
+    if (this.nextPsn === request.endPsn) this.current = request.next;
+  }
+
+  protected retire(status: Status): void {
+    this.port.completeSend(this.oldest as Request, status);
+    this.unlinkOldest();
+    if (this.port.attributes.state === 'sqd' && status === Status.Success && this.isIdle) this.port.onDrained();
+  }
+
+  protected failOldest(status: Status): undefined {
+    this.retire(status);
+    this.port.failSends();
+    return undefined;
+  }
+
+  private fetch(): Request | undefined {
+    const request = requests.take();
+    if (!this.port.fetchSend(request)) {
+      requests.give(request);
+      return undefined;
+    }
+    request.flow = operationOf(request.opcode).flow;
+    request.started = false;
+    request.packets = 0;
+    if (this.newest === undefined) this.oldest = request;
+    else this.newest.next = request;
+    this.newest = request;
+    this.current = request;
+    return request;
+  }
+
+  private unlinkOldest(): void {
+    const request = this.oldest as Request;
+    this.oldest = request.next;
+    if (request === this.current) this.current = request.next;
+    if (request === this.newest) this.newest = undefined;
+    requests.give(request);
+  }
+
+  private packetsOf(request: Request): number {
+    const isOnePacket = this.port.type === 'ud' || (request.flow === Flow.Answered && request.opcode !== Opcode.Read);
+    return isOnePacket ? 1 : packetCount(request.length, this.port.attributes.mtu);
+  }
+
+  /** Finds what is wrong with a request before any of it reaches the peer. */
+  private check(request: Request): Status {
+    const { opcode, length } = request;
+    if (!operationOf(opcode).types.includes(this.port.type)) return Status.LocalQpOperation;
+    if (request.flow === Flow.Local || opcode === Opcode.Flush) return Status.Success;
+    if (length > LIMITS.maxMessageSize) return Status.LocalLength;
+    if (isAtomic(opcode) ? length < ATOMIC_BYTES : opcode === Opcode.AtomicWrite && length !== ATOMIC_BYTES) {
+      return Status.LocalLength;
+    }
+    const fillsList = opcode === Opcode.Read || isAtomic(opcode);
+    if (request.flags & SendFlag.Inline) return fillsList ? Status.LocalQpOperation : Status.Success;
+    // The keys of a single packet are checked as it is drafted.
+    if (!fillsList && length <= this.port.attributes.mtu) return Status.Success;
+    const access = fillsList ? Access.LocalWrite : Access.LocalRead;
+    return this.port.keys.findLocal(request.list, 0, length, access, scratch) ? Status.Success : Status.LocalProtection;
+  }
+
+  private changeKeys(request: Request): Status {
+    const { keys } = this.port;
+    const done =
+      request.opcode === Opcode.BindWindow ? keys.bindWindow(request) : keys.invalidate(request.immediate, false);
+    return done ? Status.Success : Status.WindowBind;
+  }
+}

@@ -1,0 +1,173 @@
+import { Access, CompletionFlag, CompletionOpcode, Status } from '../model/codes.js';
+import { Counter } from '../model/counters.js';
+import { Extents } from '../model/extents.js';
+import { LIMITS } from '../model/limits.js';
+import { KeyedAddress, ReceiveWork } from '../model/work.js';
+import { Trait } from '../wire/opcodes.js';
+import type { Packet } from '../wire/packet.js';
+import { type Psn, psnDistance } from '../wire/psn.js';
+import type { Party, PendingCompletion, QueuePairPort } from './port.js';
+
+/** How a request fared. Each transport has its own way to tell the peer. */
+export const enum Verdict {
+  Done,
+  NoReceive,
+  InvalidRequest,
+  AccessViolation,
+  ReceiveTooShort,
+  ReceiveUnusable,
+}
+
+const target = new Extents();
+
+/** What every transport does with arriving sends and writes: put them together in memory, and complete receives. */
+export abstract class Responder implements Party {
+  expectedPsn: Psn = 0;
+  /** `Trait.Send` or `Trait.Write` in the middle of such a message, and 0 between messages. */
+  protected message = 0;
+  protected holdsReceive = false;
+  private readonly receive = new ReceiveWork();
+  private firstPsn: Psn = 0;
+  private placed = 0;
+  private readonly writeStart = new KeyedAddress();
+  private writeLength = 0;
+
+  constructor(protected readonly port: QueuePairPort) {}
+
+  abstract onRequest(packet: Packet): void;
+
+  abstract onMemoryFault(psn: Psn): void;
+
+  /** Sends up to `budget` responses, and returns how many it sent. */
+  transmit(_budget: number): number {
+    return 0;
+  }
+
+  start(psn: Psn): void {
+    this.expectedPsn = psn;
+  }
+
+  /** Completes the receive that it holds, and with `wholeQueue` all that are posted, as flushed. */
+  flush(wholeQueue: boolean): void {
+    while (this.holdsReceive || (wholeQueue && this.takeReceive())) this.failReceive(Status.Flushed);
+    this.reset();
+  }
+
+  /** Forgets everything that is under way, without completions. */
+  reset(): void {
+    this.message = 0;
+    this.holdsReceive = false;
+  }
+
+  /** Takes the next packet of a send or write. Unless that is done, it can be offered again. */
+  protected place(packet: Packet): Verdict {
+    const { traits, payloadLength } = packet;
+    const { mtu } = this.port.attributes;
+    const message = traits & (Trait.Send | Trait.Write);
+    if (this.message !== (traits & Trait.First ? 0 : message)) return Verdict.InvalidRequest;
+    if (traits & Trait.Last ? payloadLength > mtu : payloadLength !== mtu) return Verdict.InvalidRequest;
+    const needsReceive = (traits & (Trait.Send | Trait.Immediate)) !== 0;
+    if (needsReceive && !this.obtainReceive()) return Verdict.NoReceive;
+    if (traits & Trait.First) this.beginMessage(packet.psn);
+
+    const verdict = message === Trait.Send ? this.findInReceive(payloadLength) : this.findInWrite(packet);
+    if (verdict !== Verdict.Done) return verdict;
+    if (traits & Trait.Invalidate && !this.port.keys.invalidate(packet.immediate, true)) return Verdict.AccessViolation;
+    this.copyIn(packet, packet.psn);
+    this.message = traits & Trait.Last ? 0 : message;
+    if (needsReceive && traits & Trait.Last) this.completeReceive(packet, packet.psn);
+    return Verdict.Done;
+  }
+
+  protected beginMessage(psn: Psn): void {
+    this.firstPsn = psn;
+    this.placed = 0;
+  }
+
+  protected obtainReceive(): boolean {
+    if (this.holdsReceive || this.takeReceive()) return true;
+    this.port.counters[Counter.OutOfBuffer]++;
+    return false;
+  }
+
+  /** Finds room for the next `length` bytes, for `copyIn` or `storeIn` to fill. */
+  protected findInReceive(length: number): Verdict {
+    const { list, status } = this.receive;
+    if (status !== Status.Success) return Verdict.ReceiveUnusable;
+    if (this.placed + length > Math.min(list.length, LIMITS.maxMessageSize)) return Verdict.ReceiveTooShort;
+    return this.port.keys.findReceive(list, this.placed, length, target) ? Verdict.Done : Verdict.ReceiveUnusable;
+  }
+
+  protected copyIn(packet: Packet, psn: Psn): void {
+    this.port.copier.copy(packet.payload, target, this, psn);
+    this.placed += packet.payloadLength;
+  }
+
+  protected storeIn(bytes: DataView, psn: Psn): void {
+    this.port.copier.store(bytes, target, this, psn);
+    this.placed += bytes.byteLength;
+  }
+
+  protected completeReceive(packet: Packet, lastPsn: Psn): PendingCompletion {
+    const { traits } = packet;
+    const completion = this.port.completeReceive(this.receive, Status.Success, this.firstPsn, lastPsn);
+    this.holdsReceive = false;
+    completion.length = this.placed;
+    completion.solicited = packet.solicited;
+    if (traits & Trait.Write) completion.opcode = CompletionOpcode.ReceiveWrite;
+    if (traits & (Trait.Immediate | Trait.Invalidate)) {
+      completion.flags = traits & Trait.Immediate ? CompletionFlag.Immediate : CompletionFlag.Invalidated;
+      completion.immediate = packet.immediate;
+    }
+    return completion;
+  }
+
+  /** Completes the receive that it holds with the status for `verdict`. False if it holds none. */
+  protected failReceiveFor(verdict: Verdict): boolean {
+    if (!this.holdsReceive) return false;
+    if (verdict === Verdict.InvalidRequest) this.failReceive(Status.RemoteInvalidRequest);
+    else if (verdict === Verdict.AccessViolation) this.failReceive(Status.LocalAccess);
+    else if (verdict === Verdict.ReceiveTooShort) this.failReceive(Status.LocalLength);
+    else this.failReceive(this.receive.status || Status.LocalProtection);
+    return true;
+  }
+
+  /** Fails the receive that the packet `psn` was copied into. False if it went elsewhere. */
+  protected spoilReceive(psn: Psn): boolean {
+    if (this.port.spoilCompletion(false, psn)) return true;
+    const isUnderWay = this.message === Trait.Send && psnDistance(this.firstPsn, psn) >= 0;
+    return isUnderWay && this.failReceiveFor(Verdict.ReceiveUnusable);
+  }
+
+  private findInWrite(packet: Packet): Verdict {
+    const { keys, attributes } = this.port;
+    const { traits, payloadLength } = packet;
+    if (traits & Trait.First) {
+      if (!(attributes.access & Access.RemoteWrite) || !isMessageLength(packet.remoteLength)) {
+        return Verdict.InvalidRequest;
+      }
+      this.writeStart.setPast(packet.remote, 0);
+      this.writeLength = packet.remoteLength;
+    }
+    const remaining = this.writeLength - this.placed;
+    if (traits & Trait.Last ? payloadLength !== remaining : payloadLength >= remaining) return Verdict.InvalidRequest;
+    // No byte of a write lands unless all of it may.
+    const startsLongWrite = (traits & Trait.Only) === Trait.First;
+    const allowed =
+      (!startsLongWrite || keys.findRemote(this.writeStart, 0, remaining, Access.RemoteWrite, target)) &&
+      keys.findRemote(this.writeStart, this.placed, payloadLength, Access.RemoteWrite, target);
+    return allowed ? Verdict.Done : Verdict.AccessViolation;
+  }
+
+  private takeReceive(): boolean {
+    this.holdsReceive = this.port.takeReceive(this.receive);
+    return this.holdsReceive;
+  }
+
+  private failReceive(status: Status): void {
+    this.port.completeReceive(this.receive, status, this.firstPsn, this.firstPsn);
+    this.holdsReceive = false;
+  }
+}
+
+export const isMessageLength = (length: number): boolean => length >= 0 && length <= LIMITS.maxMessageSize;

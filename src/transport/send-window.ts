@@ -1,0 +1,112 @@
+import { Fifo } from '../model/collections.js';
+import type { Timer } from './port.js';
+
+/** What Linux may charge a socket for a queued datagram: its buffer rounded up to a power of two, and bookkeeping. */
+export const bufferCost = (payloadLength: number): number => 2 * payloadLength + 1024;
+
+/** A window that stays shut this long is held by packets that were lost, or that nobody will answer. */
+const STALL_MS = 50;
+
+/**
+ * Bounds what all queue pairs together have in flight to one peer, so that they do not overrun its socket. When it is
+ * full they take turns, first come first served.
+ */
+export class SendWindow {
+  inFlight = 0;
+  /** A charge from an earlier epoch has been written off. */
+  epoch = 0;
+  private readonly waiting = new Fifo<WindowShare>();
+  private invited: WindowShare | undefined = undefined;
+  private readonly stall: Timer;
+
+  constructor(
+    readonly capacity: number,
+    createTimer: (onExpiry: () => void) => Timer,
+  ) {
+    this.stall = createTimer(() => {
+      this.epoch++;
+      this.release(this.inFlight);
+    });
+  }
+
+  get isFull(): boolean {
+    return this.inFlight >= this.capacity;
+  }
+
+  /** Whether `share` may send now. If not, it is woken when it may. */
+  admits(share: WindowShare): boolean {
+    const isItsTurn = this.invited === undefined ? this.waiting.size === 0 : this.invited === share;
+    if (isItsTurn && !this.isFull) return true;
+    if (!share.isWaiting) this.waiting.push(share);
+    share.isWaiting = true;
+    if (!this.stall.running) this.stall.start(STALL_MS);
+    return false;
+  }
+
+  endTurn(share: WindowShare): void {
+    if (this.invited === share) this.invited = undefined;
+    this.inviteNext();
+  }
+
+  release(cost: number): void {
+    this.inFlight -= cost;
+    if (this.waiting.size === 0) {
+      this.stall.stop();
+    } else {
+      this.stall.start(STALL_MS);
+      this.inviteNext();
+    }
+  }
+
+  private inviteNext(): void {
+    while (this.waiting.size > 0 && this.invited === undefined && !this.isFull) {
+      const share = this.waiting.shift() as WindowShare;
+      share.isWaiting = false;
+      if (share.hasLeft) continue;
+      this.invited = share;
+      share.wake();
+    }
+  }
+}
+
+/** One queue pair's part of a window. */
+export class WindowShare {
+  isWaiting = false;
+  hasLeft = false;
+  private charged = 0;
+  private epoch = 0;
+
+  constructor(
+    readonly window: SendWindow,
+    readonly wake: () => void,
+  ) {}
+
+  charge(cost: number): void {
+    this.dropWrittenOff();
+    this.charged += cost;
+    this.window.inFlight += cost;
+  }
+
+  /** `packets` of the `outstanding` ones have left the network. */
+  release(packets: number, outstanding: number): void {
+    this.dropWrittenOff();
+    const cost = packets >= outstanding ? this.charged : ((this.charged / outstanding) * packets) | 0;
+    this.charged -= cost;
+    if (cost > 0) this.window.release(cost);
+  }
+
+  releaseAll(): void {
+    this.release(1, 1);
+  }
+
+  leave(): void {
+    this.hasLeft = true;
+    this.releaseAll();
+    this.window.endTurn(this);
+  }
+
+  private dropWrittenOff(): void {
+    if (this.epoch !== this.window.epoch) this.charged = 0;
+    this.epoch = this.window.epoch;
+  }
+}

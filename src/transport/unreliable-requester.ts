@@ -1,0 +1,34 @@
+import { Status } from '../model/codes.js';
+import type { Packet } from '../wire/packet.js';
+import { type Request, Requester } from './requester.js';
+
+/** UC and UD: a request is complete once its last packet has left. */
+export class UnreliableRequester extends Requester {
+  transmit(budget: number): number {
+    let sent = 0;
+    while (sent < budget) {
+      const request = this.nextToSend();
+      if (request === undefined) break;
+      const packet = this.draftData(request);
+      if (packet === undefined || (this.port.type === 'ud' && !this.address(packet, request))) continue;
+      this.sendDraft(request, 1);
+      sent++;
+      if (this.current !== request) this.retire(Status.Success);
+    }
+    return sent;
+  }
+
+  private address(packet: Packet, request: Request): boolean {
+    const { port } = this;
+    const mtu = port.route(packet, request.addressHandle);
+    if (request.length > mtu) {
+      request.status = mtu < 0 ? Status.LocalQpOperation : Status.LocalLength;
+      return false;
+    }
+    packet.qpn = request.remoteQpn & 0xffffff;
+    // A Q_Key with its top bit set stands for the queue pair's own.
+    packet.qkey = request.remoteQkey < 0 ? port.attributes.qkey | 0 : request.remoteQkey;
+    packet.sourceQpn = port.number;
+    return true;
+  }
+}

@@ -1,0 +1,62 @@
+import { CompletionFlag } from '../model/codes.js';
+import { Counter } from '../model/counters.js';
+import { GRH_BYTES } from '../model/grh.js';
+import { frameLength } from '../wire/codec.js';
+import { writeGrh } from '../wire/ip.js';
+import { Trait } from '../wire/opcodes.js';
+import type { Packet } from '../wire/packet.js';
+import { type Psn, psnAdd } from '../wire/psn.js';
+import { Responder, Verdict } from './responder.js';
+
+/** UC: a message with a gap or a fault is dropped in silence, and the receive that it had begun serves the next. */
+export class UnreliableResponder extends Responder {
+  onRequest(packet: Packet): void {
+    if (packet.psn !== this.expectedPsn) this.port.counters[Counter.OutOfSequenceRequest]++;
+    if (packet.psn !== this.expectedPsn || packet.traits & Trait.First) this.message = 0;
+    this.expectedPsn = psnAdd(packet.psn, 1);
+    this.conclude(this.place(packet));
+  }
+
+  onMemoryFault(psn: Psn): void {
+    this.port.fail(this.spoilReceive(psn) ? undefined : 'qp_access_err');
+  }
+
+  /** Only a fault of the receive itself is this side's error. */
+  protected conclude(verdict: Verdict): void {
+    if (verdict !== Verdict.Done) this.message = 0;
+    if (verdict === Verdict.ReceiveTooShort || verdict === Verdict.ReceiveUnusable) {
+      this.failReceiveFor(verdict);
+      this.port.fail();
+    }
+  }
+}
+
+const grh = new DataView(new ArrayBuffer(GRH_BYTES));
+
+/** UD: each packet is a message, and lands behind its routing header. */
+export class DatagramResponder extends UnreliableResponder {
+  override onRequest(packet: Packet): void {
+    if (packet.qkey !== (this.port.attributes.qkey | 0)) this.port.counters[Counter.BadQkey]++;
+    else if (this.obtainReceive()) this.conclude(this.placeDatagram(packet));
+  }
+
+  private placeDatagram(packet: Packet): Verdict {
+    // Senders number their packets as they like, so a fault is traced by a count of our own.
+    const number = this.expectedPsn;
+    this.expectedPsn = psnAdd(number, 1);
+    this.beginMessage(number);
+
+    const headerVerdict = this.findInReceive(GRH_BYTES);
+    if (headerVerdict !== Verdict.Done) return headerVerdict;
+    writeGrh(grh, packet.source, packet.destination, frameLength(packet));
+    this.storeIn(grh, number);
+
+    const verdict = this.findInReceive(packet.payloadLength);
+    if (verdict !== Verdict.Done) return verdict;
+    this.copyIn(packet, number);
+    const completion = this.completeReceive(packet, number);
+    completion.flags |= CompletionFlag.Grh;
+    completion.sourceQpn = packet.sourceQpn;
+    return Verdict.Done;
+  }
+}

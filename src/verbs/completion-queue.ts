@@ -1,0 +1,187 @@
+import { Fifo } from '../model/collections.js';
+import { invalid, quote, VerbsError } from '../model/errors.js';
+import type { ProviderCq } from '../model/provider.js';
+import { checkOptions } from './arguments.js';
+import { Completion, CompletionBatch } from './completion.js';
+import type { Device } from './device.js';
+import { PromisedRequests } from './promised.js';
+import { cancelled, Resource } from './resource.js';
+import { Waiters, type WaitOptions } from './waiters.js';
+
+export interface CqOptions {
+  /** At least this many completions fit. One more is an overrun, which ends the queue. Default 1024. */
+  readonly size?: number;
+}
+
+export interface CqWaitOptions extends WaitOptions {
+  /** Sleep on through completions that are neither solicited nor errors. */
+  readonly solicitedOnly?: boolean;
+}
+
+/** Promises that are fulfilled at once would starve the event loop, so every so many services go through it. */
+const SERVICES_PER_YIELD = 64;
+
+const drained = new CompletionBatch(64);
+
+export class CompletionQueue extends Resource implements AsyncIterable<Completion> {
+  /** @internal */
+  readonly provider: ProviderCq;
+  /** @internal */
+  readonly promised: PromisedRequests;
+  /** The caller's own completions, met while looking for those of promises. */
+  private readonly backlog = new Fifo<Completion>();
+  private readonly takers: Waiters<Completion>;
+  private readonly watchers: Waiters<void, boolean>;
+  private isServiceDue = false;
+  private services = 0;
+  private overrun: VerbsError | undefined = undefined;
+
+  /** @internal */
+  constructor(
+    readonly device: Device,
+    size: number,
+  ) {
+    const provider = device.provider.createCq(
+      size,
+      () => this.serviceSoon(),
+      (type) => {
+        this.overrun = new VerbsError('EOVERFLOW', `the completion queue overran its ${provider.size} entries`);
+        this.serviceSoon();
+        device.raise({ type, source: this });
+      },
+    );
+    super('completion queue', provider, [device]);
+    this.provider = provider;
+    this.promised = new PromisedRequests(device.liveness);
+    this.takers = new Waiters(device.liveness);
+    this.watchers = new Waiters(device.liveness);
+  }
+
+  get size(): number {
+    return this.provider.size;
+  }
+
+  /** Fills the batch, and returns how many it found. It never waits. */
+  poll(batch: CompletionBatch): number {
+    this.checkOpen();
+    if (!(batch instanceof CompletionBatch)) throw invalid(`poll takes a CompletionBatch, not ${quote(batch)}`);
+    const { backlog } = this;
+    if (backlog.size > 0) {
+      batch.count = Math.min(backlog.size, batch.records.length);
+      for (let index = 0; index < batch.count; index++)
+        batch.records[index].copy((backlog.shift() as Completion).record);
+    } else {
+      while (this.fill(batch) > 0 && batch.count === 0);
+    }
+    if (batch.count === 0 && this.overrun) throw this.overrun;
+    return batch.count;
+  }
+
+  /** Sleeps until there is something to poll. */
+  async wait(options: CqWaitOptions = {}): Promise<void> {
+    this.checkOpen();
+    checkOptions('wait', options, ['solicitedOnly', 'signal']);
+    this.serviceSoon();
+    return this.watchers.add(options.solicitedOnly ?? false, options.signal);
+  }
+
+  /** The next completion, failed or not, as an object that is the caller's to keep. */
+  async next(options: WaitOptions = {}): Promise<Completion> {
+    this.checkOpen();
+    checkOptions('next', options, ['signal']);
+    this.serviceSoon();
+    return this.takers.add(undefined, options.signal);
+  }
+
+  /** Every completion, until the queue is closed. */
+  async *[Symbol.asyncIterator](): AsyncIterator<Completion> {
+    try {
+      while (!this.closed) yield await this.next();
+    } catch (error) {
+      if (!this.closed) throw error;
+    }
+  }
+
+  resize(size: number): void {
+    this.checkOpen();
+    this.provider.resize(size);
+  }
+
+  /** @internal */
+  serviceSoon(): void {
+    if (this.isServiceDue) return;
+    this.isServiceDue = true;
+    if (++this.services % SERVICES_PER_YIELD === 0) setImmediate(this.service);
+    else queueMicrotask(this.service);
+  }
+
+  /** @internal Settles an owner's promises: by their completions where those have come, and else with `error`. */
+  cancel(owner: object, error: Error): void {
+    for (let rounds = this.size / drained.records.length; rounds >= 0 && this.promised.size > 0; rounds--) {
+      if (!this.drain()) break;
+    }
+    this.promised.rejectAll(error, owner);
+    this.serviceSoon();
+  }
+
+  /** @internal */
+  protected override onClose(): void {
+    this.failWaiters(cancelled('completion queue'));
+  }
+
+  private get isAwaited(): boolean {
+    return this.promised.size > 0 || this.takers.all.size > 0 || this.watchers.all.size > 0;
+  }
+
+  /** Polls, arms and polls again: a completion that came just before the arming raises no notice. */
+  private readonly service = (): void => {
+    this.isServiceDue = false;
+    this.handOut();
+    if (!this.isAwaited) return;
+    let hasFound = this.drain();
+    if (!hasFound) {
+      const onlyWatchers = this.promised.size === 0 && this.takers.all.size === 0;
+      this.provider.arm(onlyWatchers && [...this.watchers.all].every(({ detail }) => detail));
+      hasFound = this.drain();
+    }
+    this.handOut();
+    if (hasFound) {
+      if (this.isAwaited) this.serviceSoon();
+    } else if (this.overrun) {
+      this.promised.rejectAll(this.overrun);
+      this.failWaiters(this.overrun);
+    }
+  };
+
+  /** Returns how many completions there were, those of promises included. */
+  private fill(batch: CompletionBatch): number {
+    const { records } = batch;
+    const found = this.provider.poll(records);
+    batch.count = 0;
+    for (let index = 0; index < found; index++) {
+      if (this.promised.settle(records[index])) continue;
+      if (index !== batch.count) records[batch.count].copy(records[index]);
+      batch.count++;
+    }
+    return found;
+  }
+
+  private drain(): boolean {
+    const found = this.fill(drained);
+    for (let index = 0; index < drained.count && !this.closed; index++) {
+      this.backlog.push(Completion.of(drained.records[index]));
+    }
+    return found > 0;
+  }
+
+  private handOut(): void {
+    const { backlog, takers, watchers } = this;
+    while (backlog.size > 0 && takers.oldest) takers.oldest.resolve(backlog.shift() as Completion);
+    if (backlog.size > 0) for (const watcher of watchers.all) watcher.resolve();
+  }
+
+  private failWaiters(error: Error): void {
+    this.takers.rejectAll(error);
+    this.watchers.rejectAll(error);
+  }
+}

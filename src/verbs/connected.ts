@@ -1,0 +1,180 @@
+import { checkAttributeRanges, MTUS, type Mtu } from '../model/attributes.js';
+import { checkChoice, checkRange, invalid, quote, VerbsError } from '../model/errors.js';
+import { ATOMIC_BYTES } from '../model/operations.js';
+import { checkOptions, PATH_OPTIONS, type PathOptions, type WindowAccess } from './arguments.js';
+import type { MemoryWindow, Region, Remote, Slice } from './memory.js';
+import { type QpSettings, QueuePair, withoutUndefined } from './queue-pair.js';
+import type { FenceOption, Local, RcRequest, SendOptions, Source, UcRequest, WriteOptions } from './requests.js';
+
+/** What the two sides of a connection tell each other. It survives JSON. */
+export interface Endpoint {
+  readonly gid: string;
+  readonly qpn: number;
+  readonly psn: number;
+  /** The connection uses the smaller of the two sides'. */
+  readonly mtu?: Mtu;
+}
+
+export type UcConnectOptions = Omit<PathOptions, 'gid'> & Partial<Pick<QpSettings, 'mtu' | 'access'>>;
+
+const RC_DEFAULTS = {
+  // About 270 ms. An embedded peer answers only when its program polls or returns to the event loop.
+  timeout: 16,
+  retryCount: 7,
+  rnrRetry: 7,
+  minRnrTimer: 12,
+  maxReadAtomic: 16,
+  maxDestReadAtomic: 16,
+};
+
+export type RcConnectOptions = UcConnectOptions & Partial<typeof RC_DEFAULTS>;
+
+const UC_CONNECT_OPTIONS = [...PATH_OPTIONS.filter((name) => name !== 'gid'), 'mtu', 'access'];
+const WRITE_OPTIONS = ['immediate', 'solicited', 'inline', 'fence'];
+
+export function checked<T extends object>(
+  call: string,
+  options: T | undefined,
+  allowed = WRITE_OPTIONS,
+): T | undefined {
+  if (options !== undefined) checkOptions(call, options, allowed);
+  return options;
+}
+
+/** What RC and UC share. A promise resolves when its request has completed, and rejects if that failed. */
+export abstract class ConnectedQp<Request extends RcRequest> extends QueuePair<Request> {
+  /** Give this to the peer, for its `connect`. */
+  get endpoint(): Required<Endpoint> {
+    const { device } = this.pd;
+    return { gid: device.address, qpn: this.qpn, psn: this.firstPsn, mtu: device.port.mtu };
+  }
+
+  async write(local: Source | undefined, remote: Remote, options?: WriteOptions): Promise<void> {
+    await this.perform({ opcode: 'write', local, remote, ...checked('write', options) });
+  }
+
+  /** Opens `local` to the peer through `window`, and returns what the peer needs. */
+  async bind(window: MemoryWindow, local: Region | Slice, access: readonly WindowAccess[]): Promise<Required<Remote>> {
+    const bound = this.perform({ opcode: 'bind', window, local, access });
+    const { remote } = window;
+    await bound;
+    this.pd.releaseRegions();
+    return remote;
+  }
+
+  /** Closes a type 2 window of this side. */
+  async invalidate(rkey: number): Promise<void> {
+    await this.perform({ opcode: 'invalidate', rkey });
+    this.pd.releaseRegions();
+  }
+
+  /** @internal */
+  protected connectWith(
+    peer: Endpoint,
+    { mtu, access, ...path }: UcConnectOptions,
+    forReceiving: Partial<QpSettings>,
+    forSending: Partial<QpSettings>,
+  ): void {
+    if (typeof peer !== 'object' || peer === null)
+      throw invalid(`connect takes the peer's endpoint, not ${quote(peer)}`);
+    const portMtu = this.pd.device.port.mtu;
+    const sharedMtu = Math.min(portMtu, checkChoice("the peer's mtu", peer.mtu ?? portMtu, MTUS)) as Mtu;
+    this.initialize(this.type);
+    this.modify({
+      state: 'rtr',
+      path: { ...path, gid: peer.gid },
+      mtu: mtu ?? sharedMtu,
+      remoteQpn: checkRange("the peer's qpn", peer.qpn, 0, 0xffffff),
+      receivePsn: checkRange("the peer's psn", peer.psn, 0, 0xffffff),
+      access,
+      ...forReceiving,
+    });
+    this.modify({ state: 'rts', sendPsn: this.firstPsn, ...forSending });
+  }
+}
+
+/** Unreliable connected: sends and writes arrive in order, or not at all. */
+export class UcQp extends ConnectedQp<UcRequest> {
+  readonly type = 'uc';
+
+  /** Makes the queue pair ready to send to, and receive from, the peer. */
+  connect(peer: Endpoint, options: UcConnectOptions = {}): void {
+    checkOptions('connect', options, UC_CONNECT_OPTIONS);
+    this.connectWith(peer, options, {}, {});
+  }
+
+  async send(local?: Source, options?: WriteOptions): Promise<void> {
+    await this.perform({ opcode: 'send', local, ...checked('send', options) });
+  }
+}
+
+const SEND_OPTIONS = [...WRITE_OPTIONS, 'invalidate'];
+const FENCE_OPTION = ['fence'];
+
+/** Reliable connected: each request is carried out once, in order, or the queue pair fails. */
+export class RcQp extends ConnectedQp<RcRequest> {
+  readonly type = 'rc';
+  /** Where promised atomics put what they found, and its slots that are free. */
+  private results: { region: Region; free: Slice[] } | undefined = undefined;
+
+  /** Makes the queue pair ready to send to, and receive from, the peer. */
+  connect(peer: Endpoint, options: RcConnectOptions = {}): void {
+    checkOptions('connect', options, [...UC_CONNECT_OPTIONS, ...Object.keys(RC_DEFAULTS)]);
+    const all = { ...RC_DEFAULTS, ...withoutUndefined(options) };
+    const { timeout, retryCount, rnrRetry, maxReadAtomic, minRnrTimer, maxDestReadAtomic, ...shared } = all;
+    const forSending = { timeout, retryCount, rnrRetry, maxReadAtomic };
+    // The second step must not be refused once the first is taken.
+    checkAttributeRanges(forSending);
+    this.connectWith(peer, shared, { minRnrTimer, maxDestReadAtomic }, forSending);
+  }
+
+  async send(local?: Source, options?: SendOptions): Promise<void> {
+    await this.perform({ opcode: 'send', local, ...checked('send', options, SEND_OPTIONS) });
+  }
+
+  async read(local: Local | undefined, remote: Remote, options?: FenceOption): Promise<void> {
+    await this.perform({ opcode: 'read', local, remote, ...checked('read', options, FENCE_OPTION) });
+  }
+
+  /** Returns the value that was there. The swap took place if that equals `compare`. */
+  compareAndSwap(remote: Remote, compare: bigint, swap: bigint): Promise<bigint> {
+    return this.performAtomic((local) => ({ opcode: 'compare_and_swap', local, remote, compare, swap }));
+  }
+
+  /** Returns the value that was there. */
+  fetchAndAdd(remote: Remote, add: bigint): Promise<bigint> {
+    return this.performAtomic((local) => ({ opcode: 'fetch_and_add', local, remote, add }));
+  }
+
+  /** Writes eight aligned bytes in one piece. */
+  async atomicWrite(remote: Remote, value: bigint): Promise<void> {
+    await this.perform({ opcode: 'atomic_write', remote, value });
+  }
+
+  /** @internal */
+  protected override onClose(): void {
+    super.onClose();
+    this.results?.region.close();
+  }
+
+  private async performAtomic(requestInto: (local: Slice) => RcRequest): Promise<bigint> {
+    this.checkOpen();
+    this.results ??= this.createResults();
+    const { free } = this.results;
+    const slot = free.pop();
+    if (!slot) throw new VerbsError('ENOMEM', `the send queue is full: maxSend is ${this.capacity.maxSend}`);
+    try {
+      await this.perform(requestInto(slot));
+      return slot.bytes.readBigUInt64LE();
+    } finally {
+      free.push(slot);
+    }
+  }
+
+  private createResults(): { region: Region; free: Slice[] } {
+    const slots = this.capacity.maxSend;
+    const region = this.pd.allocForChild(slots * ATOMIC_BYTES);
+    const slotAt = (index: number): Slice => region.slice(index * ATOMIC_BYTES, (index + 1) * ATOMIC_BYTES);
+    return { region, free: Array.from({ length: slots }, (_, index) => slotAt(index)) };
+  }
+}

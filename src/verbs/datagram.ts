@@ -1,0 +1,38 @@
+import { Gid } from '../model/gid.js';
+import { checkOptions } from './arguments.js';
+import { checked } from './connected.js';
+import { QueuePair } from './queue-pair.js';
+import type { DatagramRequest, Destination, Source, WriteOptions } from './requests.js';
+
+/** That of `ibv_ud_pingpong` and of perftest. */
+const DEFAULT_QKEY = 0x11111111;
+
+/** Unreliable datagram: single packets, to and from anyone who knows the Q_Key. */
+export class UdQp extends QueuePair<DatagramRequest> {
+  readonly type = 'ud';
+
+  /** Makes the queue pair ready to send and receive. */
+  ready(options: { readonly qkey?: number } = {}): void {
+    checkOptions('ready', options, ['qkey']);
+    const { qkey = DEFAULT_QKEY } = options;
+    this.initialize(this.type);
+    this.modify({ state: 'rtr', qkey });
+    this.modify({ state: 'rts', sendPsn: this.firstPsn });
+  }
+
+  /** Resolves when the datagram has left. */
+  async send(local: Source | undefined, to: Destination, options?: WriteOptions): Promise<void> {
+    await this.perform({ opcode: 'send', local, to, ...checked('send', options) });
+  }
+
+  /** Also receives what is sent to a multicast address, with `MULTICAST_QPN`. */
+  attach(group: string): void {
+    this.checkOpen();
+    this.provider.attach(Gid.parse(group, 'the group'));
+  }
+
+  detach(group: string): void {
+    this.checkOpen();
+    this.provider.detach(Gid.parse(group, 'the group'));
+  }
+}

@@ -1,0 +1,118 @@
+import type { PortAttributes } from '../model/attributes.js';
+import type { EventType } from '../model/codes.js';
+import { Fifo } from '../model/collections.js';
+import type { CounterValues } from '../model/counters.js';
+import { Gid } from '../model/gid.js';
+import type { DeviceLimits } from '../model/limits.js';
+import type { Provider } from '../model/provider.js';
+import { checkOptions, gidIndexToReach } from './arguments.js';
+import { CompletionQueue, type CqOptions } from './completion-queue.js';
+import { ProtectionDomain } from './protection-domain.js';
+import { cancelled, Resource } from './resource.js';
+import { Liveness, Waiters, type WaitOptions } from './waiters.js';
+
+/** Something that no completion reports. */
+export interface DeviceEvent {
+  readonly type: EventType;
+  /** The queue pair, completion queue or shared receive queue that it concerns. */
+  readonly source: Resource;
+}
+
+/** Events that nobody reads make room for newer ones. */
+const MAX_UNREAD_EVENTS = 65_536;
+
+export class Device extends Resource implements AsyncDisposable {
+  readonly name: string;
+  /** The GID that peers reach it by. */
+  readonly address: string;
+  readonly limits: DeviceLimits;
+  /** @internal */
+  readonly provider: Provider;
+  /** @internal */
+  readonly liveness: Liveness;
+  private readonly unread = new Fifo<DeviceEvent>();
+  private readonly readers: Waiters<DeviceEvent>;
+
+  /** @internal */
+  constructor(provider: Provider) {
+    super('device', provider, []);
+    const gids = provider.gids();
+    this.provider = provider;
+    this.name = provider.name;
+    this.address = String(gids[gidIndexToReach(gids, undefined)]);
+    this.limits = provider.limits;
+    this.liveness = new Liveness(provider);
+    this.readers = new Waiters(this.liveness);
+  }
+
+  get port(): PortAttributes {
+    return this.provider.port();
+  }
+
+  /** The GID table, with its empty slots. */
+  get gids(): (string | undefined)[] {
+    return this.provider.gids().map((gid) => gid?.toString());
+  }
+
+  /** Where a GID stands in the table, however it is spelled, or -1. */
+  indexOfGid(gid: string): number {
+    return this.gids.indexOf(Gid.parse(gid, 'gid').toString());
+  }
+
+  /** Packets, bytes and errors so far. */
+  counters(): CounterValues {
+    return this.provider.counters();
+  }
+
+  createPd(): ProtectionDomain {
+    this.checkOpen();
+    return new ProtectionDomain(this);
+  }
+
+  createCq(options: CqOptions = {}): CompletionQueue {
+    this.checkOpen();
+    checkOptions('createCq', options, ['size']);
+    return new CompletionQueue(this, options.size ?? 1024);
+  }
+
+  /** The oldest event that has not been read, if there is one. */
+  pollEvent(): DeviceEvent | undefined {
+    this.checkOpen();
+    for (;;) {
+      const event = this.unread.shift();
+      if (!event?.source.closed) return event;
+    }
+  }
+
+  async nextEvent(options: WaitOptions = {}): Promise<DeviceEvent> {
+    checkOptions('nextEvent', options, ['signal']);
+    options.signal?.throwIfAborted();
+    return this.pollEvent() ?? this.readers.add(undefined, options.signal);
+  }
+
+  /** Closes the device and all that was made from it. So does the end of a `using` block. */
+  closeAll(): void {
+    this.closeWithChildren();
+  }
+
+  override [Symbol.dispose](): void {
+    this.closeAll();
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.closeAll();
+  }
+
+  /** @internal */
+  raise(event: DeviceEvent): void {
+    const reader = this.readers.oldest;
+    if (reader) reader.resolve(event);
+    else this.unread.push(event);
+    if (this.unread.size > MAX_UNREAD_EVENTS) this.unread.shift();
+  }
+
+  /** @internal */
+  protected override onClose(): void {
+    this.readers.rejectAll(cancelled('device'));
+  }
+}

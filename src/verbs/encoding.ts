@@ -1,0 +1,239 @@
+/** Turns callers' requests into the provider's records, and refuses what no device would take. */
+import type { QpCapacity, QpType } from '../model/attributes.js';
+import { Access, Opcode, SendFlag } from '../model/codes.js';
+import { checkRange, invalid, quote, VerbsError } from '../model/errors.js';
+import { LIMITS } from '../model/limits.js';
+import { ATOMIC_BYTES, operationOf } from '../model/operations.js';
+import { type ScatterList, SendWork, Word64 } from '../model/work.js';
+import { AddressHandle } from './address-handle.js';
+import { accessBits, checkResource, setWord, signed32, WINDOW_ACCESS } from './arguments.js';
+import { MemoryWindow, Region, Slice } from './memory.js';
+import type { ProtectionDomain } from './protection-domain.js';
+import type {
+  BindRequest,
+  DatagramRequest,
+  Destination,
+  RcRequest,
+  ReadRequest,
+  Source,
+  WriteOptions,
+} from './requests.js';
+
+export type AnyRequest = RcRequest | DatagramRequest;
+type Part = Region | Slice | Uint8Array;
+
+export const isList = <T>(value: T | readonly T[]): value is readonly T[] => Array.isArray(value);
+
+const partCount = (local: Source | undefined): number => (local === undefined ? 0 : isList(local) ? local.length : 1);
+const partAt = (local: Source | undefined, index: number): Part => (isList(local) ? local[index] : (local as Part));
+
+function spanOf(part: Part): Slice {
+  if (!(part instanceof Slice || part instanceof Region)) {
+    const what = part instanceof Uint8Array ? 'bytes that are not registered' : quote(part);
+    throw invalid(`local holds ${what}; it needs a region from pd.alloc or pd.register, or a slice of one`);
+  }
+  const { span } = part;
+  span.region.checkOpen();
+  if (span.bytes.length !== span.length)
+    throw new VerbsError('EFAULT', "the region's buffer was transferred or shrunk");
+  return span;
+}
+
+export function encodeList(local: Source | undefined, limitName: string, maxSge: number, list: ScatterList): void {
+  const count = partCount(local);
+  if (count > maxSge) throw invalid(`local has ${count} elements, but ${limitName} is ${maxSge}`);
+  list.clear();
+  for (let index = 0; index < count; index++) {
+    const span = spanOf(partAt(local, index));
+    list.add(span.length, span.region.provider.lkey).address.copy(span.start);
+  }
+}
+
+/** Says which request of a batch was refused. */
+export function refusalAt(index: number, count: number, error: unknown): unknown {
+  if (!(error instanceof VerbsError)) return error;
+  return new VerbsError(
+    error.code,
+    count > 1 ? `request ${index} of the batch: ${error.message}` : error.message,
+    index,
+  );
+}
+
+export function checkRequest(request: unknown): void {
+  if (typeof request !== 'object' || request === null) throw invalid(`a request is an object, not ${quote(request)}`);
+}
+
+const OPCODES = 'send, write, read, compare_and_swap, fetch_and_add, atomic_write, bind, invalidate';
+const OWN_QKEY = 1 << 31;
+
+const atomicValue = new Uint8Array(ATOMIC_BYTES);
+const atomicView = new DataView(atomicValue.buffer);
+const offset = new Word64();
+
+/** One record serves all queue pairs, since it is pushed as soon as it is filled. */
+export const work = new SendWork();
+export const inlineParts: Uint8Array[] = [];
+
+export class SendEncoder {
+  constructor(
+    private readonly pd: ProtectionDomain,
+    private readonly type: QpType,
+    private readonly capacity: QpCapacity,
+  ) {}
+
+  /** Fills `work` and `inlineParts`. */
+  encode(request: AnyRequest): void {
+    checkRequest(request);
+    setWord('id', request.id ?? 0, work.id);
+    work.flags = (request.signaled === false ? 0 : SendFlag.Signaled) | (request.fence ? SendFlag.Fence : 0);
+    work.immediate = 0;
+    work.opcode = this.encodeOperation(request);
+    if (!operationOf(work.opcode).types.includes(this.type)) {
+      const name = work.opcode === Opcode.SendWithInvalidate ? 'send with invalidate' : request.opcode;
+      throw invalid(
+        `${name} needs a queue pair of type ${operationOf(work.opcode).types.join(' or ')}, not ${this.type}`,
+      );
+    }
+  }
+
+  private encodeOperation(request: AnyRequest): Opcode {
+    switch (request.opcode) {
+      case 'send':
+        this.encodeData(request.local, request);
+        if (this.type === 'ud') this.encodeDestination((request as DatagramRequest).to);
+        if (!('invalidate' in request) || request.invalidate === undefined) {
+          return request.immediate === undefined ? Opcode.Send : Opcode.SendWithImmediate;
+        }
+        if (request.immediate !== undefined) throw invalid('a send carries immediate or invalidate, not both');
+        work.immediate = signed32('invalidate', request.invalidate);
+        return Opcode.SendWithInvalidate;
+      case 'write':
+        this.encodeData(request.local, request);
+        encodeRemote(request);
+        return request.immediate === undefined ? Opcode.Write : Opcode.WriteWithImmediate;
+      case 'read':
+        this.encodeElements(request.local);
+        encodeRemote(request);
+        return Opcode.Read;
+      case 'compare_and_swap':
+        this.encodeElements(request.local);
+        encodeAtomic(request);
+        setOperand('compare', request.compare, work.compare);
+        setOperand('swap', request.swap, work.swapOrAdd);
+        return Opcode.CompareAndSwap;
+      case 'fetch_and_add':
+        this.encodeElements(request.local);
+        encodeAtomic(request);
+        setOperand('add', request.add, work.swapOrAdd);
+        return Opcode.FetchAndAdd;
+      case 'atomic_write':
+        setOperand('value', request.value, work.swapOrAdd);
+        work.swapOrAdd.write(atomicView, 0, true);
+        this.encodeInline(atomicValue, true);
+        encodeAtomic(request);
+        return Opcode.AtomicWrite;
+      case 'bind':
+        this.encodeBind(request);
+        return Opcode.BindWindow;
+      case 'invalidate':
+        this.encodeElements(undefined);
+        work.immediate = signed32('rkey', request.rkey);
+        return Opcode.LocalInvalidate;
+      default:
+        throw invalid(`opcode is ${quote((request as AnyRequest).opcode)}; it must be one of ${OPCODES}`);
+    }
+  }
+
+  private encodeData(local: Source | undefined, options: WriteOptions): void {
+    if (options.immediate !== undefined) work.immediate = signed32('immediate', options.immediate);
+    if (options.solicited) work.flags |= SendFlag.Solicited;
+    if (options.inline === false || !this.encodeInline(local, options.inline === true)) this.encodeElements(local);
+  }
+
+  /** False if the data is better left where it is. */
+  private encodeInline(local: Source | undefined, isAsked: boolean): boolean {
+    const { maxInline } = this.capacity;
+    let isNeeded = isAsked;
+    let isOwn = true;
+    let length = 0;
+    for (let index = 0; index < partCount(local); index++) {
+      const part = partAt(local, index);
+      if (part instanceof Uint8Array) isNeeded = true;
+      else isOwn &&= spanOf(part).region.pd === this.pd;
+      length += part.length;
+    }
+    if (isNeeded && length > maxInline) {
+      throw invalid(`${length} bytes cannot go inline, since maxInline is ${maxInline}; register them, or raise that`);
+    }
+    // A request that would fail when large must not pass for being small.
+    if (!isNeeded && (length > maxInline || !isOwn || partCount(local) > this.capacity.maxSendSge)) return false;
+    for (let index = 0; index < partCount(local); index++) {
+      const part = partAt(local, index);
+      inlineParts[index] = part instanceof Uint8Array ? part : part.span.bytes;
+    }
+    work.flags |= SendFlag.Inline;
+    work.length = length;
+    return true;
+  }
+
+  private encodeElements(local: Source | undefined): void {
+    encodeList(local, 'maxSendSge', this.capacity.maxSendSge, work.list);
+    work.length = work.list.length;
+    if (work.length > LIMITS.maxMessageSize) throw invalid(`a message can have at most ${LIMITS.maxMessageSize} bytes`);
+  }
+
+  private encodeDestination(to: Destination): void {
+    work.addressHandle = checkResource('to.ah', to?.ah, AddressHandle, this.pd.device).number;
+    work.remoteQpn = checkRange('to.qpn', to.qpn, 0, 0xffffff);
+    work.remoteQkey = to.qkey === undefined ? OWN_QKEY : signed32('to.qkey', to.qkey);
+  }
+
+  private encodeBind(request: BindRequest): void {
+    const { rkey } = checkResource('window', request.window, MemoryWindow, this.pd.device).remote;
+    const span = spanOf(request.local);
+    this.encodeElements(undefined);
+    work.remote.address.copy(span.start);
+    work.remote.key = span.region.provider.lkey;
+    work.binding.length.setNumber(span.length);
+    work.binding.access = accessBits(request.access, WINDOW_ACCESS);
+    work.binding.windowKey = rkey | 0;
+    work.binding.newKey = (rkey & ~0xff) | ((rkey + 1) & 0xff);
+  }
+}
+
+/** Call this once the bind in `work` is posted. */
+export function noteBind({ window, local }: BindRequest): void {
+  const address = work.binding.access & Access.ZeroBased ? 0n : local.address;
+  window.remote = { address, rkey: work.binding.newKey >>> 0, length: local.length };
+}
+
+function encodeRemote({ remote, remoteOffset = 0 }: Pick<ReadRequest, 'remote' | 'remoteOffset'>): void {
+  if (typeof remote !== 'object' || remote === null)
+    throw invalid(`remote is ${quote(remote)}; it needs address and rkey`);
+  const { address } = work.remote;
+  setWord('remote.address', remote.address, address);
+  work.remote.key = signed32('remote.rkey', remote.rkey);
+  if (remoteOffset !== 0) {
+    offset.setNumber(checkRange('remoteOffset', remoteOffset, 0, Number.MAX_SAFE_INTEGER));
+    address.setSum(address, offset.high, offset.low);
+  }
+  if (remote.length !== undefined && remoteOffset + work.length > remote.length) {
+    throw invalid(`${work.length} bytes at offset ${remoteOffset} go past the remote range of ${remote.length}`);
+  }
+}
+
+function encodeAtomic(request: Pick<ReadRequest, 'remote' | 'remoteOffset'>): void {
+  if (work.length !== ATOMIC_BYTES) throw invalid(`local has ${work.length} bytes; an atomic needs ${ATOMIC_BYTES}`);
+  encodeRemote(request);
+  if (work.remote.address.low % ATOMIC_BYTES !== 0) {
+    throw invalid(`the remote address of an atomic must be a multiple of ${ATOMIC_BYTES}`);
+  }
+}
+
+const LEAST_OPERAND = -(2n ** 63n);
+
+/** An operand may also be negative, in two's complement. */
+function setOperand(name: string, value: bigint, into: Word64): void {
+  if (typeof value === 'bigint' && value < 0n && value >= LEAST_OPERAND) into.setBigInt(value);
+  else setWord(name, value, into);
+}

@@ -1,0 +1,139 @@
+import { Access } from '../model/codes.js';
+import { checkRange } from '../model/errors.js';
+import type { Destroyable, ProviderRegion } from '../model/provider.js';
+import { Word64 } from '../model/work.js';
+import { errorCodeOf } from '../os/addon.js';
+import type { Device } from './device.js';
+import type { ProtectionDomain } from './protection-domain.js';
+import { Resource } from './resource.js';
+
+/** What a peer needs to reach memory. */
+export interface Remote {
+  readonly address: bigint;
+  readonly rkey: number;
+  /** If it is given, a request that goes past it is refused before it can end the connection. */
+  readonly length?: number;
+}
+
+/** A range of a region. Make it once and post it as often as you like. */
+export class Slice {
+  /** @internal A region and a slice both lead to a slice by this name. */
+  readonly span: Slice = this;
+  /** @internal */
+  readonly start = new Word64();
+  /** It stays as it was if the buffer is transferred. */
+  readonly length: number;
+
+  /** @internal */
+  constructor(
+    readonly region: Region,
+    /** The memory itself, not a copy. */
+    readonly bytes: Buffer,
+    readonly address: bigint,
+  ) {
+    this.start.setBigInt(address);
+    this.length = bytes.length;
+  }
+
+  get remote(): Required<Remote> {
+    return { address: this.address, rkey: this.region.rkey, length: this.length };
+  }
+
+  /** From `start` up to `end`, which default to the whole. A range that does not fit is refused, not cut. */
+  slice(start = 0, end = this.length): Slice {
+    checkRange('the start of a slice', start, 0, this.bytes.length);
+    checkRange('the end of a slice', end, start, this.bytes.length);
+    return new Slice(this.region, this.bytes.subarray(start, end), this.address + BigInt(start));
+  }
+}
+
+export class Region extends Resource {
+  readonly lkey: number;
+  readonly rkey: number;
+  /** @internal */
+  readonly span: Slice;
+  /** @internal */
+  readonly provider: ProviderRegion;
+
+  /** @internal */
+  constructor(
+    readonly pd: ProtectionDomain,
+    bytes: Buffer,
+    iova: bigint,
+    access: number,
+  ) {
+    const provider = pd.provider.register(bytes, iova, access);
+    super('region', provider, [pd]);
+    this.provider = provider;
+    this.lkey = provider.lkey >>> 0;
+    this.rkey = provider.rkey >>> 0;
+    this.span = new Slice(this, bytes, access & Access.ZeroBased ? 0n : iova);
+  }
+
+  /** The memory itself, not a copy. */
+  get bytes(): Buffer {
+    return this.span.bytes;
+  }
+
+  get address(): bigint {
+    return this.span.address;
+  }
+
+  get length(): number {
+    return this.span.length;
+  }
+
+  get remote(): Required<Remote> {
+    return this.span.remote;
+  }
+
+  slice(start?: number, end?: number): Slice {
+    return this.span.slice(start, end);
+  }
+
+  /** Whether all of `bytes` lies in the region. */
+  covers(bytes: ArrayBufferView): boolean {
+    const own = this.bytes;
+    const start = bytes.byteOffset - own.byteOffset;
+    return bytes.buffer === own.buffer && start >= 0 && start + bytes.byteLength <= own.length;
+  }
+
+  /** @internal Only the device knows whether a window is still bound to the region. */
+  protected override tryDestroy(destroyable: Destroyable): boolean {
+    try {
+      destroyable.destroy();
+    } catch (error) {
+      if (errorCodeOf(error) !== 'EBUSY') throw error;
+      this.pd.regionsUnderWindows.add(this);
+      return false;
+    }
+    this.pd.regionsUnderWindows.delete(this);
+    return true;
+  }
+}
+
+/** Opens part of a region to peers under a key of its own, which each bind changes. */
+export class MemoryWindow extends Resource {
+  /** What the last bind that was posted opens. Before the first, an empty range. */
+  remote: Required<Remote>;
+
+  /** @internal */
+  constructor(
+    readonly pd: ProtectionDomain,
+    /** Type 1 serves the whole domain. Type 2 serves the queue pair that bound it, until it is invalidated. */
+    readonly type: 1 | 2,
+  ) {
+    const provider = pd.provider.createWindow(type);
+    const destroy = (): void => {
+      provider.destroy();
+      pd.releaseRegions();
+    };
+    super('window', { destroy }, [pd]);
+    this.remote = { address: 0n, rkey: provider.key >>> 0, length: 0 };
+  }
+
+  /** @internal */
+  get device(): Device {
+    return this.pd.device;
+  }
+}

@@ -1,0 +1,133 @@
+import { constants } from 'node:buffer';
+import { isAnyArrayBuffer } from 'node:util/types';
+import { QP_TYPES, type QpType } from '../model/attributes.js';
+import { Access } from '../model/codes.js';
+import { checkChoice, checkRange, invalid, quote, VerbsError } from '../model/errors.js';
+import { GRH_BYTES, grhSource } from '../model/grh.js';
+import type { ProviderPd } from '../model/provider.js';
+import { Word64 } from '../model/work.js';
+import { addressOf } from '../os/memory.js';
+import { AddressHandle } from './address-handle.js';
+import {
+  accessBits,
+  checkOptions,
+  type PathOptions,
+  REGION_ACCESS,
+  type RegionAccess,
+  setWord,
+  toPath,
+} from './arguments.js';
+import { RcQp, UcQp } from './connected.js';
+import { UdQp } from './datagram.js';
+import type { Device } from './device.js';
+import { MemoryWindow, Region, type Slice } from './memory.js';
+import { QP_OPTIONS, type QpOptions } from './queue-pair.js';
+import { SharedReceiveQueue, type SrqOptions } from './receives.js';
+import { Resource } from './resource.js';
+
+export interface RegionOptions {
+  /** Default `['local_write']`. Reading is always allowed locally. */
+  readonly access?: readonly RegionAccess[];
+  /** The address that requests know the first byte by. By default, the real one. */
+  readonly address?: bigint;
+}
+
+export interface QpOfType {
+  rc: RcQp;
+  uc: UcQp;
+  ud: UdQp;
+}
+
+const QP_CLASSES = { rc: RcQp, uc: UcQp, ud: UdQp };
+
+function bytesOf(memory: ArrayBufferLike | ArrayBufferView): Buffer {
+  const isView = ArrayBuffer.isView(memory);
+  if (!isView && !isAnyArrayBuffer(memory))
+    throw invalid(`register takes a buffer or a view of one, not ${quote(memory)}`);
+  if (memory.byteLength === 0) throw invalid('the buffer is empty, or was transferred');
+  return isView
+    ? Buffer.from(memory.buffer, memory.byteOffset, memory.byteLength)
+    : Buffer.from(memory, 0, memory.byteLength);
+}
+
+function allocate(length: number): ArrayBuffer {
+  checkRange('the length of a region', length, 1, constants.MAX_LENGTH);
+  try {
+    return new ArrayBuffer(length);
+  } catch {
+    throw new VerbsError('ENOMEM', `cannot allocate ${length} bytes`);
+  }
+}
+
+/** A queue pair can use only the regions, windows and address handles of its own domain. */
+export class ProtectionDomain extends Resource {
+  /** @internal */
+  readonly provider: ProviderPd;
+  /** @internal Closed regions that a bound window keeps alive. */
+  readonly regionsUnderWindows = new Set<Region>();
+
+  /** @internal */
+  constructor(readonly device: Device) {
+    const provider = device.provider.createPd();
+    super('protection domain', provider, [device]);
+    this.provider = provider;
+  }
+
+  /** Registers new memory, filled with zeros. */
+  alloc(length: number, options?: RegionOptions): Region {
+    return this.register(allocate(length), options);
+  }
+
+  /** Registers the caller's memory. If it is transferred or shrunk later, requests that touch it fail. */
+  register(memory: ArrayBufferLike | ArrayBufferView, options: RegionOptions = {}): Region {
+    this.checkOpen();
+    checkOptions('a region', options, ['access', 'address']);
+    const bytes = bytesOf(memory);
+    const address = new Word64();
+    setWord('address', options.address ?? addressOf(bytes), address);
+    if (address.toBigInt() + BigInt(bytes.length) > 2n ** 64n) throw invalid('the region would end past 2^64');
+    return new Region(this, bytes, address.toBigInt(), accessBits(options.access ?? ['local_write'], REGION_ACCESS));
+  }
+
+  createWindow(options: { readonly type?: 1 | 2 } = {}): MemoryWindow {
+    this.checkOpen();
+    checkOptions('createWindow', options, ['type']);
+    return new MemoryWindow(this, checkChoice('type', options.type ?? 2, [1, 2] as const));
+  }
+
+  createAddressHandle(path: PathOptions): AddressHandle {
+    this.checkOpen();
+    return new AddressHandle(this, toPath(path, this.device.provider.gids()));
+  }
+
+  /** The way back to the sender of the datagram that filled `received`. Its queue pair is the completion's `sourceQpn`. */
+  createReplyHandle(received: Region | Slice | Uint8Array): AddressHandle {
+    const bytes = received instanceof Uint8Array ? received : received?.bytes;
+    const sender = bytes && grhSource(bytes);
+    if (!sender) throw invalid(`that does not start with the ${GRH_BYTES}-byte routing header of a received datagram`);
+    return this.createAddressHandle({ gid: sender.toString() });
+  }
+
+  createSrq(options: SrqOptions = {}): SharedReceiveQueue {
+    this.checkOpen();
+    checkOptions('createSrq', options, ['size', 'maxSge']);
+    return new SharedReceiveQueue(this, options);
+  }
+
+  createQp<Type extends QpType>(options: QpOptions<Type>): QpOfType[Type] {
+    this.checkOpen();
+    checkOptions('createQp', options, QP_OPTIONS);
+    return new QP_CLASSES[checkChoice('type', options.type, QP_TYPES)](this, options) as QpOfType[Type];
+  }
+
+  /** @internal This works on a closed domain too, which the child keeps alive. */
+  allocForChild(length: number): Region {
+    const bytes = Buffer.from(allocate(length));
+    return new Region(this, bytes, BigInt(addressOf(bytes)), Access.LocalWrite);
+  }
+
+  /** @internal A window may have let go of its region. */
+  releaseRegions(): void {
+    for (const region of [...this.regionsUnderWindows]) region.destroyIfUnused();
+  }
+}

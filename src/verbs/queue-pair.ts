@@ -1,0 +1,229 @@
+import { randomInt } from 'node:crypto';
+import {
+  acceptsSends,
+  PORT_NUMBER,
+  type QpAttributes,
+  type QpCapacity,
+  type QpChanges,
+  type QpState,
+  type QpType,
+} from '../model/attributes.js';
+import { invalid, VerbsError } from '../model/errors.js';
+import type { ProviderQp } from '../model/provider.js';
+import {
+  accessBits,
+  checkOptions,
+  checkResource,
+  type PathOptions,
+  REMOTE_ACCESS,
+  type RemoteAccess,
+  remoteAccessNames,
+  toPath,
+} from './arguments.js';
+import type { Completion } from './completion.js';
+import { CompletionQueue } from './completion-queue.js';
+import { type AnyRequest, inlineParts, isList, noteBind, refusalAt, SendEncoder, work } from './encoding.js';
+import type { ProtectionDomain } from './protection-domain.js';
+import { batchLength, ReceivePoster, SharedReceiveQueue } from './receives.js';
+import type { Local, ReceiveRequest } from './requests.js';
+import { cancelled, Resource } from './resource.js';
+
+export interface QpOptions<Type extends QpType = QpType> extends Partial<QpCapacity> {
+  readonly type: Type;
+  /** For sends, and for receives unless `receiveCq` is given. */
+  readonly cq: CompletionQueue;
+  readonly receiveCq?: CompletionQueue;
+  readonly srq?: SharedReceiveQueue;
+}
+
+const DEFAULT_CAPACITY: QpCapacity = { maxSend: 255, maxReceive: 255, maxSendSge: 3, maxReceiveSge: 3, maxInline: 48 };
+export const QP_OPTIONS = ['type', 'cq', 'receiveCq', 'srq', ...Object.keys(DEFAULT_CAPACITY)];
+
+/** The attributes of `ibv_qp_attr`. */
+export interface QpSettings extends Omit<QpAttributes, 'access' | 'path'> {
+  access: readonly RemoteAccess[];
+  path: PathOptions | undefined;
+}
+
+const SETTINGS: readonly (keyof QpChanges)[] = [
+  'state',
+  'currentState',
+  'port',
+  'pkeyIndex',
+  'access',
+  'qkey',
+  'path',
+  'mtu',
+  'remoteQpn',
+  'receivePsn',
+  'sendPsn',
+  'timeout',
+  'retryCount',
+  'rnrRetry',
+  'minRnrTimer',
+  'maxReadAtomic',
+  'maxDestReadAtomic',
+  'notifyDrained',
+];
+
+export const withoutUndefined = <T extends object>(values: T): T =>
+  Object.fromEntries(Object.entries(values).filter(([, value]) => value !== undefined)) as T;
+
+/** What all types of queue pair share. A new one is in the `init` state, so that receives can be posted. */
+export abstract class QueuePair<Request extends AnyRequest = AnyRequest> extends Resource {
+  abstract readonly type: QpType;
+  readonly qpn: number;
+  /** At least what was asked for. */
+  readonly capacity: QpCapacity;
+  readonly sendCq: CompletionQueue;
+  readonly receiveCq: CompletionQueue;
+  /** @internal */
+  protected readonly provider: ProviderQp;
+  /** @internal */
+  protected readonly firstPsn = randomInt(2 ** 24);
+  private readonly encoder: SendEncoder;
+  private readonly receives: ReceivePoster | undefined;
+  private isDoorbellDue = false;
+
+  /** @internal */
+  constructor(
+    readonly pd: ProtectionDomain,
+    { type, cq, receiveCq = cq, srq, ...capacity }: QpOptions,
+  ) {
+    const { device } = pd;
+    const provider = pd.provider.createQp({
+      type,
+      sendCq: checkResource('cq', cq, CompletionQueue, device).provider,
+      receiveCq: checkResource('receiveCq', receiveCq, CompletionQueue, device).provider,
+      srq: srq === undefined ? undefined : checkResource('srq', srq, SharedReceiveQueue, device).provider,
+      capacity: { ...DEFAULT_CAPACITY, ...withoutUndefined(capacity) },
+      onEvent: (event) => device.raise({ type: event, source: this }),
+    });
+    super('queue pair', provider, srq ? [pd, cq, receiveCq, srq] : [pd, cq, receiveCq]);
+    this.provider = provider;
+    this.qpn = provider.number;
+    this.capacity = Object.freeze({ ...provider.capacity });
+    this.sendCq = cq;
+    this.receiveCq = receiveCq;
+    this.encoder = new SendEncoder(pd, type, this.capacity);
+    const { maxReceive, maxReceiveSge } = this.capacity;
+    if (!srq)
+      this.receives = new ReceivePoster(provider, 'maxReceiveSge', maxReceiveSge, () => `maxReceive is ${maxReceive}`);
+    this.initialize(type);
+  }
+
+  get state(): QpState {
+    this.checkOpen();
+    return this.provider.state;
+  }
+
+  query(): QpSettings {
+    this.checkOpen();
+    const { access, path, ...rest } = this.provider.query();
+    return { ...rest, access: remoteAccessNames(access), path: path && { ...path, gid: path.gid.toString() } };
+  }
+
+  /** One step of the state machine. The keys that are given are the attribute mask. */
+  modify(settings: Partial<QpSettings> & { currentState?: QpState }): void {
+    this.checkOpen();
+    checkOptions('modify', settings, SETTINGS);
+    const { access, path, ...rest } = settings;
+    const changes = withoutUndefined({
+      ...rest,
+      access: access && accessBits(access, REMOTE_ACCESS),
+      path: path && toPath(path, this.pd.device.provider.gids()),
+    });
+    this.ringIfDue();
+    this.provider.modify(changes);
+    if (changes.state === 'reset') this.cancelPromises(new VerbsError('ECANCELED', 'the queue pair was reset'));
+  }
+
+  /** Posts one request, an array, or the first `count` of an array. */
+  postSend(requests: Request | readonly Request[], count?: number): void {
+    this.checkCanSend();
+    const length = batchLength(requests, count);
+    let index = 0;
+    try {
+      for (; index < length; index++) {
+        const request = isList(requests) ? requests[index] : requests;
+        this.encoder.encode(request);
+        this.push(request);
+      }
+    } catch (error) {
+      throw refusalAt(index, length, error);
+    } finally {
+      if (index > 0) this.provider.ringSend();
+    }
+  }
+
+  /** Posts one request, an array, or the first `count` of an array. */
+  postReceive(requests: ReceiveRequest | readonly ReceiveRequest[], count?: number): void {
+    this.receivePoster().post(requests, count);
+  }
+
+  /** Posts a receive, and resolves when a message has filled it. */
+  async receive(local?: Local): Promise<Completion> {
+    const cq = this.receiveCq;
+    this.receivePoster().postWithId(local, cq.promised);
+    cq.serviceSoon();
+    return cq.promised.add(this);
+  }
+
+  /** @internal Promises made in one run of the caller's code share a doorbell, and so a system call. */
+  protected perform(request: AnyRequest): Promise<Completion> {
+    const cq = this.sendCq;
+    this.checkCanSend();
+    this.encoder.encode(request);
+    cq.promised.nextId(work.id);
+    this.push(request);
+    if (!this.isDoorbellDue) queueMicrotask(() => this.ringIfDue());
+    this.isDoorbellDue = true;
+    cq.serviceSoon();
+    return cq.promised.add(this);
+  }
+
+  /** @internal Brings a queue pair that is new or was reset to `init`. */
+  protected initialize(type: QpType): void {
+    const { state } = this;
+    if (state !== 'reset' && state !== 'init') throw invalid(`the queue pair is in ${state}; move it to reset first`);
+    if (state === 'init') return;
+    const own = type === 'ud' ? { qkey: 0 } : { access: REMOTE_ACCESS };
+    this.modify({ state: 'init', port: PORT_NUMBER, pkeyIndex: 0, ...own });
+  }
+
+  /** @internal */
+  protected override onClose(): void {
+    this.ringIfDue();
+    this.cancelPromises(cancelled('queue pair'));
+  }
+
+  private ringIfDue(): void {
+    if (this.isDoorbellDue) this.provider.ringSend();
+    this.isDoorbellDue = false;
+  }
+
+  private cancelPromises(error: Error): void {
+    this.sendCq.cancel(this, error);
+    this.receiveCq.cancel(this, error);
+  }
+
+  private push(request: AnyRequest): void {
+    if (!this.provider.pushSend(work, inlineParts)) {
+      throw new VerbsError('ENOMEM', `the send queue is full: maxSend is ${this.capacity.maxSend}`);
+    }
+    if (request.opcode === 'bind') noteBind(request);
+  }
+
+  private checkCanSend(): void {
+    const { state } = this;
+    if (acceptsSends(state)) return;
+    throw invalid(`a queue pair in ${state} cannot send; call ${this.type === 'ud' ? 'ready' : 'connect'} first`);
+  }
+
+  private receivePoster(): ReceivePoster {
+    if (this.state === 'reset') throw invalid('a queue pair in reset takes no receives; move it to init first');
+    if (!this.receives)
+      throw invalid('this queue pair takes its receives from a shared receive queue; post them there');
+    return this.receives;
+  }
+}

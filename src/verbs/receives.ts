@@ -1,0 +1,107 @@
+import { checkRange, VerbsError } from '../model/errors.js';
+import type { ProviderReceiveQueue, ProviderSrq } from '../model/provider.js';
+import { ReceiveWork, type Word64 } from '../model/work.js';
+import { setWord } from './arguments.js';
+import type { Device } from './device.js';
+import { checkRequest, encodeList, isList, refusalAt } from './encoding.js';
+import type { ProtectionDomain } from './protection-domain.js';
+import type { Local, ReceiveRequest } from './requests.js';
+import { Resource } from './resource.js';
+
+const work = new ReceiveWork();
+
+/** How many of `requests` to post: `count`, or else all. */
+export function batchLength<T>(requests: T | readonly T[], count: number | undefined): number {
+  const length = isList(requests) ? requests.length : 1;
+  return count === undefined ? length : checkRange('count', count, 0, length);
+}
+
+/** Posts to a queue pair's own receive queue, or to a shared one. */
+export class ReceivePoster {
+  constructor(
+    private readonly queue: ProviderReceiveQueue,
+    private readonly sgeLimitName: string,
+    private readonly maxSge: number,
+    private readonly describeSize: () => string,
+  ) {}
+
+  post(requests: ReceiveRequest | readonly ReceiveRequest[], count: number | undefined): void {
+    const length = batchLength(requests, count);
+    let index = 0;
+    try {
+      for (; index < length; index++) {
+        const request = isList(requests) ? requests[index] : requests;
+        checkRequest(request);
+        setWord('id', request.id ?? 0, work.id);
+        this.push(request.local);
+      }
+    } catch (error) {
+      throw refusalAt(index, length, error);
+    } finally {
+      if (index > 0) this.queue.ringReceive();
+    }
+  }
+
+  postWithId(local: Local | undefined, ids: { nextId(into: Word64): void }): void {
+    ids.nextId(work.id);
+    this.push(local);
+    this.queue.ringReceive();
+  }
+
+  private push(local: Local | undefined): void {
+    encodeList(local, this.sgeLimitName, this.maxSge, work.list);
+    if (!this.queue.pushReceive(work))
+      throw new VerbsError('ENOMEM', `the receive queue is full: ${this.describeSize()}`);
+  }
+}
+
+export interface SrqOptions {
+  /** At least this many receives fit. Default 1024. */
+  readonly size?: number;
+  /** Default 1. */
+  readonly maxSge?: number;
+}
+
+/** Receives for several queue pairs. Each completes on the queue of the queue pair that took it. */
+export class SharedReceiveQueue extends Resource {
+  /** @internal */
+  readonly provider: ProviderSrq;
+  /** @internal */
+  readonly device: Device;
+  private readonly poster: ReceivePoster;
+
+  /** @internal */
+  constructor(pd: ProtectionDomain, { size = 1024, maxSge = 1 }: SrqOptions) {
+    const provider = pd.provider.createSrq(size, maxSge, (type) => pd.device.raise({ type, source: this }));
+    super('shared receive queue', provider, [pd]);
+    this.provider = provider;
+    this.device = pd.device;
+    this.poster = new ReceivePoster(provider, 'maxSge', maxSge, () => `its size is ${provider.size}`);
+  }
+
+  get size(): number {
+    return this.provider.size;
+  }
+
+  /** 0 when it is not armed. */
+  get limit(): number {
+    return this.provider.limit;
+  }
+
+  /** Raises one `srq_limit_reached` event, when fewer than `limit` receives remain. */
+  setLimit(limit: number): void {
+    this.checkOpen();
+    this.provider.setLimit(limit);
+  }
+
+  resize(size: number): void {
+    this.checkOpen();
+    this.provider.resize(size);
+  }
+
+  /** Posts one request, an array, or the first `count` of an array. */
+  postReceive(requests: ReceiveRequest | readonly ReceiveRequest[], count?: number): void {
+    this.checkOpen();
+    this.poster.post(requests, count);
+  }
+}

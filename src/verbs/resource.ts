@@ -1,0 +1,69 @@
+import { VerbsError } from '../model/errors.js';
+import type { Destroyable } from '../model/provider.js';
+
+/**
+ * Objects close in any order. A closed one refuses further calls at once, but goes on serving the objects that depend
+ * on it, and is destroyed after the last of them.
+ */
+export abstract class Resource implements Disposable {
+  private isClosed = false;
+  private isDestroyed = false;
+  private readonly children = new Set<Resource>();
+
+  /** @internal */
+  protected constructor(
+    private readonly kind: string,
+    private readonly destroyable: Destroyable,
+    private readonly parents: readonly Resource[],
+  ) {
+    for (const parent of parents) parent.children.add(this);
+  }
+
+  get closed(): boolean {
+    return this.isClosed;
+  }
+
+  /** Closing twice does nothing. */
+  close(): void {
+    if (this.isClosed) return;
+    this.onClose();
+    this.isClosed = true;
+    this.destroyIfUnused();
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+
+  /** @internal */
+  checkOpen(): void {
+    if (this.isClosed) throw new VerbsError('EBADF', `the ${this.kind} is closed`);
+  }
+
+  /** @internal */
+  destroyIfUnused(): void {
+    if (!this.isClosed || this.isDestroyed || this.children.size > 0 || !this.tryDestroy(this.destroyable)) return;
+    this.isDestroyed = true;
+    for (const parent of this.parents) {
+      parent.children.delete(this);
+      parent.destroyIfUnused();
+    }
+  }
+
+  /** @internal */
+  protected closeWithChildren(): void {
+    for (const child of [...this.children].reverse()) child.closeWithChildren();
+    this.close();
+  }
+
+  /** @internal */
+  protected onClose(): void {}
+
+  /** @internal */
+  protected tryDestroy(destroyable: Destroyable): boolean {
+    destroyable.destroy();
+    return true;
+  }
+}
+
+export const cancelled = (kind: string): VerbsError => new VerbsError('ECANCELED', `the ${kind} was closed`);

@@ -1,0 +1,57 @@
+import type { Provider } from '../model/provider.js';
+
+export interface WaitOptions {
+  readonly signal?: AbortSignal;
+}
+
+/** Keeps the process alive for as long as any promise of a device is pending. */
+export class Liveness {
+  private pending = 0;
+
+  constructor(private readonly provider: Provider) {}
+
+  add(change: 1 | -1): void {
+    this.pending += change;
+    if (this.pending === (change > 0 ? 1 : 0)) this.provider.hold(change > 0);
+  }
+}
+
+export interface Waiter<T, Detail> {
+  readonly detail: Detail;
+  resolve(value: T): void;
+  reject(error: unknown): void;
+}
+
+/** Pending promises, oldest first. Each leaves when it is settled or aborted. */
+export class Waiters<T, Detail = undefined> {
+  readonly all = new Set<Waiter<T, Detail>>();
+
+  constructor(private readonly liveness: Liveness) {}
+
+  get oldest(): Waiter<T, Detail> | undefined {
+    return this.all.values().next().value;
+  }
+
+  add(detail: Detail, signal: AbortSignal | undefined): Promise<T> {
+    return new Promise((resolve, reject) => {
+      signal?.throwIfAborted();
+      const abort = (): void => waiter.reject(signal?.reason);
+      const leaving =
+        <Value>(settle: (value: Value) => void) =>
+        (value: Value): void => {
+          this.all.delete(waiter);
+          this.liveness.add(-1);
+          signal?.removeEventListener('abort', abort);
+          settle(value);
+        };
+      const waiter: Waiter<T, Detail> = { detail, resolve: leaving(resolve), reject: leaving(reject) };
+      signal?.addEventListener('abort', abort);
+      this.all.add(waiter);
+      this.liveness.add(1);
+    });
+  }
+
+  rejectAll(error: Error): void {
+    for (const waiter of this.all) waiter.reject(error);
+  }
+}

@@ -1,0 +1,75 @@
+/** A frame is the payload of a RoCEv2 UDP datagram: headers, payload, pad and ICRC. */
+import {
+  bthPad,
+  bthVersion,
+  HeaderBytes,
+  padFor,
+  readAeth,
+  readAtomicAckEth,
+  readAtomicEth,
+  readBth,
+  readDeth,
+  readReth,
+  readWord,
+  writeAeth,
+  writeAtomicAckEth,
+  writeAtomicEth,
+  writeBth,
+  writeDeth,
+  writeReth,
+  writeWord,
+} from './headers.js';
+import { TRAITS, Trait } from './opcodes.js';
+import type { Packet } from './packet.js';
+
+export const ICRC_BYTES = 4;
+export const MIN_FRAME_BYTES = HeaderBytes.Bth + ICRC_BYTES;
+export const MAX_PAYLOAD_BYTES = 4096;
+export const MAX_FRAME_BYTES = MIN_FRAME_BYTES + HeaderBytes.Reth + HeaderBytes.Word + MAX_PAYLOAD_BYTES;
+
+const HEADER_BYTES = TRAITS.map(
+  (traits) =>
+    HeaderBytes.Bth +
+    (traits & Trait.Deth ? HeaderBytes.Deth : 0) +
+    (traits & Trait.Reth ? HeaderBytes.Reth : 0) +
+    (traits & Trait.AtomicEth ? HeaderBytes.AtomicEth : 0) +
+    (traits & Trait.Aeth ? HeaderBytes.Aeth : 0) +
+    (traits & Trait.AtomicAckEth ? HeaderBytes.AtomicAckEth : 0) +
+    (traits & (Trait.Feth | Trait.Immediate | Trait.Invalidate) ? HeaderBytes.Word : 0),
+);
+
+export const frameLength = (packet: Packet): number =>
+  HEADER_BYTES[packet.opcode] + packet.payloadLength + padFor(packet.payloadLength) + ICRC_BYTES;
+
+/** Writes all of a frame but its payload and ICRC. Returns where the payload goes. */
+export function encodeFrame(view: DataView, start: number, packet: Packet): number {
+  const { traits, payloadLength } = packet;
+  let at = writeBth(view, start, packet);
+  if (traits & Trait.Deth) at = writeDeth(view, at, packet);
+  if (traits & Trait.Feth) at = writeWord(view, at, packet);
+  if (traits & Trait.Reth) at = writeReth(view, at, packet);
+  if (traits & Trait.AtomicEth) at = writeAtomicEth(view, at, packet);
+  if (traits & Trait.Aeth) at = writeAeth(view, at, packet);
+  if (traits & Trait.AtomicAckEth) at = writeAtomicAckEth(view, at, packet);
+  if (traits & (Trait.Immediate | Trait.Invalidate)) at = writeWord(view, at, packet);
+  if (padFor(payloadLength) !== 0) view.setInt32(at + payloadLength, 0);
+  return at;
+}
+
+/** Reads a frame's headers and the length of its payload. Returns where the payload is, or -1 if it is malformed. */
+export function decodeFrame(view: DataView, start: number, length: number, packet: Packet): number {
+  if (length < MIN_FRAME_BYTES || (length & 3) !== 0 || bthVersion(view, start) !== 0) return -1;
+  let at = readBth(view, start, packet);
+  const { traits } = packet;
+  const payloadLength = length - HEADER_BYTES[packet.opcode] - bthPad(view, start) - ICRC_BYTES;
+  if (traits === 0 || payloadLength < 0 || payloadLength > (traits & Trait.Payload ? MAX_PAYLOAD_BYTES : 0)) return -1;
+  packet.payloadLength = payloadLength;
+  if (traits & Trait.Deth) at = readDeth(view, at, packet);
+  if (traits & Trait.Feth) at = readWord(view, at, packet);
+  if (traits & Trait.Reth) at = readReth(view, at, packet);
+  if (traits & Trait.AtomicEth) at = readAtomicEth(view, at, packet);
+  if (traits & Trait.Aeth) at = readAeth(view, at, packet);
+  if (traits & Trait.AtomicAckEth) at = readAtomicAckEth(view, at, packet);
+  if (traits & (Trait.Immediate | Trait.Invalidate)) at = readWord(view, at, packet);
+  return at;
+}

@@ -1,0 +1,57 @@
+import { DEFAULT_PKEY } from '../model/attributes.js';
+import { Extents } from '../model/extents.js';
+import { Gid } from '../model/gid.js';
+import { KeyedAddress, Word64 } from '../model/work.js';
+import { type PacketKind, Service, TRAITS } from './opcodes.js';
+
+/** A RoCEv2 packet, decoded. Its `traits` say which of the fields below the BTH's mean anything. */
+export class Packet {
+  source = Gid.ZERO;
+  destination = Gid.ZERO;
+
+  opcode = 0;
+  traits = 0;
+  solicited = false;
+  migrated = false;
+  pkey = DEFAULT_PKEY;
+  qpn = 0;
+  ackRequest = false;
+  psn = 0;
+
+  qkey = 0;
+  sourceQpn = 0;
+
+  readonly remote = new KeyedAddress();
+  /** The length of the whole write, read or flush. */
+  remoteLength = 0;
+  readonly swapOrAdd = new Word64();
+  readonly compare = new Word64();
+
+  syndrome = 0;
+  msn = 0;
+  /** What an atomic found in memory. */
+  readonly original = new Word64();
+
+  /** Immediate data, the key to invalidate, or the mode of a flush. */
+  immediate = 0;
+
+  /** The payload stays where it is: in registered memory before it is sent, in a link's buffer after. */
+  readonly payload = new Extents();
+  payloadLength = 0;
+
+  get kind(): PacketKind {
+    return this.opcode & ~Service.Mask;
+  }
+
+  /** Makes this an empty packet with no flag set. */
+  begin(opcode: number, qpn: number, psn: number): void {
+    this.opcode = opcode;
+    this.traits = TRAITS[opcode];
+    this.qpn = qpn;
+    this.psn = psn;
+    this.solicited = false;
+    this.ackRequest = false;
+    this.payload.clear();
+    this.payloadLength = 0;
+  }
+}
