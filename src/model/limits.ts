@@ -7,6 +7,7 @@ export interface DeviceLimits {
   readonly maxQp: number;
   readonly maxSrq: number;
   readonly maxAddressHandle: number;
+  readonly maxConnectionId: number;
   readonly maxMulticastGroup: number;
   /** Queue pairs attached to one multicast group. */
   readonly maxMulticastAttach: number;
@@ -31,6 +32,7 @@ export const LIMITS: DeviceLimits = Object.freeze({
   maxQp: 16_384,
   maxSrq: 4096,
   maxAddressHandle: 65_536,
+  maxConnectionId: 65_536,
   maxMulticastGroup: 256,
   maxMulticastAttach: 256,
   maxCqSize: 2 ** 20 - 1,

@@ -48,8 +48,7 @@ export class QueuePairKeys implements Keys {
     } else {
       const region = this.table.find(remote.key);
       if (!(region instanceof Region) || !this.mayBindTo(region, binding.access)) return false;
-      const offset = region.offsetOf(remote.address);
-      if (offset < 0 || offset + length > region.length) return false;
+      if (!region.covers(region.offsetOf(remote.address), length)) return false;
       window.bind(region, remote.address, length, binding.access & WINDOW_ACCESS);
       if (window.type === 2) window.boundTo = this;
     }

@@ -5,8 +5,10 @@ import { NumberTable } from '../model/collections.js';
 import { addCounters, Counter, type CounterValues, nameCounters, newCounters } from '../model/counters.js';
 import type { Clock, Random } from '../model/environment.js';
 import { LIMITS } from '../model/limits.js';
+import { GSI_QPN } from '../wire/cm.js';
 import type { Packet } from '../wire/packet.js';
 import { AddressHandle } from './address-handle.js';
+import { ConnectionManager } from './cm/manager.js';
 import { CompletionQueue, type CqRequest } from './completion-queue.js';
 import { Engine } from './engine.js';
 import { MulticastGroups } from './multicast.js';
@@ -31,6 +33,7 @@ export class Nic {
   readonly keys: KeyTable;
   readonly windows: PeerWindows;
   readonly multicast: MulticastGroups;
+  readonly cm: ConnectionManager;
   readonly queuePairs = new NumberTable<QueuePair>(FIRST_QPN, MULTICAST_QPN - 1);
   readonly addressHandles = new NumberTable<AddressHandle>(1, 2 ** 30);
   /** Of the link, and of queue pairs that are gone. */
@@ -51,6 +54,7 @@ export class Nic {
     this.keys = new KeyTable(random);
     this.windows = new PeerWindows(link, this.engine.timers);
     this.multicast = new MulticastGroups(link);
+    this.cm = new ConnectionManager(this.port, this.engine, this.counters, random);
   }
 
   createPd(): ProtectionDomain {
@@ -90,6 +94,7 @@ export class Nic {
   deliver(packet: Packet): void {
     if ((packet.pkey & PARTITION_MASK) !== (DEFAULT_PKEY & PARTITION_MASK)) this.counters[Counter.BadPkey]++;
     else if (packet.destination.isMulticast) this.deliverToGroup(packet);
+    else if (packet.qpn === GSI_QPN) this.cm.receive(packet);
     else if (!this.queuePairs.get(packet.qpn)?.receive(packet)) this.counters[Counter.Foreign]++;
   }
 

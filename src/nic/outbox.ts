@@ -15,7 +15,7 @@ export const TURN_PACKETS = 64;
 /** A batch takes no further turn past these, so that its payload is still in the cache when it is sent. */
 const ENOUGH_PACKETS = 192;
 const ENOUGH_BYTES = 128 << 10;
-const MAX_PACKETS = ENOUGH_PACKETS + TURN_PACKETS;
+export const MAX_BATCH_PACKETS = ENOUGH_PACKETS + TURN_PACKETS;
 
 class Letter implements Party {
   readonly packet = new Packet();
@@ -39,7 +39,7 @@ export class Outbox {
   private readonly letters: Letter[] = [new Letter()];
   private count = 0;
   private bytes = 0;
-  private readonly frames = new Frames(MAX_PACKETS * MAX_FRAME_BYTES, MAX_PACKETS);
+  private readonly frames = new Frames(MAX_BATCH_PACKETS * MAX_FRAME_BYTES, MAX_BATCH_PACKETS);
   /** No system call copies between two other processes, so such payload stops here on its way. */
   private readonly stopover = new Arena(ENOUGH_BYTES + TURN_PACKETS * MAX_PAYLOAD_BYTES);
   private stopoverUsed = 0;

@@ -16,9 +16,9 @@ export class Pump {
   ) {}
 
   /** Call this after anything that may have woken a queue pair or started a timer. */
-  schedule(): void {
+  schedule(hasWork = this.engine.hasWork): void {
     if (this.isStopped) return;
-    if (this.engine.hasWork) this.immediate ??= setImmediate(this.onImmediate);
+    if (hasWork) this.immediate ??= setImmediate(this.onImmediate);
     if (this.engine.timers.nextCheck < this.timeoutAt) this.setTimeout();
   }
 

@@ -1,6 +1,6 @@
 import { isReceiving, type QpAttributes, type QpChanges, type QpState, type QpType } from '../model/attributes.js';
 import { type EventListener, type EventType, SendFlag, Status } from '../model/codes.js';
-import { addCounters, Counter, newCounters } from '../model/counters.js';
+import { addCounters, Counter, type Counters, newCounters } from '../model/counters.js';
 import { invalid, VerbsError } from '../model/errors.js';
 import { Gid } from '../model/gid.js';
 import { ATOMIC_BYTES, isAtomic, operationOf } from '../model/operations.js';
@@ -49,6 +49,7 @@ export class QueuePair extends Resource implements QueuePairPort, Transmitter {
   readonly number: number;
   readonly attributes = initialAttributes();
   readonly counters = newCounters();
+  readonly portCounters: Counters;
   readonly keys: QueuePairKeys;
   readonly copier: Copier;
   readonly sendCq: CompletionQueue;
@@ -81,6 +82,7 @@ export class QueuePair extends Resource implements QueuePairPort, Transmitter {
     this.service = SERVICES[type];
     this.number = nic.queuePairs.add(this);
     this.keys = new QueuePairKeys(nic.keys, pd, srq?.pd ?? pd);
+    this.portCounters = nic.counters;
     this.copier = nic.engine.dma;
     this.sendCq = sendCq;
     this.receiveCq = receiveCq;
@@ -130,7 +132,7 @@ export class QueuePair extends Resource implements QueuePairPort, Transmitter {
     for (const timer of this.timers) timer.dispose();
     if (this.responder instanceof ReliableResponder && this.hasHeardPeer && isReceiving(this.attributes.state)) {
       this.responder.linger();
-      this.nic.engine.timers.create(() => this.vanish()).start(LINGER_MS);
+      this.nic.engine.timers.create(() => this.vanish()).startFromNow(LINGER_MS);
     } else {
       this.vanish();
     }

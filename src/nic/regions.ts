@@ -71,11 +71,15 @@ export abstract class Keyed extends Resource {
     return ((address.high >>> 0) - (iova.high >>> 0)) * TWO_TO_32 + ((address.low >>> 0) - (iova.low >>> 0));
   }
 
+  covers(offset: number, length: number): boolean {
+    return offset >= 0 && offset + length <= this.length;
+  }
+
   /** Adds to `into` the `length` bytes that begin `skip` bytes past `address`, if they lie within the range. */
   locate(address: Word64, skip: number, length: number, into: Extents): boolean {
     const { region } = this;
     const offset = this.offsetOf(address) + skip;
-    if (region === undefined || offset < 0 || offset + length > this.length || !region.space.isReachable) return false;
+    if (region === undefined || !this.covers(offset, length) || !region.space.isReachable) return false;
     const { segments, starts, space } = region;
     let start = this.regionOffset + offset;
     let index = 0;

@@ -9,10 +9,13 @@ export class Quota {
     private readonly limit: number,
   ) {}
 
+  get isFull(): boolean {
+    return this.used >= this.limit;
+  }
+
   /** Refuses if there is no room for one more. */
   check(): void {
-    if (this.used >= this.limit)
-      throw new VerbsError('ENOMEM', `the device already has its ${this.limit} ${this.kind}`);
+    if (this.isFull) throw new VerbsError('ENOMEM', `the device already has its ${this.limit} ${this.kind}`);
   }
 }
 

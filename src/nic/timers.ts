@@ -28,6 +28,12 @@ export class HeapTimer implements Timer {
     this.deadline = NEVER;
   }
 
+  /** For the control path, where the clock may not have been read for a long time. */
+  startFromNow(milliseconds: number): void {
+    this.timers.clock.refresh();
+    this.start(milliseconds);
+  }
+
   /** Stops it, and lets go of it now. */
   dispose(): void {
     this.stop();

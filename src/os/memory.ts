@@ -1,7 +1,8 @@
 import { closeSync, ftruncateSync } from 'node:fs';
 import { addon, SystemError, syscall } from './addon.js';
 
-export const PAGE_BYTES = 4096;
+/** The largest page of any machine that we run on, so that a multiple of it can be mapped on each. */
+export const PAGE_BYTES = process.arch === 'x64' ? 4096 : 65_536;
 
 export const addressOf = (array: NodeJS.TypedArray): number => addon.addressOf(array);
 

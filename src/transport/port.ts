@@ -53,6 +53,8 @@ export interface QueuePairPort {
   readonly number: number;
   readonly attributes: QpAttributes;
   readonly counters: Counters;
+  /** For what the verbs report of the whole port. */
+  readonly portCounters: Counters;
   readonly keys: Keys;
   readonly copier: Copier;
   createTimer(onExpiry: () => void): Timer;

@@ -36,7 +36,7 @@ const grh = new DataView(new ArrayBuffer(GRH_BYTES));
 /** UD: each packet is a message, and lands behind its routing header. */
 export class DatagramResponder extends UnreliableResponder {
   override onRequest(packet: Packet): void {
-    if (packet.qkey !== (this.port.attributes.qkey | 0)) this.port.counters[Counter.BadQkey]++;
+    if (packet.qkey !== (this.port.attributes.qkey | 0)) this.port.portCounters[Counter.BadQkey]++;
     else if (this.obtainReceive()) this.conclude(this.placeDatagram(packet));
   }
 

@@ -1,0 +1,49 @@
+import { createHash } from 'node:crypto';
+
+export const SMALL_BYTES = 8;
+export const LARGE_BYTES = 65_536;
+/** Writes go round a buffer of this size, whose two copies must be equal at the end. */
+export const BUFFER_BYTES = 16 * LARGE_BYTES;
+/** Small messages are handed over this many at a time. */
+export const SMALL_BATCH = 64;
+
+export type Task = 'latency' | 'promise-latency' | 'bandwidth' | 'rate';
+
+/** How many messages made the round trip, or arrived, and in how long. */
+export interface Tally {
+  readonly messages: number;
+  readonly seconds: number;
+}
+
+/** One side of a connection between the two processes. */
+export interface Contender {
+  readonly buffer: Buffer;
+  /** The client's part. */
+  drive(task: Task, seconds: number): Promise<Tally>;
+  /** The server's part, which ends when the client's has. */
+  serve(task: Task): Promise<void>;
+}
+
+export const digestOf = (data: Uint8Array): string => createHash('sha256').update(data).digest('hex');
+
+/** How much of the buffer a task writes to. */
+export const bytesWrittenBy = (task: Task): number =>
+  ({ bandwidth: BUFFER_BYTES, rate: SMALL_BATCH * SMALL_BYTES })[task as string] ?? 0;
+
+export class Stopwatch {
+  private readonly start = performance.now();
+
+  constructor(private readonly limit: number) {}
+
+  get seconds(): number {
+    return (performance.now() - this.start) / 1000;
+  }
+
+  get isOver(): boolean {
+    return this.seconds >= this.limit;
+  }
+}
+
+export function checkEcho(sent: number, received: number): void {
+  if (sent !== received) throw new Error(`message ${sent} came back as ${received}`);
+}

@@ -1,0 +1,88 @@
+import { Command, InvalidArgumentError, Option } from 'commander';
+import { PACKAGE_VERSION } from '../host/control.js';
+import { Gid } from '../model/gid.js';
+import { warn } from './output.js';
+
+const LINKS = ['auto', 'udp'];
+
+function parseAddress(text: string): Gid {
+  try {
+    return Gid.parse(text.trim().toLowerCase() === 'localhost' ? '127.0.0.1' : text);
+  } catch {
+    throw new InvalidArgumentError('It must be an IPv4 or IPv6 address, such as 127.0.0.2.');
+  }
+}
+
+function parseLink(text: string): string {
+  const link = text.trim().toLowerCase();
+  if (!LINKS.includes(link)) throw new InvalidArgumentError(`It must be ${LINKS.join(' or ')}.`);
+  return link;
+}
+
+function parseSeconds(text: string): number {
+  const seconds = Number(text.trim().replace(/\s*s$/i, ''));
+  if (!(seconds >= 0.01 && seconds <= 60)) throw new InvalidArgumentError('It must be a number from 0.01 to 60.');
+  return seconds;
+}
+
+const addressOption = (): Option =>
+  new Option('--address <ip>', 'the address of the NIC')
+    .argParser(parseAddress)
+    .default(parseAddress('localhost'), '127.0.0.1');
+
+const program = new Command('verbwire')
+  .description('A software RDMA network card.')
+  .version(PACKAGE_VERSION)
+  .enablePositionalOptions()
+  .configureOutput({
+    outputError: (text) =>
+      warn(
+        text
+          .trim()
+          .replace(/^error: /, '')
+          .replace('\n(Did', ' (Did'),
+      ),
+  });
+
+// Each command loads its own code, since `run` stands before every program and must start quickly.
+program
+  .command('run')
+  .description('run a program and its children with an RDMA device')
+  .usage('[options] -- <command...>')
+  .addOption(addressOption())
+  .option('--link <link>', 'auto, or udp to insist on real datagrams between NICs', parseLink, 'auto')
+  .argument('<command...>', 'the program and its arguments')
+  .passThroughOptions()
+  .action(async (command, options) => (await import('./run.js')).run(command, options));
+
+program
+  .command('bench')
+  .description('measure latency, bandwidth and message rate between two processes, beside node:net')
+  .option('--seconds <seconds>', 'the length of each measurement', parseSeconds, 0.3)
+  .option('--json', 'print JSON')
+  .action(async (options) => (await import('./bench/bench.js')).bench(options));
+
+program
+  .command('stat')
+  .description("show a running NIC's processes, queue pairs, rates and counters")
+  .addOption(addressOption())
+  .option('--watch', 'show them again every second')
+  .option('--json', 'print JSON; with --watch, one object on each line')
+  .action(async (options) => (await import('./stat.js')).stat(options));
+
+program
+  .command('doctor')
+  .description('say what would stop a run, and how to mend it')
+  .usage('[options] [-- <command...>]')
+  .addOption(addressOption())
+  .option('--json', 'print JSON')
+  .argument('[command...]', 'a program to check too; it is not run')
+  .passThroughOptions()
+  .action(async (command, options) => (await import('./doctor.js')).doctor(command[0], options));
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  warn((error as Error).message);
+  process.exit(1);
+}

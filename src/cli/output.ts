@@ -1,0 +1,16 @@
+/** Text from outside must not steer the terminal. */
+export const printable = (text: string): string =>
+  text.replace(/\p{Cc}/gu, (character) => `\\x${character.charCodeAt(0).toString(16).padStart(2, '0')}`);
+
+/** One line, but for the frames of a stack trace. */
+export function warn(text: string): void {
+  process.stderr.write(`verbwire: ${printable(text).replaceAll('\\x0a    at ', '\n    at ')}\n`);
+}
+
+/** Columns as wide as their widest cell. The first `textColumns` are set to the left, and the others to the right. */
+export function table(rows: readonly (readonly string[])[], textColumns = 1): string {
+  const widths = rows[0].map((_, column) => rows.reduce((width, row) => Math.max(width, row[column].length), 0));
+  const set = (cell: string, column: number): string =>
+    column < textColumns ? cell.padEnd(widths[column]) : cell.padStart(widths[column]);
+  return rows.map((row) => row.map(set).join('  ').trimEnd()).join('\n');
+}

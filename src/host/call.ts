@@ -1,0 +1,80 @@
+import { VerbsError } from '../model/errors.js';
+import type { Nic } from '../nic/nic.js';
+import type { NetworkInterface } from '../os/interfaces.js';
+import type { OutgoingPipe } from '../os/pipe.js';
+import type { ControlMessage } from './control.js';
+import type { Doorbell } from './doorbell.js';
+import type { ProcessMemory } from './process-memory.js';
+import { ReplyAction } from './shim-protocol.js';
+
+/** One `verbwire run`. */
+export interface Run {
+  tell(message: ControlMessage, fds?: number[]): void;
+}
+
+/** A process with the shim in it. */
+export interface Client {
+  readonly pid: number;
+  readonly run: Run | undefined;
+  readonly memory: ProcessMemory;
+  readonly doorbell: Doorbell;
+}
+
+/** Something that a client holds a descriptor of. It is closed when the last copy of that is. */
+export interface OpenFile {
+  readonly pipe: OutgoingPipe;
+  close(): void;
+}
+
+/** One of the files in /dev/infiniband. A method refuses by throwing an error with a `code`. */
+export interface DeviceFile extends OpenFile {
+  write(call: Call, data: Buffer): void;
+  ioctl?(call: Call, address: number): void;
+  map?(offset: number): { fd: number; offset: number };
+}
+
+/** What files need of the daemon. */
+export interface Host {
+  readonly nic: Nic;
+  readonly device: NetworkInterface;
+  /** Makes a file around a new pipe, and looks after it until its readers are gone. */
+  openFile<File extends OpenFile>(make: (pipe: OutgoingPipe) => File, mode?: number): File;
+  findFile(inode: bigint): OpenFile | undefined;
+  /** Call this after waking a queue pair from a timer. */
+  runEngine(): void;
+}
+
+/** Ends a call early, before it has changed anything, with a task for the shim. The shim then makes the call again. */
+export class Retry {
+  constructor(
+    readonly action: ReplyAction.Wait | ReplyAction.Identify,
+    readonly value = 0,
+  ) {}
+}
+
+/** A call on a device that is being carried out. */
+export class Call {
+  /** A new file, and where the caller wants the number of its descriptor. */
+  installing: { file: OpenFile; address: number } | undefined = undefined;
+
+  constructor(
+    readonly client: Client,
+    private readonly host: Host,
+    private readonly identified: bigint,
+  ) {}
+
+  /** The file behind one of the caller's descriptors. */
+  fileOf<File extends OpenFile>(fd: number, type: new (...args: never[]) => File): File {
+    if (this.identified === 0n) throw new Retry(ReplyAction.Identify, fd >>> 0);
+    const file = this.host.findFile(this.identified);
+    if (!(file instanceof type)) throw new VerbsError('EBADF', `descriptor ${fd} is not of the right kind`);
+    return file;
+  }
+
+  /** Gives the caller a descriptor of a new file. If the call fails, the file is closed. */
+  install<File extends OpenFile>(address: number, make: (pipe: OutgoingPipe) => File): File {
+    const file = this.host.openFile(make);
+    this.installing = { file, address };
+    return file;
+  }
+}

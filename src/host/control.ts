@@ -1,0 +1,64 @@
+/** What the commands `run` and `stat` and the daemon say to each other: JSON, on the socket that shims use too. */
+import { readFileSync } from 'node:fs';
+import type { QpState, QpType } from '../model/attributes.js';
+import type { CounterValues } from '../model/counters.js';
+import type { Gid } from '../model/gid.js';
+import type { LocalSocket } from '../os/local-socket.js';
+import { PROTOCOL_VERSION } from './shim-protocol.js';
+
+export const PACKAGE_VERSION: string = JSON.parse(
+  readFileSync(new URL('../../package.json', import.meta.url), 'utf8'),
+).version;
+
+/** Only equal versions talk. Every version keeps the `version` of a request, and the answer `other-version`. */
+export const VERSION = `${PACKAGE_VERSION}+${PROTOCOL_VERSION}`;
+
+export const ownUid = (): number => process.geteuid?.() ?? 0;
+
+export const socketNameFor = (address: Gid): string => `verbwire/${ownUid()}/${address}`;
+
+export interface ControlRequest {
+  readonly type: 'run' | 'stat';
+  readonly version: string;
+}
+
+export type ControlMessage =
+  /** `root` holds the device's part of /sys and /dev. `linkProblem` says why the NIC has no socket. */
+  | { type: 'running'; run: number; root: string; linkProblem?: string }
+  /** It brings a file with a `Snapshot`, which can be too large for a message. */
+  | { type: 'snapshot' }
+  /** A daemon that has no client leaves after saying this. */
+  | { type: 'other-version'; version: string; pid: number }
+  /** A program of the run has opened the device. It brings the context's memory and its event pipe. */
+  | { type: 'context' }
+  | { type: 'warning'; text: string };
+
+export interface QpSnapshot {
+  readonly qpn: number;
+  readonly type: QpType;
+  readonly state: QpState;
+  readonly peer: { readonly address: string; readonly qpn: number } | null;
+  readonly counters: CounterValues;
+}
+
+export interface ProcessSnapshot {
+  readonly pid: number;
+  readonly command: string;
+  readonly queuePairs: readonly QpSnapshot[];
+}
+
+export interface Snapshot {
+  readonly address: string;
+  readonly pid: number;
+  readonly link: 'udp' | 'none';
+  /** Milliseconds on the daemon's clock. */
+  readonly time: number;
+  readonly objects: Record<string, number>;
+  readonly counters: CounterValues;
+  readonly processes: readonly ProcessSnapshot[];
+}
+
+export const isControl = (data: Buffer): boolean => data[0] === '{'.charCodeAt(0);
+
+export const sendControl = (socket: LocalSocket, message: ControlRequest | ControlMessage, fds?: number[]): boolean =>
+  socket.send(Buffer.from(JSON.stringify(message)), fds);

@@ -1,0 +1,146 @@
+import { rmSync } from 'node:fs';
+import { PluggableLink } from '../../links/pluggable.js';
+import { interfaceFor, UdpLink } from '../../links/udp.js';
+import { VerbsError } from '../../model/errors.js';
+import type { Gid } from '../../model/gid.js';
+import { Nic } from '../../nic/nic.js';
+import { SystemClock, secureRandom } from '../../os/clock.js';
+import type { NetworkInterface } from '../../os/interfaces.js';
+import type { LocalSocket } from '../../os/local-socket.js';
+import type { OutgoingPipe } from '../../os/pipe.js';
+import { Watcher } from '../../os/watch.js';
+import { largestMtuOn } from '../../wire/ip.js';
+import type { Client, DeviceFile, Host, OpenFile, Run } from '../call.js';
+import { isControl, ownUid } from '../control.js';
+import { DEVICE_MODE } from '../shim-protocol.js';
+import { CM_DEVICE, createDeviceTree, VERBS_DEVICE } from '../sysfs.js';
+import { CmFile } from '../ucma/file.js';
+import { VerbsFile } from '../uverbs/file.js';
+import { QpSlots } from '../uverbs/hosted-qp.js';
+import { ControlSession } from './control-session.js';
+import { Files } from './files.js';
+import { Scheduler } from './scheduler.js';
+import { ShimSession } from './shim-session.js';
+
+/** Long enough for the next run of a script, and for destroyed queue pairs to finish lingering. */
+const IDLE_MS = 1500;
+const OUT_OF_DESCRIPTORS_PAUSE_MS = 100;
+
+/** One NIC, served to the stock programs of one user. It ends by itself once nobody uses it. */
+export class Daemon implements Host {
+  readonly device: NetworkInterface;
+  readonly link: PluggableLink;
+  readonly nic: Nic;
+  readonly scheduler: Scheduler;
+  readonly root: string;
+  readonly runs = new Map<number, Run>();
+  readonly files = new Files(() => this.afterDeparture());
+  private readonly slots = new QpSlots(() => this.runEngine());
+  private readonly shims = new Set<ShimSession>();
+  private accepting: Watcher;
+  private readonly idleTimer = setTimeout(() => this.stopIfIdle(), IDLE_MS);
+
+  constructor(
+    address: Gid,
+    private readonly listener: LocalSocket,
+  ) {
+    this.device = interfaceFor(address);
+    this.link = new PluggableLink(address, largestMtuOn(this.device.mtu));
+    this.nic = new Nic(this.link, new SystemClock(), secureRandom);
+    this.scheduler = new Scheduler(this.nic.engine, this.slots.wake);
+    this.root = createDeviceTree(this.nic.port, this.device);
+    listener.claim();
+    this.accepting = new Watcher(listener.fd, () => this.accept());
+  }
+
+  /** Binds the UDP port, unless it has it already. Returns what is in the way. */
+  plugIn(): string | undefined {
+    if (this.link.isPlugged) return undefined;
+    try {
+      const udp = new UdpLink(this.link.address);
+      udp.onReadable = () => this.scheduler.run(true);
+      this.link.plug(udp);
+      return undefined;
+    } catch (error) {
+      return (error as Error).message;
+    }
+  }
+
+  openDevice(name: string): DeviceFile {
+    if (name === VERBS_DEVICE) return this.openFile((pipe) => new VerbsFile(pipe, this, this.slots), DEVICE_MODE);
+    if (name === CM_DEVICE) return this.openFile((pipe) => new CmFile(pipe, this.nic), DEVICE_MODE);
+    throw new VerbsError('ENOENT', 'there is no such device');
+  }
+
+  openFile<File extends OpenFile>(make: (pipe: OutgoingPipe) => File, mode?: number): File {
+    return this.files.open(make, mode);
+  }
+
+  findFile(inode: bigint): OpenFile | undefined {
+    return this.files.find(inode);
+  }
+
+  runEngine(): void {
+    this.scheduler.run(false);
+  }
+
+  clients(): Client[] {
+    return [...this.shims].flatMap(({ client }) => client ?? []);
+  }
+
+  stopIfIdle(): void {
+    if (this.runs.size === 0 && this.shims.size === 0 && this.files.size === 0) this.stop(0);
+  }
+
+  /** The port is free before the name is, so that the next daemon finds it free. */
+  stop(exitCode: number): never {
+    this.link.close();
+    rmSync(this.root, { recursive: true, force: true });
+    process.exit(exitCode);
+  }
+
+  private accept(): void {
+    try {
+      const socket = this.listener.accept();
+      if (socket?.peer().uid === ownUid()) this.serve(socket);
+      else socket?.close();
+    } catch {
+      this.accepting.stop();
+      setTimeout(() => {
+        this.accepting = new Watcher(this.listener.fd, () => this.accept());
+      }, OUT_OF_DESCRIPTORS_PAUSE_MS);
+    }
+  }
+
+  private serve(socket: LocalSocket): void {
+    let session: ControlSession | ShimSession | undefined;
+    const watcher = new Watcher(socket.fd, () => {
+      const message = socket.receive();
+      if (message === 'closed') {
+        watcher.stop();
+        socket.close();
+        if (session) this.endSession(session);
+      } else if (message) {
+        session ??= isControl(message.data) ? new ControlSession(this, socket) : this.addShim(socket);
+        session.onMessage(message);
+      }
+    });
+  }
+
+  private addShim(socket: LocalSocket): ShimSession {
+    const session = new ShimSession(this, socket);
+    this.shims.add(session);
+    return session;
+  }
+
+  private endSession(session: ControlSession | ShimSession): void {
+    const wasClient = session instanceof ShimSession ? this.shims.delete(session) : session.isClient;
+    session.close();
+    if (wasClient) this.afterDeparture();
+  }
+
+  private afterDeparture(): void {
+    this.runEngine();
+    this.idleTimer.refresh();
+  }
+}

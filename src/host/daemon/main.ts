@@ -1,0 +1,31 @@
+/** The daemon's process. Its launcher gives it the address as an argument, and the listening socket as descriptor 3. */
+import { Gid } from '../../model/gid.js';
+import { LocalSocket } from '../../os/local-socket.js';
+import { leaveProcessGroup } from '../../os/process.js';
+import { sendControl } from '../control.js';
+import { Daemon } from './daemon.js';
+
+const listener = new LocalSocket(3);
+
+leaveProcessGroup();
+process.title = `verbwire-daemon ${process.argv[2]}`;
+process.on('SIGHUP', () => {});
+
+/** It has no output of its own, so the launchers say what went wrong. */
+function startOrExplain(): Daemon {
+  try {
+    return new Daemon(Gid.parse(process.argv[2]), listener);
+  } catch (error) {
+    const text = `the daemon cannot start: ${(error as Error).message}`;
+    for (let socket = listener.accept(); socket; socket = listener.accept())
+      sendControl(socket, { type: 'warning', text });
+    process.exit(1);
+  }
+}
+
+const daemon = startOrExplain();
+for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => daemon.stop(1));
+process.on('uncaughtException', (error) => {
+  for (const run of daemon.runs.values()) run.tell({ type: 'warning', text: `the daemon failed: ${error.stack}` });
+  daemon.stop(1);
+});

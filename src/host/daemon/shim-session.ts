@@ -1,0 +1,110 @@
+import { constants } from 'node:os';
+import { invalid, VerbsError } from '../../model/errors.js';
+import { errorCodeOf } from '../../os/addon.js';
+import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.js';
+import type { GivensOf, ValuesOf } from '../../os/struct.js';
+import { Call, type Client, type DeviceFile, Retry } from '../call.js';
+import { Doorbell } from '../doorbell.js';
+import { ProcessMemory } from '../process-memory.js';
+import { PROTOCOL_VERSION, REPLY, REQUEST, ReplyAction, RequestKind } from '../shim-protocol.js';
+import type { Daemon } from './daemon.js';
+
+type Request = ValuesOf<typeof REQUEST>;
+type Reply = GivensOf<typeof REPLY> & { fds?: number[] };
+
+const LONGEST_COMMAND = 65_536;
+const ERRNO: Record<string, number | undefined> = { ...constants.errno };
+
+/** The daemon's end of one shim's connection. */
+export class ShimSession {
+  client: Client | undefined = undefined;
+
+  constructor(
+    private readonly daemon: Daemon,
+    private readonly socket: LocalSocket,
+  ) {}
+
+  onMessage(message: Message): void {
+    /** Read ends that we must not keep, or their files would never close. */
+    const givenAway: number[] = [];
+    let reply: Reply;
+    try {
+      reply = this.client ? this.serve(this.client, message, givenAway) : this.greet(message);
+    } catch (error) {
+      reply = this.replyFor(error);
+    }
+    this.socket.send(REPLY.encode(reply), reply.fds);
+    closeAll([...givenAway, ...message.fds]);
+    this.daemon.runEngine();
+  }
+
+  /** The process has ended or called `exec`. Its files live on if another process has them. */
+  close(): void {
+    this.client?.memory.close();
+    this.client?.doorbell.close();
+  }
+
+  private greet(message: Message): Reply {
+    const request = readRequest(message);
+    if (request.kind !== RequestKind.Hello) throw invalid('the first request must be a greeting');
+    const { pid } = this.socket.peer();
+    const run = this.daemon.runs.get(Number(request.file));
+    const memory = ProcessMemory.reach(pid, [...message.fds], request.address, message.data);
+    if (!memory) {
+      run?.tell({ type: 'warning', text: `process ${pid} lets nobody read its memory, so the NIC cannot serve it` });
+      throw new VerbsError('EACCES', 'the memory of the process is out of reach');
+    }
+    const doorbell = new Doorbell(this.daemon.scheduler.onWake);
+    // They are the memory's to close now.
+    message.fds.length = 0;
+    this.client = { pid, run, memory, doorbell };
+    return { fds: [doorbell.memory.fd, doorbell.waker.fd] };
+  }
+
+  private serve(client: Client, message: Message, givenAway: number[]): Reply {
+    const { kind, file: inode, address, length, identified } = readRequest(message);
+    const giveAway = ({ pipe }: Pick<DeviceFile, 'pipe'>): number[] => {
+      givenAway.push(pipe.takeReadEnd());
+      return givenAway;
+    };
+    const readInput = (): Buffer => {
+      if (length > LONGEST_COMMAND) throw invalid(`a command has at most ${LONGEST_COMMAND} bytes`);
+      return client.memory.read(address, length);
+    };
+    if (kind === RequestKind.Open) return { fds: giveAway(this.daemon.openDevice(readInput().toString())) };
+
+    const file = this.daemon.findFile(inode) as Partial<DeviceFile> | undefined;
+    // It was opened on a daemon that has died since.
+    if (!file) throw new VerbsError('EIO', 'the device has gone');
+    if (kind === RequestKind.Map && file.map) {
+      const { fd, offset } = file.map(address);
+      return { value: offset, fds: [fd] };
+    }
+
+    // What was posted before the command comes before it.
+    this.daemon.scheduler.onWake(client.doorbell);
+    const call = new Call(client, this.daemon, identified);
+    try {
+      if (kind === RequestKind.Write && file.write) file.write(call, readInput());
+      else if (kind === RequestKind.Ioctl && file.ioctl) file.ioctl(call, address);
+      else throw invalid('the file does not take this call');
+    } finally {
+      if (call.installing) giveAway(call.installing.file);
+    }
+    return call.installing ? { action: ReplyAction.Install, value: call.installing.address, fds: givenAway } : {};
+  }
+
+  private replyFor(error: unknown): Reply {
+    if (error instanceof Retry) return error;
+    const errno = ERRNO[errorCodeOf(error) ?? ''];
+    if (errno === undefined)
+      this.client?.run?.tell({ type: 'warning', text: `a command failed: ${(error as Error).stack}` });
+    return { error: errno ?? constants.errno.EIO };
+  }
+}
+
+function readRequest({ data }: Message): Request {
+  const request = data.length === REQUEST.size ? REQUEST.read(data) : undefined;
+  if (request?.version !== PROTOCOL_VERSION) throw new VerbsError('EPROTONOSUPPORT', 'the shim is of another version');
+  return request;
+}

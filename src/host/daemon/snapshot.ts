@@ -1,0 +1,33 @@
+import { nameCounters } from '../../model/counters.js';
+import type { QueuePair } from '../../nic/queue-pair.js';
+import { commandOf } from '../../os/process.js';
+import type { Client } from '../call.js';
+import type { QpSnapshot, Snapshot } from '../control.js';
+import { VerbsFile } from '../uverbs/file.js';
+import type { Daemon } from './daemon.js';
+
+function describeQp({ number, type, attributes, peer, counters }: QueuePair): QpSnapshot {
+  const remote = attributes.path ? { address: peer.toString(), qpn: attributes.remoteQpn } : null;
+  return { qpn: number, type, state: attributes.state, peer: remote, counters: nameCounters(counters) };
+}
+
+/** A queue pair is listed under the process that opened its context. */
+export function takeSnapshot(daemon: Daemon): Snapshot {
+  const { nic } = daemon;
+  const processes = new Map<Client, QpSnapshot[]>(daemon.clients().map((client) => [client, []]));
+  for (const file of daemon.files.values()) {
+    if (!(file instanceof VerbsFile) || !file.opened) continue;
+    const { opener, qps } = file.opened;
+    processes.set(opener, (processes.get(opener) ?? []).concat([...qps.values()].map(({ qp }) => describeQp(qp))));
+  }
+  const quotas = Object.entries({ ...nic.quotas, connectionId: nic.cm.quota });
+  return {
+    address: nic.port.address.toString(),
+    pid: process.pid,
+    link: daemon.link.isPlugged ? 'udp' : 'none',
+    time: performance.now(),
+    objects: Object.fromEntries(quotas.map(([name, { used }]) => [name, used])),
+    counters: nic.totals(),
+    processes: [...processes].map(([{ pid }, queuePairs]) => ({ pid, command: commandOf(pid), queuePairs })),
+  };
+}

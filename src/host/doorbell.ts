@@ -1,0 +1,60 @@
+import { SharedMemory, unmap } from '../os/memory.js';
+import { Waker } from '../os/pipe.js';
+import { DoorbellWord } from './shim-protocol.js';
+
+const lowestBit = (bits: number): number => 31 - Math.clz32(bits & -bits);
+
+/** The page on which a process marks the queue pairs that it has posted to. It wakes us only if we sleep. */
+export class Doorbell {
+  readonly memory = SharedMemory.create('verbwire-doorbell', 4 * DoorbellWord.End);
+  readonly waker: Waker;
+  /** It is being polled, so the process makes no system call to ring it. */
+  isPolled = false;
+  private readonly mapping = this.memory.map(0, 4 * DoorbellWord.End);
+  private readonly words = new Int32Array(this.mapping);
+  private isClosed = false;
+
+  constructor(onWake: (doorbell: Doorbell) => void) {
+    this.waker = new Waker(() => onWake(this));
+    this.words[DoorbellWord.Sleeping] = 1;
+  }
+
+  /** Calls `onRung` for each slot that was rung since the last time. */
+  collect(onRung: (slot: number) => void): void {
+    const { words } = this;
+    if (this.isClosed || words[DoorbellWord.Top] === 0) return;
+    for (let top = Atomics.exchange(words, DoorbellWord.Top, 0); top !== 0; top &= top - 1) {
+      const group = lowestBit(top);
+      for (let middle = Atomics.exchange(words, DoorbellWord.Middle + group, 0); middle !== 0; middle &= middle - 1) {
+        const word = 32 * group + lowestBit(middle);
+        for (let rung = Atomics.exchange(words, DoorbellWord.Rung + word, 0); rung !== 0; rung &= rung - 1) {
+          onRung(32 * word + lowestBit(rung));
+        }
+      }
+    }
+  }
+
+  /** Asks to be woken by the next ring. False if one has come already. */
+  trySleep(): boolean {
+    const { words } = this;
+    if (this.isClosed) return true;
+    Atomics.store(words, DoorbellWord.Sleeping, 1);
+    if (Atomics.load(words, DoorbellWord.Top) === 0) return true;
+    Atomics.store(words, DoorbellWord.Sleeping, 0);
+    return false;
+  }
+
+  setAllowed(slot: number, isAllowed: boolean): void {
+    if (this.isClosed) return;
+    const word = DoorbellWord.Allowed + (slot >> 5);
+    const bit = 1 << (slot & 31);
+    this.words[word] = isAllowed ? this.words[word] | bit : this.words[word] & ~bit;
+  }
+
+  close(): void {
+    this.isClosed = true;
+    this.waker.close();
+    this.memory.close();
+    unmap(this.mapping);
+  }
+}

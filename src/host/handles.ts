@@ -1,0 +1,44 @@
+import { NumberTable } from '../model/collections.js';
+import { invalid } from '../model/errors.js';
+
+/** Handles are unique across all clients, so that one client's can never name an object of another by chance. */
+const anyHandles = new NumberTable<unknown>(1, 2 ** 30);
+
+/** The objects of one kind that one file can name. */
+export class Handles<T> {
+  private readonly own = new Map<number, T>();
+
+  constructor(
+    private readonly kind: string,
+    private readonly numbers: NumberTable<T> = anyHandles as NumberTable<T>,
+  ) {}
+
+  add(object: T): number {
+    const handle = this.numbers.add(object);
+    this.own.set(handle, object);
+    return handle;
+  }
+
+  get(handle: number): T {
+    const object = this.own.get(handle);
+    if (object === undefined) throw invalid(`${handle} is not the handle of a ${this.kind} of this context`);
+    return object;
+  }
+
+  /** The handle stays if the object refuses. */
+  destroy(this: Handles<T & { destroy(): void }>, handle: number): T {
+    const object = this.get(handle);
+    object.destroy();
+    this.own.delete(handle);
+    this.numbers.delete(handle);
+    return object;
+  }
+
+  destroyAll(this: Handles<T & { destroy(): void }>): void {
+    for (const handle of this.own.keys()) this.destroy(handle);
+  }
+
+  values(): Iterable<T> {
+    return this.own.values();
+  }
+}

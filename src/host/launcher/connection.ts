@@ -1,0 +1,149 @@
+import { spawn } from 'node:child_process';
+import { closeSync, fstatSync, readSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import { interfaceFor } from '../../links/udp.js';
+import { VerbsError } from '../../model/errors.js';
+import type { Gid } from '../../model/gid.js';
+import { LocalSocket } from '../../os/local-socket.js';
+import { Watcher } from '../../os/watch.js';
+import {
+  type ControlMessage,
+  type ControlRequest,
+  ownUid,
+  type Snapshot,
+  sendControl,
+  socketNameFor,
+  VERSION,
+} from '../control.js';
+
+export type Delivery = ControlMessage & { readonly fds: number[] };
+
+const ANSWER_MS = 30_000;
+/** How long a daemon that is leaving, or one of another version, gets to make room. */
+const PATIENCE_MS = 4000;
+const RETRY_MS = 10;
+const SYSTEM_NAMES = /^(PATH|TMPDIR|LD_LIBRARY_PATH)$/;
+
+/** A command's connection to the daemon of one address. */
+export class DaemonConnection {
+  /** Gets each message that nobody has asked for, and nothing once the daemon has gone. */
+  onMessage: (message: Delivery | undefined) => void = () => {};
+  private readonly watcher: Watcher;
+  private isClosed = false;
+
+  private constructor(
+    private readonly socket: LocalSocket,
+    private readonly address: Gid,
+  ) {
+    this.watcher = new Watcher(socket.fd, () => this.receive());
+  }
+
+  /** Nothing if no daemon runs there. */
+  static open(address: Gid): DaemonConnection | undefined {
+    const socket = LocalSocket.connect(socketNameFor(address));
+    if (!socket) return undefined;
+    const { uid, pid } = socket.peer();
+    if (uid === ownUid()) return new DaemonConnection(socket, address);
+    socket.close();
+    throw new VerbsError(
+      'EACCES',
+      `process ${pid} of user ${uid} poses as your daemon for ${address}; choose another address`,
+    );
+  }
+
+  /** Nothing if the daemon goes before it answers. */
+  ask(type: ControlRequest['type']): Promise<Delivery | undefined> {
+    return new Promise((resolve, reject) => {
+      const timer = setTimeout(() => {
+        reject(
+          new VerbsError('EIO', `the daemon for ${this.address}, process ${this.socket.peer().pid}, does not answer`),
+        );
+        this.close();
+      }, ANSWER_MS);
+      this.onMessage = (message) => {
+        clearTimeout(timer);
+        resolve(message);
+      };
+      sendControl(this.socket, { type, version: VERSION });
+    });
+  }
+
+  close(): void {
+    if (this.isClosed) return;
+    this.isClosed = true;
+    this.watcher.stop();
+    this.socket.close();
+  }
+
+  private receive(): void {
+    const message = this.socket.receive();
+    if (message === 'closed') {
+      this.close();
+      this.onMessage(undefined);
+    } else if (message) {
+      this.onMessage({ ...JSON.parse(message.data.toString()), fds: message.fds });
+    }
+  }
+}
+
+/** Whoever gets the socket's name starts the daemon and hands it the socket, so runs that start together get one. */
+function startDaemonUnlessRunning(address: Gid): void {
+  const listener = LocalSocket.listen(socketNameFor(address));
+  if (!listener) return;
+  const script = fileURLToPath(new URL('../daemon/main.js', import.meta.url));
+  // It outlives this run and serves others, so it gets none of this run's output, folder or settings.
+  const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => SYSTEM_NAMES.test(name)));
+  const options = ['--max-semi-space-size=2'];
+  spawn(process.execPath, [...options, script, address.toString()], {
+    stdio: ['ignore', 'ignore', 'ignore', listener.fd],
+    cwd: '/',
+    env,
+  })
+    .on('error', () => {})
+    .unref();
+  listener.close();
+}
+
+function problemWith(address: Gid, answer: Delivery | undefined): VerbsError {
+  if (answer?.type === 'warning') return new VerbsError('EIO', answer.text);
+  if (answer?.type !== 'other-version')
+    return new VerbsError('EIO', `the daemon for ${address} ends without an answer`);
+  return new VerbsError(
+    'EBUSY',
+    `${address} is served by verbwire ${answer.version} (process ${answer.pid}), and this is ${VERSION}; ` +
+      'let its programs finish, or choose another address',
+  );
+}
+
+export type Running = Extract<ControlMessage, { type: 'running' }> & { readonly connection: DaemonConnection };
+
+/** Begins a run on the address's daemon, which it starts if need be. The run lasts until the connection is closed. */
+export async function beginRun(address: Gid): Promise<Running> {
+  interfaceFor(address);
+  let giveUpAt: number | undefined;
+  for (;;) {
+    startDaemonUnlessRunning(address);
+    const connection = DaemonConnection.open(address);
+    const answer = await connection?.ask('run');
+    if (connection && answer?.type === 'running') return { ...answer, connection };
+    connection?.close();
+    giveUpAt ??= performance.now() + PATIENCE_MS;
+    if (answer?.type === 'warning' || performance.now() > giveUpAt) throw problemWith(address, answer);
+    await sleep(RETRY_MS);
+  }
+}
+
+/** Nothing if no daemon runs at the address. */
+export async function fetchSnapshot(address: Gid): Promise<Snapshot | undefined> {
+  const connection = DaemonConnection.open(address);
+  const answer = await connection?.ask('stat');
+  connection?.close();
+  if (!answer) return undefined;
+  if (answer.type !== 'snapshot') throw problemWith(address, answer);
+  const [fd] = answer.fds;
+  const text = Buffer.alloc(fstatSync(fd).size);
+  readSync(fd, text, 0, text.length, 0);
+  closeSync(fd);
+  return JSON.parse(text.toString());
+}

@@ -1,0 +1,82 @@
+import { readSync } from 'node:fs';
+import { VerbsError } from '../model/errors.js';
+import { OWN_SPACE } from '../model/extents.js';
+import type { AddressSpace } from '../nic/seam.js';
+import { copyNow, spaceOfMemoryFile } from '../os/copy.js';
+import { closeAll } from '../os/local-socket.js';
+import { addressOf } from '../os/memory.js';
+
+const mapsChunk = Buffer.alloc(16_384);
+
+const fault = (address: number, length: number, why: string): VerbsError =>
+  new VerbsError('EFAULT', `the ${length} bytes at 0x${address.toString(16)} ${why}`);
+
+/** A client's memory. It is reached by its process id where the kernel allows that, and else through /proc/PID/mem. */
+export class ProcessMemory implements AddressSpace {
+  isReachable = true;
+
+  private constructor(
+    readonly id: number,
+    private readonly fds: readonly number[],
+  ) {}
+
+  /** Takes the first way by which `known` is found at `address`, and can be written there. `fds` are maps and mem. */
+  static reach(pid: number, fds: readonly number[], address: number, known: Buffer): ProcessMemory | undefined {
+    const spaces = [...(pid > 0 ? [pid] : []), ...fds.slice(1, 2).map(spaceOfMemoryFile)];
+    return spaces.map((id) => new ProcessMemory(id, fds)).find((memory) => memory.holds(address, known));
+  }
+
+  read(address: number, length: number): Buffer {
+    const data = Buffer.alloc(length);
+    if (!copyNow(this.id, address, OWN_SPACE, addressOf(data), length)) throw fault(address, length, 'cannot be read');
+    return data;
+  }
+
+  write(address: number, data: Uint8Array): void {
+    const { length } = data;
+    if (!copyNow(OWN_SPACE, addressOf(data), this.id, address, length))
+      throw fault(address, length, 'cannot be written');
+  }
+
+  /** Refuses what the kernel could not pin. /proc/PID/mem would write even through a read-only page. */
+  checkMapped(address: number, length: number, forWriting: boolean): void {
+    if (this.fds.length === 0) return;
+    let checkedTo = address;
+    for (const line of this.mappings()) {
+      const [start, end] = line.split(/[- ]/, 2).map((digits) => Number.parseInt(digits, 16));
+      if (end <= checkedTo) continue;
+      const rights = line.slice(line.indexOf(' ') + 1);
+      if (start > checkedTo || rights[0] !== 'r' || (forWriting && rights[1] !== 'w')) break;
+      checkedTo = end;
+      if (checkedTo >= address + length) return;
+    }
+    throw fault(address, length, `are not all mapped for ${forWriting ? 'writing' : 'reading'}`);
+  }
+
+  close(): void {
+    this.isReachable = false;
+    closeAll(this.fds);
+  }
+
+  private holds(address: number, known: Buffer): boolean {
+    try {
+      if (!this.read(address, known.length).equals(known)) return false;
+      this.write(address, known);
+      return true;
+    } catch {
+      return false;
+    }
+  }
+
+  private *mappings(): Generator<string> {
+    let unfinished = '';
+    for (let position = 0; ; ) {
+      const length = readSync(this.fds[0], mapsChunk, 0, mapsChunk.length, position);
+      if (length === 0) return;
+      position += length;
+      const lines = (unfinished + mapsChunk.toString('latin1', 0, length)).split('\n');
+      unfinished = lines.pop() as string;
+      yield* lines;
+    }
+  }
+}

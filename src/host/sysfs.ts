@@ -1,0 +1,77 @@
+import { mkdirSync, mkdtempSync, symlinkSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { dirname, join } from 'node:path';
+import { DEFAULT_PKEY, PORT_NUMBER } from '../model/attributes.js';
+import { Gid } from '../model/gid.js';
+import { guidOf, type Port } from '../nic/port.js';
+import { builtFile } from '../os/addon.js';
+import type { NetworkInterface } from '../os/interfaces.js';
+import { PACKAGE_VERSION } from './control.js';
+
+export const VERBS_DEVICE = 'uverbs0';
+export const CM_DEVICE = 'rdma_cm';
+export const SHIM_FILE = 'libverbwire-shim.so';
+
+/** Without netlink, libibverbs picks its provider by the start of this name. */
+const DEVICE_NAME = 'rxe0';
+
+/** The device nodes are links to /dev/null, so that `stat` finds a character device with the number given here. */
+const NULL_DEVICE_NUMBER = '1:3';
+
+function portFiles(port: Port, device: NetworkInterface): Record<string, string> {
+  const files: Record<string, string> = {
+    state: '4: ACTIVE',
+    phys_state: '5: LinkUp',
+    link_layer: 'Ethernet',
+    rate: '40 Gb/sec (4X QDR)',
+    lid: '0x0',
+    lid_mask_count: '0',
+    sm_lid: '0x0',
+    sm_sl: '0',
+    cap_mask: '0x04010000',
+    'pkeys/0': `0x${DEFAULT_PKEY.toString(16)}`,
+  };
+  for (const [index, gid] of port.gids.entries()) {
+    files[`gids/${index}`] = (gid ?? Gid.ZERO).toFullString();
+    if (!gid) continue;
+    files[`gid_attrs/types/${index}`] = 'RoCE v2';
+    files[`gid_attrs/ndevs/${index}`] = device.name;
+  }
+  return files;
+}
+
+function writeFiles(folder: string, files: Record<string, string>): void {
+  for (const [name, text] of Object.entries(files)) {
+    mkdirSync(dirname(join(folder, name)), { recursive: true });
+    writeFileSync(join(folder, name), `${text}\n`, { mode: 0o444 });
+  }
+}
+
+/** Writes what the kernel would show of the device into a new folder, which the shim lays over /sys and /dev. */
+export function createDeviceTree(port: Port, device: NetworkInterface): string {
+  const root = mkdtempSync(join(tmpdir(), 'verbwire-'));
+  const classes = join(root, 'sys/class');
+  const guid = new Gid(guidOf(port.address)).toFullString().slice(0, 19);
+  writeFiles(classes, {
+    'infiniband_verbs/abi_version': '6',
+    [`infiniband_verbs/${VERBS_DEVICE}/ibdev`]: DEVICE_NAME,
+    [`infiniband_verbs/${VERBS_DEVICE}/dev`]: NULL_DEVICE_NUMBER,
+    [`infiniband_verbs/${VERBS_DEVICE}/abi_version`]: '2',
+    [`misc/${CM_DEVICE}/abi_version`]: '4',
+    [`misc/${CM_DEVICE}/dev`]: NULL_DEVICE_NUMBER,
+  });
+  writeFiles(join(classes, 'infiniband', DEVICE_NAME), {
+    node_type: '1: CA',
+    node_guid: guid,
+    sys_image_guid: guid,
+    node_desc: 'verbwire',
+    fw_ver: PACKAGE_VERSION,
+    parent: device.name,
+    [`device/net/${device.name}/ifindex`]: String(device.index),
+  });
+  writeFiles(join(classes, 'infiniband', DEVICE_NAME, 'ports', String(PORT_NUMBER)), portFiles(port, device));
+  mkdirSync(join(root, 'dev/infiniband'), { recursive: true });
+  for (const name of [VERBS_DEVICE, CM_DEVICE]) symlinkSync('/dev/null', join(root, 'dev/infiniband', name));
+  symlinkSync(builtFile(SHIM_FILE), join(root, SHIM_FILE));
+  return root;
+}

@@ -1,0 +1,162 @@
+import { MULTICAST_QPN } from '../../model/attributes.js';
+import { NumberTable } from '../../model/collections.js';
+import { VerbsError } from '../../model/errors.js';
+import type { Gid } from '../../model/gid.js';
+import type { CmId } from '../../nic/cm/id.js';
+import { CM_QKEY, type CmEvent, CmEventType, NO_PARAMETERS } from '../../nic/cm/types.js';
+import type { OutgoingPipe } from '../../os/pipe.js';
+
+export const MAX_BACKLOG = 1024;
+
+const TOKEN = Uint8Array.of(0);
+
+const handles = new NumberTable<unknown>(1, 2 ** 30);
+
+/** What events are addressed to: an id, or its membership of a group. */
+abstract class Addressee {
+  readonly handle = handles.add(this);
+  /** librdmacm waits at the end until it has acknowledged this many. */
+  eventsReported = 0;
+
+  /** `uid` is the library's pointer. It is 0 for a request that the program has not accepted yet. */
+  constructor(public uid: bigint) {}
+}
+
+export class HostedId extends Addressee {
+  backlog = MAX_BACKLOG;
+  /** Requests that the program has not read. */
+  waitingRequests = 0;
+  readonly memberships = new Set<Membership>();
+
+  constructor(
+    public channel: Channel,
+    readonly id: CmId,
+    uid: bigint,
+  ) {
+    super(uid);
+    id.hasRoom = () => this.waitingRequests < this.backlog;
+    // As in Linux, a request that fails before it is accepted raises no event: accepting it fails instead.
+    id.onEvent = (event) => {
+      if (this.uid !== 0n) this.channel.post(this, this, event);
+    };
+  }
+}
+
+export class Membership extends Addressee {
+  constructor(
+    readonly owner: HostedId,
+    readonly group: Gid,
+    uid: bigint,
+  ) {
+    super(uid);
+  }
+}
+
+export interface PendingEvent {
+  readonly owner: HostedId;
+  readonly addressee: Addressee;
+  readonly event: CmEvent;
+}
+
+const missing = (what: string): VerbsError => new VerbsError('ENOENT', `the channel has no such ${what}`);
+
+/** An `rdma_event_channel`: its ids, and their events. Its pipe is readable while there are any. */
+export class Channel {
+  private readonly ids = new Map<number, HostedId>();
+  private readonly memberships = new Map<number, Membership>();
+  /** In order of arrival. */
+  private readonly events = new Set<PendingEvent>();
+
+  constructor(private readonly pipe: OutgoingPipe) {}
+
+  get nextEvent(): PendingEvent | undefined {
+    return this.events.values().next().value;
+  }
+
+  add(id: CmId, uid: bigint): HostedId {
+    const hosted = new HostedId(this, id, uid);
+    this.ids.set(hosted.handle, hosted);
+    return hosted;
+  }
+
+  get(handle: number): HostedId {
+    const hosted = this.ids.get(handle);
+    if (!hosted) throw missing('id');
+    return hosted;
+  }
+
+  post(owner: HostedId, addressee: Addressee, event: CmEvent): void {
+    if (event.child) owner.waitingRequests++;
+    this.enqueue({ owner, addressee, event });
+  }
+
+  /** The program has read the event. */
+  report(pending: PendingEvent): void {
+    pending.addressee.eventsReported++;
+    if (pending.event.child) pending.owner.waitingRequests--;
+    this.dequeue([pending]);
+  }
+
+  join(owner: HostedId, group: Gid, uid: bigint): Membership {
+    const path = owner.id.pathToGroup(group);
+    if ([...owner.memberships].some((joined) => joined.group.equals(group))) {
+      throw new VerbsError('EADDRINUSE', `the id has joined ${group} already`);
+    }
+    const membership = new Membership(owner, group, uid);
+    owner.memberships.add(membership);
+    this.memberships.set(membership.handle, membership);
+    const parameters = { ...NO_PARAMETERS, qpn: MULTICAST_QPN, qkey: CM_QKEY };
+    this.post(owner, membership, { type: CmEventType.MulticastJoin, parameters, path });
+    return membership;
+  }
+
+  leave(handle: number): Membership {
+    const membership = this.memberships.get(handle);
+    if (!membership) throw missing('membership');
+    this.memberships.delete(handle);
+    handles.delete(handle);
+    membership.owner.memberships.delete(membership);
+    this.dequeue([...this.events].filter(({ addressee }) => addressee === membership));
+    return membership;
+  }
+
+  /** Also refuses the requests that a listener has not read. */
+  destroy(hosted: HostedId): void {
+    for (const { handle } of hosted.memberships) this.leave(handle);
+    for (const { event } of this.release(hosted)) event.child?.destroy();
+    handles.delete(hosted.handle);
+    hosted.id.destroy();
+  }
+
+  /** Takes an id over, with its unread events. */
+  adopt(hosted: HostedId): void {
+    const events = hosted.channel.release(hosted);
+    hosted.channel = this;
+    this.ids.set(hosted.handle, hosted);
+    for (const membership of hosted.memberships) this.memberships.set(membership.handle, membership);
+    for (const event of events) this.enqueue(event);
+  }
+
+  close(): void {
+    for (const hosted of this.ids.values()) this.destroy(hosted);
+  }
+
+  private release(hosted: HostedId): PendingEvent[] {
+    this.ids.delete(hosted.handle);
+    for (const { handle } of hosted.memberships) this.memberships.delete(handle);
+    const events = [...this.events].filter(({ owner }) => owner === hosted);
+    this.dequeue(events);
+    return events;
+  }
+
+  /** One token for each event wakes those who poll for edges, and one blocked thread each. */
+  private enqueue(pending: PendingEvent): void {
+    this.events.add(pending);
+    this.pipe.write(TOKEN);
+  }
+
+  private dequeue(events: readonly PendingEvent[]): void {
+    for (const pending of events) this.events.delete(pending);
+    if (events.length > 0 && this.events.size === 0) this.pipe.takeBack();
+  }
+}

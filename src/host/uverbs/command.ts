@@ -1,0 +1,90 @@
+import { VerbsError } from '../../model/errors.js';
+import type { GivensOf, Struct, ValuesOf } from '../../os/struct.js';
+import type { Call } from '../call.js';
+import type { Context } from './context.js';
+
+/** A range of the caller's memory. */
+export interface Room {
+  readonly address: number;
+  readonly length: number;
+}
+
+export const NO_ROOM: Room = { address: 0, length: 0 };
+
+const tooShort = (what: string): VerbsError => new VerbsError('ENOSPC', `the ${what} is too short`);
+
+export function readStruct<S extends Struct>(layout: S, data: Buffer): ValuesOf<S> {
+  if (data.length < layout.size) throw tooShort('command');
+  return layout.read(data) as ValuesOf<S>;
+}
+
+/** A command, however it was framed. Where the provider's part is not given, it lies behind the core's. */
+export class Command {
+  constructor(
+    readonly call: Call,
+    private readonly input: Buffer,
+    readonly output: Room,
+    private readonly providerInput?: Buffer,
+    private readonly providerOutput?: Room,
+  ) {}
+
+  /** With `response`, it also makes sure that there is room for one, before the command has any effect. */
+  read<S extends Struct>(layout: S, response?: Struct): ValuesOf<S> {
+    if (response && this.output.length < response.size) throw tooShort('room for the response');
+    return readStruct(layout, this.input);
+  }
+
+  readProviderPart<S extends Struct>(layout: S, core: Struct): ValuesOf<S> {
+    return readStruct(layout, this.providerInput ?? this.input.subarray(core.size));
+  }
+
+  /** Writes as much of a response as the caller has room for. */
+  respond<S extends Struct>(layout: S, values: GivensOf<S>, providerPart?: Buffer): void {
+    const { memory } = this.call.client;
+    const { address, length } = this.output;
+    memory.write(address, layout.encode(values).subarray(0, length));
+    if (!providerPart) return;
+    const room = this.providerOutput ?? { address: address + layout.size, length: Math.max(0, length - layout.size) };
+    memory.write(room.address, providerPart.subarray(0, room.length));
+  }
+}
+
+export type Handler = (context: Context, command: Command) => void;
+
+/** The numbers of the `write` ABI. */
+export const enum CommandCode {
+  GetContext = 0,
+  QueryDevice = 1,
+  QueryPort = 2,
+  AllocatePd = 3,
+  DeallocatePd = 4,
+  CreateAddressHandle = 5,
+  DestroyAddressHandle = 8,
+  RegisterRegion = 9,
+  DeregisterRegion = 13,
+  AllocateWindow = 14,
+  DeallocateWindow = 16,
+  CreateChannel = 17,
+  CreateCq = 18,
+  ResizeCq = 19,
+  DestroyCq = 20,
+  ArmCq = 23,
+  CreateQp = 24,
+  QueryQp = 25,
+  ModifyQp = 26,
+  DestroyQp = 27,
+  PostSend = 28,
+  AttachMulticast = 30,
+  DetachMulticast = 31,
+  CreateSrq = 32,
+  ModifySrq = 33,
+  QuerySrq = 34,
+  DestroySrq = 35,
+  CreateTypedSrq = 39,
+  /** Added to a code, for the command's extensible form. */
+  Extended = 0x80000000,
+}
+
+export type Handlers = Record<number, Handler>;
+
+export const unsupported = (what: string): VerbsError => new VerbsError('EOPNOTSUPP', `the device has no ${what}`);

@@ -1,0 +1,130 @@
+import { mtuCode, PORT_NUMBER } from '../../model/attributes.js';
+import { Counter } from '../../model/counters.js';
+import { checkRange } from '../../model/errors.js';
+import { LIMITS } from '../../model/limits.js';
+import { ACK_DELAY } from '../../nic/cm/connection.js';
+import type { Nic } from '../../nic/nic.js';
+import { guidOf } from '../../nic/port.js';
+import type { GivensOf } from '../../os/struct.js';
+import { PACKAGE_VERSION } from '../control.js';
+import { DEVICE, EXTENDED_DEVICE, PORT, QUERY_PORT, RESPONSE_ONLY } from './abi.js';
+import { CommandCode, type Handlers } from './command.js';
+
+export const COMPLETION_VECTORS = 1;
+
+/** No process has a larger address space. */
+export const LARGEST_REGION = 2 ** 53;
+
+const bitsAt = (positions: Record<string, number>): bigint =>
+  Object.values(positions).reduce((bits, position) => bits | (1n << BigInt(position)), 0n);
+
+const CAPABILITIES = bitsAt({
+  badPkeyCounter: 1,
+  badQkeyCounter: 2,
+  currentQpState: 7,
+  systemImageGuid: 11,
+  rnrNak: 12,
+  srqResize: 13,
+  memoryWindows: 17,
+  invalidation: 21,
+  windowsOfType2b: 24,
+  flushForVisibility: 38,
+  atomicWrite: 40,
+});
+
+/** No memory is ever pinned, so on-demand paging is the same as any other registration. */
+const ON_DEMAND_PAGING = {
+  general_caps: bitsAt({ explicit: 0, implicit: 1 }),
+  'per_transport_caps.rc_odp_caps': Number(
+    bitsAt({ send: 0, receive: 1, write: 2, read: 3, atomic: 4, srq: 5, flush: 6, atomicWrite: 7 }),
+  ),
+  'per_transport_caps.uc_odp_caps': Number(bitsAt({ send: 0, receive: 1, write: 2, srq: 5 })),
+  'per_transport_caps.ud_odp_caps': Number(bitsAt({ send: 0, receive: 1, srq: 5 })),
+};
+
+/** Soft-RoCE's, so that programs treat the two alike. */
+const VENDOR_ID = 0xffffff;
+const ATOMIC_AMONG_QUEUE_PAIRS = 1;
+
+function describeDevice(nic: Nic): GivensOf<typeof DEVICE> {
+  const guid = guidOf(nic.port.address);
+  return {
+    fw_ver: PACKAGE_VERSION.split('.', 3).reduce((bits, part) => (bits << 16n) | BigInt(Number.parseInt(part, 10)), 0n),
+    node_guid: guid,
+    sys_image_guid: guid,
+    max_mr_size: LARGEST_REGION,
+    page_size_cap: 0xfffff000,
+    vendor_id: VENDOR_ID,
+    device_cap_flags: Number(BigInt.asUintN(32, CAPABILITIES)),
+    max_qp: LIMITS.maxQp,
+    max_qp_wr: LIMITS.maxQueueSize,
+    max_sge: LIMITS.maxSge,
+    max_sge_rd: LIMITS.maxSge,
+    max_cq: LIMITS.maxCq,
+    max_cqe: LIMITS.maxCqSize,
+    max_mr: LIMITS.maxRegion,
+    max_pd: LIMITS.maxPd,
+    max_qp_rd_atom: LIMITS.maxReadAtomic,
+    max_qp_init_rd_atom: LIMITS.maxReadAtomic,
+    max_res_rd_atom: LIMITS.maxReadAtomic * LIMITS.maxQp,
+    atomic_cap: ATOMIC_AMONG_QUEUE_PAIRS,
+    max_mw: LIMITS.maxWindow,
+    max_mcast_grp: LIMITS.maxMulticastGroup,
+    max_mcast_qp_attach: LIMITS.maxMulticastAttach,
+    max_total_mcast_qp_attach: LIMITS.maxMulticastGroup * LIMITS.maxMulticastAttach,
+    max_ah: LIMITS.maxAddressHandle,
+    max_srq: LIMITS.maxSrq,
+    max_srq_wr: LIMITS.maxQueueSize,
+    max_srq_sge: LIMITS.maxSge,
+    max_pkeys: 1,
+    local_ca_ack_delay: ACK_DELAY,
+    phys_port_cnt: 1,
+  };
+}
+
+const ACTIVE_ETHERNET_PORT: GivensOf<typeof PORT> = {
+  port_cap_flags: Number(bitsAt({ connectionManager: 16, ipBasedGids: 26 })),
+  flags: Number(bitsAt({ grhRequired: 0 })),
+  state: 4,
+  phys_state: 5,
+  link_layer: 2,
+  // Four lanes of 10 Gb/s. Libraries choose their protocols by this, and it is about what the NIC reaches.
+  active_width: 2,
+  active_speed: 4,
+  max_vl_num: 1,
+  pkey_tbl_len: 1,
+  max_mtu: mtuCode(4096),
+  max_msg_sz: LIMITS.maxMessageSize,
+};
+
+export function checkPort(port: number): void {
+  checkRange('the port', port, PORT_NUMBER, PORT_NUMBER);
+}
+
+export const DEVICE_COMMANDS: Handlers = {
+  [CommandCode.QueryDevice]({ nic }, command) {
+    command.read(RESPONSE_ONLY, DEVICE);
+    command.respond(DEVICE, describeDevice(nic));
+  },
+
+  [CommandCode.Extended + CommandCode.QueryDevice]({ nic }, command) {
+    command.read(RESPONSE_ONLY, DEVICE);
+    command.respond(EXTENDED_DEVICE, {
+      base: describeDevice(nic),
+      response_length: Math.min(command.output.length, EXTENDED_DEVICE.size),
+      odp_caps: ON_DEMAND_PAGING,
+      device_cap_flags_ex: CAPABILITIES,
+    });
+  },
+
+  [CommandCode.QueryPort]({ nic }, command) {
+    checkPort(command.read(QUERY_PORT, PORT).port_num);
+    command.respond(PORT, {
+      ...ACTIVE_ETHERNET_PORT,
+      active_mtu: mtuCode(nic.port.mtu),
+      gid_tbl_len: nic.port.gids.length,
+      bad_pkey_cntr: nic.counters[Counter.BadPkey],
+      qkey_viol_cntr: nic.counters[Counter.BadQkey],
+    });
+  },
+};

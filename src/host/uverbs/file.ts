@@ -1,0 +1,95 @@
+import { invalid } from '../../model/errors.js';
+import type { OutgoingPipe } from '../../os/pipe.js';
+import type { Call, DeviceFile, Host } from '../call.js';
+import { EXTENDED_HEADER, GET_CONTEXT_RESPONSE, HEADER, RESPONSE_ONLY } from './abi.js';
+import { Command, CommandCode, type Handlers, NO_ROOM, readStruct, unsupported } from './command.js';
+import { Context } from './context.js';
+import { CQ_COMMANDS } from './cq-commands.js';
+import { COMPLETION_VECTORS, DEVICE_COMMANDS } from './device-commands.js';
+import type { QpSlots } from './hosted-qp.js';
+import { Ioctl, unknownMethod } from './ioctl.js';
+import { MEMORY_COMMANDS } from './memory-commands.js';
+import { METHODS } from './methods.js';
+import { QP_COMMANDS } from './qp-commands.js';
+import { SRQ_COMMANDS } from './srq-commands.js';
+
+const COMMANDS: Handlers = { ...DEVICE_COMMANDS, ...MEMORY_COMMANDS, ...CQ_COMMANDS, ...SRQ_COMMANDS, ...QP_COMMANDS };
+
+const wrongLength = (): Error => invalid("the header does not give the command's length");
+
+/** Lengths count 4-byte words, and a command that has a response begins with its address. */
+function frameClassic(call: Call, data: Buffer): Command {
+  const { in_words, out_words } = HEADER.read(data);
+  if (4 * in_words !== data.length) throw wrongLength();
+  const input = data.subarray(HEADER.size);
+  const output =
+    out_words > 0 ? { address: readStruct(RESPONSE_ONLY, input).response, length: 4 * out_words } : NO_ROOM;
+  return new Command(call, input, output);
+}
+
+/** Lengths count 8-byte words, for the core and the provider apart. */
+function frameExtended(call: Call, data: Buffer): Command {
+  const { in_words, out_words } = HEADER.read(data);
+  const { response, provider_in_words, provider_out_words } = readStruct(EXTENDED_HEADER, data.subarray(HEADER.size));
+  const input = data.subarray(HEADER.size + EXTENDED_HEADER.size);
+  if (8 * (in_words + provider_in_words) !== input.length) throw wrongLength();
+  const output = { address: response, length: 8 * out_words };
+  const providerOutput = { address: response + output.length, length: 8 * provider_out_words };
+  return new Command(call, input.subarray(0, 8 * in_words), output, input.subarray(8 * in_words), providerOutput);
+}
+
+/** /dev/infiniband/uverbs0 */
+export class VerbsFile implements DeviceFile {
+  opened: Context | undefined = undefined;
+
+  constructor(
+    readonly pipe: OutgoingPipe,
+    private readonly host: Host,
+    private readonly slots: QpSlots,
+  ) {}
+
+  get context(): Context {
+    if (!this.opened) throw invalid('the first command must get a context');
+    return this.opened;
+  }
+
+  createContext(call: Call): void {
+    if (this.opened) throw invalid('the file has a context already');
+    this.opened = new Context(this.host, this.slots, call.client);
+  }
+
+  write(call: Call, data: Buffer): void {
+    if (data.length < HEADER.size) throw invalid('the command has no header');
+    const code = HEADER.read(data).command;
+    this.execute(code, (code >= CommandCode.Extended ? frameExtended : frameClassic)(call, data));
+  }
+
+  execute(code: number, command: Command): void {
+    if (code === CommandCode.GetContext) {
+      command.read(RESPONSE_ONLY, GET_CONTEXT_RESPONSE);
+      command.respond(GET_CONTEXT_RESPONSE, { num_comp_vectors: COMPLETION_VECTORS });
+      this.createContext(command.call);
+      this.context.openEvents(command.call, command.output.address);
+    } else if (code in COMMANDS) {
+      COMMANDS[code](this.context, command);
+    } else {
+      throw unsupported(`command ${code}`);
+    }
+  }
+
+  ioctl(call: Call, address: number): void {
+    const ioctl = new Ioctl(call, address);
+    const found = METHODS.find(({ object, method }) => object === ioctl.object && method === ioctl.method);
+    if (!found) throw unknownMethod();
+    ioctl.checkKnown(found.attributes);
+    found.run(this, ioctl);
+  }
+
+  map(offset: number): { fd: number; offset: number } {
+    return { fd: this.context.rings.file.fd, offset };
+  }
+
+  close(): void {
+    this.opened?.close();
+  }
+}

@@ -1,0 +1,92 @@
+import { invalid, VerbsError } from '../../model/errors.js';
+import { pointer, type ValuesOf } from '../../os/struct.js';
+import type { Call } from '../call.js';
+import { IOCTL_ATTRIBUTE, IOCTL_HEADER } from './abi.js';
+import { NO_ROOM, type Room } from './command.js';
+
+const MANDATORY = 1;
+const VALID_OUTPUT = 2;
+const LONGEST_IOCTL = 4096;
+
+/** The provider's own input and output, which any method may carry. */
+export const PROVIDER_IN = 0x1000;
+export const PROVIDER_OUT = 0x1001;
+
+/** This makes libibverbs fall back on the `write` command of the same meaning, if there is one. */
+export const unknownMethod = (): VerbsError =>
+  new VerbsError('EPROTONOSUPPORT', 'the method or an attribute is unknown');
+
+type Attribute = ValuesOf<typeof IOCTL_ATTRIBUTE> & { readonly address: number };
+
+/** A call in the ioctl ABI: a method of an object, with numbered attributes. */
+export class Ioctl {
+  readonly object: number;
+  readonly method: number;
+  private readonly attributes = new Map<number, Attribute>();
+
+  constructor(
+    readonly call: Call,
+    address: number,
+  ) {
+    const { memory } = call.client;
+    const header = IOCTL_HEADER.read(memory.read(address, IOCTL_HEADER.size));
+    const listBytes = header.num_attrs * IOCTL_ATTRIBUTE.size;
+    if (header.length !== IOCTL_HEADER.size + listBytes || header.length > LONGEST_IOCTL)
+      throw invalid('the length is wrong');
+    if (header.reserved1 !== 0n || header.reserved2 !== 0) throw unknownMethod();
+    this.object = header.object_id;
+    this.method = header.method_id;
+    const list = memory.read(address + IOCTL_HEADER.size, listBytes);
+    for (let at = 0; at < listBytes; at += IOCTL_ATTRIBUTE.size) {
+      const attribute = { ...IOCTL_ATTRIBUTE.read(list, at), address: address + IOCTL_HEADER.size + at };
+      if (this.attributes.has(attribute.attr_id)) throw invalid(`attribute ${attribute.attr_id} comes twice`);
+      this.attributes.set(attribute.attr_id, attribute);
+    }
+  }
+
+  /** A method knows the attributes from 0 up to `count`. */
+  checkKnown(count: number): void {
+    for (const { attr_id: id, flags } of this.attributes.values()) {
+      if (flags & MANDATORY && id >= count && id !== PROVIDER_IN && id !== PROVIDER_OUT) throw unknownMethod();
+    }
+  }
+
+  /** Up to eight bytes stand in the attribute itself. It is empty if it was not given. */
+  input(id: number): Buffer {
+    const attribute = this.attributes.get(id);
+    if (!attribute) return Buffer.alloc(0);
+    const { data, len } = attribute;
+    return len <= data.length ? data.subarray(0, len) : this.call.client.memory.read(pointer.read(data, 0), len);
+  }
+
+  /** A constant, a handle or flags. */
+  number(id: number): number {
+    const { data, len } = this.required(id);
+    return len === 4 ? data.readUInt32LE() : pointer.read(data, 0);
+  }
+
+  room(id: number): Room {
+    const attribute = this.attributes.get(id);
+    return attribute ? { address: pointer.read(attribute.data, 0), length: attribute.len } : NO_ROOM;
+  }
+
+  /** Fills an output that was asked for, with zeros after `data`. */
+  output(id: number, data: Uint8Array): void {
+    const attribute = this.attributes.get(id);
+    if (!attribute) return;
+    const { memory } = this.call.client;
+    memory.write(this.room(id).address, Buffer.concat([data], attribute.len));
+    memory.write(attribute.address + IOCTL_ATTRIBUTE.offsets.flags, Uint8Array.of(attribute.flags | VALID_OUTPUT));
+  }
+
+  /** Where the number of a new descriptor goes. */
+  descriptorAddress(id: number): number {
+    return this.required(id).address + IOCTL_ATTRIBUTE.offsets.data;
+  }
+
+  private required(id: number): Attribute {
+    const attribute = this.attributes.get(id);
+    if (!attribute) throw invalid(`attribute ${id} is missing`);
+    return attribute;
+  }
+}

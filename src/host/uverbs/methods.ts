@@ -1,0 +1,110 @@
+/** The methods of the ioctl ABI that no `write` command stands in for. Their attributes are numbered from 0. */
+import { PORT_NUMBER } from '../../model/attributes.js';
+import { Access } from '../../model/codes.js';
+import { checkRange, invalid, VerbsError } from '../../model/errors.js';
+import { Word64 } from '../../model/work.js';
+import { GID_ENTRY, SCATTER_ELEMENT } from './abi.js';
+import { Command } from './command.js';
+import type { Context } from './context.js';
+import { COMPLETION_VECTORS, checkPort } from './device-commands.js';
+import type { VerbsFile } from './file.js';
+import { type Ioctl, PROVIDER_IN, PROVIDER_OUT } from './ioctl.js';
+
+const enum ObjectId {
+  Device = 0,
+  Region = 7,
+  AsyncEvent = 16,
+}
+
+interface Method {
+  readonly object: ObjectId;
+  readonly method: number;
+  readonly attributes: number;
+  run(file: VerbsFile, ioctl: Ioctl): void;
+}
+
+const ROCE_V2 = 2;
+const TAKES_OPTIONAL_ACCESS = 1;
+const PREFETCH_FOR_WRITING = 1;
+const LAST_ADVICE = 2;
+
+const word = (value: number): Uint8Array => new Uint8Array(Uint32Array.of(value).buffer);
+
+function gidEntry({ nic, host }: Context, index: number): Buffer | undefined {
+  const gid = nic.port.gids[index];
+  const entry = { gid_index: index, port_num: PORT_NUMBER, gid_type: ROCE_V2, netdev_ifindex: host.device.index };
+  return gid && GID_ENTRY.encode({ ...entry, gid: gid.bytes });
+}
+
+function checkNoFlags(flags: number): void {
+  if (flags !== 0) throw invalid('no flags are known');
+}
+
+function invokeWrite(file: VerbsFile, ioctl: Ioctl): void {
+  const [coreIn, coreOut, code] = [0, 1, 2];
+  const command = new Command(
+    ioctl.call,
+    ioctl.input(coreIn),
+    ioctl.room(coreOut),
+    ioctl.input(PROVIDER_IN),
+    ioctl.room(PROVIDER_OUT),
+  );
+  file.execute(ioctl.number(code), command);
+}
+
+function getContext(file: VerbsFile, ioctl: Ioctl): void {
+  const [vectors, coreSupport] = [0, 1];
+  file.createContext(ioctl.call);
+  ioctl.output(vectors, word(COMPLETION_VECTORS));
+  ioctl.output(coreSupport, word(TAKES_OPTIONAL_ACCESS));
+}
+
+function queryGidTable({ context }: VerbsFile, ioctl: Ioctl): void {
+  const [entrySize, flags, table, count] = [0, 1, 2, 3];
+  const size = checkRange('the size of an entry', ioctl.number(entrySize), 1, 0xffff);
+  const entries = context.nic.port.gids.flatMap((_, index) => gidEntry(context, index) ?? []);
+  checkNoFlags(ioctl.number(flags));
+  if (ioctl.room(table).length < entries.length * size) throw invalid(`the table has ${entries.length} entries`);
+  ioctl.output(table, Buffer.concat(entries.map((entry) => Buffer.concat([entry], size))));
+  ioctl.output(count, word(entries.length));
+}
+
+function queryGidEntry({ context }: VerbsFile, ioctl: Ioctl): void {
+  const [port, index, flags, result] = [0, 1, 2, 3];
+  checkPort(ioctl.number(port));
+  checkNoFlags(ioctl.number(flags));
+  const entry = gidEntry(context, checkRange('the index', ioctl.number(index), 0, context.nic.port.gids.length - 1));
+  if (!entry) throw new VerbsError('ENODATA', 'that slot of the GID table is empty');
+  ioctl.output(result, entry);
+}
+
+/** The device keeps no page tables to fill, so a prefetch only has its ranges checked. */
+function adviseRegion({ context }: VerbsFile, ioctl: Ioctl): void {
+  const [pdHandle, advice, , elements] = [0, 1, 2, 3];
+  const pd = context.pds.get(ioctl.number(pdHandle));
+  const isForWriting = checkRange('the advice', ioctl.number(advice), 0, LAST_ADVICE) === PREFETCH_FOR_WRITING;
+  const needed = Access.OnDemand | (isForWriting ? Access.LocalWrite : 0);
+  const list = ioctl.input(elements);
+  const address = new Word64();
+  for (let at = 0; at + SCATTER_ELEMENT.size <= list.length; at += SCATTER_ELEMENT.size) {
+    const { addr, length, lkey } = SCATTER_ELEMENT.read(list, at);
+    const region = context.nic.keys.find(lkey);
+    if (region?.pd !== pd) throw new VerbsError('ENOENT', 'the key is not that of a region of this domain');
+    if ((region.access & needed) !== needed) throw invalid('the region is not paged on demand, or not writable');
+    address.setBigInt(addr);
+    if (!region.covers(region.offsetOf(address), length)) throw new VerbsError('EFAULT', 'the range leaves its region');
+  }
+}
+
+function allocateEvents({ context }: VerbsFile, ioctl: Ioctl): void {
+  context.openEvents(ioctl.call, ioctl.descriptorAddress(0));
+}
+
+export const METHODS: readonly Method[] = [
+  { object: ObjectId.Device, method: 0, attributes: 3, run: invokeWrite },
+  { object: ObjectId.Device, method: 3, attributes: 2, run: getContext },
+  { object: ObjectId.Device, method: 5, attributes: 4, run: queryGidTable },
+  { object: ObjectId.Device, method: 6, attributes: 4, run: queryGidEntry },
+  { object: ObjectId.Region, method: 2, attributes: 4, run: adviseRegion },
+  { object: ObjectId.AsyncEvent, method: 0, attributes: 1, run: allocateEvents },
+];

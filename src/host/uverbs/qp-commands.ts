@@ -1,0 +1,119 @@
+import { acceptsSends, type QpCapacity, type QpType } from '../../model/attributes.js';
+import { Gid } from '../../model/gid.js';
+import type { GivensOf, ValuesOf } from '../../os/struct.js';
+import {
+  CREATE_EXTENDED_QP,
+  CREATE_QP,
+  CREATED_EXTENDED_QP,
+  CREATED_QP,
+  EVENTS_REPORTED,
+  MODIFY_QP,
+  MULTICAST,
+  POST_SEND,
+  QUERIED_QP,
+  RESPONSE_AND_HANDLE,
+  RXE_CREATED_QP,
+} from './abi.js';
+import { decodeChanges, encodeChanges, encodeDestination } from './attributes.js';
+import { CommandCode, type Handler, type Handlers, unsupported } from './command.js';
+import type { Context } from './context.js';
+import { EventSource } from './events.js';
+import { HostedQp } from './hosted-qp.js';
+
+/** By `enum ibv_qp_type`. */
+export const QP_TYPE_CODES: Record<number, QpType | undefined> = { 2: 'rc', 3: 'uc', 4: 'ud' };
+
+const encodeCapacity = (capacity: QpCapacity): Omit<GivensOf<typeof CREATED_QP>, 'reserved'> => ({
+  max_send_wr: capacity.maxSend,
+  max_recv_wr: capacity.maxReceive,
+  max_send_sge: capacity.maxSendSge,
+  max_recv_sge: capacity.maxReceiveSge,
+  max_inline_data: capacity.maxInline,
+});
+
+function createQp(
+  context: Context,
+  request: Omit<ValuesOf<typeof CREATE_QP>, 'response'>,
+): [GivensOf<typeof CREATED_QP>, Buffer] {
+  const { pds, cqs, srqs, rings } = context;
+  const capacity = {
+    maxSend: request.max_send_wr,
+    maxReceive: request.max_recv_wr,
+    maxSendSge: request.max_send_sge,
+    maxReceiveSge: request.max_recv_sge,
+    maxInline: request.max_inline_data,
+  };
+  const type = QP_TYPE_CODES[request.qp_type];
+  if (!type) throw unsupported('queue pairs but RC, UC and UD');
+  const { handle, qp, rxe } = new HostedQp(context, new EventSource(request.user_handle), {
+    type,
+    capacity,
+    pd: pds.get(request.pd_handle),
+    sendCq: cqs.get(request.send_cq_handle).rxe,
+    receiveCq: cqs.get(request.recv_cq_handle).rxe,
+    srq: request.is_srq ? srqs.get(request.srq_handle).rxe : undefined,
+    signalAll: request.sq_sig_all !== 0,
+  });
+  return [
+    { qp_handle: handle, qpn: qp.number, ...encodeCapacity(rxe.capacity) },
+    RXE_CREATED_QP.encode({ rq_mi: rings.mappingOf(rxe.receives?.ring), sq_mi: rings.mappingOf(rxe.sends.ring) }),
+  ];
+}
+
+/** The extended form only adds a rate limit, which the mask then asks for. */
+const modifyQp: Handler = ({ qps }, command) => {
+  const fields = command.read(MODIFY_QP);
+  const hosted = qps.get(fields.qp_handle);
+  hosted.qp.modify(decodeChanges(fields));
+  if (acceptsSends(hosted.qp.attributes.state)) hosted.allow(command.call.client.doorbell);
+};
+
+export const QP_COMMANDS: Handlers = {
+  [CommandCode.CreateQp](context, command) {
+    command.respond(CREATED_QP, ...createQp(context, command.read(CREATE_QP, CREATED_QP)));
+  },
+
+  [CommandCode.Extended + CommandCode.CreateQp](context, command) {
+    const request = command.read(CREATE_EXTENDED_QP, CREATED_EXTENDED_QP);
+    if (request.comp_mask !== 0 || request.create_flags !== 0)
+      throw unsupported('creation flags or indirection tables');
+    const [base, mappings] = createQp(context, request);
+    command.respond(CREATED_EXTENDED_QP, { base, response_length: CREATED_EXTENDED_QP.size }, mappings);
+  },
+
+  [CommandCode.ModifyQp]: modifyQp,
+  [CommandCode.Extended + CommandCode.ModifyQp]: modifyQp,
+
+  [CommandCode.QueryQp]({ qps }, command) {
+    const { qp, rxe } = qps.get(command.read(RESPONSE_AND_HANDLE, QUERIED_QP).handle);
+    const attributes = qp.query();
+    command.respond(QUERIED_QP, {
+      ...encodeChanges({ ...attributes, currentState: attributes.state }),
+      ...encodeCapacity(rxe.capacity),
+      dest: encodeDestination(attributes.path),
+      sq_draining: Number(qp.isDraining),
+      sq_sig_all: Number(rxe.request.signalAll),
+    });
+  },
+
+  [CommandCode.DestroyQp](context, command) {
+    const { events } = context.qps.destroy(command.read(RESPONSE_AND_HANDLE, EVENTS_REPORTED).handle);
+    command.respond(EVENTS_REPORTED, { events_reported: context.withdrawEvents(events) });
+  },
+
+  [CommandCode.PostSend]({ qps }, command) {
+    const { qp_handle, wr_count } = command.read(POST_SEND);
+    if (wr_count !== 0) throw unsupported('way to post but its rings');
+    qps.get(qp_handle).onPosted(command.call.client.doorbell);
+  },
+
+  [CommandCode.AttachMulticast]({ nic, qps }, command) {
+    const { gid, qp_handle } = command.read(MULTICAST);
+    nic.multicast.attach(qps.get(qp_handle).qp, new Gid(gid));
+  },
+
+  [CommandCode.DetachMulticast]({ nic, qps }, command) {
+    const { gid, qp_handle } = command.read(MULTICAST);
+    nic.multicast.detach(qps.get(qp_handle).qp, new Gid(gid));
+  },
+};

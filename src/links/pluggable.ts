@@ -1,0 +1,54 @@
+import type { Mtu } from '../model/attributes.js';
+import { Counter, type Counters } from '../model/counters.js';
+import type { Gid } from '../model/gid.js';
+import type { Frames } from './frames.js';
+import type { Link } from './link.js';
+
+const UNPLUGGED_BUFFER_BYTES = 1 << 16;
+
+/** A link that drops all frames until a real one is plugged in. Traffic within the NIC needs none. */
+export class PluggableLink implements Link {
+  private inner: Link | undefined = undefined;
+  private readonly groups = new Map<string, Gid>();
+
+  constructor(
+    readonly address: Gid,
+    readonly mtu: Mtu,
+  ) {}
+
+  get isPlugged(): boolean {
+    return this.inner !== undefined;
+  }
+
+  get bufferBytes(): number {
+    return this.inner?.bufferBytes ?? UNPLUGGED_BUFFER_BYTES;
+  }
+
+  plug(link: Link): void {
+    this.inner = link;
+    for (const group of this.groups.values()) link.join(group);
+  }
+
+  send(frames: Frames, counters: Counters): void {
+    if (this.inner === undefined) counters[Counter.SendError] += frames.count;
+    else this.inner.send(frames, counters);
+  }
+
+  receive(counters: Counters): Frames | undefined {
+    return this.inner?.receive(counters);
+  }
+
+  join(group: Gid): void {
+    this.inner?.join(group);
+    this.groups.set(group.toString(), group);
+  }
+
+  leave(group: Gid): void {
+    this.inner?.leave(group);
+    this.groups.delete(group.toString());
+  }
+
+  close(): void {
+    this.inner?.close();
+  }
+}

@@ -1,0 +1,104 @@
+import { invalid } from '../../model/errors.js';
+import type { Gid } from '../../model/gid.js';
+import { type CmFields, type CmKind, type CmMessage, encodeCm } from '../../wire/cm.js';
+import type { HeapTimer } from '../timers.js';
+import type { CmId } from './id.js';
+import type { ConnectionManager } from './manager.js';
+import type { CmEvent, ConnectionParameters } from './types.js';
+
+/** A message goes again after 0.1 s, then twice as late each time up to 1 s. It is given up after about 13 s. */
+const FIRST_RESEND_MS = 100;
+const LONGEST_RESEND_MS = 1000;
+export const MAX_RESENDS = 15;
+
+/** How long an exchange that has ended still recognises its peer's duplicates. */
+const TIMEWAIT_MS = 1000;
+
+export function checkPrivateData(data: Uint8Array, limit: number): void {
+  if (data.length > limit)
+    throw invalid(`the private data has ${data.length} bytes, but this message carries ${limit}`);
+}
+
+/** The messages between two ids, resent until they are answered. It can outlive its id, to finish properly. */
+export abstract class Exchange {
+  readonly localId: number;
+  /** 0 until the peer has named itself. */
+  remoteId = 0;
+  protected transaction: bigint;
+  private lastSent: Uint8Array | undefined = undefined;
+  private resends = 0;
+  private hasEnded = false;
+  private readonly timer: HeapTimer;
+
+  constructor(
+    protected readonly manager: ConnectionManager,
+    private id: CmId | undefined,
+    readonly peer: Gid,
+  ) {
+    this.localId = manager.register(this);
+    this.transaction = BigInt(this.localId);
+    this.timer = manager.timers.create(() => this.onTimer());
+  }
+
+  abstract connect(id: CmId, parameters: ConnectionParameters): void;
+  abstract accept(parameters: ConnectionParameters | undefined): void;
+  abstract reject(privateData: Uint8Array, reason: number): void;
+  abstract onMessage(message: CmMessage): void;
+  /** The peer never answered. */
+  protected abstract onSilence(): void;
+  /** Says what the peer needs to hear when the id goes. */
+  protected abstract onAbandoned(): void;
+
+  protected onTimewaitExit(): void {}
+
+  abandon(): void {
+    this.id = undefined;
+    this.onAbandoned();
+  }
+
+  protected emit(event: CmEvent): void {
+    this.id?.onEvent(event);
+  }
+
+  protected send<Kind extends CmKind>(kind: Kind, fields: Partial<CmFields<Kind>>): void {
+    const { localId, remoteId } = this;
+    this.lastSent = encodeCm(kind, this.transaction, { localId, remoteId, ...fields });
+    this.sendAgain();
+  }
+
+  protected sendAgain(): void {
+    if (this.lastSent) this.manager.gsi.send(this.peer, this.lastSent);
+  }
+
+  protected sendUntilAnswered<Kind extends CmKind>(kind: Kind, fields: Partial<CmFields<Kind>>): void {
+    this.send(kind, fields);
+    this.resends = 0;
+    this.timer.startFromNow(FIRST_RESEND_MS);
+  }
+
+  /** The peer is alive and its program has not decided yet, so the count starts over at the slow pace. */
+  protected keepWaiting(): void {
+    this.resends = Math.min(this.resends, Math.ceil(Math.log2(LONGEST_RESEND_MS / FIRST_RESEND_MS)));
+  }
+
+  protected stopResending(): void {
+    this.timer.stop();
+  }
+
+  protected end(): void {
+    this.hasEnded = true;
+    this.timer.startFromNow(TIMEWAIT_MS);
+  }
+
+  private onTimer(): void {
+    if (this.hasEnded) {
+      this.manager.unregister(this);
+      this.onTimewaitExit();
+    } else if (this.resends++ === MAX_RESENDS) {
+      this.onSilence();
+    } else {
+      this.sendAgain();
+      this.timer.start(Math.min(FIRST_RESEND_MS * 2 ** this.resends, LONGEST_RESEND_MS));
+    }
+  }
+}

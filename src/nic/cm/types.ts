@@ -1,0 +1,75 @@
+import type { Path } from '../../model/attributes.js';
+import type { Gid } from '../../model/gid.js';
+import type { CmId } from './id.js';
+
+/** Each has ports of its own. The numbers are librdmacm's, and go into the service id. */
+export const enum PortSpace {
+  Ipoib = 0x0002,
+  Tcp = 0x0106,
+  Udp = 0x0111,
+  Ib = 0x013f,
+}
+
+/** The Q_Key of the UDP port space. */
+export const CM_QKEY = 0x01234567;
+
+export interface SocketAddress {
+  readonly ip: Gid;
+  readonly port: number;
+}
+
+/** What one side offers. In an event the two depths are the peer's, turned round to fit this side. */
+export interface ConnectionParameters {
+  readonly qpn: number;
+  readonly qkey: number;
+  readonly privateData: Uint8Array;
+  readonly responderResources: number;
+  readonly initiatorDepth: number;
+  readonly retryCount: number;
+  readonly rnrRetry: number;
+  readonly flowControl: boolean;
+  readonly srq: boolean;
+}
+
+export const NO_PARAMETERS: ConnectionParameters = {
+  qpn: 0,
+  qkey: 0,
+  privateData: new Uint8Array(0),
+  responderResources: 0,
+  initiatorDepth: 0,
+  retryCount: 0,
+  rnrRetry: 0,
+  flowControl: false,
+  srq: false,
+};
+
+/** In the order of `enum rdma_cm_event_type`. */
+export const enum CmEventType {
+  AddressResolved,
+  AddressError,
+  RouteResolved,
+  RouteError,
+  ConnectRequest,
+  ConnectResponse,
+  ConnectError,
+  Unreachable,
+  Rejected,
+  Established,
+  Disconnected,
+  DeviceRemoval,
+  MulticastJoin,
+  MulticastError,
+  AddressChange,
+  TimewaitExit,
+}
+
+export interface CmEvent {
+  readonly type: CmEventType;
+  /** A reject's reason, or a negated errno. */
+  readonly status?: number;
+  readonly parameters?: ConnectionParameters;
+  /** The way to a datagram peer. */
+  readonly path?: Path;
+  /** The new id of a connection request. */
+  readonly child?: CmId;
+}

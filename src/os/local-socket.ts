@@ -1,0 +1,92 @@
+import { closeSync } from 'node:fs';
+import { constants } from 'node:os';
+import { addon, CLOSE_ON_EXEC, checked, NON_BLOCKING, syscall, trySyscall } from './addon.js';
+
+const AF_UNIX = 1;
+const SOCK_SEQPACKET = 5;
+const SOL_SOCKET = 1;
+const SO_PEERCRED = 17;
+const BACKLOG = 4096;
+const MAX_DESCRIPTORS = 4;
+const { EADDRINUSE, EAGAIN, ECONNREFUSED } = constants.errno;
+
+const received = Buffer.alloc(16_384);
+
+export interface Message {
+  readonly data: Buffer;
+  /** The receiver must close these. */
+  readonly fds: number[];
+}
+
+/** An abstract name belongs to its network namespace, and goes with its socket, so none is ever stale. */
+const abstractName = (name: string): Buffer => Buffer.from(`${String.fromCharCode(AF_UNIX)}\0\0${name}`);
+
+/** A local socket that keeps the bounds of messages, carries descriptors, and never blocks. */
+export class LocalSocket {
+  constructor(readonly fd: number) {}
+
+  /** Nothing if the name is taken. */
+  static listen(name: string): LocalSocket | undefined {
+    const socket = LocalSocket.attach('bind', name, [EADDRINUSE]);
+    socket?.claim();
+    return socket;
+  }
+
+  /** Nothing if nobody listens, or the listener is too busy. */
+  static connect(name: string): LocalSocket | undefined {
+    return LocalSocket.attach('connect', name, [ECONNREFUSED, EAGAIN]);
+  }
+
+  private static attach(call: 'bind' | 'connect', name: string, expected: number[]): LocalSocket | undefined {
+    const socket = new LocalSocket(syscall('socket', AF_UNIX, SOCK_SEQPACKET | CLOSE_ON_EXEC | NON_BLOCKING, 0));
+    const address = abstractName(name);
+    const result = trySyscall(call, socket.fd, address, address.length);
+    if (result === 0) return socket;
+    socket.close();
+    if (!expected.includes(-result)) checked(call, result);
+    return undefined;
+  }
+
+  /** Listens. Those who connect from now on see this process as their peer. */
+  claim(): void {
+    syscall('listen', this.fd, BACKLOG);
+  }
+
+  accept(): LocalSocket | undefined {
+    const fd = trySyscall('accept4', this.fd, 0, 0, CLOSE_ON_EXEC | NON_BLOCKING);
+    return fd === -EAGAIN ? undefined : new LocalSocket(checked('accept', fd));
+  }
+
+  /** The process id is 0 if the peer is in a PID namespace that we cannot see into. */
+  peer(): { pid: number; uid: number } {
+    const credentials = new Uint32Array(3);
+    syscall('getsockopt', this.fd, SOL_SOCKET, SO_PEERCRED, credentials, Int32Array.of(credentials.byteLength));
+    return { pid: credentials[0], uid: credentials[1] };
+  }
+
+  /** False if the peer has gone, or does not read. */
+  send(data: Uint8Array, fds: readonly number[] = []): boolean {
+    return addon.sendMessage(this.fd, data, Int32Array.from(fds)) >= 0;
+  }
+
+  receive(): Message | 'closed' | undefined {
+    const fds = new Int32Array(MAX_DESCRIPTORS);
+    const length = addon.receiveMessage(this.fd, received, fds);
+    if (length === -EAGAIN) return undefined;
+    const message = {
+      data: Buffer.from(received.subarray(0, Math.max(length, 0))),
+      fds: [...fds].filter((fd) => fd >= 0),
+    };
+    if (length > 0) return message;
+    closeAll(message.fds);
+    return 'closed';
+  }
+
+  close(): void {
+    closeSync(this.fd);
+  }
+}
+
+export function closeAll(fds: readonly number[]): void {
+  for (const fd of fds) closeSync(fd);
+}

@@ -1,0 +1,69 @@
+import { closeSync, constants, fchmodSync, fstatSync, openSync } from 'node:fs';
+import { CLOSE_ON_EXEC, NON_BLOCKING, syscall, trySyscall } from './addon.js';
+import { Watcher } from './watch.js';
+
+const drained = Buffer.alloc(1 << 20);
+
+/** The write end of a pipe whose read end is given away. The kernel tells us when the last copy of that is closed. */
+export class OutgoingPipe {
+  readonly fd: number;
+  readonly inode: bigint;
+  private readEnd: number;
+  private readonly watcher: Watcher;
+
+  constructor(onReadersGone: () => void, mode = 0o600) {
+    const ends = new Int32Array(2);
+    syscall('pipe2', ends, CLOSE_ON_EXEC);
+    [this.readEnd, this.fd] = ends;
+    fchmodSync(this.fd, mode);
+    this.inode = fstatSync(this.fd, { bigint: true }).ino;
+    // This also keeps our writes from blocking.
+    this.watcher = new Watcher(this.fd, onReadersGone);
+  }
+
+  /** The caller passes it on, and closes it. */
+  takeReadEnd(): number {
+    const { readEnd } = this;
+    this.readEnd = -1;
+    return readEnd;
+  }
+
+  /** Writes a small record whole. False if the pipe is full, or has no reader. */
+  write(record: Uint8Array): boolean {
+    return trySyscall('write', this.fd, record, record.length) > 0;
+  }
+
+  /** Takes back what has not been read. Holding a read end all the time would hide that the others are gone. */
+  takeBack(): Buffer {
+    const fd = openSync(`/proc/self/fd/${this.fd}`, constants.O_RDONLY | constants.O_NONBLOCK);
+    const length = trySyscall('read', fd, drained, drained.length);
+    closeSync(fd);
+    return Buffer.from(drained.subarray(0, Math.max(length, 0)));
+  }
+
+  close(): void {
+    this.watcher.stop();
+    closeSync(this.fd);
+    if (this.readEnd >= 0) closeSync(this.takeReadEnd());
+  }
+}
+
+const wakeCount = new Uint8Array(8);
+
+/** An eventfd, by which another process wakes this one. */
+export class Waker {
+  readonly fd = syscall('eventfd2', 0, CLOSE_ON_EXEC | NON_BLOCKING);
+  private readonly watcher: Watcher;
+
+  constructor(onWake: () => void) {
+    this.watcher = new Watcher(this.fd, () => {
+      trySyscall('read', this.fd, wakeCount, wakeCount.length);
+      onWake();
+    });
+  }
+
+  close(): void {
+    this.watcher.stop();
+    closeSync(this.fd);
+  }
+}

@@ -1,0 +1,59 @@
+import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
+import { constants } from 'node:os';
+import { addon, trySyscall } from './addon.js';
+
+const FORWARDED = ['SIGHUP', 'SIGINT', 'SIGQUIT', 'SIGTERM', 'SIGUSR1', 'SIGUSR2', 'SIGALRM'] as const;
+
+const numbersOf = (names: readonly NodeJS.Signals[]): Int32Array =>
+  Int32Array.from(names, (name) => constants.signals[name]);
+
+/** Passes signals on to `pid`, but for those that the terminal has sent to it as well. 0 stops that. */
+export function forwardSignalsTo(pid: number): void {
+  addon.forwardSignals(pid, numbersOf(FORWARDED));
+}
+
+/** These would leave a core dump of this process, in the place of the one that matters. */
+const DUMPS_CORE = /^SIG(QUIT|ILL|TRAP|ABRT|IOT|BUS|FPE|SEGV|XCPU|XFSZ|SYS)$/;
+
+/** Ends this process so that a shell sees what it would have seen of one that `signal` killed. */
+export function dieOf(signal: NodeJS.Signals): never {
+  if (!DUMPS_CORE.test(signal)) {
+    addon.forwardSignals(0, numbersOf([signal]));
+    process.kill(process.pid, signal);
+  }
+  process.exit(128 + constants.signals[signal]);
+}
+
+/** Out of reach of the terminal's signals. A new session would also be scheduled apart from its clients, and lag. */
+export function leaveProcessGroup(): void {
+  trySyscall('setpgid', 0, 0);
+}
+
+function targetOf(fd: number): string | undefined {
+  try {
+    return readlinkSync(`/proc/self/fd/${fd}`);
+  } catch {
+    return undefined;
+  }
+}
+
+/** The descriptors above 2 that this process was started with. Call it before opening any. */
+export function inheritedDescriptors(): number[] {
+  const fds = readdirSync('/proc/self/fd').map(Number);
+  const targets = fds.map(targetOf);
+  // Node's own are anonymous, or pipes of which it holds both ends.
+  const isOwnPipe = (target: string): boolean =>
+    target.startsWith('pipe:') && targets.filter((other, index) => other === target && fds[index] > 2).length > 1;
+  return fds.filter((fd, index) => {
+    const target = targets[index];
+    return fd > 2 && target !== undefined && !target.startsWith('anon_inode:') && !isOwnPipe(target);
+  });
+}
+
+export function commandOf(pid: number): string {
+  try {
+    return readFileSync(`/proc/${pid}/comm`, 'utf8').trimEnd();
+  } catch {
+    return '';
+  }
+}
