@@ -1,21 +1,3 @@
-import { RxeDriver } from './adapters/rxe/driver.js';
-import { Gid } from './model/gid.js';
-import { EmbeddedNic } from './providers/embedded.js';
-import { checkOptions } from './verbs/arguments.js';
-import { Device } from './verbs/device.js';
-
-export interface OpenOptions {
-  /** An IP address of this machine, whose UDP port 4791 the NIC takes. By default, a free loopback address. */
-  readonly address?: string;
-}
-
-/** Starts a software NIC in this thread. */
-export async function open(options: OpenOptions = {}): Promise<Device> {
-  checkOptions('open', options, ['address']);
-  const address = options.address === undefined ? undefined : Gid.parse(options.address, 'address');
-  return new Device(new RxeDriver(new EmbeddedNic(address)));
-}
-
 export {
   type Mtu,
   MULTICAST_QPN,
@@ -29,6 +11,7 @@ export type { CounterValues } from './model/counters.js';
 export { type ErrorCode, VerbsError } from './model/errors.js';
 export { GRH_BYTES } from './model/grh.js';
 export type { DeviceLimits } from './model/limits.js';
+export { type OpenOptions, open } from './open.js';
 export type { AddressHandle } from './verbs/address-handle.js';
 export type { PathOptions, RegionAccess, RemoteAccess, WindowAccess } from './verbs/arguments.js';
 export {

@@ -2,14 +2,12 @@
 // fork, exec and exit, and refuses write, ioctl and mmap on it: only a refused call is looked at here.
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/netlink.h>
 #include <rdma/ib_user_verbs.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
@@ -139,9 +137,3 @@ DISGUISE(fstat, (int fd, struct stat *status), (fd, status))
 DISGUISE(fstat64, (int fd, struct stat64 *status), (fd, status))
 DISGUISE(__fxstat, (int version, int fd, struct stat *status), (version, fd, status))
 DISGUISE(__fxstat64, (int version, int fd, struct stat64 *status), (version, fd, status))
-
-// Any answer from RDMA netlink, even an empty list, would make libibverbs ignore sysfs.
-EXPORT int socket(int domain, int type, int protocol) {
-  if (domain == AF_NETLINK && protocol == NETLINK_RDMA) return fail(EPROTONOSUPPORT);
-  return NEXT(socket)(domain, type, protocol);
-}

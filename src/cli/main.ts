@@ -1,34 +1,13 @@
-import { Command, InvalidArgumentError, Option } from 'commander';
-import { PACKAGE_VERSION } from '../host/control.js';
-import { Gid } from '../model/gid.js';
+import { Command, InvalidArgumentError } from 'commander';
+import { ADAPTERS, PACKAGE_VERSION } from '../host/control.js';
+import { addressOption, choiceOption } from './options.js';
 import { warn } from './output.js';
-
-const LINKS = ['auto', 'udp'];
-
-function parseAddress(text: string): Gid {
-  try {
-    return Gid.parse(text.trim().toLowerCase() === 'localhost' ? '127.0.0.1' : text);
-  } catch {
-    throw new InvalidArgumentError('It must be an IPv4 or IPv6 address, such as 127.0.0.2.');
-  }
-}
-
-function parseLink(text: string): string {
-  const link = text.trim().toLowerCase();
-  if (!LINKS.includes(link)) throw new InvalidArgumentError(`It must be ${LINKS.join(' or ')}.`);
-  return link;
-}
 
 function parseSeconds(text: string): number {
   const seconds = Number(text.trim().replace(/\s*s$/i, ''));
   if (!(seconds >= 0.01 && seconds <= 60)) throw new InvalidArgumentError('It must be a number from 0.01 to 60.');
   return seconds;
 }
-
-const addressOption = (): Option =>
-  new Option('--address <ip>', 'the address of the NIC')
-    .argParser(parseAddress)
-    .default(parseAddress('localhost'), '127.0.0.1');
 
 const program = new Command('verbwire')
   .description('A software RDMA network card.')
@@ -50,7 +29,8 @@ program
   .description('run a program and its children with an RDMA device')
   .usage('[options] -- <command...>')
   .addOption(addressOption())
-  .option('--link <link>', 'auto, or udp to insist on real datagrams between NICs', parseLink, 'auto')
+  .addOption(choiceOption('--adapter <name>', 'the device that the program sees', ADAPTERS))
+  .addOption(choiceOption('--link <link>', 'udp insists on real datagrams between NICs', ['auto', 'udp']))
   .argument('<command...>', 'the program and its arguments')
   .passThroughOptions()
   .action(async (command, options) => (await import('./run.js')).run(command, options));

@@ -1,5 +1,4 @@
-import { launch } from '../host/launcher/launch.js';
-import type { Gid } from '../model/gid.js';
+import { type LaunchOptions, launch } from '../host/launcher/launch.js';
 import { errorCodeOf } from '../os/addon.js';
 import { dieOf } from '../os/process.js';
 import { warn } from './output.js';
@@ -10,7 +9,7 @@ const SPAWN_FAILURES: Record<string, [status: number, why: string] | undefined> 
   EACCES: [126, 'permission denied'],
 };
 
-export async function run(command: string[], options: { address: Gid; link: 'auto' | 'udp' }): Promise<never> {
+export async function run(command: string[], options: Omit<LaunchOptions, 'command' | 'warn'>): Promise<never> {
   try {
     const { code, signal } = await launch({ ...options, command, warn });
     return signal ? dieOf(signal) : process.exit(code ?? 1);

@@ -1,5 +1,6 @@
 import { VerbsError } from '../model/errors.js';
 import type { Nic } from '../nic/nic.js';
+import type { Run } from '../nic/run.js';
 import type { NetworkInterface } from '../os/interfaces.js';
 import type { OutgoingPipe } from '../os/pipe.js';
 import type { ControlMessage } from './control.js';
@@ -7,15 +8,18 @@ import type { Doorbell } from './doorbell.js';
 import type { ProcessMemory } from './process-memory.js';
 import { ReplyAction } from './shim-protocol.js';
 
-/** One `verbwire run`. */
-export interface Run {
+/** The process of a `verbwire run`, which stays while its command runs. */
+export interface Launcher {
+  readonly run: Run;
   tell(message: ControlMessage, fds?: number[]): void;
 }
 
 /** A process with the shim in it. */
 export interface Client {
   readonly pid: number;
-  readonly run: Run | undefined;
+  /** Absent for a process that has outlived it. */
+  readonly launcher: Launcher | undefined;
+  readonly run: Run;
   readonly memory: ProcessMemory;
   readonly doorbell: Doorbell;
 }

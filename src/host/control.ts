@@ -17,7 +17,15 @@ export const ownUid = (): number => process.geteuid?.() ?? 0;
 
 export const socketNameFor = (address: Gid): string => `verbwire/${ownUid()}/${address}`;
 
-export interface ControlRequest {
+export const ADAPTERS = ['rxe', 'mlx5', 'mana'] as const;
+export type AdapterName = (typeof ADAPTERS)[number];
+
+/** What the daemon must know of a run. */
+export interface RunRequest {
+  readonly adapter: AdapterName;
+}
+
+export interface ControlRequest extends Partial<RunRequest> {
   readonly type: 'run' | 'stat';
   readonly version: string;
 }

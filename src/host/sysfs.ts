@@ -6,7 +6,7 @@ import { Gid } from '../model/gid.js';
 import { guidOf, type Port } from '../nic/port.js';
 import { builtFile } from '../os/addon.js';
 import type { NetworkInterface } from '../os/interfaces.js';
-import { PACKAGE_VERSION } from './control.js';
+import { type AdapterName, PACKAGE_VERSION } from './control.js';
 
 export const VERBS_DEVICE = 'uverbs0';
 export const CM_DEVICE = 'rdma_cm';
@@ -48,7 +48,7 @@ function writeFiles(folder: string, files: Record<string, string>): void {
 }
 
 /** Writes what the kernel would show of the device into a new folder, which the shim lays over /sys and /dev. */
-export function createDeviceTree(port: Port, device: NetworkInterface): string {
+export function createDeviceTree(_adapter: AdapterName, port: Port, device: NetworkInterface): string {
   const root = mkdtempSync(join(tmpdir(), 'verbwire-'));
   const classes = join(root, 'sys/class');
   const guid = new Gid(guidOf(port.address)).toFullString().slice(0, 19);

@@ -69,12 +69,12 @@ export class NumberTable<T> {
     this.next = first;
   }
 
-  /** The caller's quota keeps the range from filling. */
-  add(entry: T): number {
+  /** The number is a multiple of `alignment`, a power of two. The caller's quota keeps the range from filling. */
+  add(entry: T, alignment = 1): number {
     for (;;) {
       const number = this.next;
       this.next = number === this.last ? this.first : number + 1;
-      if (this.entries.has(number)) continue;
+      if (number % alignment !== 0 || this.entries.has(number)) continue;
       this.entries.set(number, entry);
       return number;
     }

@@ -22,6 +22,10 @@ export interface Provider extends Destroyable {
   counters(): CounterValues;
   createPd(): ProviderPd;
   createCq(size: number, onNotify: () => void, onEvent: EventListener): ProviderCq;
+  /** `listener` hears the events of the port and of the whole device. */
+  watch(listener: EventListener): void;
+  /** Why a queue pair failed, if the device knows. */
+  causeOf(qpn: number): string | undefined;
   /** While true, the device keeps the process alive. */
   hold(waiting: boolean): void;
 }

@@ -148,6 +148,8 @@ export class WorkCompletion {
   immediate = 0;
   qpn = 0;
   sourceQpn = 0;
+  /** Of an error, in the user's terms, if the device knows it. */
+  cause: string | undefined = undefined;
 
   copy(other: WorkCompletion): void {
     this.id.copy(other.id);
@@ -158,5 +160,6 @@ export class WorkCompletion {
     this.immediate = other.immediate;
     this.qpn = other.qpn;
     this.sourceQpn = other.sourceQpn;
+    this.cause = other.cause;
   }
 }

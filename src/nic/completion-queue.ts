@@ -1,8 +1,10 @@
 import { type EventListener, Status } from '../model/codes.js';
 import { type Quota, Resource } from './resources.js';
+import type { Run } from './run.js';
 import type { CompletionSink, DeviceCompletion } from './seam.js';
 
 export interface CqRequest {
+  readonly run: Run;
   readonly sink: CompletionSink;
   /** Called once for each arming, when the completion that answers it can be seen. */
   readonly onNotify: () => void;

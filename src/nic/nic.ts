@@ -16,6 +16,7 @@ import { Port } from './port.js';
 import { type QpRequest, QueuePair } from './queue-pair.js';
 import { KeyTable, MemoryWindow, Region, type RegionRequest } from './regions.js';
 import { ProtectionDomain, Quota } from './resources.js';
+import type { Run } from './run.js';
 import type { ReceiveSource } from './seam.js';
 import { SharedReceiveQueue } from './shared-receive-queue.js';
 import { PeerWindows } from './windows.js';
@@ -57,8 +58,13 @@ export class Nic {
     this.cm = new ConnectionManager(this.port, this.engine, this.counters, random);
   }
 
-  createPd(): ProtectionDomain {
-    return new ProtectionDomain(this.quotas.pd);
+  /** An adapter calls this before it makes rings for an object. Making the object is then not refused. */
+  admit(_run: Run, verb: 'create_cq' | 'create_srq' | 'create_qp'): void {
+    this.quotas[({ create_cq: 'cq', create_srq: 'srq', create_qp: 'qp' } as const)[verb]].check();
+  }
+
+  createPd(run: Run): ProtectionDomain {
+    return new ProtectionDomain(this.quotas.pd, run);
   }
 
   createRegion(pd: ProtectionDomain, request: RegionRequest): Region {

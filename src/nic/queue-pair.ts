@@ -34,6 +34,8 @@ export interface QpRequest {
   readonly sends: SendSource;
   readonly receives: ReceiveSource | SharedReceiveQueue;
   readonly signalAll: boolean;
+  /** Its number is a multiple of this. */
+  readonly qpnAlignment?: number;
   readonly onEvent: EventListener;
   readonly onStateChange?: (state: QpState) => void;
 }
@@ -57,6 +59,8 @@ export class QueuePair extends Resource implements QueuePairPort, Transmitter {
   readonly groups: Gid[] = [];
   /** The IP address of the connected peer. */
   peer = Gid.ZERO;
+  /** Why it last failed. */
+  cause: string | undefined = undefined;
   isReady = false;
   isDirty = false;
 
@@ -80,7 +84,7 @@ export class QueuePair extends Resource implements QueuePairPort, Transmitter {
     super(nic.quotas.qp, srq ? [pd, sendCq, receiveCq, srq] : [pd, sendCq, receiveCq]);
     this.type = type;
     this.service = SERVICES[type];
-    this.number = nic.queuePairs.add(this);
+    this.number = nic.queuePairs.add(this, request.qpnAlignment);
     this.keys = new QueuePairKeys(nic.keys, pd, srq?.pd ?? pd);
     this.portCounters = nic.counters;
     this.copier = nic.engine.dma;

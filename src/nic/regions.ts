@@ -31,6 +31,11 @@ export class KeyTable {
     return entry?.key === key ? entry : undefined;
   }
 
+  findLocal(lkey: number): Region | undefined {
+    const entry = this.entries.get(indexOfKey(lkey));
+    return entry instanceof Region && entry.lkey === lkey ? entry : undefined;
+  }
+
   /** Whatever has this key's index, even if its low byte differs. */
   findByIndex(key: number): Keyed | undefined {
     return this.entries.get(indexOfKey(key));
@@ -119,6 +124,8 @@ export function checkRegionAccess(access: number): void {
 }
 
 export class Region extends Keyed {
+  /** For scatter lists. Peers use `key`, and only in a strict run do the two differ. */
+  readonly lkey: number;
   readonly space: AddressSpace;
   readonly segments: readonly Segment[];
   /** The offset of each segment, and then the length. */
@@ -129,6 +136,7 @@ export class Region extends Keyed {
   constructor(quota: Quota, pd: ProtectionDomain, table: KeyTable, { space, segments, iova, access }: RegionRequest) {
     checkRegionAccess(access);
     super(quota, pd, table);
+    this.lkey = this.key;
     this.space = space;
     this.segments = segments;
     this.starts = new Float64Array(segments.length + 1);

@@ -1,4 +1,5 @@
 import { VerbsError } from '../model/errors.js';
+import type { Run } from './run.js';
 
 /** Counts the objects of one kind against their limit. */
 export class Quota {
@@ -40,7 +41,10 @@ export abstract class Resource {
 }
 
 export class ProtectionDomain extends Resource {
-  constructor(quota: Quota) {
+  constructor(
+    quota: Quota,
+    readonly run: Run,
+  ) {
     super(quota);
   }
 }

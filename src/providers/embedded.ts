@@ -1,12 +1,14 @@
-import type { NicHost } from '../adapters/rxe/driver.js';
 import { UdpLink } from '../links/udp.js';
 import { VerbsError } from '../model/errors.js';
 import { Gid } from '../model/gid.js';
+import type { NicHost } from '../nic/host.js';
 import { Nic } from '../nic/nic.js';
 import { Pump } from '../nic/pump.js';
+import { Run } from '../nic/run.js';
 import { errorCodeOf } from '../os/addon.js';
 import { SystemClock, secureRandom } from '../os/clock.js';
 import { ROCE_PORT } from '../wire/ip.js';
+import type { NicOptions } from './nic-options.js';
 
 const FREE_ADDRESS_TRIES = 16;
 
@@ -31,11 +33,12 @@ let running: readonly EmbeddedNic[] = [];
 /** A NIC that runs in its caller's thread: when that posts or polls, and from the event loop while it waits. */
 export class EmbeddedNic implements NicHost {
   readonly nic: Nic;
+  readonly run = new Run();
   private readonly link: UdpLink;
   private readonly pump: Pump;
 
-  constructor(address: Gid | undefined) {
-    this.link = address ? new UdpLink(address) : linkOnFreeAddress();
+  constructor({ address }: NicOptions) {
+    this.link = address === undefined ? linkOnFreeAddress() : new UdpLink(Gid.parse(address, 'address'));
     this.nic = new Nic(this.link, new SystemClock(), secureRandom);
     this.pump = new Pump(this.nic.engine, () => this.step());
     this.link.onReadable = () => this.step();
@@ -53,6 +56,10 @@ export class EmbeddedNic implements NicHost {
 
   hold(waiting: boolean): void {
     this.link.hold(waiting);
+  }
+
+  causeOf(qpn: number): string | undefined {
+    return this.nic.queuePairs.get(qpn)?.cause;
   }
 
   close(): void {

@@ -1,8 +1,9 @@
-import type { NicHost } from '../adapters/rxe/driver.js';
 import { SimulatedNetwork } from '../links/simulated.js';
 import type { Mtu } from '../model/attributes.js';
 import type { Gid } from '../model/gid.js';
+import type { NicHost } from '../nic/host.js';
 import { Nic } from '../nic/nic.js';
+import { Run } from '../nic/run.js';
 
 /** NICs on a simulated network. They run only within `runUntil`, so a seed replays exactly. */
 export class Simulation {
@@ -21,7 +22,15 @@ export class Simulation {
       this.nics.delete(nic);
       link.close();
     };
-    return { nic, close, transmit: () => {}, poll: () => {}, hold: () => {} };
+    return {
+      nic,
+      run: new Run(),
+      causeOf: (qpn) => nic.queuePairs.get(qpn)?.cause,
+      close,
+      transmit: () => {},
+      poll: () => {},
+      hold: () => {},
+    };
   }
 
   /** Jumps from event to event until `isDone`. False if nothing more happens within `milliseconds`. */

@@ -1,3 +1,4 @@
+import { Status } from '../model/codes.js';
 import { Fifo } from '../model/collections.js';
 import { invalid, quote, VerbsError } from '../model/errors.js';
 import type { ProviderCq } from '../model/provider.js';
@@ -159,8 +160,10 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
     const found = this.provider.poll(records);
     batch.count = 0;
     for (let index = 0; index < found; index++) {
-      if (this.promised.settle(records[index])) continue;
-      if (index !== batch.count) records[batch.count].copy(records[index]);
+      const record = records[index];
+      record.cause = record.status === Status.Success ? undefined : this.device.provider.causeOf(record.qpn);
+      if (this.promised.settle(record)) continue;
+      if (index !== batch.count) records[batch.count].copy(record);
       batch.count++;
     }
     return found;

@@ -123,8 +123,8 @@ export class CompletionError extends Error {
   readonly code: CompletionStatus;
 
   /** @internal */
-  constructor({ status, qpn }: Completion) {
-    super(`${status} on queue pair ${qpn}: ${STATUSES[status]}`);
+  constructor({ status, qpn, record }: Completion) {
+    super(`${status} on queue pair ${qpn}: ${record.cause ?? STATUSES[status]}`);
     this.code = status;
   }
 }

@@ -14,7 +14,7 @@ import { Liveness, Waiters, type WaitOptions } from './waiters.js';
 /** Something that no completion reports. */
 export interface DeviceEvent {
   readonly type: EventType;
-  /** The queue pair, completion queue or shared receive queue that it concerns. */
+  /** The device, or the queue pair, completion queue or shared receive queue that it concerns. */
   readonly source: Resource;
 }
 
@@ -43,6 +43,7 @@ export class Device extends Resource implements AsyncDisposable {
     this.limits = provider.limits;
     this.liveness = new Liveness(provider);
     this.readers = new Waiters(this.liveness);
+    provider.watch((type) => this.raise({ type, source: this }));
   }
 
   get port(): PortAttributes {

@@ -1,4 +1,5 @@
 /** The device side of the rxe rings: the NIC's objects, each with the rings that a driver reaches it through. */
+
 import type { QpCapacity, QpType } from '../../model/attributes.js';
 import type { EventListener } from '../../model/codes.js';
 import { checkRange, invalid } from '../../model/errors.js';
@@ -8,6 +9,7 @@ import type { CompletionQueue } from '../../nic/completion-queue.js';
 import type { Nic } from '../../nic/nic.js';
 import type { QpRequest, QueuePair } from '../../nic/queue-pair.js';
 import type { ProtectionDomain } from '../../nic/resources.js';
+import type { Run } from '../../nic/run.js';
 import type { CompletionSink, ReceiveSource, SendSource } from '../../nic/seam.js';
 import type { SharedReceiveQueue } from '../../nic/shared-receive-queue.js';
 import { readReceive, readSend, writeCompletion } from './entries.js';
@@ -95,15 +97,16 @@ export class RxeCq {
 
   constructor(
     private readonly nic: Nic,
+    run: Run,
     private readonly memory: RingMemory,
     size: number,
     onNotify: () => void,
     onEvent: EventListener,
   ) {
     checkCqSize(size);
-    nic.quotas.cq.check();
+    nic.admit(run, 'create_cq');
     this.ring = memory.allocate(completionRingShape(size));
-    this.cq = nic.createCq({ sink: this.createSink(), onNotify, onEvent });
+    this.cq = nic.createCq({ run, sink: this.createSink(), onNotify, onEvent });
   }
 
   resize(size: number): void {
@@ -135,7 +138,7 @@ export class RxeSrq {
     onEvent: EventListener,
   ) {
     checkSrqSize(size, maxSge);
-    nic.quotas.srq.check();
+    nic.admit(pd.run, 'create_srq');
     this.ring = memory.allocate(receiveRingShape(size, maxSge));
     this.srq = nic.createSrq(pd, new ReceiveRing(this.ring, maxSge), onEvent);
   }
@@ -180,7 +183,7 @@ export class RxeQp {
     const { srq } = request;
     const wanted = srq ? { ...request.capacity, maxReceive: 0, maxReceiveSge: 0 } : request.capacity;
     checkQpCapacity(wanted);
-    nic.quotas.qp.check();
+    nic.admit(request.pd.run, 'create_qp');
     // Elements and inline data share their room, so asking for more of one gives more of the other.
     const maxSendSge = Math.max(1, wanted.maxSendSge, Math.ceil(wanted.maxInline / ElementAt.End));
     const itemBytes = maxSendSge * ElementAt.End;

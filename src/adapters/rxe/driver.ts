@@ -1,16 +1,6 @@
 /** Our own driver for the rxe rings: a provider of the verbs API, for a NIC in the same process. */
-import {
-  type Path,
-  PORT_NUMBER,
-  type PortAttributes,
-  type QpAttributes,
-  type QpCapacity,
-  type QpChanges,
-  type QpState,
-} from '../../model/attributes.js';
+import type { Path, QpAttributes, QpCapacity, QpChanges, QpState } from '../../model/attributes.js';
 import type { EventListener } from '../../model/codes.js';
-import type { CounterValues } from '../../model/counters.js';
-import { OWN_SPACE } from '../../model/extents.js';
 import type { Gid } from '../../model/gid.js';
 import { LIMITS } from '../../model/limits.js';
 import type {
@@ -25,76 +15,28 @@ import type {
   QpRequest,
 } from '../../model/provider.js';
 import type { ReceiveWork, SendWork, WorkCompletion } from '../../model/work.js';
-import type { Nic } from '../../nic/nic.js';
+import { BufferSpace, HostedDriver, type NicHost } from '../../nic/host.js';
 import type { ProtectionDomain } from '../../nic/resources.js';
-import type { AddressSpace } from '../../nic/seam.js';
 import { addressOf } from '../../os/memory.js';
 import { type RingMemory, RxeCq, RxeQp, RxeSrq } from './device.js';
 import { readCompletion, writeReceive, writeSend } from './entries.js';
 import { Ring, RingReader, RingWriter, ringBytes } from './layout.js';
-
-/** How a driver makes its NIC run. */
-export interface NicHost {
-  readonly nic: Nic;
-  /** A queue pair was woken. */
-  transmit(): void;
-  /** The caller has found no completion. */
-  poll(): void;
-  hold(waiting: boolean): void;
-  close(): void;
-}
 
 const ownMemory: RingMemory = {
   allocate: (shape) => new Ring(new ArrayBuffer(ringBytes(shape)), shape),
   free: () => {},
 };
 
-/** Holding the bytes keeps them from being collected. If they are transferred or shrunk, their length says so. */
-class BufferSpace implements AddressSpace {
-  readonly id = OWN_SPACE;
-  private readonly length: number;
-
-  constructor(private readonly bytes: Uint8Array) {
-    this.length = bytes.length;
-  }
-
-  get isReachable(): boolean {
-    return this.bytes.length >= this.length;
-  }
-}
-
-export class RxeDriver implements Provider {
+export class RxeDriver extends HostedDriver implements Provider {
   readonly name = 'soft';
   readonly limits = LIMITS;
-
-  constructor(private readonly host: NicHost) {}
-
-  port(): PortAttributes {
-    return { number: PORT_NUMBER, state: 'active', mtu: this.host.nic.port.mtu };
-  }
-
-  gids(): readonly (Gid | undefined)[] {
-    return this.host.nic.port.gids;
-  }
-
-  counters(): CounterValues {
-    return this.host.nic.totals();
-  }
 
   createPd(): ProviderPd {
     return new PdDriver(this.host);
   }
 
   createCq(size: number, onNotify: () => void, onEvent: EventListener): ProviderCq {
-    return new CqDriver(this.host, new RxeCq(this.host.nic, ownMemory, size, onNotify, onEvent));
-  }
-
-  hold(waiting: boolean): void {
-    this.host.hold(waiting);
-  }
-
-  destroy(): void {
-    this.host.close();
+    return new CqDriver(this.host, new RxeCq(this.host.nic, this.host.run, ownMemory, size, onNotify, onEvent));
   }
 }
 
@@ -102,13 +44,13 @@ class PdDriver implements ProviderPd {
   private readonly pd: ProtectionDomain;
 
   constructor(private readonly host: NicHost) {
-    this.pd = host.nic.createPd();
+    this.pd = host.nic.createPd(host.run);
   }
 
   register(bytes: Uint8Array, iova: bigint, access: number): ProviderRegion {
     const segments = [{ address: addressOf(bytes), length: bytes.length }];
     const region = this.host.nic.createRegion(this.pd, { space: new BufferSpace(bytes), segments, iova, access });
-    return { lkey: region.key, rkey: region.key, destroy: () => region.destroy() };
+    return { lkey: region.lkey, rkey: region.key, destroy: () => region.destroy() };
   }
 
   createWindow(type: 1 | 2): ProviderWindow {

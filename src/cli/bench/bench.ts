@@ -23,7 +23,12 @@ const oneWay = ({ messages, seconds }: Tally): number => (1e6 * seconds) / messa
 const MEASURES: readonly Measure[] = [
   { task: 'latency', title: '8-byte send, one way, polling', unit: 'µs', figure: oneWay },
   { task: 'promise-latency', title: '8-byte send, one way, promises', unit: 'µs', figure: oneWay },
-  { task: 'bandwidth', title: '64 KiB writes', unit: 'Gb/s', figure: ({ messages, seconds }) => (8 * LARGE_BYTES * messages) / seconds / 1e9 },
+  {
+    task: 'bandwidth',
+    title: '64 KiB writes',
+    unit: 'Gb/s',
+    figure: ({ messages, seconds }) => (8 * LARGE_BYTES * messages) / seconds / 1e9,
+  },
   { task: 'rate', title: '8-byte writes', unit: 'M/s', figure: ({ messages, seconds }) => messages / seconds / 1e6 },
 ];
 
@@ -56,7 +61,8 @@ export async function bench({ seconds, json }: { seconds: number; json?: boolean
   const { port } = listener.address() as AddressInfo;
   clients.ours.connect(await ask<RdmaGreeting>(server, { ...clients.ours.greeting, port }));
 
-  if (!json) console.log(`RC over RoCEv2 between two processes, beside TCP. Medians of ${ROUNDS}; the data is checked.\n`);
+  if (!json)
+    console.log(`RC over RoCEv2 between two processes, beside TCP. Medians of ${ROUNDS}; the data is checked.\n`);
   const results = [];
   for (const { task, title, unit, figure } of MEASURES) {
     const figures = { ours: [] as number[], peer: [] as number[] };
@@ -72,7 +78,11 @@ export async function bench({ seconds, json }: { seconds: number; json?: boolean
   server.off('exit', onServerExit).disconnect();
   listener.close();
 
-  const rows = results.map(({ title, unit, ours, peer }) => [title, unit, ...[ours, peer, ours / peer].map((value) => value.toFixed(2))]);
+  const rows = results.map(({ title, unit, ours, peer }) => [
+    title,
+    unit,
+    ...[ours, peer, ours / peer].map((value) => value.toFixed(2)),
+  ]);
   if (json) console.log(JSON.stringify(results.map(({ id, ours, peer, unit }) => ({ id, ours, peer, unit }))));
   else console.log(table([['', '', 'verbwire', 'node:net', 'ratio'], ...rows], 2));
 }

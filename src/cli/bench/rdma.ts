@@ -1,4 +1,12 @@
-import { CompletionBatch, type Device, type Endpoint, type RcQp, type RcRequest, type Remote, type Slice } from '../../index.js';
+import {
+  CompletionBatch,
+  type Device,
+  type Endpoint,
+  type RcQp,
+  type RcRequest,
+  type Remote,
+  type Slice,
+} from '../../index.js';
 import {
   BUFFER_BYTES,
   bytesWrittenBy,
@@ -114,7 +122,13 @@ export class RdmaContender implements Contender {
       Array.from({ length: batchLength }, (_, index): RcRequest => {
         const offset = ((batch * batchLength + index) * size) % bytesWrittenBy(task);
         const local = this.data.slice(offset, offset + size);
-        return { opcode: 'write', local, remote: this.remote, remoteOffset: offset, signaled: index === batchLength - 1 };
+        return {
+          opcode: 'write',
+          local,
+          remote: this.remote,
+          remoteOffset: offset,
+          signaled: index === batchLength - 1,
+        };
       }),
     );
     let posted = 0;

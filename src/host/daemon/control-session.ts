@@ -1,8 +1,9 @@
 import { randomInt } from 'node:crypto';
 import { closeSync, writeFileSync } from 'node:fs';
+import { Run } from '../../nic/run.js';
 import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.js';
 import { createMemoryFile } from '../../os/memory.js';
-import type { Run } from '../call.js';
+import type { Launcher } from '../call.js';
 import { type ControlMessage, type ControlRequest, sendControl, VERSION } from '../control.js';
 import type { Daemon } from './daemon.js';
 import { takeSnapshot } from './snapshot.js';
@@ -16,7 +17,8 @@ function parse(data: Buffer): Partial<ControlRequest> {
 }
 
 /** The daemon's end of a connection from `verbwire run` or `verbwire stat`. */
-export class ControlSession implements Run {
+export class ControlSession implements Launcher {
+  run = new Run();
   private runId: number | undefined = undefined;
 
   constructor(
@@ -31,14 +33,19 @@ export class ControlSession implements Run {
 
   onMessage({ data, fds }: Message): void {
     closeAll(fds);
-    const { type, version } = parse(data);
+    const { type, version, adapter = 'rxe' } = parse(data);
     if (version !== VERSION) {
       this.tell({ type: 'other-version', version: VERSION, pid: process.pid });
       if (type === 'run') this.daemon.stopIfIdle();
     } else if (type === 'run' && this.runId === undefined) {
       this.runId = randomInt(1, 2 ** 48);
       this.daemon.runs.set(this.runId, this);
-      this.tell({ type: 'running', run: this.runId, root: this.daemon.root, linkProblem: this.daemon.plugIn() });
+      this.tell({
+        type: 'running',
+        run: this.runId,
+        root: this.daemon.rootFor(adapter),
+        linkProblem: this.daemon.plugIn(),
+      });
     } else if (type === 'stat') {
       this.sendSnapshot();
     }

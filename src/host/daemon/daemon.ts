@@ -10,8 +10,8 @@ import type { LocalSocket } from '../../os/local-socket.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
 import { Watcher } from '../../os/watch.js';
 import { largestMtuOn } from '../../wire/ip.js';
-import type { Client, DeviceFile, Host, OpenFile, Run } from '../call.js';
-import { isControl, ownUid } from '../control.js';
+import type { Client, DeviceFile, Host, Launcher, OpenFile } from '../call.js';
+import { type AdapterName, isControl, ownUid } from '../control.js';
 import { DEVICE_MODE } from '../shim-protocol.js';
 import { CM_DEVICE, createDeviceTree, VERBS_DEVICE } from '../sysfs.js';
 import { CmFile } from '../ucma/file.js';
@@ -32,8 +32,8 @@ export class Daemon implements Host {
   readonly link: PluggableLink;
   readonly nic: Nic;
   readonly scheduler: Scheduler;
-  readonly root: string;
-  readonly runs = new Map<number, Run>();
+  private readonly roots = new Map<AdapterName, string>();
+  readonly runs = new Map<number, Launcher>();
   readonly files = new Files(() => this.afterDeparture());
   private readonly slots = new QpSlots(() => this.runEngine());
   private readonly shims = new Set<ShimSession>();
@@ -48,7 +48,6 @@ export class Daemon implements Host {
     this.link = new PluggableLink(address, largestMtuOn(this.device.mtu));
     this.nic = new Nic(this.link, new SystemClock(), secureRandom);
     this.scheduler = new Scheduler(this.nic.engine, this.slots.wake);
-    this.root = createDeviceTree(this.nic.port, this.device);
     listener.claim();
     this.accepting = new Watcher(listener.fd, () => this.accept());
   }
@@ -64,6 +63,13 @@ export class Daemon implements Host {
     } catch (error) {
       return (error as Error).message;
     }
+  }
+
+  /** The folder that holds an adapter's part of /sys and /dev. */
+  rootFor(adapter: AdapterName): string {
+    const root = this.roots.get(adapter) ?? createDeviceTree(adapter, this.nic.port, this.device);
+    this.roots.set(adapter, root);
+    return root;
   }
 
   openDevice(name: string): DeviceFile {
@@ -95,7 +101,7 @@ export class Daemon implements Host {
   /** The port is free before the name is, so that the next daemon finds it free. */
   stop(exitCode: number): never {
     this.link.close();
-    rmSync(this.root, { recursive: true, force: true });
+    for (const root of this.roots.values()) rmSync(root, { recursive: true, force: true });
     process.exit(exitCode);
   }
 

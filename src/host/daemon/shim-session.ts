@@ -1,5 +1,6 @@
 import { constants } from 'node:os';
 import { invalid, VerbsError } from '../../model/errors.js';
+import { Run } from '../../nic/run.js';
 import { errorCodeOf } from '../../os/addon.js';
 import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.js';
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
@@ -48,16 +49,19 @@ export class ShimSession {
     const request = readRequest(message);
     if (request.kind !== RequestKind.Hello) throw invalid('the first request must be a greeting');
     const { pid } = this.socket.peer();
-    const run = this.daemon.runs.get(Number(request.file));
+    const launcher = this.daemon.runs.get(Number(request.file));
     const memory = ProcessMemory.reach(pid, [...message.fds], request.address, message.data);
     if (!memory) {
-      run?.tell({ type: 'warning', text: `process ${pid} lets nobody read its memory, so the NIC cannot serve it` });
+      launcher?.tell({
+        type: 'warning',
+        text: `process ${pid} lets nobody read its memory, so the NIC cannot serve it`,
+      });
       throw new VerbsError('EACCES', 'the memory of the process is out of reach');
     }
     const doorbell = new Doorbell(this.daemon.scheduler.onWake);
     // They are the memory's to close now.
     message.fds.length = 0;
-    this.client = { pid, run, memory, doorbell };
+    this.client = { pid, launcher, run: launcher?.run ?? new Run(), memory, doorbell };
     return { fds: [doorbell.memory.fd, doorbell.waker.fd] };
   }
 
@@ -98,7 +102,7 @@ export class ShimSession {
     if (error instanceof Retry) return error;
     const errno = ERRNO[errorCodeOf(error) ?? ''];
     if (errno === undefined)
-      this.client?.run?.tell({ type: 'warning', text: `a command failed: ${(error as Error).stack}` });
+      this.client?.launcher?.tell({ type: 'warning', text: `a command failed: ${(error as Error).stack}` });
     return { error: errno ?? constants.errno.EIO };
   }
 }

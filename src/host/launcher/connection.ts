@@ -11,6 +11,7 @@ import {
   type ControlMessage,
   type ControlRequest,
   ownUid,
+  type RunRequest,
   type Snapshot,
   sendControl,
   socketNameFor,
@@ -53,7 +54,7 @@ export class DaemonConnection {
   }
 
   /** Nothing if the daemon goes before it answers. */
-  ask(type: ControlRequest['type']): Promise<Delivery | undefined> {
+  ask(request: Omit<ControlRequest, 'version'>): Promise<Delivery | undefined> {
     return new Promise((resolve, reject) => {
       const timer = setTimeout(() => {
         reject(
@@ -65,7 +66,7 @@ export class DaemonConnection {
         clearTimeout(timer);
         resolve(message);
       };
-      sendControl(this.socket, { type, version: VERSION });
+      sendControl(this.socket, { ...request, version: VERSION });
     });
   }
 
@@ -119,13 +120,13 @@ function problemWith(address: Gid, answer: Delivery | undefined): VerbsError {
 export type Running = Extract<ControlMessage, { type: 'running' }> & { readonly connection: DaemonConnection };
 
 /** Begins a run on the address's daemon, which it starts if need be. The run lasts until the connection is closed. */
-export async function beginRun(address: Gid): Promise<Running> {
+export async function beginRun(address: Gid, request: RunRequest): Promise<Running> {
   interfaceFor(address);
   let giveUpAt: number | undefined;
   for (;;) {
     startDaemonUnlessRunning(address);
     const connection = DaemonConnection.open(address);
-    const answer = await connection?.ask('run');
+    const answer = await connection?.ask({ type: 'run', ...request });
     if (connection && answer?.type === 'running') return { ...answer, connection };
     connection?.close();
     giveUpAt ??= performance.now() + PATIENCE_MS;
@@ -137,7 +138,7 @@ export async function beginRun(address: Gid): Promise<Running> {
 /** Nothing if no daemon runs at the address. */
 export async function fetchSnapshot(address: Gid): Promise<Snapshot | undefined> {
   const connection = DaemonConnection.open(address);
-  const answer = await connection?.ask('stat');
+  const answer = await connection?.ask({ type: 'stat' });
   connection?.close();
   if (!answer) return undefined;
   if (answer.type !== 'snapshot') throw problemWith(address, answer);

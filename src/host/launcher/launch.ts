@@ -7,14 +7,14 @@ import { Gid } from '../../model/gid.js';
 import { builtFile } from '../../os/addon.js';
 import { closeAll } from '../../os/local-socket.js';
 import { forwardSignalsTo, inheritedDescriptors } from '../../os/process.js';
-import { socketNameFor } from '../control.js';
+import { type RunRequest, socketNameFor } from '../control.js';
 import { SHIM_FILE } from '../sysfs.js';
 import { beginRun, type Running } from './connection.js';
 import { Undertaker } from './undertaker.js';
 
 export const DEFAULT_ADDRESS = Gid.parse('127.0.0.1');
 
-export interface LaunchOptions {
+export interface LaunchOptions extends RunRequest {
   readonly address: Gid;
   readonly link: 'auto' | 'udp';
   readonly command: readonly string[];
@@ -78,7 +78,7 @@ function spawnWith(
 /** Runs a command with the device, in this process's place: with its descriptors and its signals. */
 export async function launch(options: LaunchOptions): Promise<Outcome> {
   const fds = inheritedDescriptors();
-  const running = await beginRun(options.address);
+  const running = await beginRun(options.address, { adapter: options.adapter });
   if (running.linkProblem !== undefined) {
     if (needsPort(options)) throw new VerbsError('EADDRINUSE', running.linkProblem);
     options.warn(`${running.linkProblem}. Until then only programs on this NIC reach each other`);

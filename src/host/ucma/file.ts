@@ -88,7 +88,8 @@ function setOption({ options }: CmId, option: number, value: Buffer): void {
 const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
   [Code.CreateId]({ channel, nic }, command) {
     const { uid, response, ps, qp_type } = command.read(abi.CREATE_ID);
-    command.respond(response, abi.ID, { id: channel.add(nic.cm.createId(ps, typeFor(ps, qp_type)), uid).handle });
+    const id = nic.cm.createId(command.call.client.run, ps, typeFor(ps, qp_type));
+    command.respond(response, abi.ID, { id: channel.add(id, uid).handle });
   },
 
   [Code.DestroyId]({ channel }, command) {

@@ -1,14 +1,16 @@
 import type { RxeCq, RxeSrq } from '../../adapters/rxe/device.js';
+import { PORT_NUMBER } from '../../model/attributes.js';
 import { EVENT_TYPES, type EventListener } from '../../model/codes.js';
 import { invalid } from '../../model/errors.js';
 import type { AddressHandle } from '../../nic/address-handle.js';
 import type { Nic } from '../../nic/nic.js';
 import type { MemoryWindow, Region } from '../../nic/regions.js';
 import type { ProtectionDomain } from '../../nic/resources.js';
+import type { Run } from '../../nic/run.js';
 import type { Call, Client, Host } from '../call.js';
 import { Handles } from '../handles.js';
 import { ASYNC_EVENT } from './abi.js';
-import { EventFile, type EventSource } from './events.js';
+import { EventFile, EventSource } from './events.js';
 import type { HostedQp, QpSlots } from './hosted-qp.js';
 import { SharedRings } from './shared-rings.js';
 
@@ -29,6 +31,7 @@ export interface HostedSrq {
 /** An `ibv_context`: all that was made through one open device. */
 export class Context {
   readonly nic: Nic;
+  readonly run: Run;
   readonly rings = new SharedRings();
   readonly pds = new Handles<ProtectionDomain>('protection domain');
   readonly regions = new Handles<Region>('memory region');
@@ -37,6 +40,7 @@ export class Context {
   readonly cqs = new Handles<HostedCq>('completion queue');
   readonly srqs = new Handles<HostedSrq>('shared receive queue');
   readonly qps: Handles<HostedQp>;
+  private readonly stopWatching: () => void;
   private events: EventFile | undefined = undefined;
 
   constructor(
@@ -45,6 +49,10 @@ export class Context {
     readonly opener: Client,
   ) {
     this.nic = host.nic;
+    this.run = opener.run;
+    this.stopWatching = this.run.watch((type) =>
+      this.listenerFor(new EventSource(type === 'device_fatal' ? 0n : BigInt(PORT_NUMBER)))(type),
+    );
     this.qps = new Handles('queue pair', slots.table);
   }
 
@@ -52,7 +60,7 @@ export class Context {
   openEvents(call: Call, address: number): void {
     if (this.events) throw invalid('the context has its event descriptor already');
     this.events = call.install(address, (pipe) => new EventFile(pipe, ASYNC_EVENT.size));
-    call.client.run?.tell({ type: 'context' }, [this.rings.file.fd, this.events.pipe.fd]);
+    call.client.launcher?.tell({ type: 'context' }, [this.rings.file.fd, this.events.pipe.fd]);
   }
 
   listenerFor(source: EventSource): EventListener {
@@ -71,6 +79,7 @@ export class Context {
   }
 
   close(): void {
+    this.stopWatching();
     for (const { qp } of this.qps.values()) this.nic.multicast.detachAll(qp);
     this.qps.destroyAll();
     this.srqs.destroyAll();

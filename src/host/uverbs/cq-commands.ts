@@ -34,7 +34,7 @@ function createCq(
   const notices = new EventSource(request.user_handle);
   const notice = COMPLETION_EVENT.encode({ cq_handle: request.user_handle });
   const onNotify = (): void => channel?.post(notices, notice);
-  const rxe = new RxeCq(context.nic, context.rings, request.cqe, onNotify, context.listenerFor(events));
+  const rxe = new RxeCq(context.nic, context.run, context.rings, request.cqe, onNotify, context.listenerFor(events));
   const handle = context.cqs.add({ rxe, events, notices, channel, destroy: () => rxe.destroy() });
   return [{ cq_handle: handle, cqe: rxe.ring.mask }, mappingOf(context, rxe)];
 }

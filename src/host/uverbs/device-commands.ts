@@ -97,6 +97,8 @@ const ACTIVE_ETHERNET_PORT: GivensOf<typeof PORT> = {
   max_msg_sz: LIMITS.maxMessageSize,
 };
 
+const PORT_DOWN: GivensOf<typeof PORT> = { state: 1, phys_state: 3 };
+
 export function checkPort(port: number): void {
   checkRange('the port', port, PORT_NUMBER, PORT_NUMBER);
 }
@@ -117,10 +119,11 @@ export const DEVICE_COMMANDS: Handlers = {
     });
   },
 
-  [CommandCode.QueryPort]({ nic }, command) {
+  [CommandCode.QueryPort]({ nic, run }, command) {
     checkPort(command.read(QUERY_PORT, PORT).port_num);
     command.respond(PORT, {
       ...ACTIVE_ETHERNET_PORT,
+      ...(run.portState === 'down' && PORT_DOWN),
       active_mtu: mtuCode(nic.port.mtu),
       gid_tbl_len: nic.port.gids.length,
       bad_pkey_cntr: nic.counters[Counter.BadPkey],

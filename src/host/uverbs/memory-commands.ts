@@ -24,9 +24,9 @@ const IMPLICIT_LENGTH = 2n ** 64n - 1n;
 
 /** Protection domains, and the regions, windows and address handles in them. */
 export const MEMORY_COMMANDS: Handlers = {
-  [CommandCode.AllocatePd]({ nic, pds }, command) {
+  [CommandCode.AllocatePd]({ nic, run, pds }, command) {
     command.read(RESPONSE_ONLY, HANDLE);
-    command.respond(HANDLE, { handle: pds.add(nic.createPd()) });
+    command.respond(HANDLE, { handle: pds.add(nic.createPd(run)) });
   },
 
   [CommandCode.DeallocatePd]({ pds }, command) {
@@ -57,7 +57,7 @@ export const MEMORY_COMMANDS: Handlers = {
       iova,
       access,
     });
-    command.respond(REGISTERED_REGION, { mr_handle: regions.add(region), lkey: region.key, rkey: region.key });
+    command.respond(REGISTERED_REGION, { mr_handle: regions.add(region), lkey: region.lkey, rkey: region.key });
   },
 
   [CommandCode.DeregisterRegion]({ regions }, command) {

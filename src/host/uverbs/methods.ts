@@ -88,7 +88,7 @@ function adviseRegion({ context }: VerbsFile, ioctl: Ioctl): void {
   const address = new Word64();
   for (let at = 0; at + SCATTER_ELEMENT.size <= list.length; at += SCATTER_ELEMENT.size) {
     const { addr, length, lkey } = SCATTER_ELEMENT.read(list, at);
-    const region = context.nic.keys.find(lkey);
+    const region = context.nic.keys.findLocal(lkey);
     if (region?.pd !== pd) throw new VerbsError('ENOENT', 'the key is not that of a region of this domain');
     if ((region.access & needed) !== needed) throw invalid('the region is not paged on demand, or not writable');
     address.setBigInt(addr);

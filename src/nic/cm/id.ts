@@ -6,6 +6,7 @@ import { type CmFields, IP_HEADER_BYTES, privateDataBytes, withIpHeader } from '
 import { DEFAULT_HOP_LIMIT } from '../../wire/ip.js';
 import { ADDRESS_GID_INDEX } from '../port.js';
 import { Resource } from '../resources.js';
+import type { Run } from '../run.js';
 import { Connection } from './connection.js';
 import { checkPrivateData, type Exchange } from './exchange.js';
 import type { ConnectionManager } from './manager.js';
@@ -46,6 +47,7 @@ export class CmId extends Resource {
 
   constructor(
     private readonly manager: ConnectionManager,
+    readonly run: Run,
     readonly portSpace: PortSpace,
     readonly type: QpType,
   ) {

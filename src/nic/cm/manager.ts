@@ -8,6 +8,7 @@ import type { Packet } from '../../wire/packet.js';
 import type { Engine } from '../engine.js';
 import type { Port } from '../port.js';
 import { Quota } from '../resources.js';
+import type { Run } from '../run.js';
 import type { Timers } from '../timers.js';
 import { Connection, TRANSPORTS } from './connection.js';
 import type { Exchange } from './exchange.js';
@@ -42,8 +43,8 @@ export class ConnectionManager {
     this.timers = engine.timers;
   }
 
-  createId(portSpace: PortSpace, type: QpType): CmId {
-    return new CmId(this, portSpace, type);
+  createId(run: Run, portSpace: PortSpace, type: QpType): CmId {
+    return new CmId(this, run, portSpace, type);
   }
 
   /** A loopback address means this NIC, unless this NIC is one among several loopback addresses. */
@@ -104,7 +105,7 @@ export class ConnectionManager {
     if (objection !== undefined) this.refuse(peer, request, objection);
     if (!listener || objection !== undefined || !listener.hasRoom() || this.quota.isFull) return;
 
-    const child = this.createId(listener.portSpace, listener.type);
+    const child = this.createId(listener.run, listener.portSpace, listener.type);
     Object.assign(child.options, listener.options);
     const [exchange, parameters] = this.openPassive(child, peer, request);
     exchange.remoteId = request.localId;

@@ -1,0 +1,1 @@
+export async function doctor(_program: string, _options: object): Promise<void> {}
