@@ -1,13 +1,37 @@
-import { RxeDriver } from './adapters/rxe/driver.js';
-import { EmbeddedNic } from './providers/embedded.js';
+import { checkChoice, invalid } from './model/errors.js';
+import type { Provider } from './model/provider.js';
 import { NIC_OPTIONS, type NicOptions } from './providers/nic-options.js';
 import { checkOptions } from './verbs/arguments.js';
 import { Device } from './verbs/device.js';
 
-export interface OpenOptions extends NicOptions {}
+export interface OpenOptions extends NicOptions {
+  /** Who drives the device. By default `'system'` if a `device` is named, and else `'soft'`, the software NIC. */
+  readonly provider?: ProviderName;
+}
 
-/** Starts a software NIC in this thread. */
+export type ProviderName = 'soft';
+
+interface Choice {
+  /** The options that apply to it. */
+  readonly takes: readonly string[];
+  /** Imports its code only now, so that no program pays for a provider that it does not use. */
+  start(options: OpenOptions): Promise<Provider>;
+}
+
+const PROVIDERS: Record<ProviderName, Choice> = {
+  soft: { takes: NIC_OPTIONS, start: async (options) => (await import('./providers/soft.js')).openSoft(options) },
+};
+
+export const PROVIDER_NAMES = Object.keys(PROVIDERS) as ProviderName[];
+export const OPEN_OPTIONS = ['provider', ...new Set(Object.values(PROVIDERS).flatMap(({ takes }) => takes))];
+
+/** Opens a device. If the one that was asked for cannot be had, it fails: it never takes another. */
 export async function open(options: OpenOptions = {}): Promise<Device> {
-  checkOptions('open', options, NIC_OPTIONS);
-  return new Device(new RxeDriver(new EmbeddedNic(options)));
+  checkOptions('open', options, OPEN_OPTIONS);
+  const { provider = 'soft', ...rest } = options;
+  const { takes, start } = PROVIDERS[checkChoice('provider', provider, PROVIDER_NAMES)];
+  const given = Object.entries(rest).filter(([, value]) => value !== undefined);
+  const stray = given.find(([name]) => !takes.includes(name));
+  if (stray) throw invalid(`the ${provider} provider has no option "${stray[0]}"; it takes ${takes.join(', ')}`);
+  return new Device(await start(Object.fromEntries(given)));
 }
