@@ -9,6 +9,7 @@ export {
 export type { EventType } from './model/codes.js';
 export type { CounterValues } from './model/counters.js';
 export { type ErrorCode, VerbsError } from './model/errors.js';
+export type { Feature } from './model/features.js';
 export { GRH_BYTES } from './model/grh.js';
 export type { DeviceLimits } from './model/limits.js';
 export { type OpenOptions, open } from './open.js';

@@ -4,7 +4,9 @@
  */
 import type { Path, PortAttributes, QpAttributes, QpCapacity, QpChanges, QpState, QpType } from './attributes.js';
 import type { EventListener } from './codes.js';
+import type { ProviderCmId } from './connection-manager.js';
 import type { CounterValues } from './counters.js';
+import type { Feature } from './features.js';
 import type { Gid } from './gid.js';
 import type { DeviceLimits } from './limits.js';
 import type { ReceiveWork, SendWork, WorkCompletion } from './work.js';
@@ -16,12 +18,16 @@ export interface Destroyable {
 export interface Provider extends Destroyable {
   readonly name: string;
   readonly limits: DeviceLimits;
+  /** The public objects refuse a call that needs any other feature, so it never reaches the provider. */
+  readonly features: readonly Feature[];
   port(): PortAttributes;
   /** The whole table, with its empty slots. */
   gids(): readonly (Gid | undefined)[];
   counters(): CounterValues;
   createPd(): ProviderPd;
   createCq(size: number, onNotify: () => void, onEvent: EventListener): ProviderCq;
+  /** With the feature `connections`. */
+  createCmId?(): ProviderCmId;
   /** `listener` hears the events of the port and of the whole device. */
   watch(listener: EventListener): void;
   /** Why a queue pair failed, if the device knows. */

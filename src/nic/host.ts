@@ -1,8 +1,12 @@
 import { PORT_NUMBER, type PortAttributes } from '../model/attributes.js';
 import type { EventListener } from '../model/codes.js';
+import type { ProviderCmId } from '../model/connection-manager.js';
 import type { CounterValues } from '../model/counters.js';
 import { OWN_SPACE } from '../model/extents.js';
+import { FEATURES, type Feature } from '../model/features.js';
 import type { Gid } from '../model/gid.js';
+import { PortSpace } from './cm/types.js';
+import { HostedCmId } from './hosted-cm.js';
 import type { Nic } from './nic.js';
 import type { Run } from './run.js';
 import type { AddressSpace } from './seam.js';
@@ -23,6 +27,9 @@ export interface NicHost {
 
 /** The part of a provider that is the same for every family's driver. */
 export abstract class HostedDriver {
+  /** A family whose rings cannot express all that the NIC can do names fewer. */
+  readonly features: readonly Feature[] = FEATURES;
+
   constructor(readonly host: NicHost) {}
 
   port(): PortAttributes {
@@ -35,6 +42,11 @@ export abstract class HostedDriver {
 
   counters(): CounterValues {
     return this.host.nic.totals();
+  }
+
+  createCmId(): ProviderCmId {
+    const { host } = this;
+    return new HostedCmId(host.nic.cm.createId(host.run, PortSpace.Tcp, 'rc'), () => host.transmit());
   }
 
   watch(listener: EventListener): void {

@@ -82,6 +82,7 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
   async wait(options: CqWaitOptions = {}): Promise<void> {
     this.checkOpen();
     checkOptions('wait', options, ['solicitedOnly', 'signal']);
+    if (options.solicitedOnly) this.device.checkHas('solicited');
     this.serviceSoon();
     return this.watchers.add(options.solicitedOnly ?? false, options.signal);
   }
@@ -105,6 +106,7 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
 
   resize(size: number): void {
     this.checkOpen();
+    this.device.checkHas('cq_resize');
     this.provider.resize(size);
   }
 

@@ -120,7 +120,8 @@ export class RcQp extends ConnectedQp<RcRequest> {
   /** Makes the queue pair ready to send to, and receive from, the peer. */
   connect(peer: Endpoint, options: RcConnectOptions = {}): void {
     checkOptions('connect', options, [...UC_CONNECT_OPTIONS, ...Object.keys(RC_DEFAULTS)]);
-    const all = { ...RC_DEFAULTS, ...withoutUndefined(options) };
+    const depth = Math.min(RC_DEFAULTS.maxReadAtomic, this.pd.device.limits.maxReadAtomic);
+    const all = { ...RC_DEFAULTS, maxReadAtomic: depth, maxDestReadAtomic: depth, ...withoutUndefined(options) };
     const { timeout, retryCount, rnrRetry, maxReadAtomic, minRnrTimer, maxDestReadAtomic, ...shared } = all;
     const forSending = { timeout, retryCount, rnrRetry, maxReadAtomic };
     // The second step must not be refused once the first is taken.

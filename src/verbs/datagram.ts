@@ -28,11 +28,13 @@ export class UdQp extends QueuePair<DatagramRequest> {
   /** Also receives what is sent to a multicast address, with `MULTICAST_QPN`. */
   attach(group: string): void {
     this.checkOpen();
+    this.pd.device.checkHas('multicast');
     this.provider.attach(Gid.parse(group, 'the group'));
   }
 
   detach(group: string): void {
     this.checkOpen();
+    this.pd.device.checkHas('multicast');
     this.provider.detach(Gid.parse(group, 'the group'));
   }
 }

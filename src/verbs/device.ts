@@ -2,6 +2,8 @@ import type { PortAttributes } from '../model/attributes.js';
 import type { EventType } from '../model/codes.js';
 import { Fifo } from '../model/collections.js';
 import type { CounterValues } from '../model/counters.js';
+import { VerbsError } from '../model/errors.js';
+import { describeLack, type Feature } from '../model/features.js';
 import { Gid } from '../model/gid.js';
 import type { DeviceLimits } from '../model/limits.js';
 import type { Provider } from '../model/provider.js';
@@ -26,6 +28,8 @@ export class Device extends Resource implements AsyncDisposable {
   /** The GID that peers reach it by. */
   readonly address: string;
   readonly limits: DeviceLimits;
+  /** A call that needs any other feature is refused with `EOPNOTSUPP`. */
+  readonly features: ReadonlySet<Feature>;
   /** @internal */
   readonly provider: Provider;
   /** @internal */
@@ -41,6 +45,7 @@ export class Device extends Resource implements AsyncDisposable {
     this.name = provider.name;
     this.address = String(gids[gidIndexToReach(gids, undefined)]);
     this.limits = provider.limits;
+    this.features = new Set(provider.features);
     this.liveness = new Liveness(provider);
     this.readers = new Waiters(this.liveness);
     provider.watch((type) => this.raise({ type, source: this }));
@@ -62,6 +67,7 @@ export class Device extends Resource implements AsyncDisposable {
 
   /** Packets, bytes and errors so far. */
   counters(): CounterValues {
+    this.checkHas('counters');
     return this.provider.counters();
   }
 
@@ -73,7 +79,7 @@ export class Device extends Resource implements AsyncDisposable {
   createCq(options: CqOptions = {}): CompletionQueue {
     this.checkOpen();
     checkOptions('createCq', options, ['size']);
-    return new CompletionQueue(this, options.size ?? 1024);
+    return new CompletionQueue(this, options.size ?? Math.min(1024, this.limits.maxCqSize));
   }
 
   /** The oldest event that has not been read, if there is one. */
@@ -102,6 +108,11 @@ export class Device extends Resource implements AsyncDisposable {
 
   async [Symbol.asyncDispose](): Promise<void> {
     this.closeAll();
+  }
+
+  /** @internal */
+  checkHas(feature: Feature): void {
+    if (!this.features.has(feature)) throw new VerbsError('EOPNOTSUPP', describeLack(this.name, feature));
   }
 
   /** @internal */

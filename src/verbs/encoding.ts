@@ -2,7 +2,7 @@
 import type { QpCapacity, QpType } from '../model/attributes.js';
 import { Access, Opcode, SendFlag } from '../model/codes.js';
 import { checkRange, invalid, quote, VerbsError } from '../model/errors.js';
-import { LIMITS } from '../model/limits.js';
+import type { Feature } from '../model/features.js';
 import { ATOMIC_BYTES, operationOf } from '../model/operations.js';
 import { type ScatterList, SendWork, Word64 } from '../model/work.js';
 import { AddressHandle } from './address-handle.js';
@@ -74,7 +74,20 @@ const offset = new Word64();
 export const work = new SendWork();
 export const inlineParts: Uint8Array[] = [];
 
+const FEATURE_NEEDED = new Map<Opcode, Feature>([
+  [Opcode.SendWithImmediate, 'immediate'],
+  [Opcode.WriteWithImmediate, 'immediate'],
+  [Opcode.Read, 'read'],
+  [Opcode.CompareAndSwap, 'atomic'],
+  [Opcode.FetchAndAdd, 'atomic'],
+  [Opcode.SendWithInvalidate, 'invalidate'],
+  [Opcode.LocalInvalidate, 'invalidate'],
+]);
+
 export class SendEncoder {
+  /** A bit for each opcode that has passed `admit`. */
+  private admitted = 0;
+
   constructor(
     private readonly pd: ProtectionDomain,
     private readonly type: QpType,
@@ -88,12 +101,18 @@ export class SendEncoder {
     work.flags = (request.signaled === false ? 0 : SendFlag.Signaled) | (request.fence ? SendFlag.Fence : 0);
     work.immediate = 0;
     work.opcode = this.encodeOperation(request);
-    if (!operationOf(work.opcode).types.includes(this.type)) {
-      const name = work.opcode === Opcode.SendWithInvalidate ? 'send with invalidate' : request.opcode;
-      throw invalid(
-        `${name} needs a queue pair of type ${operationOf(work.opcode).types.join(' or ')}, not ${this.type}`,
-      );
+    if ((this.admitted & (1 << work.opcode)) === 0) this.admit(work.opcode, request.opcode);
+  }
+
+  private admit(opcode: Opcode, name: string): void {
+    const { types } = operationOf(opcode);
+    if (!types.includes(this.type)) {
+      const what = opcode === Opcode.SendWithInvalidate ? 'send with invalidate' : name;
+      throw invalid(`${what} needs a queue pair of type ${types.join(' or ')}, not ${this.type}`);
     }
+    const feature = FEATURE_NEEDED.get(opcode);
+    if (feature) this.pd.device.checkHas(feature);
+    this.admitted |= 1 << opcode;
   }
 
   private encodeOperation(request: AnyRequest): Opcode {
@@ -127,6 +146,7 @@ export class SendEncoder {
         setOperand('add', request.add, work.swapOrAdd);
         return Opcode.FetchAndAdd;
       case 'atomic_write':
+        this.pd.device.checkHas('atomic_write');
         setOperand('value', request.value, work.swapOrAdd);
         work.swapOrAdd.write(atomicView, 0, true);
         this.encodeInline(atomicValue, true);
@@ -163,10 +183,12 @@ export class SendEncoder {
       length += part.length;
     }
     if (isNeeded && length > maxInline) {
+      this.pd.device.checkHas('inline');
       throw invalid(`${length} bytes cannot go inline, since maxInline is ${maxInline}; register them, or raise that`);
     }
     // A request that would fail when large must not pass for being small.
-    if (!isNeeded && (length > maxInline || !isOwn || partCount(local) > this.capacity.maxSendSge)) return false;
+    if (!isNeeded && (length > maxInline || maxInline === 0 || !isOwn || partCount(local) > this.capacity.maxSendSge))
+      return false;
     for (let index = 0; index < partCount(local); index++) {
       const part = partAt(local, index);
       inlineParts[index] = part instanceof Uint8Array ? part : part.span.bytes;
@@ -179,7 +201,8 @@ export class SendEncoder {
   private encodeElements(local: Source | undefined): void {
     encodeList(local, 'maxSendSge', this.capacity.maxSendSge, work.list);
     work.length = work.list.length;
-    if (work.length > LIMITS.maxMessageSize) throw invalid(`a message can have at most ${LIMITS.maxMessageSize} bytes`);
+    const { maxMessageSize } = this.pd.device.limits;
+    if (work.length > maxMessageSize) throw invalid(`a message can have at most ${maxMessageSize} bytes`);
   }
 
   private encodeDestination(to: Destination): void {

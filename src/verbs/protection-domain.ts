@@ -86,13 +86,17 @@ export class ProtectionDomain extends Resource {
     const address = new Word64();
     setWord('address', options.address ?? addressOf(bytes), address);
     if (address.toBigInt() + BigInt(bytes.length) > 2n ** 64n) throw invalid('the region would end past 2^64');
-    return new Region(this, bytes, address.toBigInt(), accessBits(options.access ?? ['local_write'], REGION_ACCESS));
+    const access = accessBits(options.access ?? ['local_write'], REGION_ACCESS);
+    if (access & Access.ZeroBased) this.device.checkHas('zero_based');
+    return new Region(this, bytes, address.toBigInt(), access);
   }
 
   createWindow(options: { readonly type?: 1 | 2 } = {}): MemoryWindow {
     this.checkOpen();
     checkOptions('createWindow', options, ['type']);
-    return new MemoryWindow(this, checkChoice('type', options.type ?? 2, [1, 2] as const));
+    const type = checkChoice('type', options.type ?? 2, [1, 2] as const);
+    this.device.checkHas(`window_type_${type}`);
+    return new MemoryWindow(this, type);
   }
 
   createAddressHandle(path: PathOptions): AddressHandle {
@@ -111,13 +115,15 @@ export class ProtectionDomain extends Resource {
   createSrq(options: SrqOptions = {}): SharedReceiveQueue {
     this.checkOpen();
     checkOptions('createSrq', options, ['size', 'maxSge']);
+    this.device.checkHas('srq');
     return new SharedReceiveQueue(this, options);
   }
 
   createQp<Type extends QpType>(options: QpOptions<Type>): QpOfType[Type] {
     this.checkOpen();
     checkOptions('createQp', options, QP_OPTIONS);
-    return new QP_CLASSES[checkChoice('type', options.type, QP_TYPES)](this, options) as QpOfType[Type];
+    this.device.checkHas(checkChoice('type', options.type, QP_TYPES));
+    return new QP_CLASSES[options.type](this, options) as QpOfType[Type];
   }
 
   /** @internal This works on a closed domain too, which the child keeps alive. */

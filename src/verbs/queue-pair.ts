@@ -9,6 +9,7 @@ import {
   type QpType,
 } from '../model/attributes.js';
 import { invalid, VerbsError } from '../model/errors.js';
+import type { DeviceLimits } from '../model/limits.js';
 import type { ProviderQp } from '../model/provider.js';
 import {
   accessBits,
@@ -36,8 +37,16 @@ export interface QpOptions<Type extends QpType = QpType> extends Partial<QpCapac
   readonly srq?: SharedReceiveQueue;
 }
 
-const DEFAULT_CAPACITY: QpCapacity = { maxSend: 255, maxReceive: 255, maxSendSge: 3, maxReceiveSge: 3, maxInline: 48 };
-export const QP_OPTIONS = ['type', 'cq', 'receiveCq', 'srq', ...Object.keys(DEFAULT_CAPACITY)];
+const defaultCapacity = ({ maxQueueSize, maxSge, maxInline }: DeviceLimits): QpCapacity => ({
+  maxSend: Math.min(255, maxQueueSize),
+  maxReceive: Math.min(255, maxQueueSize),
+  maxSendSge: Math.min(3, maxSge),
+  maxReceiveSge: Math.min(3, maxSge),
+  maxInline: Math.min(48, maxInline),
+});
+
+export const CAPACITY_OPTIONS = ['maxSend', 'maxReceive', 'maxSendSge', 'maxReceiveSge', 'maxInline'];
+export const QP_OPTIONS = ['type', 'cq', 'receiveCq', 'srq', ...CAPACITY_OPTIONS];
 
 /** The attributes of `ibv_qp_attr`. */
 export interface QpSettings extends Omit<QpAttributes, 'access' | 'path'> {
@@ -96,7 +105,7 @@ export abstract class QueuePair<Request extends AnyRequest = AnyRequest> extends
       sendCq: checkResource('cq', cq, CompletionQueue, device).provider,
       receiveCq: checkResource('receiveCq', receiveCq, CompletionQueue, device).provider,
       srq: srq === undefined ? undefined : checkResource('srq', srq, SharedReceiveQueue, device).provider,
-      capacity: { ...DEFAULT_CAPACITY, ...withoutUndefined(capacity) },
+      capacity: { ...defaultCapacity(device.limits), ...withoutUndefined(capacity) },
       onEvent: (event) => device.raise({ type: event, source: this }),
     });
     super('queue pair', provider, srq ? [pd, cq, receiveCq, srq] : [pd, cq, receiveCq]);
@@ -119,6 +128,7 @@ export abstract class QueuePair<Request extends AnyRequest = AnyRequest> extends
 
   query(): QpSettings {
     this.checkOpen();
+    this.pd.device.checkHas('query');
     const { access, path, ...rest } = this.provider.query();
     return { ...rest, access: remoteAccessNames(access), path: path && { ...path, gid: path.gid.toString() } };
   }
@@ -127,6 +137,7 @@ export abstract class QueuePair<Request extends AnyRequest = AnyRequest> extends
   modify(settings: Partial<QpSettings> & { currentState?: QpState }): void {
     this.checkOpen();
     checkOptions('modify', settings, SETTINGS);
+    if (settings.state === 'sqd') this.pd.device.checkHas('drain');
     const { access, path, ...rest } = settings;
     const changes = withoutUndefined({
       ...rest,
@@ -187,7 +198,9 @@ export abstract class QueuePair<Request extends AnyRequest = AnyRequest> extends
     const { state } = this;
     if (state !== 'reset' && state !== 'init') throw invalid(`the queue pair is in ${state}; move it to reset first`);
     if (state === 'init') return;
-    const own = type === 'ud' ? { qkey: 0 } : { access: REMOTE_ACCESS };
+    const hasAtomics = this.pd.device.features.has('atomic');
+    const access = REMOTE_ACCESS.filter((right) => hasAtomics || right !== 'remote_atomic');
+    const own = type === 'ud' ? { qkey: 0 } : { access };
     this.modify({ state: 'init', port: PORT_NUMBER, pkeyIndex: 0, ...own });
   }
 

@@ -71,7 +71,7 @@ export class SharedReceiveQueue extends Resource {
   private readonly poster: ReceivePoster;
 
   /** @internal */
-  constructor(pd: ProtectionDomain, { size = 1024, maxSge = 1 }: SrqOptions) {
+  constructor(pd: ProtectionDomain, { size = Math.min(1024, pd.device.limits.maxQueueSize), maxSge = 1 }: SrqOptions) {
     const provider = pd.provider.createSrq(size, maxSge, (type) => pd.device.raise({ type, source: this }));
     super('shared receive queue', provider, [pd]);
     this.provider = provider;
@@ -91,11 +91,13 @@ export class SharedReceiveQueue extends Resource {
   /** Raises one `srq_limit_reached` event, when fewer than `limit` receives remain. */
   setLimit(limit: number): void {
     this.checkOpen();
+    this.device.checkHas('srq_limit');
     this.provider.setLimit(limit);
   }
 
   resize(size: number): void {
     this.checkOpen();
+    this.device.checkHas('srq_resize');
     this.provider.resize(size);
   }
 
