@@ -7,13 +7,11 @@ import { guidOf, type Port } from '../nic/port.js';
 import { builtFile } from '../os/addon.js';
 import type { NetworkInterface } from '../os/interfaces.js';
 import { type AdapterName, PACKAGE_VERSION } from './control.js';
+import { familyOf } from './uverbs/families.js';
 
 export const VERBS_DEVICE = 'uverbs0';
 export const CM_DEVICE = 'rdma_cm';
 export const SHIM_FILE = 'libverbwire-shim.so';
-
-/** Without netlink, libibverbs picks its provider by the start of this name. */
-const DEVICE_NAME = 'rxe0';
 
 /** The device nodes are links to /dev/null, so that `stat` finds a character device with the number given here. */
 const NULL_DEVICE_NUMBER = '1:3';
@@ -48,19 +46,20 @@ function writeFiles(folder: string, files: Record<string, string>): void {
 }
 
 /** Writes what the kernel would show of the device into a new folder, which the shim lays over /sys and /dev. */
-export function createDeviceTree(_adapter: AdapterName, port: Port, device: NetworkInterface): string {
+export function createDeviceTree(adapter: AdapterName, port: Port, device: NetworkInterface): string {
+  const { node, deviceName, providerAbi, sysfs } = familyOf(adapter);
   const root = mkdtempSync(join(tmpdir(), 'verbwire-'));
   const classes = join(root, 'sys/class');
   const guid = new Gid(guidOf(port.address)).toFullString().slice(0, 19);
   writeFiles(classes, {
     'infiniband_verbs/abi_version': '6',
-    [`infiniband_verbs/${VERBS_DEVICE}/ibdev`]: DEVICE_NAME,
-    [`infiniband_verbs/${VERBS_DEVICE}/dev`]: NULL_DEVICE_NUMBER,
-    [`infiniband_verbs/${VERBS_DEVICE}/abi_version`]: '2',
+    [`infiniband_verbs/${node}/ibdev`]: deviceName,
+    [`infiniband_verbs/${node}/dev`]: NULL_DEVICE_NUMBER,
+    [`infiniband_verbs/${node}/abi_version`]: String(providerAbi),
     [`misc/${CM_DEVICE}/abi_version`]: '4',
     [`misc/${CM_DEVICE}/dev`]: NULL_DEVICE_NUMBER,
   });
-  writeFiles(join(classes, 'infiniband', DEVICE_NAME), {
+  writeFiles(join(classes, 'infiniband', deviceName), {
     node_type: '1: CA',
     node_guid: guid,
     sys_image_guid: guid,
@@ -68,10 +67,11 @@ export function createDeviceTree(_adapter: AdapterName, port: Port, device: Netw
     fw_ver: PACKAGE_VERSION,
     parent: device.name,
     [`device/net/${device.name}/ifindex`]: String(device.index),
+    ...sysfs,
   });
-  writeFiles(join(classes, 'infiniband', DEVICE_NAME, 'ports', String(PORT_NUMBER)), portFiles(port, device));
+  writeFiles(join(classes, 'infiniband', deviceName, 'ports', String(PORT_NUMBER)), portFiles(port, device));
   mkdirSync(join(root, 'dev/infiniband'), { recursive: true });
-  for (const name of [VERBS_DEVICE, CM_DEVICE]) symlinkSync('/dev/null', join(root, 'dev/infiniband', name));
+  for (const name of [node, CM_DEVICE]) symlinkSync('/dev/null', join(root, 'dev/infiniband', name));
   symlinkSync(builtFile(SHIM_FILE), join(root, SHIM_FILE));
   return root;
 }

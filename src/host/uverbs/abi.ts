@@ -1,4 +1,4 @@
-/** The structures of `ib_user_verbs.h`, `rdma_user_ioctl_cmds.h` and `rdma_user_rxe.h`, under their fields' own names. */
+/** The structures of `ib_user_verbs.h` and `rdma_user_ioctl_cmds.h`, under their fields' own names. */
 import { bytes, i32, pointer, Struct, u8, u16, u32, u64 } from '../../os/struct.js';
 
 const response = pointer;
@@ -131,9 +131,3 @@ export const CREATE_TYPED_SRQ = new Struct('ib_uverbs_create_xsrq', {
 export const CREATED_SRQ = new Struct('ib_uverbs_create_srq_resp', { srq_handle: u32, max_wr: u32, max_sge: u32, srqn: u32 });
 export const MODIFY_SRQ = new Struct('ib_uverbs_modify_srq', { srq_handle: u32, attr_mask: u32, max_wr: u32, srq_limit: u32 });
 export const QUERIED_SRQ = new Struct('ib_uverbs_query_srq_resp', { ...srqSize, reserved: u32 });
-
-/** Where to map a ring. */
-export const RXE_MAPPING = new Struct('mminfo', { offset: u64, size: u32, pad: u32 });
-export const RXE_CREATED_QP = new Struct('rxe_create_qp_resp', { rq_mi: RXE_MAPPING, sq_mi: RXE_MAPPING });
-export const RXE_CREATED_ADDRESS_HANDLE = new Struct('rxe_create_ah_resp', { ah_num: u32, reserved: u32 });
-export const RXE_MODIFY_SRQ = new Struct('rxe_modify_srq_cmd', { mmap_info_addr: pointer });

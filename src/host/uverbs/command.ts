@@ -20,6 +20,10 @@ export function readStruct<S extends Struct>(layout: S, data: Buffer): ValuesOf<
 
 /** A command, however it was framed. Where the provider's part is not given, it lies behind the core's. */
 export class Command {
+  /** It goes out with the core's response. */
+  providerResponse: Buffer | undefined = undefined;
+  private coreBytes = 0;
+
   constructor(
     readonly call: Call,
     private readonly input: Buffer,
@@ -31,25 +35,29 @@ export class Command {
   /** With `response`, it also makes sure that there is room for one, before the command has any effect. */
   read<S extends Struct>(layout: S, response?: Struct): ValuesOf<S> {
     if (response && this.output.length < response.size) throw tooShort('room for the response');
+    this.coreBytes = layout.size;
     return readStruct(layout, this.input);
   }
 
-  readProviderPart<S extends Struct>(layout: S, core: Struct): ValuesOf<S> {
-    return readStruct(layout, this.providerInput ?? this.input.subarray(core.size));
+  /** Call `read` first. An older provider may end its part after `leastBytes`; the other fields are then zero. */
+  readProviderPart<S extends Struct>(layout: S, leastBytes = layout.size): ValuesOf<S> {
+    const part = this.providerInput ?? this.input.subarray(this.coreBytes);
+    if (part.length < leastBytes) throw tooShort('command');
+    return readStruct(layout, Buffer.concat([part], layout.size));
   }
 
   /** Writes as much of a response as the caller has room for. */
-  respond<S extends Struct>(layout: S, values: GivensOf<S>, providerPart?: Buffer): void {
+  respond<S extends Struct>(layout: S, values: GivensOf<S>): void {
     const { memory } = this.call.client;
     const { address, length } = this.output;
     memory.write(address, layout.encode(values).subarray(0, length));
-    if (!providerPart) return;
+    if (!this.providerResponse) return;
     const room = this.providerOutput ?? { address: address + layout.size, length: Math.max(0, length - layout.size) };
-    memory.write(room.address, providerPart.subarray(0, room.length));
+    memory.write(room.address, this.providerResponse.subarray(0, room.length));
   }
 }
 
-export type Handler = (context: Context, command: Command) => void;
+export type Handler<C = Context> = (context: C, command: Command) => void;
 
 /** The numbers of the `write` ABI. */
 export const enum CommandCode {
@@ -85,6 +93,6 @@ export const enum CommandCode {
   Extended = 0x80000000,
 }
 
-export type Handlers = Record<number, Handler>;
+export type Handlers<C = Context> = Record<number, Handler<C>>;
 
 export const unsupported = (what: string): VerbsError => new VerbsError('EOPNOTSUPP', `the device has no ${what}`);

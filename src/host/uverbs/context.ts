@@ -1,66 +1,159 @@
-import type { RxeCq, RxeSrq } from '../../adapters/rxe/device.js';
-import { PORT_NUMBER } from '../../model/attributes.js';
+import { PORT_NUMBER, type QpCapacity, type QpChanges } from '../../model/attributes.js';
 import { EVENT_TYPES, type EventListener } from '../../model/codes.js';
 import { invalid } from '../../model/errors.js';
 import type { AddressHandle } from '../../nic/address-handle.js';
+import type { CompletionQueue } from '../../nic/completion-queue.js';
 import type { Nic } from '../../nic/nic.js';
+import type { QpRequest, QueuePair } from '../../nic/queue-pair.js';
 import type { MemoryWindow, Region } from '../../nic/regions.js';
 import type { ProtectionDomain } from '../../nic/resources.js';
 import type { Run } from '../../nic/run.js';
+import type { SharedReceiveQueue } from '../../nic/shared-receive-queue.js';
+import { SharedMemory } from '../../os/memory.js';
 import type { Call, Client, Host } from '../call.js';
 import { Handles } from '../handles.js';
 import { ASYNC_EVENT } from './abi.js';
+import type { Command } from './command.js';
 import { EventFile, EventSource } from './events.js';
+import type { Family } from './family.js';
 import type { HostedQp, QpSlots } from './hosted-qp.js';
-import { SharedRings } from './shared-rings.js';
 
-export interface HostedCq {
-  readonly rxe: RxeCq;
+/** Only pages that are touched take memory, so the file is large enough that no offset need ever be used twice. */
+const FILE_BYTES = 2 ** 50;
+
+/** The NIC's objects, each with a family's rings. */
+export interface DeviceCq {
+  readonly cq: CompletionQueue;
+  destroy(): void;
+}
+
+export interface DeviceSrq {
+  readonly srq: SharedReceiveQueue;
+  readonly maxSge: number;
+  destroy(): void;
+}
+
+export interface DeviceQp {
+  readonly qp: QueuePair;
+  readonly capacity: QpCapacity;
+  /** Absent with a shared receive queue. */
+  readonly receives: { readonly unread: number } | undefined;
+  destroy(): void;
+}
+
+export interface HostedCq<Cq extends DeviceCq = DeviceCq> {
+  readonly device: Cq;
   readonly events: EventSource;
   readonly notices: EventSource;
   readonly channel: EventFile | undefined;
   destroy(): void;
 }
 
-export interface HostedSrq {
-  readonly rxe: RxeSrq;
+export interface HostedSrq<Srq extends DeviceSrq = DeviceSrq> {
+  readonly device: Srq;
   readonly events: EventSource;
   destroy(): void;
 }
 
-/** An `ibv_context`: all that was made through one open device. */
-export class Context {
+export interface CqOrder {
+  readonly size: number;
+  /** Bits of `enum ib_uverbs_ex_create_cq_flags`. */
+  readonly flags: number;
+  readonly onNotify: () => void;
+  readonly onEvent: EventListener;
+}
+
+export interface SrqOrder {
+  readonly pd: ProtectionDomain;
+  readonly size: number;
+  readonly maxSge: number;
+  readonly onEvent: EventListener;
+}
+
+export interface QpOrder<Cq = DeviceCq, Srq = DeviceSrq>
+  extends Pick<QpRequest, 'type' | 'pd' | 'signalAll' | 'onEvent' | 'onStateChange'> {
+  readonly sendCq: Cq;
+  readonly receiveCq: Cq;
+  readonly srq: Srq | undefined;
+  readonly capacity: QpCapacity;
+}
+
+export interface Opening {
+  readonly family: Family;
+  readonly host: Host;
+  readonly slots: QpSlots;
+  readonly opener: Client;
+}
+
+/**
+ * An `ibv_context`: all that was made through one open device. A family's subclass makes the queues. It reads the
+ * provider's part of each command, and leaves that of the response in `command.providerResponse`.
+ */
+export abstract class Context<
+  Cq extends DeviceCq = DeviceCq,
+  Srq extends DeviceSrq = DeviceSrq,
+  Qp extends DeviceQp = DeviceQp,
+> {
+  readonly family: Family;
+  readonly host: Host;
+  readonly slots: QpSlots;
+  readonly opener: Client;
   readonly nic: Nic;
   readonly run: Run;
-  readonly rings = new SharedRings();
+  /** What the program maps through its command descriptor. Its launcher holds it too. */
+  readonly file = SharedMemory.create('verbwire-context', FILE_BYTES);
   readonly pds = new Handles<ProtectionDomain>('protection domain');
   readonly regions = new Handles<Region>('memory region');
   readonly windows = new Handles<MemoryWindow>('memory window');
   readonly addressHandles = new Handles<AddressHandle>('address handle');
-  readonly cqs = new Handles<HostedCq>('completion queue');
-  readonly srqs = new Handles<HostedSrq>('shared receive queue');
-  readonly qps: Handles<HostedQp>;
+  readonly cqs = new Handles<HostedCq<Cq>>('completion queue');
+  readonly srqs = new Handles<HostedSrq<Srq>>('shared receive queue');
+  readonly qps: Handles<HostedQp<Qp>>;
   private readonly stopWatching: () => void;
   private events: EventFile | undefined = undefined;
 
-  constructor(
-    readonly host: Host,
-    readonly slots: QpSlots,
-    readonly opener: Client,
-  ) {
+  constructor({ family, host, slots, opener }: Opening) {
+    this.family = family;
+    this.host = host;
+    this.slots = slots;
+    this.opener = opener;
     this.nic = host.nic;
     this.run = opener.run;
     this.stopWatching = this.run.watch((type) =>
       this.listenerFor(new EventSource(type === 'device_fatal' ? 0n : BigInt(PORT_NUMBER)))(type),
     );
-    this.qps = new Handles('queue pair', slots.table);
+    this.qps = slots.createHandles();
+  }
+
+  abstract createCq(order: CqOrder, command: Command): Cq;
+  abstract createSrq(order: SrqOrder, command: Command): Srq;
+  abstract createQp(order: QpOrder<Cq, Srq>, command: Command): Qp;
+  /** How many entries a queue has room for. */
+  abstract sizeOf(queue: Cq | Srq): number;
+  /** Turns the offset of an `mmap` into one in `file`. */
+  abstract map(offset: number): number;
+
+  /** The provider's part of the response to creating one. */
+  describeAddressHandle?(handle: AddressHandle): Buffer;
+  /** The provider's part of the response to the extended query. */
+  describeDevice?(): Buffer;
+  onQpCreated?(hosted: HostedQp<Qp>): void;
+  onQpDestroyed?(hosted: HostedQp<Qp>): void;
+
+  modifyQp({ qp }: HostedQp<Qp>, changes: QpChanges, _command: Command): void {
+    qp.modify(changes);
+  }
+
+  /** The shim has rung the queue pair's slot. */
+  onRung({ qp }: HostedQp<Qp>): void {
+    qp.wake();
   }
 
   /** Gives the caller the descriptor of asynchronous events, and its launcher what it needs should we die. */
   openEvents(call: Call, address: number): void {
     if (this.events) throw invalid('the context has its event descriptor already');
     this.events = call.install(address, (pipe) => new EventFile(pipe, ASYNC_EVENT.size));
-    call.client.launcher?.tell({ type: 'context' }, [this.rings.file.fd, this.events.pipe.fd]);
+    call.client.launcher?.tell({ type: 'context' }, [this.file.fd, this.events.pipe.fd]);
   }
 
   listenerFor(source: EventSource): EventListener {
@@ -73,21 +166,24 @@ export class Context {
     return this.events?.withdraw(source) ?? 0;
   }
 
-  /** A ring has moved. */
-  updateLedger(): void {
-    for (const qp of this.qps.values()) qp.updateLedger();
-  }
-
   close(): void {
     this.stopWatching();
+    this.destroyQueues();
+    this.destroyKeys();
+    this.addressHandles.destroyAll();
+    this.pds.destroyAll();
+    this.file.close();
+  }
+
+  protected destroyQueues(): void {
     for (const { qp } of this.qps.values()) this.nic.multicast.detachAll(qp);
     this.qps.destroyAll();
     this.srqs.destroyAll();
     this.cqs.destroyAll();
+  }
+
+  protected destroyKeys(): void {
     this.windows.destroyAll();
     this.regions.destroyAll();
-    this.addressHandles.destroyAll();
-    this.pds.destroyAll();
-    this.rings.file.close();
   }
 }

@@ -3,37 +3,34 @@ import { Counter } from '../../model/counters.js';
 import { checkRange } from '../../model/errors.js';
 import { LIMITS } from '../../model/limits.js';
 import { ACK_DELAY } from '../../nic/cm/connection.js';
-import type { Nic } from '../../nic/nic.js';
 import { guidOf } from '../../nic/port.js';
 import type { GivensOf } from '../../os/struct.js';
 import { PACKAGE_VERSION } from '../control.js';
 import { DEVICE, EXTENDED_DEVICE, PORT, QUERY_PORT, RESPONSE_ONLY } from './abi.js';
 import { CommandCode, type Handlers } from './command.js';
+import type { Context } from './context.js';
 
 export const COMPLETION_VECTORS = 1;
 
 /** No process has a larger address space. */
 export const LARGEST_REGION = 2 ** 53;
 
-const bitsAt = (positions: Record<string, number>): bigint =>
+export const bitsAt = (positions: Record<string, number>): bigint =>
   Object.values(positions).reduce((bits, position) => bits | (1n << BigInt(position)), 0n);
 
-const CAPABILITIES = bitsAt({
+export const COMMON_CAPABILITIES = bitsAt({
   badPkeyCounter: 1,
   badQkeyCounter: 2,
   currentQpState: 7,
   systemImageGuid: 11,
   rnrNak: 12,
-  srqResize: 13,
   memoryWindows: 17,
   invalidation: 21,
   windowsOfType2b: 24,
-  flushForVisibility: 38,
-  atomicWrite: 40,
 });
 
 /** No memory is ever pinned, so on-demand paging is the same as any other registration. */
-const ON_DEMAND_PAGING = {
+export const ON_DEMAND_PAGING = {
   general_caps: bitsAt({ explicit: 0, implicit: 1 }),
   'per_transport_caps.rc_odp_caps': Number(
     bitsAt({ send: 0, receive: 1, write: 2, read: 3, atomic: 4, srq: 5, flush: 6, atomicWrite: 7 }),
@@ -42,11 +39,9 @@ const ON_DEMAND_PAGING = {
   'per_transport_caps.ud_odp_caps': Number(bitsAt({ send: 0, receive: 1, srq: 5 })),
 };
 
-/** Soft-RoCE's, so that programs treat the two alike. */
-const VENDOR_ID = 0xffffff;
 const ATOMIC_AMONG_QUEUE_PAIRS = 1;
 
-function describeDevice(nic: Nic): GivensOf<typeof DEVICE> {
+function describeDevice({ nic, family }: Context): GivensOf<typeof DEVICE> {
   const guid = guidOf(nic.port.address);
   return {
     fw_ver: PACKAGE_VERSION.split('.', 3).reduce((bits, part) => (bits << 16n) | BigInt(Number.parseInt(part, 10)), 0n),
@@ -54,8 +49,7 @@ function describeDevice(nic: Nic): GivensOf<typeof DEVICE> {
     sys_image_guid: guid,
     max_mr_size: LARGEST_REGION,
     page_size_cap: 0xfffff000,
-    vendor_id: VENDOR_ID,
-    device_cap_flags: Number(BigInt.asUintN(32, CAPABILITIES)),
+    device_cap_flags: Number(BigInt.asUintN(32, family.capabilities)),
     max_qp: LIMITS.maxQp,
     max_qp_wr: LIMITS.maxQueueSize,
     max_sge: LIMITS.maxSge,
@@ -79,6 +73,7 @@ function describeDevice(nic: Nic): GivensOf<typeof DEVICE> {
     max_pkeys: 1,
     local_ca_ack_delay: ACK_DELAY,
     phys_port_cnt: 1,
+    ...family.device,
   };
 }
 
@@ -104,18 +99,19 @@ export function checkPort(port: number): void {
 }
 
 export const DEVICE_COMMANDS: Handlers = {
-  [CommandCode.QueryDevice]({ nic }, command) {
+  [CommandCode.QueryDevice](context, command) {
     command.read(RESPONSE_ONLY, DEVICE);
-    command.respond(DEVICE, describeDevice(nic));
+    command.respond(DEVICE, describeDevice(context));
   },
 
-  [CommandCode.Extended + CommandCode.QueryDevice]({ nic }, command) {
+  [CommandCode.Extended + CommandCode.QueryDevice](context, command) {
     command.read(RESPONSE_ONLY, DEVICE);
+    command.providerResponse = context.describeDevice?.();
     command.respond(EXTENDED_DEVICE, {
-      base: describeDevice(nic),
+      ...context.family.extendedDevice,
+      base: describeDevice(context),
       response_length: Math.min(command.output.length, EXTENDED_DEVICE.size),
-      odp_caps: ON_DEMAND_PAGING,
-      device_cap_flags_ex: CAPABILITIES,
+      device_cap_flags_ex: context.family.capabilities,
     });
   },
 

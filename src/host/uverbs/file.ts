@@ -3,13 +3,15 @@ import type { OutgoingPipe } from '../../os/pipe.js';
 import type { Call, DeviceFile, Host } from '../call.js';
 import { EXTENDED_HEADER, GET_CONTEXT_RESPONSE, HEADER, RESPONSE_ONLY } from './abi.js';
 import { Command, CommandCode, type Handlers, NO_ROOM, readStruct, unsupported } from './command.js';
-import { Context } from './context.js';
+import type { Context } from './context.js';
 import { CQ_COMMANDS } from './cq-commands.js';
 import { COMPLETION_VECTORS, DEVICE_COMMANDS } from './device-commands.js';
+import { familyOf } from './families.js';
+import type { Family } from './family.js';
 import type { QpSlots } from './hosted-qp.js';
-import { Ioctl, unknownMethod } from './ioctl.js';
+import { Ioctl, type Method, unknownMethod } from './ioctl.js';
 import { MEMORY_COMMANDS } from './memory-commands.js';
-import { METHODS } from './methods.js';
+import { FILE_METHODS, METHODS } from './methods.js';
 import { QP_COMMANDS } from './qp-commands.js';
 import { SRQ_COMMANDS } from './srq-commands.js';
 
@@ -38,7 +40,7 @@ function frameExtended(call: Call, data: Buffer): Command {
   return new Command(call, input.subarray(0, 8 * in_words), output, input.subarray(8 * in_words), providerOutput);
 }
 
-/** /dev/infiniband/uverbs0 */
+/** /dev/infiniband/uverbsN */
 export class VerbsFile implements DeviceFile {
   opened: Context | undefined = undefined;
 
@@ -46,6 +48,7 @@ export class VerbsFile implements DeviceFile {
     readonly pipe: OutgoingPipe,
     private readonly host: Host,
     private readonly slots: QpSlots,
+    private readonly family: Family = familyOf('rxe'),
   ) {}
 
   get context(): Context {
@@ -53,9 +56,10 @@ export class VerbsFile implements DeviceFile {
     return this.opened;
   }
 
-  createContext(call: Call): void {
+  createContext(command: Command): void {
     if (this.opened) throw invalid('the file has a context already');
-    this.opened = new Context(this.host, this.slots, call.client);
+    const { family, host, slots } = this;
+    this.opened = family.open({ family, host, slots, opener: command.call.client }, command);
   }
 
   write(call: Call, data: Buffer): void {
@@ -67,26 +71,27 @@ export class VerbsFile implements DeviceFile {
   execute(code: number, command: Command): void {
     if (code === CommandCode.GetContext) {
       command.read(RESPONSE_ONLY, GET_CONTEXT_RESPONSE);
+      this.createContext(command);
       command.respond(GET_CONTEXT_RESPONSE, { num_comp_vectors: COMPLETION_VECTORS });
-      this.createContext(command.call);
       this.context.openEvents(command.call, command.output.address);
-    } else if (code in COMMANDS) {
-      COMMANDS[code](this.context, command);
-    } else {
-      throw unsupported(`command ${code}`);
+      return;
     }
+    const handler = (this.family.commands as Handlers | undefined)?.[code] ?? COMMANDS[code];
+    if (!handler) throw unsupported(`command ${code}`);
+    handler(this.context, command);
   }
 
   ioctl(call: Call, address: number): void {
     const ioctl = new Ioctl(call, address);
-    const found = METHODS.find(({ object, method }) => object === ioctl.object && method === ioctl.method);
-    if (!found) throw unknownMethod();
-    ioctl.checkKnown(found.attributes);
-    found.run(this, ioctl);
+    const ofFile = ioctl.find(FILE_METHODS);
+    const ofContext = ioctl.find((this.family.methods ?? []) as readonly Method[]) ?? ioctl.find(METHODS);
+    if (ofFile) ofFile.run(this, ioctl);
+    else if (ofContext) ofContext.run(this.context, ioctl);
+    else throw unknownMethod();
   }
 
   map(offset: number): { fd: number; offset: number } {
-    return { fd: this.context.rings.file.fd, offset };
+    return { fd: this.context.file.fd, offset: this.context.map(offset) };
   }
 
   close(): void {

@@ -1,25 +1,28 @@
-import { RxeQp, type RxeQpRequest, type RxeSrq } from '../../adapters/rxe/device.js';
 import { acceptsSends, type QpState } from '../../model/attributes.js';
 import { NumberTable } from '../../model/collections.js';
-import { invalid } from '../../model/errors.js';
 import type { QueuePair } from '../../nic/queue-pair.js';
 import type { Doorbell } from '../doorbell.js';
+import { Handles } from '../handles.js';
 import { DOORBELL_SLOTS } from '../shim-protocol.js';
-import type { Context } from './context.js';
+import type { Command } from './command.js';
+import type { Context, DeviceQp, QpOrder } from './context.js';
 import type { EventSource } from './events.js';
-import { writeLedger } from './ledger.js';
 
 const LONGEST_PAUSE_MS = 64;
 
 /** The queue pairs of all contexts, by their place in the doorbell pages. */
 export class QpSlots {
-  readonly table = new NumberTable<HostedQp>(0, DOORBELL_SLOTS - 1);
+  private readonly table = new NumberTable<HostedQp>(0, DOORBELL_SLOTS - 1);
   private readonly failed = new Set<HostedQp>();
   private timer: NodeJS.Timeout | undefined = undefined;
 
   constructor(private readonly runEngine: () => void) {}
 
-  readonly wake = (slot: number): void => this.table.get(slot)?.qp.wake();
+  readonly wake = (slot: number): void => this.table.get(slot)?.onRung();
+
+  createHandles<Qp extends DeviceQp>(): Handles<HostedQp<Qp>> {
+    return new Handles('queue pair', this.table as NumberTable<HostedQp<Qp>>);
+  }
 
   /** A receive rings no doorbell, yet one posted in the error state must be flushed. So we look, less and less often. */
   setFailed(qp: HostedQp, hasFailed: boolean): void {
@@ -34,7 +37,7 @@ export class QpSlots {
   private lookIn(milliseconds: number): void {
     clearTimeout(this.timer);
     this.timer = setTimeout(() => {
-      const posted = [...this.failed].filter(({ rxe }) => rxe.receives?.unread);
+      const posted = [...this.failed].filter(({ device }) => device.receives?.unread);
       for (const { qp } of posted) qp.wake();
       if (posted.length > 0) this.runEngine();
       if (this.failed.size > 0) this.lookIn(posted.length > 0 ? 1 : Math.min(2 * milliseconds, LONGEST_PAUSE_MS));
@@ -43,37 +46,30 @@ export class QpSlots {
 }
 
 /** A stock program's queue pair. */
-export class HostedQp {
-  readonly rxe: RxeQp;
+export class HostedQp<Qp extends DeviceQp = DeviceQp> {
+  readonly device: Qp;
   readonly qp: QueuePair;
   readonly handle: number;
+  readonly signalAll: boolean;
   /** Those of the processes that may ring for it without asking. */
   private readonly doorbells = new Set<Doorbell>();
 
   constructor(
     private readonly context: Context,
+    command: Command,
     readonly events: EventSource,
-    request: Omit<RxeQpRequest, 'onEvent'>,
+    order: Omit<QpOrder, 'onEvent'>,
   ) {
-    this.rxe = new RxeQp(context.nic, context.rings, {
-      ...request,
-      onEvent: context.listenerFor(events),
-      onStateChange: (state) => this.onStateChange(state),
-    });
-    this.qp = this.rxe.qp;
+    const onStateChange = (state: QpState): void => this.onStateChange(state);
+    this.device = context.createQp({ ...order, onEvent: context.listenerFor(events), onStateChange }, command) as Qp;
+    this.qp = this.device.qp;
+    this.signalAll = order.signalAll;
     this.handle = context.qps.add(this);
-    this.updateLedger();
+    context.onQpCreated?.(this);
   }
 
-  /** A process has posted, and asks because its doorbell does not allow this queue pair. */
-  onPosted(doorbell: Doorbell): void {
-    const { state } = this.qp.attributes;
-    if (!acceptsSends(state)) {
-      this.rxe.sends.clear();
-      throw invalid(`a queue pair in ${state} cannot send`);
-    }
-    this.allow(doorbell);
-    this.qp.wake();
+  onRung(): void {
+    this.context.onRung(this);
   }
 
   allow(doorbell: Doorbell): void {
@@ -81,22 +77,10 @@ export class HostedQp {
     this.doorbells.add(doorbell);
   }
 
-  updateLedger(): void {
-    const { rings } = this.context;
-    const { sends, receives, request } = this.rxe;
-    writeLedger(rings.file.fd, this.handle, {
-      qpn: this.qp.number,
-      sends: rings.offsetOf(sends.ring),
-      receives: rings.offsetOf((receives ?? (request.srq as RxeSrq)).ring),
-      sendCq: rings.offsetOf(request.sendCq.ring),
-      receiveCq: rings.offsetOf(request.receiveCq.ring),
-    });
-  }
-
   destroy(): void {
-    this.rxe.destroy();
+    this.device.destroy();
     this.onStateChange('reset');
-    writeLedger(this.context.rings.file.fd, this.handle, {});
+    this.context.onQpDestroyed?.(this);
   }
 
   private onStateChange(state: QpState): void {

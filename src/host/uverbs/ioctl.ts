@@ -3,6 +3,7 @@ import { pointer, type ValuesOf } from '../../os/struct.js';
 import type { Call } from '../call.js';
 import { IOCTL_ATTRIBUTE, IOCTL_HEADER } from './abi.js';
 import { NO_ROOM, type Room } from './command.js';
+import type { Context } from './context.js';
 
 const MANDATORY = 1;
 const VALID_OUTPUT = 2;
@@ -16,12 +17,20 @@ export const PROVIDER_OUT = 0x1001;
 export const unknownMethod = (): VerbsError =>
   new VerbsError('EPROTONOSUPPORT', 'the method or an attribute is unknown');
 
+export interface Method<On = Context> {
+  readonly object: number;
+  readonly method: number;
+  /** The attributes that it knows: those below a count, or a list. */
+  readonly attributes: number | readonly number[];
+  run(on: On, ioctl: Ioctl): void;
+}
+
 type Attribute = ValuesOf<typeof IOCTL_ATTRIBUTE> & { readonly address: number };
 
 /** A call in the ioctl ABI: a method of an object, with numbered attributes. */
 export class Ioctl {
-  readonly object: number;
-  readonly method: number;
+  private readonly object: number;
+  private readonly method: number;
   private readonly attributes = new Map<number, Attribute>();
 
   constructor(
@@ -44,11 +53,14 @@ export class Ioctl {
     }
   }
 
-  /** A method knows the attributes from 0 up to `count`. */
-  checkKnown(count: number): void {
-    for (const { attr_id: id, flags } of this.attributes.values()) {
-      if (flags & MANDATORY && id >= count && id !== PROVIDER_IN && id !== PROVIDER_OUT) throw unknownMethod();
-    }
+  find<On>(methods: readonly Method<On>[]): Method<On> | undefined {
+    const found = methods.find(({ object, method }) => object === this.object && method === this.method);
+    if (found) this.checkKnown(found.attributes);
+    return found;
+  }
+
+  has(id: number): boolean {
+    return this.attributes.has(id);
   }
 
   /** Up to eight bytes stand in the attribute itself. It is empty if it was not given. */
@@ -82,6 +94,13 @@ export class Ioctl {
   /** Where the number of a new descriptor goes. */
   descriptorAddress(id: number): number {
     return this.required(id).address + IOCTL_ATTRIBUTE.offsets.data;
+  }
+
+  private checkKnown(known: Method['attributes']): void {
+    for (const { attr_id: id, flags } of this.attributes.values()) {
+      const isKnown = typeof known === 'number' ? id < known : known.includes(id);
+      if (flags & MANDATORY && !isKnown && id !== PROVIDER_IN && id !== PROVIDER_OUT) throw unknownMethod();
+    }
   }
 
   private required(id: number): Attribute {

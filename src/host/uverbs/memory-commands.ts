@@ -10,7 +10,6 @@ import {
   REGISTER_REGION,
   REGISTERED_REGION,
   RESPONSE_ONLY,
-  RXE_CREATED_ADDRESS_HANDLE,
 } from './abi.js';
 import { decodePath } from './attributes.js';
 import { CommandCode, type Handlers } from './command.js';
@@ -74,14 +73,12 @@ export const MEMORY_COMMANDS: Handlers = {
     windows.destroy(command.read(HANDLE).handle);
   },
 
-  [CommandCode.CreateAddressHandle]({ nic, pds, addressHandles }, command) {
+  [CommandCode.CreateAddressHandle](context, command) {
+    const { nic, pds, addressHandles } = context;
     const { pd_handle, attr } = command.read(CREATE_ADDRESS_HANDLE, HANDLE);
     const created = nic.createAddressHandle(pds.get(pd_handle), decodePath({ ...attr, ...attr.grh }));
-    command.respond(
-      HANDLE,
-      { handle: addressHandles.add(created) },
-      RXE_CREATED_ADDRESS_HANDLE.encode({ ah_num: created.number }),
-    );
+    command.providerResponse = context.describeAddressHandle?.(created);
+    command.respond(HANDLE, { handle: addressHandles.add(created) });
   },
 
   [CommandCode.DestroyAddressHandle]({ addressHandles }, command) {

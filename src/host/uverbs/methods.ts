@@ -4,23 +4,16 @@ import { Access } from '../../model/codes.js';
 import { checkRange, invalid, VerbsError } from '../../model/errors.js';
 import { Word64 } from '../../model/work.js';
 import { GID_ENTRY, SCATTER_ELEMENT } from './abi.js';
-import { Command } from './command.js';
+import { Command, NO_ROOM } from './command.js';
 import type { Context } from './context.js';
 import { COMPLETION_VECTORS, checkPort } from './device-commands.js';
 import type { VerbsFile } from './file.js';
-import { type Ioctl, PROVIDER_IN, PROVIDER_OUT } from './ioctl.js';
+import { type Ioctl, type Method, PROVIDER_IN, PROVIDER_OUT } from './ioctl.js';
 
 const enum ObjectId {
   Device = 0,
   Region = 7,
   AsyncEvent = 16,
-}
-
-interface Method {
-  readonly object: ObjectId;
-  readonly method: number;
-  readonly attributes: number;
-  run(file: VerbsFile, ioctl: Ioctl): void;
 }
 
 const ROCE_V2 = 2;
@@ -54,12 +47,14 @@ function invokeWrite(file: VerbsFile, ioctl: Ioctl): void {
 
 function getContext(file: VerbsFile, ioctl: Ioctl): void {
   const [vectors, coreSupport] = [0, 1];
-  file.createContext(ioctl.call);
+  const command = new Command(ioctl.call, Buffer.alloc(0), NO_ROOM, ioctl.input(PROVIDER_IN));
+  file.createContext(command);
+  if (command.providerResponse) ioctl.output(PROVIDER_OUT, command.providerResponse);
   ioctl.output(vectors, word(COMPLETION_VECTORS));
   ioctl.output(coreSupport, word(TAKES_OPTIONAL_ACCESS));
 }
 
-function queryGidTable({ context }: VerbsFile, ioctl: Ioctl): void {
+function queryGidTable(context: Context, ioctl: Ioctl): void {
   const [entrySize, flags, table, count] = [0, 1, 2, 3];
   const size = checkRange('the size of an entry', ioctl.number(entrySize), 1, 0xffff);
   const entries = context.nic.port.gids.flatMap((_, index) => gidEntry(context, index) ?? []);
@@ -69,7 +64,7 @@ function queryGidTable({ context }: VerbsFile, ioctl: Ioctl): void {
   ioctl.output(count, word(entries.length));
 }
 
-function queryGidEntry({ context }: VerbsFile, ioctl: Ioctl): void {
+function queryGidEntry(context: Context, ioctl: Ioctl): void {
   const [port, index, flags, result] = [0, 1, 2, 3];
   checkPort(ioctl.number(port));
   checkNoFlags(ioctl.number(flags));
@@ -79,7 +74,7 @@ function queryGidEntry({ context }: VerbsFile, ioctl: Ioctl): void {
 }
 
 /** The device keeps no page tables to fill, so a prefetch only has its ranges checked. */
-function adviseRegion({ context }: VerbsFile, ioctl: Ioctl): void {
+function adviseRegion(context: Context, ioctl: Ioctl): void {
   const [pdHandle, advice, , elements] = [0, 1, 2, 3];
   const pd = context.pds.get(ioctl.number(pdHandle));
   const isForWriting = checkRange('the advice', ioctl.number(advice), 0, LAST_ADVICE) === PREFETCH_FOR_WRITING;
@@ -96,13 +91,17 @@ function adviseRegion({ context }: VerbsFile, ioctl: Ioctl): void {
   }
 }
 
-function allocateEvents({ context }: VerbsFile, ioctl: Ioctl): void {
+function allocateEvents(context: Context, ioctl: Ioctl): void {
   context.openEvents(ioctl.call, ioctl.descriptorAddress(0));
 }
 
-export const METHODS: readonly Method[] = [
+/** These can come before the file has a context. */
+export const FILE_METHODS: readonly Method<VerbsFile>[] = [
   { object: ObjectId.Device, method: 0, attributes: 3, run: invokeWrite },
   { object: ObjectId.Device, method: 3, attributes: 2, run: getContext },
+];
+
+export const METHODS: readonly Method[] = [
   { object: ObjectId.Device, method: 5, attributes: 4, run: queryGidTable },
   { object: ObjectId.Device, method: 6, attributes: 4, run: queryGidEntry },
   { object: ObjectId.Region, method: 2, attributes: 4, run: adviseRegion },

@@ -9,13 +9,11 @@ import {
   EVENTS_REPORTED,
   MODIFY_QP,
   MULTICAST,
-  POST_SEND,
   QUERIED_QP,
   RESPONSE_AND_HANDLE,
-  RXE_CREATED_QP,
 } from './abi.js';
 import { decodeChanges, encodeChanges, encodeDestination } from './attributes.js';
-import { CommandCode, type Handler, type Handlers, unsupported } from './command.js';
+import { type Command, CommandCode, type Handler, type Handlers, unsupported } from './command.js';
 import type { Context } from './context.js';
 import { EventSource } from './events.js';
 import { HostedQp } from './hosted-qp.js';
@@ -33,9 +31,10 @@ const encodeCapacity = (capacity: QpCapacity): Omit<GivensOf<typeof CREATED_QP>,
 
 function createQp(
   context: Context,
+  command: Command,
   request: Omit<ValuesOf<typeof CREATE_QP>, 'response'>,
-): [GivensOf<typeof CREATED_QP>, Buffer] {
-  const { pds, cqs, srqs, rings } = context;
+): GivensOf<typeof CREATED_QP> {
+  const { pds, cqs, srqs } = context;
   const capacity = {
     maxSend: request.max_send_wr,
     maxReceive: request.max_recv_wr,
@@ -45,66 +44,57 @@ function createQp(
   };
   const type = QP_TYPE_CODES[request.qp_type];
   if (!type) throw unsupported('queue pairs but RC, UC and UD');
-  const { handle, qp, rxe } = new HostedQp(context, new EventSource(request.user_handle), {
+  const { handle, qp, device } = new HostedQp(context, command, new EventSource(request.user_handle), {
     type,
     capacity,
     pd: pds.get(request.pd_handle),
-    sendCq: cqs.get(request.send_cq_handle).rxe,
-    receiveCq: cqs.get(request.recv_cq_handle).rxe,
-    srq: request.is_srq ? srqs.get(request.srq_handle).rxe : undefined,
+    sendCq: cqs.get(request.send_cq_handle).device,
+    receiveCq: cqs.get(request.recv_cq_handle).device,
+    srq: request.is_srq ? srqs.get(request.srq_handle).device : undefined,
     signalAll: request.sq_sig_all !== 0,
   });
-  return [
-    { qp_handle: handle, qpn: qp.number, ...encodeCapacity(rxe.capacity) },
-    RXE_CREATED_QP.encode({ rq_mi: rings.mappingOf(rxe.receives?.ring), sq_mi: rings.mappingOf(rxe.sends.ring) }),
-  ];
+  return { qp_handle: handle, qpn: qp.number, ...encodeCapacity(device.capacity) };
 }
 
 /** The extended form only adds a rate limit, which the mask then asks for. */
-const modifyQp: Handler = ({ qps }, command) => {
+const modifyQp: Handler = (context, command) => {
   const fields = command.read(MODIFY_QP);
-  const hosted = qps.get(fields.qp_handle);
-  hosted.qp.modify(decodeChanges(fields));
+  const hosted = context.qps.get(fields.qp_handle);
+  context.modifyQp(hosted, decodeChanges(fields), command);
   if (acceptsSends(hosted.qp.attributes.state)) hosted.allow(command.call.client.doorbell);
 };
 
 export const QP_COMMANDS: Handlers = {
   [CommandCode.CreateQp](context, command) {
-    command.respond(CREATED_QP, ...createQp(context, command.read(CREATE_QP, CREATED_QP)));
+    command.respond(CREATED_QP, createQp(context, command, command.read(CREATE_QP, CREATED_QP)));
   },
 
   [CommandCode.Extended + CommandCode.CreateQp](context, command) {
     const request = command.read(CREATE_EXTENDED_QP, CREATED_EXTENDED_QP);
     if (request.comp_mask !== 0 || request.create_flags !== 0)
       throw unsupported('creation flags or indirection tables');
-    const [base, mappings] = createQp(context, request);
-    command.respond(CREATED_EXTENDED_QP, { base, response_length: CREATED_EXTENDED_QP.size }, mappings);
+    const base = createQp(context, command, request);
+    command.respond(CREATED_EXTENDED_QP, { base, response_length: CREATED_EXTENDED_QP.size });
   },
 
   [CommandCode.ModifyQp]: modifyQp,
   [CommandCode.Extended + CommandCode.ModifyQp]: modifyQp,
 
   [CommandCode.QueryQp]({ qps }, command) {
-    const { qp, rxe } = qps.get(command.read(RESPONSE_AND_HANDLE, QUERIED_QP).handle);
+    const { qp, device, signalAll } = qps.get(command.read(RESPONSE_AND_HANDLE, QUERIED_QP).handle);
     const attributes = qp.query();
     command.respond(QUERIED_QP, {
       ...encodeChanges({ ...attributes, currentState: attributes.state }),
-      ...encodeCapacity(rxe.capacity),
+      ...encodeCapacity(device.capacity),
       dest: encodeDestination(attributes.path),
       sq_draining: Number(qp.isDraining),
-      sq_sig_all: Number(rxe.request.signalAll),
+      sq_sig_all: Number(signalAll),
     });
   },
 
   [CommandCode.DestroyQp](context, command) {
     const { events } = context.qps.destroy(command.read(RESPONSE_AND_HANDLE, EVENTS_REPORTED).handle);
     command.respond(EVENTS_REPORTED, { events_reported: context.withdrawEvents(events) });
-  },
-
-  [CommandCode.PostSend]({ qps }, command) {
-    const { qp_handle, wr_count } = command.read(POST_SEND);
-    if (wr_count !== 0) throw unsupported('way to post but its rings');
-    qps.get(qp_handle).onPosted(command.call.client.doorbell);
   },
 
   [CommandCode.AttachMulticast]({ nic, qps }, command) {

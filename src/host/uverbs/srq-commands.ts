@@ -1,5 +1,4 @@
-import { RxeSrq } from '../../adapters/rxe/device.js';
-import { invalid } from '../../model/errors.js';
+import { checkRange, invalid } from '../../model/errors.js';
 import type { ValuesOf } from '../../os/struct.js';
 import {
   CREATE_SRQ,
@@ -9,8 +8,6 @@ import {
   MODIFY_SRQ,
   QUERIED_SRQ,
   RESPONSE_AND_HANDLE,
-  RXE_MAPPING,
-  RXE_MODIFY_SRQ,
 } from './abi.js';
 import { type Command, CommandCode, type Handlers, unsupported } from './command.js';
 import type { Context } from './context.js';
@@ -22,19 +19,22 @@ const CHANGE_LIMIT = 2;
 
 /** The limit of a new queue is ignored, as `ibv_create_srq` says. */
 function createSrq(context: Context, command: Command, request: ValuesOf<typeof CREATE_SRQ>): void {
-  const { nic, rings, pds, srqs } = context;
   const events = new EventSource(request.user_handle);
-  const rxe = new RxeSrq(
-    nic,
-    rings,
-    pds.get(request.pd_handle),
-    request.max_wr,
-    request.max_sge,
-    context.listenerFor(events),
-  );
-  const handle = srqs.add({ rxe, events, destroy: () => rxe.destroy() });
-  const created = { srq_handle: handle, max_wr: rxe.ring.mask, max_sge: rxe.maxSge };
-  command.respond(CREATED_SRQ, created, RXE_MAPPING.encode(rings.mappingOf(rxe.ring)));
+  const pd = context.pds.get(request.pd_handle);
+  const order = { pd, size: request.max_wr, maxSge: request.max_sge, onEvent: context.listenerFor(events) };
+  const device = context.createSrq(order, command);
+  const handle = context.srqs.add({ device, events, destroy: () => device.destroy() });
+  command.respond(CREATED_SRQ, { srq_handle: handle, max_wr: context.sizeOf(device), max_sge: device.maxSge });
+}
+
+export function readSrqChanges(command: Command): { handle: number; size?: number; limit?: number } {
+  const { srq_handle, attr_mask, max_wr, srq_limit } = command.read(MODIFY_SRQ);
+  if (attr_mask & ~(CHANGE_SIZE | CHANGE_LIMIT)) throw invalid('only the size and the limit can change');
+  return {
+    handle: srq_handle,
+    size: attr_mask & CHANGE_SIZE ? max_wr : undefined,
+    limit: attr_mask & CHANGE_LIMIT ? srq_limit : undefined,
+  };
 }
 
 export const SRQ_COMMANDS: Handlers = {
@@ -49,24 +49,16 @@ export const SRQ_COMMANDS: Handlers = {
   },
 
   [CommandCode.ModifySrq](context, command) {
-    const { srq_handle, attr_mask, max_wr, srq_limit } = command.read(MODIFY_SRQ);
-    const { rxe } = context.srqs.get(srq_handle);
-    if (attr_mask & ~(CHANGE_SIZE | CHANGE_LIMIT)) throw invalid('only the size and the limit can change');
-    const limit = attr_mask & CHANGE_LIMIT ? srq_limit : undefined;
-    if (!(attr_mask & CHANGE_SIZE)) {
-      rxe.modify({ limit });
-      return;
-    }
-    // This command has no response, so the provider says where it wants to hear of the new ring.
-    const { mmap_info_addr } = command.readProviderPart(RXE_MODIFY_SRQ, MODIFY_SRQ);
-    rxe.modify({ size: max_wr, limit });
-    context.updateLedger();
-    command.call.client.memory.write(mmap_info_addr, RXE_MAPPING.encode(context.rings.mappingOf(rxe.ring)));
+    const { handle, size, limit } = readSrqChanges(command);
+    const { device } = context.srqs.get(handle);
+    if (size !== undefined) throw invalid('the device cannot resize a shared receive queue');
+    if (limit !== undefined) device.srq.limit = checkRange('the limit', limit, 0, context.sizeOf(device));
   },
 
-  [CommandCode.QuerySrq]({ srqs }, command) {
-    const { rxe } = srqs.get(command.read(RESPONSE_AND_HANDLE, QUERIED_SRQ).handle);
-    command.respond(QUERIED_SRQ, { max_wr: rxe.ring.mask, max_sge: rxe.maxSge, srq_limit: rxe.srq.limit });
+  [CommandCode.QuerySrq](context, command) {
+    const { device } = context.srqs.get(command.read(RESPONSE_AND_HANDLE, QUERIED_SRQ).handle);
+    const { maxSge, srq } = device;
+    command.respond(QUERIED_SRQ, { max_wr: context.sizeOf(device), max_sge: maxSge, srq_limit: srq.limit });
   },
 
   [CommandCode.DestroySrq](context, command) {

@@ -1,18 +1,16 @@
-import type { RingMemory } from '../../adapters/rxe/device.js';
-import { Ring, type RingShape, ringBytes } from '../../adapters/rxe/layout.js';
-import { PAGE_BYTES, SharedMemory, unmap } from '../../os/memory.js';
-import { alignUp, type GivensOf } from '../../os/struct.js';
+import type { RingMemory } from '../../../adapters/rxe/device.js';
+import { Ring, type RingShape, ringBytes } from '../../../adapters/rxe/layout.js';
+import { PAGE_BYTES, type SharedMemory, unmap } from '../../../os/memory.js';
+import { alignUp, type GivensOf } from '../../../os/struct.js';
+import { LEDGER_BYTES } from '../ledger.js';
 import type { RXE_MAPPING } from './abi.js';
-import { LEDGER_BYTES } from './ledger.js';
-
-/** Only pages that are touched take memory, so the file is large enough that no offset need ever be used twice. */
-const FILE_BYTES = 2 ** 50;
 
 /** The rings of one context, in a file that the stock provider maps through its command descriptor. */
 export class SharedRings implements RingMemory {
-  readonly file = SharedMemory.create('verbwire-rings', FILE_BYTES);
   private readonly offsets = new Map<Ring, number>();
   private end = alignUp(LEDGER_BYTES, PAGE_BYTES);
+
+  constructor(private readonly file: SharedMemory) {}
 
   allocate(shape: RingShape): Ring {
     const size = alignUp(ringBytes(shape), PAGE_BYTES);

@@ -1,0 +1,24 @@
+/** What differs from one stock provider to the next. A family also has a subclass of `Context`, which makes its queues. */
+import type { GivensOf } from '../../os/struct.js';
+import type { DEVICE, EXTENDED_DEVICE } from './abi.js';
+import type { Command, Handlers } from './command.js';
+import type { Context, Opening } from './context.js';
+import type { Method } from './ioctl.js';
+
+export interface Family {
+  /** The file in /dev/infiniband. Each family has its own, so the name that a program opens picks the family. */
+  readonly node: string;
+  readonly deviceName: string;
+  readonly providerAbi: number;
+  /** More files for the device's folder in sysfs. */
+  readonly sysfs?: Record<string, string>;
+  /** These replace the NIC's own values in the answer to `ibv_query_device`. */
+  readonly device: GivensOf<typeof DEVICE>;
+  readonly extendedDevice?: Omit<GivensOf<typeof EXTENDED_DEVICE>, 'base'>;
+  /** Bits of `device_cap_flags_ex`. */
+  readonly capabilities: bigint;
+  /** Commands and methods that only this family has, or that replace the core's. They get the context that `open` made. */
+  readonly commands?: Handlers<never>;
+  readonly methods?: readonly Method<never>[];
+  open(opening: Opening, command: Command): Context;
+}
