@@ -13,8 +13,9 @@ import { largestMtuOn } from '../../wire/ip.js';
 import type { Client, DeviceFile, Host, Launcher, OpenFile } from '../call.js';
 import { type AdapterName, isControl, ownUid } from '../control.js';
 import { DEVICE_MODE } from '../shim-protocol.js';
-import { CM_DEVICE, createDeviceTree, VERBS_DEVICE } from '../sysfs.js';
+import { CM_DEVICE, createDeviceTree } from '../sysfs.js';
 import { CmFile } from '../ucma/file.js';
+import { familyAt } from '../uverbs/families.js';
 import { VerbsFile } from '../uverbs/file.js';
 import { QpSlots } from '../uverbs/hosted-qp.js';
 import { ControlSession } from './control-session.js';
@@ -73,7 +74,8 @@ export class Daemon implements Host {
   }
 
   openDevice(name: string): DeviceFile {
-    if (name === VERBS_DEVICE) return this.openFile((pipe) => new VerbsFile(pipe, this, this.slots), DEVICE_MODE);
+    const family = familyAt(name);
+    if (family) return this.openFile((pipe) => new VerbsFile(pipe, this, this.slots, family), DEVICE_MODE);
     if (name === CM_DEVICE) return this.openFile((pipe) => new CmFile(pipe, this.nic), DEVICE_MODE);
     throw new VerbsError('ENOENT', 'there is no such device');
   }
