@@ -13,6 +13,8 @@ export const enum Opcode {
   SendWithInvalidate = 9,
   Flush = 14,
   AtomicWrite = 15,
+  /** Fast registration. The number is the kernel's. */
+  MapRegion = 32,
 }
 
 export const enum SendFlag {

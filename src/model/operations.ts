@@ -33,6 +33,7 @@ for (const [opcode, completion, flow, types] of [
   [Opcode.AtomicWrite, CompletionOpcode.AtomicWrite, Flow.Answered, RELIABLE],
   [Opcode.Flush, CompletionOpcode.Flush, Flow.Answered, RELIABLE],
   [Opcode.LocalInvalidate, CompletionOpcode.LocalInvalidate, Flow.Local, CONNECTED],
+  [Opcode.MapRegion, CompletionOpcode.BindWindow, Flow.Local, ANY],
   [Opcode.BindWindow, CompletionOpcode.BindWindow, Flow.Local, CONNECTED],
 ] as const) {
   operations[opcode] = { completion, flow, types };

@@ -2,8 +2,11 @@
  * Work requests and completions, as records that are filled in again and again. A 64-bit value is two signed 32-bit
  * halves, and a key is signed too: V8 would allocate for any other integer.
  */
+
 import { CompletionOpcode, Opcode, Status } from './codes.js';
+import type { Gid } from './gid.js';
 import { LIMITS } from './limits.js';
+import type { Remapping } from './mapping.js';
 
 export const TWO_TO_32 = 2 ** 32;
 
@@ -125,9 +128,12 @@ export class SendWork {
   readonly compare = new Word64();
   readonly swapOrAdd = new Word64();
   addressHandle = 0;
+  /** In the handle's place, for entries that carry the address themselves: what `Port.route` gives for it. */
+  destination: Gid | undefined = undefined;
   remoteQpn = 0;
   remoteQkey = 0;
   readonly binding = new WindowBinding();
+  mapping: Remapping | undefined = undefined;
   /** An adapter sets an error here when the entry is malformed. */
   status = Status.Success;
 }

@@ -67,7 +67,8 @@ export class Nic {
     return new ProtectionDomain(this.quotas.pd, run);
   }
 
-  createRegion(pd: ProtectionDomain, request: RegionRequest): Region {
+  /** With no mapping it is free, until a work request maps it. */
+  createRegion(pd: ProtectionDomain, request?: RegionRequest): Region {
     return new Region(this.quotas.region, pd, this.keys, request);
   }
 

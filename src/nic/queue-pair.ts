@@ -185,11 +185,17 @@ export class QueuePair extends Resource implements QueuePairPort, Transmitter {
     return packet;
   }
 
-  route(packet: Packet, addressHandle: number): number {
-    const handle = this.nic.addressHandles.get(addressHandle);
-    if (handle?.pd !== this.request.pd) return -1;
-    packet.destination = handle.destination;
+  route(packet: Packet, work: SendWork): number {
+    const destination = this.destinationOf(work);
+    if (destination === undefined) return -1;
+    packet.destination = destination;
     return this.nic.port.mtu;
+  }
+
+  destinationOf(work: SendWork): Gid | undefined {
+    if (work.destination !== undefined) return work.destination;
+    const handle = this.nic.addressHandles.get(work.addressHandle);
+    return handle?.pd === this.request.pd ? handle.destination : undefined;
   }
 
   send(sender: Party): void {

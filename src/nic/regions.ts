@@ -1,16 +1,23 @@
 import { Access } from '../model/codes.js';
 import type { Random } from '../model/environment.js';
-import { invalid, VerbsError } from '../model/errors.js';
-import type { Extents } from '../model/extents.js';
+import { checkRange, invalid, VerbsError } from '../model/errors.js';
+import type { IndirectElement, IndirectMemory, Mapping } from '../model/mapping.js';
+import { describeRange, hex } from '../model/text.js';
 import { TWO_TO_32, Word64 } from '../model/work.js';
+import { DirectLayout, IndirectLayout, type Layout, type Part } from './layouts.js';
 import { type ProtectionDomain, type Quota, Resource } from './resources.js';
-import type { AddressSpace, Segment } from './seam.js';
 
 /** Keys below this index have special meanings on some cards. */
 const FIRST_INDEX = 0x100;
 
-/** A key is a 24-bit index, and a low byte that each bind of a window changes. Both are random. */
-export const indexOfKey = (key: number): number => key >>> 8;
+/** A strict run's lkey is its rkey with this bit turned. */
+const STRICT_LKEY_BIT = 0x80;
+
+const MAX_INDIRECT_DEPTH = 4;
+export const MAX_INDIRECT_ELEMENTS = 65_536;
+
+/** A key is a 24-bit index, and a low byte that each bind or fast registration changes. Both are random. */
+const indexOfKey = (key: number): number => key >>> 8;
 
 export class KeyTable {
   private readonly entries = new Map<number, Keyed>();
@@ -26,13 +33,14 @@ export class KeyTable {
     }
   }
 
-  find(key: number): Keyed | undefined {
-    const entry = this.entries.get(indexOfKey(key));
-    return entry?.key === key ? entry : undefined;
+  find(rkey: number): Keyed | undefined {
+    const entry = this.findByIndex(rkey);
+    return entry?.key === rkey ? entry : undefined;
   }
 
+  /** A window's key is for peers only. */
   findLocal(lkey: number): Region | undefined {
-    const entry = this.entries.get(indexOfKey(lkey));
+    const entry = this.findByIndex(lkey);
     return entry instanceof Region && entry.lkey === lkey ? entry : undefined;
   }
 
@@ -55,16 +63,17 @@ export abstract class Keyed extends Resource {
   access = 0;
   readonly iova = new Word64();
   length = 0;
-  /** The region that holds the bytes, and where this range begins in it. */
-  region: Region | undefined = undefined;
-  regionOffset = 0;
+  /** Absent while the key opens nothing. */
+  layout: Layout | undefined = undefined;
+  /** Where the range begins in the layout. */
+  start = 0;
   /** A type 2 window opens only to the queue pair that bound it. */
   boundTo: object | undefined = undefined;
 
   protected constructor(
     quota: Quota,
-    readonly pd: ProtectionDomain,
-    private readonly table: KeyTable,
+    public pd: ProtectionDomain,
+    protected readonly table: KeyTable,
   ) {
     super(quota, [pd]);
     this.key = table.issue(this);
@@ -80,76 +89,104 @@ export abstract class Keyed extends Resource {
     return offset >= 0 && offset + length <= this.length;
   }
 
-  /** Adds to `into` the `length` bytes that begin `skip` bytes past `address`, if they lie within the range. */
-  locate(address: Word64, skip: number, length: number, into: Extents): boolean {
-    const { region } = this;
-    const offset = this.offsetOf(address) + skip;
-    if (region === undefined || !this.covers(offset, length) || !region.space.isReachable) return false;
-    const { segments, starts, space } = region;
-    let start = this.regionOffset + offset;
-    let index = 0;
-    for (let step = region.searchStep; step > 0; step >>= 1) {
-      if (index + step < segments.length && starts[index + step] <= start) index += step;
-    }
-    for (let left = length; left > 0; index++) {
-      const taken = Math.min(left, starts[index + 1] - start);
-      if (taken > 0) into.push(space.id, segments[index].address + (start - starts[index]), taken);
-      start += taken;
-      left -= taken;
-    }
-    return true;
+  get range(): string {
+    return describeRange(this.iova.toBigInt(), this.length);
+  }
+
+  takeLowByteOf(key: number): void {
+    this.key = (this.key & ~0xff) | (key & 0xff);
+  }
+
+  /** From now on the key opens nothing. */
+  free(): void {
+    this.layout = undefined;
   }
 
   override destroy(): void {
     super.destroy();
+    this.free();
     this.table.withdraw(this.key);
   }
 }
 
-export interface RegionRequest {
-  readonly space: AddressSpace;
-  readonly segments: readonly Segment[];
-  readonly iova: bigint;
-  readonly access: number;
-}
+export type RegionRequest = Mapping;
 
 const KNOWN_ACCESS = 2 * Access.FlushPersistent - 1;
 
 export function checkRegionAccess(access: number): void {
-  if (access & ~KNOWN_ACCESS) throw invalid(`the access flags 0x${(access & ~KNOWN_ACCESS).toString(16)} are unknown`);
+  if (access & ~KNOWN_ACCESS) throw invalid(`the access flags ${hex(access & ~KNOWN_ACCESS)} are unknown`);
   if (access & Access.FlushPersistent) throw new VerbsError('EOPNOTSUPP', 'the device has no persistent memory');
   if (access & REMOTE_CHANGE && !(access & Access.LocalWrite)) {
     throw invalid('remote write or atomic access needs local write access too');
   }
 }
 
-export class Region extends Keyed {
-  /** For scatter lists. Peers use `key`, and only in a strict run do the two differ. */
-  readonly lkey: number;
-  readonly space: AddressSpace;
-  readonly segments: readonly Segment[];
-  /** The offset of each segment, and then the length. */
-  readonly starts: Float64Array;
-  /** The first step of a binary search of the segments. */
-  readonly searchStep: number;
+function indirectLayout(table: KeyTable, pd: ProtectionDomain, memory: IndirectMemory, access: number): Layout {
+  const { elements, repeat } = memory;
+  checkRange('the number of elements', elements.length, 1, MAX_INDIRECT_ELEMENTS);
+  checkRange('the number of repetitions', repeat, 1, 0xffffffff);
+  const partOf = ({ lkey, address, length, stride }: IndirectElement): Part => {
+    const region = table.findLocal(lkey | 0);
+    if (region?.layout === undefined || region.pd !== pd)
+      throw invalid(`lkey ${hex(lkey)} names no region of this domain`);
+    if (access & Access.LocalWrite & ~region.access) throw invalid(`the region of lkey ${hex(lkey)} lacks local write`);
+    if (region.layout.depth === MAX_INDIRECT_DEPTH)
+      throw invalid(`indirect keys nest ${MAX_INDIRECT_DEPTH} deep at most`);
+    const offset = Number(address - region.iova.toBigInt());
+    const reach = (repeat - 1) * stride + length;
+    if (length < 0 || stride < 0 || !region.covers(offset, reach)) {
+      throw invalid(`${describeRange(address, reach)} leave the region of lkey ${hex(lkey)}, which is ${region.range}`);
+    }
+    return { region, layout: region.layout, offset, length, stride };
+  };
+  const layout = new IndirectLayout(elements.map(partOf), repeat);
+  if (layout.length > Number.MAX_SAFE_INTEGER) throw invalid('an indirect key covers less than 2^53 bytes');
+  return layout;
+}
 
-  constructor(quota: Quota, pd: ProtectionDomain, table: KeyTable, { space, segments, iova, access }: RegionRequest) {
-    checkRegionAccess(access);
+function layoutOf(table: KeyTable, pd: ProtectionDomain, mapping: Mapping): Layout {
+  checkRegionAccess(mapping.access);
+  return 'segments' in mapping ? new DirectLayout(mapping) : indirectLayout(table, pd, mapping, mapping.access);
+}
+
+export class Region extends Keyed {
+  /** It began free: work requests map it and invalidate it. */
+  readonly isFast: boolean;
+  private readonly lkeyBit: number;
+
+  constructor(quota: Quota, pd: ProtectionDomain, table: KeyTable, mapping: Mapping | undefined) {
+    const layout = mapping && layoutOf(table, pd, mapping);
     super(quota, pd, table);
-    this.lkey = this.key;
-    this.space = space;
-    this.segments = segments;
-    this.starts = new Float64Array(segments.length + 1);
-    for (const [index, { length }] of segments.entries()) this.starts[index + 1] = this.starts[index] + length;
-    this.searchStep = segments.length > 1 ? 1 << (31 - Math.clz32(segments.length - 1)) : 0;
-    this.length = this.starts[segments.length];
+    this.isFast = mapping === undefined;
+    // The driver makes up the keys of a fast region, and takes them to be equal.
+    this.lkeyBit = pd.run.strict && !this.isFast ? STRICT_LKEY_BIT : 0;
+    if (mapping && layout) this.adopt(layout, mapping);
+  }
+
+  /** For scatter lists. Peers use `key`, and only in a strict run do the two differ. */
+  get lkey(): number {
+    return this.key ^ this.lkeyBit;
+  }
+
+  /** Gives it other memory, other rights or another domain, under the same keys. */
+  remap(mapping: Mapping, pd = this.pd): void {
+    if (this.users > 0) throw new VerbsError('EBUSY', 'a window is bound to the region');
+    this.adopt(layoutOf(this.table, pd, mapping), mapping);
+    this.changeParents([pd]);
+    this.pd = pd;
+  }
+
+  private adopt(layout: Layout, { iova, access }: Mapping): void {
+    this.layout = layout;
+    this.length = layout.length;
     this.access = access;
     this.iova.setBigInt(access & Access.ZeroBased ? 0n : iova);
-    this.region = this;
   }
 }
 
 export class MemoryWindow extends Keyed {
+  private region: Region | undefined = undefined;
+
   constructor(
     quota: Quota,
     pd: ProtectionDomain,
@@ -160,24 +197,21 @@ export class MemoryWindow extends Keyed {
   }
 
   bind(region: Region, address: Word64, length: number, access: number): void {
-    this.unbind();
+    this.free();
     region.users++;
     this.region = region;
-    this.regionOffset = region.offsetOf(address);
+    this.layout = region.layout;
+    this.start = region.offsetOf(address);
     this.length = length;
     this.access = access;
     if (access & Access.ZeroBased) this.iova.set(0, 0);
     else this.iova.copy(address);
   }
 
-  unbind(): void {
+  override free(): void {
+    super.free();
     if (this.region !== undefined) this.region.users--;
     this.region = undefined;
     this.boundTo = undefined;
-  }
-
-  override destroy(): void {
-    super.destroy();
-    this.unbind();
   }
 }

@@ -26,17 +26,23 @@ export abstract class Resource {
 
   protected constructor(
     private readonly quota: Quota,
-    private readonly parents: readonly Resource[] = [],
+    private parents: readonly Resource[] = [],
   ) {
     quota.check();
     quota.used++;
     for (const parent of parents) parent.users++;
   }
 
+  protected changeParents(parents: readonly Resource[]): void {
+    for (const parent of this.parents) parent.users--;
+    this.parents = parents;
+    for (const parent of parents) parent.users++;
+  }
+
   destroy(): void {
     if (this.users > 0) throw new VerbsError('EBUSY', `${this.users} other objects still use this one`);
     this.quota.used--;
-    for (const parent of this.parents) parent.users--;
+    this.changeParents([]);
   }
 }
 

@@ -39,14 +39,4 @@ export interface CompletionSink {
   publish(): void;
 }
 
-export interface AddressSpace {
-  /** What `os/copy` knows it by. */
-  readonly id: number;
-  /** False once the memory has gone. It is asked before every copy. */
-  readonly isReachable: boolean;
-}
-
-export interface Segment {
-  readonly address: number;
-  readonly length: number;
-}
+export type { AddressSpace, Segment } from '../model/mapping.js';

@@ -1,8 +1,10 @@
 /** All that the state machines know of the world. The NIC's queue pair provides it. */
+
 import type { QpAttributes, QpType } from '../model/attributes.js';
 import type { EventType, Status } from '../model/codes.js';
 import type { Counters } from '../model/counters.js';
 import type { Extents } from '../model/extents.js';
+import type { Remapping } from '../model/mapping.js';
 import type { KeyedAddress, ReceiveWork, ScatterList, SendWork, WorkCompletion } from '../model/work.js';
 import type { Packet } from '../wire/packet.js';
 import type { Psn } from '../wire/psn.js';
@@ -28,12 +30,15 @@ export interface Copier {
   load(from: Extents, to: DataView): boolean;
 }
 
-/** Each `find` checks keys, bounds and rights, and then says where the bytes lie. */
+/** Each `find` checks keys, bounds and rights, and then says where the bytes lie, if it is given room for that. */
 export interface Keys {
-  findLocal(list: ScatterList, offset: number, length: number, access: number, into: Extents): boolean;
+  /** Why the last call that returned false did. */
+  readonly refusal: string;
+  findLocal(list: ScatterList, offset: number, length: number, access: number, into: Extents | undefined): boolean;
   findReceive(list: ScatterList, offset: number, length: number, into: Extents): boolean;
-  findRemote(target: KeyedAddress, offset: number, length: number, access: number, into: Extents): boolean;
+  findRemote(target: KeyedAddress, offset: number, length: number, access: number, into: Extents | undefined): boolean;
   bindWindow(work: SendWork): boolean;
+  mapRegion(mapping: Remapping | undefined): boolean;
   invalidate(key: number, byPeer: boolean): boolean;
 }
 
@@ -64,7 +69,7 @@ export interface QueuePairPort {
   /** The next outgoing packet, addressed to the connected peer. It goes out only if it is then `send`. */
   draft(opcode: number, psn: Psn): Packet;
   /** Addresses a drafted datagram, and returns the most that it may carry; -1 for an unknown address handle. */
-  route(packet: Packet, addressHandle: number): number;
+  route(packet: Packet, work: SendWork): number;
   send(sender: Party): void;
 
   fetchSend(into: SendWork): boolean;

@@ -128,7 +128,7 @@ export class ReliableResponder extends Responder {
 
   private executeRead(packet: Packet): Verdict {
     if (!this.mayRead(packet)) return Verdict.InvalidRequest;
-    if (!this.find(packet, packet.remoteLength, Access.RemoteRead)) return Verdict.AccessViolation;
+    if (!this.find(packet, packet.remoteLength, Access.RemoteRead, undefined)) return Verdict.AccessViolation;
     this.queueRead(packet, false);
     return Verdict.Done;
   }
@@ -137,7 +137,7 @@ export class ReliableResponder extends Responder {
   private executeAtomic(packet: Packet): Verdict {
     const { copier } = this.port;
     if (!this.allows(Access.RemoteAtomic) || !isAligned(packet)) return Verdict.InvalidRequest;
-    if (!this.find(packet, ATOMIC_BYTES, Access.RemoteAtomic) || !copier.load(target, cell)) {
+    if (!this.find(packet, ATOMIC_BYTES, Access.RemoteAtomic, target) || !copier.load(target, cell)) {
       return Verdict.AccessViolation;
     }
     original.read(cell, 0, true);
@@ -155,7 +155,7 @@ export class ReliableResponder extends Responder {
   private executeAtomicWrite(packet: Packet): Verdict {
     const isOneWord = packet.payloadLength === ATOMIC_BYTES && packet.remoteLength === ATOMIC_BYTES;
     if (!this.allows(Access.RemoteWrite) || !isOneWord || !isAligned(packet)) return Verdict.InvalidRequest;
-    if (!this.find(packet, ATOMIC_BYTES, Access.RemoteWrite)) return Verdict.AccessViolation;
+    if (!this.find(packet, ATOMIC_BYTES, Access.RemoteWrite, target)) return Verdict.AccessViolation;
     this.port.copier.copy(packet.payload, target, this, packet.psn);
     this.queue(packet, false);
     return Verdict.Done;
@@ -168,7 +168,7 @@ export class ReliableResponder extends Responder {
       (mode & FlushMode.Global ? Access.FlushGlobal : 0) | (mode & FlushMode.Persistent ? Access.FlushPersistent : 0);
     const length = mode & FlushMode.WholeRegion ? 1 : packet.remoteLength;
     if (access === 0 || length < 0 || !this.allows(access)) return Verdict.InvalidRequest;
-    if (!this.find(packet, length, access)) return Verdict.AccessViolation;
+    if (!this.find(packet, length, access, undefined)) return Verdict.AccessViolation;
     this.queue(packet, false);
     return Verdict.Done;
   }
@@ -181,8 +181,8 @@ export class ReliableResponder extends Responder {
     return this.allows(Access.RemoteRead) && isMessageLength(packet.remoteLength);
   }
 
-  private find(packet: Packet, length: number, access: number): boolean {
-    return this.port.keys.findRemote(packet.remote, 0, length, access, target);
+  private find(packet: Packet, length: number, access: number, into: Extents | undefined): boolean {
+    return this.port.keys.findRemote(packet.remote, 0, length, access, into);
   }
 
   private psnsOf(packet: Packet): number {

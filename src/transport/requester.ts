@@ -1,13 +1,12 @@
 import { Access, Opcode, SendFlag, Status } from '../model/codes.js';
 import { Pool } from '../model/collections.js';
-import { Extents } from '../model/extents.js';
 import { LIMITS } from '../model/limits.js';
 import { ATOMIC_BYTES, Flow, isAtomic, operationOf } from '../model/operations.js';
 import { SendWork } from '../model/work.js';
 import { kindAt, type MessageKinds, PacketKind, SERVICES, type Service, Trait } from '../wire/opcodes.js';
 import type { Packet } from '../wire/packet.js';
 import { type Psn, packetCount, psnAdd, psnDistance } from '../wire/psn.js';
-import type { NumberedWork, Party, QueuePairPort } from './port.js';
+import type { Keys, NumberedWork, Party, QueuePairPort } from './port.js';
 
 export class Request extends SendWork implements NumberedWork {
   next: Request | undefined = undefined;
@@ -23,7 +22,6 @@ export class Request extends SendWork implements NumberedWork {
 }
 
 const requests = new Pool(() => new Request());
-const scratch = new Extents();
 
 const sendEndingIn = (last: PacketKind, only: PacketKind): MessageKinds => ({
   first: PacketKind.SendFirst,
@@ -177,6 +175,8 @@ export abstract class Requester implements Party {
 
   private fetch(): Request | undefined {
     const request = requests.take();
+    request.destination = undefined;
+    request.mapping = undefined;
     if (!this.port.fetchSend(request)) {
       requests.give(request);
       return undefined;
@@ -218,13 +218,20 @@ export abstract class Requester implements Party {
     // The keys of a single packet are checked as it is drafted.
     if (!fillsList && length <= this.port.attributes.mtu) return Status.Success;
     const access = fillsList ? Access.LocalWrite : Access.LocalRead;
-    return this.port.keys.findLocal(request.list, 0, length, access, scratch) ? Status.Success : Status.LocalProtection;
+    return this.port.keys.findLocal(request.list, 0, length, access, undefined)
+      ? Status.Success
+      : Status.LocalProtection;
   }
 
   private changeKeys(request: Request): Status {
     const { keys } = this.port;
-    const done =
-      request.opcode === Opcode.BindWindow ? keys.bindWindow(request) : keys.invalidate(request.immediate, false);
+    const done = changeKeys(keys, request);
     return done ? Status.Success : Status.WindowBind;
   }
+}
+
+function changeKeys(keys: Keys, request: Request): boolean {
+  if (request.opcode === Opcode.BindWindow) return keys.bindWindow(request);
+  if (request.opcode === Opcode.MapRegion) return keys.mapRegion(request.mapping);
+  return keys.invalidate(request.immediate, false);
 }

@@ -154,7 +154,7 @@ export abstract class Responder implements Party {
     // No byte of a write lands unless all of it may.
     const startsLongWrite = (traits & Trait.Only) === Trait.First;
     const allowed =
-      (!startsLongWrite || keys.findRemote(this.writeStart, 0, remaining, Access.RemoteWrite, target)) &&
+      (!startsLongWrite || keys.findRemote(this.writeStart, 0, remaining, Access.RemoteWrite, undefined)) &&
       keys.findRemote(this.writeStart, this.placed, payloadLength, Access.RemoteWrite, target);
     return allowed ? Verdict.Done : Verdict.AccessViolation;
   }

@@ -20,7 +20,7 @@ export class UnreliableRequester extends Requester {
 
   private address(packet: Packet, request: Request): boolean {
     const { port } = this;
-    const mtu = port.route(packet, request.addressHandle);
+    const mtu = port.route(packet, request);
     if (request.length > mtu) {
       request.status = mtu < 0 ? Status.LocalQpOperation : Status.LocalLength;
       return false;

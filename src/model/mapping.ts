@@ -1,0 +1,46 @@
+/** What can stand behind a key. */
+
+export interface AddressSpace {
+  /** What `os/copy` knows it by. */
+  readonly id: number;
+  /** False once the memory has gone. It is asked before every copy. */
+  readonly isReachable: boolean;
+}
+
+/** The address of a segment that has no memory, such as a gap in a guest's RAM. */
+export const HOLE = -1;
+
+export interface Segment {
+  readonly address: number;
+  readonly length: number;
+}
+
+export interface DirectMemory {
+  readonly space: AddressSpace;
+  readonly segments: readonly Segment[];
+}
+
+/** `length` bytes of another region. Each repetition finds them `stride` bytes further on. */
+export interface IndirectElement {
+  readonly lkey: number;
+  readonly address: bigint;
+  readonly length: number;
+  readonly stride: number;
+}
+
+/** The elements one after the other, `repeat` times over: a list if once, and else interleaved. */
+export interface IndirectMemory {
+  readonly elements: readonly IndirectElement[];
+  readonly repeat: number;
+}
+
+/** Requests know the first byte as `iova`. */
+export type Mapping = (DirectMemory | IndirectMemory) & { readonly iova: bigint; readonly access: number };
+
+/** The rest of a request that maps a free region. */
+export type Remapping = Mapping & {
+  /** Its index names the region, and its low byte becomes that of the region's keys. */
+  readonly key: number;
+  /** Whether the region may have memory already. */
+  readonly replaces: boolean;
+};
