@@ -59,7 +59,7 @@ class Program {
     }
     if (input !== null) this.child.stdin.on('error', () => {}).end(input);
     running.add(this);
-    const timer = setTimeout(() => this.kill(), 1000 * seconds);
+    const timer = setTimeout(() => this.kill(), 1000 * seconds).unref();
     /** Resolves with the program itself, which then has `code` and `signal`. */
     this.ended = new Promise((resolve, reject) => {
       this.child.on('error', reject).on('close', (code, signal) => {
@@ -89,6 +89,11 @@ class Program {
     const listening = new RegExp(`:${port.toString(16).padStart(4, '0')} 0+:0000 0A`, 'i');
     const tables = () => ['tcp', 'tcp6'].map((name) => readFileSync(`/proc/${this.pid}/net/${name}`, 'utf8'));
     return this.#until(`TCP port ${port}`, () => !this.hasEnded && tables().some((table) => listening.test(table)));
+  }
+
+  /** Lets the test file end while this runs. */
+  detach() {
+    for (const handle of [this.child, ...this.child.stdio]) handle.unref();
   }
 
   kill(signal = 'SIGKILL') {

@@ -1,5 +1,5 @@
 import { execFileSync, spawnSync } from 'node:child_process';
-import { existsSync, mkdtempSync, rmSync } from 'node:fs';
+import { chmodSync, existsSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -37,9 +37,10 @@ process.on('exit', () => {
   for (const folder of folders) rmSync(folder, { recursive: true, force: true });
 });
 
-/** A new folder, which goes when the test file ends. */
+/** A new folder, which every user can read, and which goes when the test file ends. */
 export function scratchFolder() {
   folders.push(mkdtempSync(join(tmpdir(), 'verbwire-test-')));
+  chmodSync(folders.at(-1), 0o755);
   return folders.at(-1);
 }
 
