@@ -57,9 +57,9 @@ export const ALL_OPERATIONS = {
   ud: 'send,send_imm',
 };
 
-let checker;
+let checker = '';
 export const checkedTransferProgram = () =>
-  (checker ??= compile('test/programs/checked-transfer.c', '-libverbs', '-pthread'));
+  (checker ||= compile('test/programs/checked-transfer.c', '-libverbs', '-pthread'));
 
 /** `checkedTransfer({ type: 'uc', ops: 'send,write', sizes: [1, 5000], events: true })`; the program lists its options. */
 export function checkedTransfer(options = {}) {

@@ -18,12 +18,11 @@ export function copyPackage(name = 'verbwire') {
   return folder;
 }
 
-let unprivileged;
+let unprivileged = HERE;
 
 /** The account of a user who is not root, with a copy of the package, since it may be unable to read the clone. */
 export function asUser() {
-  if (!isRoot) return HERE;
-  if (unprivileged) return unprivileged;
+  if (!isRoot || unprivileged !== HERE) return unprivileged;
   const folder = copyPackage();
   const become = ['setpriv', `--reuid=${NOBODY}`, `--regid=${NOBODY}`, '--clear-groups'];
   const home = scratchFolder();

@@ -3,6 +3,7 @@ import type { QueuePair } from '../../nic/queue-pair.js';
 import { commandOf } from '../../os/process.js';
 import type { Client } from '../call.js';
 import type { QpSnapshot, Snapshot } from '../control.js';
+import { CmFile } from '../ucma/file.js';
 import { VerbsFile } from '../uverbs/file.js';
 import type { Daemon } from './daemon.js';
 
@@ -10,6 +11,11 @@ function describeQp({ number, type, attributes, peer, counters }: QueuePair): Qp
   const remote = attributes.path ? { address: peer.toString(), qpn: attributes.remoteQpn } : null;
   return { qpn: number, type, state: attributes.state, peer: remote, counters: nameCounters(counters) };
 }
+
+const listenersOf = (daemon: Daemon): { address: string; port: number }[] =>
+  [...daemon.files.values()]
+    .flatMap((file) => (file instanceof CmFile ? file.channel.listeners : []))
+    .flatMap(({ source }) => (source ? { address: source.ip.toString(), port: source.port } : []));
 
 /** A queue pair is listed under the process that opened its context. */
 export function takeSnapshot(daemon: Daemon): Snapshot {
@@ -28,6 +34,7 @@ export function takeSnapshot(daemon: Daemon): Snapshot {
     time: performance.now(),
     objects: Object.fromEntries(quotas.map(([name, { used }]) => [name, used])),
     counters: nic.totals(),
+    ...{ listeners: listenersOf(daemon) },
     processes: [...processes].map(([{ pid }, queuePairs]) => ({ pid, command: commandOf(pid), queuePairs })),
   };
 }

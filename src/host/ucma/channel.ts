@@ -73,6 +73,10 @@ export class Channel {
     return this.events.values().next().value;
   }
 
+  get listeners(): CmId[] {
+    return [...this.ids.values()].map(({ id }) => id).filter((id) => id.isListening);
+  }
+
   add(id: CmId, uid: bigint): HostedId {
     const hosted = new HostedId(this, id, uid);
     this.ids.set(hosted.handle, hosted);
