@@ -6,18 +6,34 @@
 #define PROTOCOL_VERSION 1
 #define DEVICE_MODE 01600
 #define DOORBELL_SLOTS 32768
+#define MAX_HOOKS 8
+#define LATCH_STRIDE 0x400
 
-enum request_kind { REQUEST_HELLO = 1, REQUEST_OPEN, REQUEST_WRITE, REQUEST_IOCTL, REQUEST_MAP };
+enum request_kind { REQUEST_HELLO = 1, REQUEST_OPEN, REQUEST_WRITE, REQUEST_IOCTL, REQUEST_MAP, REQUEST_NETLINK };
 enum reply_action { REPLY_DONE, REPLY_WAIT, REPLY_IDENTIFY, REPLY_INSTALL };
+enum hook_effect {
+  HOOK_RING = 1,
+  HOOK_LATCH_SEND = 2,
+  HOOK_LATCH_RECEIVE = 4,
+  HOOK_ARM = 8,
+  HOOK_POLL = 16,
+  HOOK_START_POLL = 32,
+};
 
 struct request {
   uint32_t kind, version;
   uint64_t file, address, length, identified;
 };
 
+struct hook {
+  uint64_t pointer;
+  uint32_t effects;
+};
+
 struct reply {
   uint32_t error, action;
   uint64_t value;
+  struct hook hooks[MAX_HOOKS];
 };
 
 struct doorbell {
@@ -25,4 +41,10 @@ struct doorbell {
   _Atomic uint32_t rung_middle[DOORBELL_SLOTS / 1024];
   _Atomic uint32_t rung[DOORBELL_SLOTS / 32];
   _Atomic uint32_t allowed[DOORBELL_SLOTS / 32];
+};
+
+struct latch {
+  _Atomic uint64_t page[512];
+  uint64_t lock[8];
+  _Atomic uint64_t words[DOORBELL_SLOTS][2][2];
 };

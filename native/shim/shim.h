@@ -28,3 +28,6 @@ bool ring_doorbell(uint32_t slot);
 uint64_t inode_of(int fd);
 
 int open_device(const char *name, int flags);
+
+// Wraps the functions that a reply names. Returns 0 or an errno.
+int install_hooks(int device, const struct reply *reply);

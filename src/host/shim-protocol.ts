@@ -2,7 +2,7 @@
  * What the shim and the daemon say to each other, as in `native/shim/protocol.h`. The shim passes addresses, and the
  * daemon reads commands and writes responses in the program's memory, as a kernel would.
  */
-import { pointer, Struct, u32, u64 } from '../os/struct.js';
+import { bytes, pointer, Struct, u32, u64 } from '../os/struct.js';
 
 export const PROTOCOL_VERSION = 1;
 
@@ -18,6 +18,8 @@ export const enum RequestKind {
   Ioctl,
   /** `address` is the offset. The reply brings a file, and has the offset in that. */
   Map,
+  /** `address` and `length` give a netlink message. Its answer goes to `file`, and the reply has the length. */
+  Netlink,
 }
 
 export const enum ReplyAction {
@@ -40,7 +42,32 @@ export const REQUEST = new Struct('request', {
   identified: u64,
 });
 
-export const REPLY = new Struct('reply', { error: u32, action: u32, value: u64 });
+/** What the shim does around a provider's function. The function's first argument is the object meant here. */
+export const enum HookEffect {
+  /** Rings the queue pair's slot, if that is allowed. */
+  Ring = 1,
+  /** Holds the latch's lock during the call, then moves the words that it wrote to the queue pair's first row. */
+  LatchSend = 2,
+  /** The same, to its second row. */
+  LatchReceive = 4,
+  /** After success, sends the command that arms the completion queue, and waits for the daemon. */
+  Arm = 8,
+  /** Turns a result of 0 into -EIO once the daemon has died. */
+  Poll = 16,
+  /** Turns ENOENT into EIO once the daemon has died. */
+  StartPoll = 32,
+}
+
+/** `pointer` is where the program keeps the function's address. One that is wrapped already is left alone. */
+export const HOOK = new Struct('hook', { pointer, effects: u32 });
+export const MAX_HOOKS = 8;
+
+export const REPLY = new Struct('reply', {
+  error: u32,
+  action: u32,
+  value: u64,
+  hooks: bytes(MAX_HOOKS * HOOK.size, HOOK.alignment),
+});
 
 /** A queue pair's handle is its slot in the doorbell page. */
 export const DOORBELL_SLOTS = 32_768;
@@ -56,3 +83,18 @@ export const enum DoorbellWord {
   Allowed = 1058,
   End = 2082,
 }
+
+/**
+ * `struct latch`, in bytes, at offset 0 of a device whose queues all ring the same words of one page. The program would
+ * overwrite a word before the daemon saw it, so the shim keeps the last ones of each queue pair: two rows of two words.
+ */
+export const enum LatchAt {
+  Lock = 4096,
+  Words = 4160,
+  End = 1_052_736,
+}
+
+/** The words of a row come from the start of the page, and from this far into it. */
+export const LATCH_STRIDE = 0x400;
+export const LATCH_ROW_BYTES = 16;
+export const LATCH_SLOT_BYTES = 32;

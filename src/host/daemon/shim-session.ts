@@ -6,6 +6,7 @@ import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
 import { Call, type Client, type DeviceFile, Retry } from '../call.js';
 import { Doorbell } from '../doorbell.js';
+import { takeHooks } from '../hooks.js';
 import { ProcessMemory } from '../process-memory.js';
 import { PROTOCOL_VERSION, REPLY, REQUEST, ReplyAction, RequestKind } from '../shim-protocol.js';
 import type { Daemon } from './daemon.js';
@@ -95,7 +96,8 @@ export class ShimSession {
     } finally {
       if (call.installing) giveAway(call.installing.file);
     }
-    return call.installing ? { action: ReplyAction.Install, value: call.installing.address, fds: givenAway } : {};
+    if (call.installing) return { action: ReplyAction.Install, value: call.installing.address, fds: givenAway };
+    return { hooks: takeHooks(call) };
   }
 
   private replyFor(error: unknown): Reply {

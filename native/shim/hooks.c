@@ -1,0 +1,146 @@
+// Wraps functions of a provider that makes no system call to post or poll. The daemon says which, and to what effect.
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <rdma/ib_user_verbs.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "shim.h"
+
+#define MAX_LATCH_FD 65536
+#define LIFE_CHECK_NANOSECONDS 50000000
+
+// The beginnings of libibverbs' structures, which its ABI fixes.
+struct context {
+  void *device, *operations[32];
+  int device_fd;
+};
+
+struct cq {
+  struct context *context;
+  void *others[2];
+  uint32_t handle;
+};
+
+struct qp {
+  struct context *context;
+  void *others[5];
+  uint32_t handle;
+};
+
+// Every function that is wrapped takes an object and at most two more words.
+typedef int operation(void *object, uintptr_t second, uintptr_t third);
+
+struct wrapped {
+  operation *original;
+  uint32_t effects;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct latch *latches[MAX_LATCH_FD];
+
+_Static_assert(sizeof(pthread_mutex_t) <= sizeof latches[0]->lock, "the latch has no room for its lock");
+
+static int call_latched(const struct wrapped *wrapped, struct qp *qp, uintptr_t second, uintptr_t third) {
+  struct latch *latch = latches[qp->context->device_fd];
+  _Atomic uint64_t *row = latch->words[qp->handle % DOORBELL_SLOTS][wrapped->effects & HOOK_LATCH_SEND ? 0 : 1];
+  pthread_mutex_lock((pthread_mutex_t *)latch->lock);
+  int result = wrapped->original(qp, second, third);
+  // The daemon reads the first word first, and must then find the second at least as new.
+  for (int index = 1; index >= 0; index--) {
+    uint64_t word = atomic_exchange(&latch->page[index * LATCH_STRIDE / sizeof word], 0);
+    if (word) atomic_store_explicit(&row[index], word, memory_order_release);
+  }
+  pthread_mutex_unlock((pthread_mutex_t *)latch->lock);
+  return result;
+}
+
+static int arm(const struct cq *cq, int solicited_only) {
+  struct {
+    struct ib_uverbs_cmd_hdr header;
+    struct ib_uverbs_req_notify_cq body;
+  } command = {{IB_USER_VERBS_CMD_REQ_NOTIFY_CQ, sizeof command / 4, 0}, {cq->handle, solicited_only != 0}};
+  return write(cq->context->device_fd, &command, sizeof command) < 0 ? errno : 0;
+}
+
+// The daemon holds the other end of the device's pipe. An empty poll must stay cheap, so it seldom looks.
+static bool has_daemon_died(const struct cq *cq) {
+  static _Atomic int64_t next_check;
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  int64_t now = time.tv_sec * 1000000000 + time.tv_nsec;
+  if (now < atomic_load_explicit(&next_check, memory_order_relaxed)) return false;
+  struct pollfd device = {.fd = cq->context->device_fd};
+  if (poll(&device, 1, 0) == 1 && device.revents & POLLHUP) return true;
+  next_check = now + LIFE_CHECK_NANOSECONDS;
+  return false;
+}
+
+static int call(const struct wrapped *wrapped, void *object, uintptr_t second, uintptr_t third) {
+  uint32_t effects = wrapped->effects;
+  int result = effects & (HOOK_LATCH_SEND | HOOK_LATCH_RECEIVE) ? call_latched(wrapped, object, second, third)
+                                                                : wrapped->original(object, second, third);
+  // Also after a failure, since the requests before the bad one were posted.
+  if (effects & HOOK_RING) ring_doorbell(((struct qp *)object)->handle);
+  if (effects & HOOK_ARM && result == 0) return arm(object, (int)second);
+  if (effects & HOOK_POLL && result == 0 && has_daemon_died(object)) return -EIO;
+  if (effects & HOOK_START_POLL && result == ENOENT && has_daemon_died(object)) return EIO;
+  return result;
+}
+
+// C has no closures, so there is a wrapper for each row of a table. Objects that have the same function share a row.
+#define EIGHT(each, high) \
+  each(high##0) each(high##1) each(high##2) each(high##3) each(high##4) each(high##5) each(high##6) each(high##7)
+#define ALL_ROWS(each) \
+  EIGHT(each, 00) EIGHT(each, 01) EIGHT(each, 02) EIGHT(each, 03) EIGHT(each, 04) EIGHT(each, 05) EIGHT(each, 06) EIGHT(each, 07)
+#define ROWS 0100
+
+static struct wrapped table[ROWS];
+
+#define DEFINE_WRAPPER(row) \
+  static int wrapper_##row(void *object, uintptr_t second, uintptr_t third) { return call(&table[row], object, second, third); }
+#define NAME_WRAPPER(row) wrapper_##row,
+
+ALL_ROWS(DEFINE_WRAPPER)
+static operation *const wrappers[ROWS] = {ALL_ROWS(NAME_WRAPPER)};
+
+// A latch that is there belongs to a context that was closed, or to this one before its first use.
+static int map_latch(int device) {
+  if (device >= MAX_LATCH_FD) return EMFILE;
+  void *latch = mmap(NULL, sizeof(struct latch), PROT_READ | PROT_WRITE, MAP_SHARED, device, 0);
+  if (latch == MAP_FAILED) return errno;
+  if (latches[device]) munmap(latches[device], sizeof(struct latch));
+  latches[device] = latch;
+  return 0;
+}
+
+static int install(int device, operation *_Atomic *pointer, uint32_t effects) {
+  operation *original = *pointer;
+  if (!original) return 0;
+  for (size_t row = 0; row < ROWS; row++)
+    if (original == wrappers[row]) return 0;
+  size_t row = 0;
+  while (row < ROWS && table[row].original && (table[row].original != original || table[row].effects != effects)) row++;
+  if (row == ROWS) return ENOMEM;
+  int error = effects & (HOOK_LATCH_SEND | HOOK_LATCH_RECEIVE) ? map_latch(device) : 0;
+  if (error) return error;
+  table[row] = (struct wrapped){original, effects};
+  *pointer = wrappers[row];
+  return 0;
+}
+
+int install_hooks(int device, const struct reply *reply) {
+  if (!reply->hooks[0].pointer) return 0;
+  int error = 0;
+  pthread_mutex_lock(&lock);
+  for (const struct hook *hook = reply->hooks; !error && hook < reply->hooks + MAX_HOOKS && hook->pointer; hook++)
+    error = install(device, (void *)(uintptr_t)hook->pointer, hook->effects);
+  pthread_mutex_unlock(&lock);
+  return error;
+}
+
+static void unlock_in_child(void) { pthread_mutex_init(&lock, NULL); }
+
+__attribute__((constructor)) static void prepare_for_fork(void) { pthread_atfork(NULL, NULL, unlock_in_child); }

@@ -1,0 +1,39 @@
+/**
+ * Some providers post and poll with no system call, so the shim wraps those functions. libibverbs reaches them through
+ * pointers in its objects, and every command that makes an object gives that object's address. So no symbol is
+ * interposed, and it does not matter how the library was loaded or which version it is.
+ */
+import type { Call } from './call.js';
+import { HOOK, type HookEffect } from './shim-protocol.js';
+
+/** Places of function pointers in `struct ibv_context`. */
+export const enum ContextAt {
+  BindWindow = 72,
+  PollCq = 96,
+  ArmCq = 104,
+  PostSrqReceive = 168,
+  PostSend = 208,
+  PostReceive = 216,
+}
+
+/** Sets of `HookEffect` bits, by the place of the function pointer in an object. */
+export type Hooks = Readonly<Record<number, HookEffect>>;
+
+const pending = new WeakMap<Call, Buffer[]>();
+
+/** Has the shim wrap functions of the caller's `object` if the call succeeds, at most `MAX_HOOKS` for each call. */
+export function hookObject(call: Call, object: number, hooks: Hooks): void {
+  const encoded = Object.entries(hooks).map(([at, effects]) => HOOK.encode({ pointer: object + Number(at), effects }));
+  pending.set(call, [...(pending.get(call) ?? []), ...encoded]);
+}
+
+/** The same for the context of a completion queue, which libibverbs links to it before it asks for the queue. */
+export function hookContextOf(call: Call, cq: bigint, hooks: Hooks): void {
+  const { memory } = call.client;
+  const context = Number(memory.read(Number(cq), 8).readBigUInt64LE());
+  // A wild pointer must fail the command here, and not crash the shim.
+  memory.read(context, ContextAt.PostReceive + 8);
+  hookObject(call, context, hooks);
+}
+
+export const takeHooks = (call: Call): Buffer => Buffer.concat(pending.get(call) ?? []);
