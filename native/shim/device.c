@@ -43,7 +43,7 @@ static int forward(int device, uint32_t kind, const void *address, size_t length
     struct reply reply;
     int fd, error = ask_daemon(&request, &reply, &fd);
     if (error) return fail(error);
-    if (reply.action == REPLY_DONE) return 0;
+    if (reply.action == REPLY_DONE) return (error = install_hooks(device, &reply)) ? fail(error) : 0;
     if (reply.action == REPLY_INSTALL) {
       memcpy((void *)(uintptr_t)reply.value, &fd, sizeof fd);
       return fd < 0 ? fail(EMFILE) : 0;
