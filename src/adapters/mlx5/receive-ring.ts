@@ -1,0 +1,108 @@
+import { Status } from '../../model/codes.js';
+import type { ReceiveWork } from '../../model/work.js';
+import type { ReceiveSource } from '../../nic/seam.js';
+import { Arena } from '../../os/memory.js';
+import { planRead, type RingPlace, readRecord, transfer } from './driver-memory.js';
+import { COUNTER_MASK, DataAt, END_OF_LIST, LinkAt, RecordAt } from './layout.js';
+
+/** Entries are read ahead, this many bytes at a time. */
+const WINDOW_BYTES = 1024;
+
+/** In place of a user index: the completion takes that of its queue pair. */
+export const NO_USER_INDEX = -1;
+
+export interface ReceivePlace extends RingPlace {
+  /** A shared queue's entries form a list; those of any other follow each other. */
+  readonly isLinked: boolean;
+  /** What comes before the scatter list: a link, or a signature. */
+  readonly headerBytes: number;
+  readonly userIndex: number;
+}
+
+/** A request's id is the queue's user index, above the counter that its completion must carry. */
+export class ReceiveRing implements ReceiveSource {
+  posted = 0;
+  taken = 0;
+  /** The slot of the next entry. */
+  head = 0;
+  onPublish: (() => void) | undefined = undefined;
+  private readonly window = new Arena(WINDOW_BYTES);
+  private windowSlot = 0;
+  private windowCount = 0;
+  private isBroken = false;
+
+  /** `onFault` hears of a record or a ring that is unusable, once. Nothing more is read until `clear`. */
+  constructor(
+    readonly place: ReceivePlace,
+    private readonly onFault: (cause: string) => void,
+  ) {}
+
+  get unread(): number {
+    this.refresh();
+    return (this.posted - this.taken) & COUNTER_MASK;
+  }
+
+  take(into: ReceiveWork): boolean {
+    if (this.posted === this.taken && this.unread === 0) return false;
+    const { place, head } = this;
+    const isInWindow = head >= this.windowSlot && head < this.windowSlot + this.windowCount;
+    if (!isInWindow && !this.moveWindow()) return false;
+    const { view } = this.window;
+    const start = (head - this.windowSlot) * place.entryBytes;
+    into.id.set(place.userIndex, place.isLinked ? head : this.taken);
+    into.status = Status.Success;
+    into.list.clear();
+    for (let at = start + place.headerBytes; at < start + place.entryBytes; at += DataAt.End) {
+      const key = view.getInt32(at + DataAt.Key);
+      if (key === END_OF_LIST) break;
+      into.list.add(view.getUint32(at + DataAt.Length), key).address.read(view, at + DataAt.Address, false);
+    }
+    this.head = (place.isLinked ? view.getUint16(start + LinkAt.Next) : head + 1) & (place.count - 1);
+    this.taken = (this.taken + 1) & COUNTER_MASK;
+    return true;
+  }
+
+  /** The driver learns of free entries from completions alone. */
+  publish(): void {
+    this.onPublish?.();
+  }
+
+  clear(): void {
+    this.posted = this.taken = this.head = this.windowCount = 0;
+    this.isBroken = false;
+  }
+
+  private refresh(): void {
+    const { place } = this;
+    if (this.isBroken || place.count === 0) return;
+    const recorded = readRecord(place)?.getUint16(RecordAt.Receives + 2);
+    if (recorded === undefined) {
+      this.break('its doorbell record is not mapped');
+    } else if (((recorded - this.taken) & COUNTER_MASK) > place.count) {
+      this.break(`its doorbell record says ${recorded}, more than a ring of ${place.count} past ${this.taken}`);
+    } else if (recorded !== this.posted) {
+      this.posted = recorded;
+      // What the window shows of these entries is older than they are.
+      this.windowCount = 0;
+    }
+  }
+
+  private moveWindow(): boolean {
+    const { space, address, count, entryBytes } = this.place;
+    this.windowSlot = this.head;
+    this.windowCount = Math.min(
+      WINDOW_BYTES / entryBytes,
+      count - this.head,
+      (this.posted - this.taken) & COUNTER_MASK,
+    );
+    planRead(space, address + this.head * entryBytes, this.window, 0, this.windowCount * entryBytes);
+    if (!transfer()) this.break('its ring is not mapped');
+    return !this.isBroken;
+  }
+
+  private break(why: string): void {
+    this.isBroken = true;
+    this.posted = this.taken;
+    this.onFault(`the receive queue is unusable: ${why}`);
+  }
+}
