@@ -60,6 +60,32 @@ export const enum Status {
   RnrRetryExceeded = 13,
 }
 
+/** In the order of `enum ibv_wc_status`. */
+export const STATUS_NAMES = [
+  'success',
+  'loc_len_err',
+  'loc_qp_op_err',
+  'loc_eec_op_err',
+  'loc_prot_err',
+  'wr_flush_err',
+  'mw_bind_err',
+  'bad_resp_err',
+  'loc_access_err',
+  'rem_inv_req_err',
+  'rem_access_err',
+  'rem_op_err',
+  'retry_exc_err',
+  'rnr_retry_exc_err',
+  'loc_rdd_viol_err',
+  'rem_inv_rd_req_err',
+  'rem_abort_err',
+  'inv_eecn_err',
+  'inv_eec_state_err',
+  'fatal_err',
+  'resp_timeout_err',
+  'general_err',
+] as const;
+
 export const enum Access {
   LocalRead = 0,
   LocalWrite = 1,

@@ -11,6 +11,7 @@ export const enum Flow {
 }
 
 export interface Operation {
+  readonly name: string;
   readonly completion: CompletionOpcode;
   readonly flow: Flow;
   readonly types: readonly QpType[];
@@ -21,27 +22,33 @@ const CONNECTED: readonly QpType[] = ['rc', 'uc'];
 const RELIABLE: readonly QpType[] = ['rc'];
 
 const operations: Operation[] = [];
-for (const [opcode, completion, flow, types] of [
-  [Opcode.Send, CompletionOpcode.Send, Flow.Outbound, ANY],
-  [Opcode.SendWithImmediate, CompletionOpcode.Send, Flow.Outbound, ANY],
-  [Opcode.SendWithInvalidate, CompletionOpcode.Send, Flow.Outbound, RELIABLE],
-  [Opcode.Write, CompletionOpcode.Write, Flow.Outbound, CONNECTED],
-  [Opcode.WriteWithImmediate, CompletionOpcode.Write, Flow.Outbound, CONNECTED],
-  [Opcode.Read, CompletionOpcode.Read, Flow.Answered, RELIABLE],
-  [Opcode.CompareAndSwap, CompletionOpcode.CompareAndSwap, Flow.Answered, RELIABLE],
-  [Opcode.FetchAndAdd, CompletionOpcode.FetchAndAdd, Flow.Answered, RELIABLE],
-  [Opcode.AtomicWrite, CompletionOpcode.AtomicWrite, Flow.Answered, RELIABLE],
-  [Opcode.Flush, CompletionOpcode.Flush, Flow.Answered, RELIABLE],
-  [Opcode.LocalInvalidate, CompletionOpcode.LocalInvalidate, Flow.Local, CONNECTED],
-  [Opcode.MapRegion, CompletionOpcode.BindWindow, Flow.Local, ANY],
-  [Opcode.BindWindow, CompletionOpcode.BindWindow, Flow.Local, CONNECTED],
+for (const [opcode, name, completion, flow, types] of [
+  [Opcode.Send, 'send', CompletionOpcode.Send, Flow.Outbound, ANY],
+  [Opcode.SendWithImmediate, 'send', CompletionOpcode.Send, Flow.Outbound, ANY],
+  [Opcode.SendWithInvalidate, 'send', CompletionOpcode.Send, Flow.Outbound, RELIABLE],
+  [Opcode.Write, 'write', CompletionOpcode.Write, Flow.Outbound, CONNECTED],
+  [Opcode.WriteWithImmediate, 'write', CompletionOpcode.Write, Flow.Outbound, CONNECTED],
+  [Opcode.Read, 'read', CompletionOpcode.Read, Flow.Answered, RELIABLE],
+  [Opcode.CompareAndSwap, 'compare_and_swap', CompletionOpcode.CompareAndSwap, Flow.Answered, RELIABLE],
+  [Opcode.FetchAndAdd, 'fetch_and_add', CompletionOpcode.FetchAndAdd, Flow.Answered, RELIABLE],
+  [Opcode.AtomicWrite, 'atomic_write', CompletionOpcode.AtomicWrite, Flow.Answered, RELIABLE],
+  [Opcode.Flush, 'flush', CompletionOpcode.Flush, Flow.Answered, RELIABLE],
+  [Opcode.LocalInvalidate, 'invalidate', CompletionOpcode.LocalInvalidate, Flow.Local, CONNECTED],
+  [Opcode.MapRegion, 'map', CompletionOpcode.BindWindow, Flow.Local, ANY],
+  [Opcode.BindWindow, 'bind', CompletionOpcode.BindWindow, Flow.Local, CONNECTED],
 ] as const) {
-  operations[opcode] = { completion, flow, types };
+  operations[opcode] = { name, completion, flow, types };
 }
 
-const UNKNOWN: Operation = { completion: CompletionOpcode.Send, flow: Flow.Local, types: [] };
+const UNKNOWN: Operation = { name: 'request', completion: CompletionOpcode.Send, flow: Flow.Local, types: [] };
 
 export const operationOf = (opcode: Opcode): Operation => operations[opcode] ?? UNKNOWN;
+
+/** A search of `types` would be a call into the runtime for every request. */
+export function isAllowedOn(type: QpType, opcode: Opcode): boolean {
+  const { types } = operationOf(opcode);
+  return types === ANY || (types === CONNECTED && type !== 'ud') || (types === RELIABLE && type === 'rc');
+}
 
 export const isAtomic = (opcode: Opcode): boolean => opcode === Opcode.CompareAndSwap || opcode === Opcode.FetchAndAdd;
 

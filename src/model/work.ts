@@ -132,6 +132,10 @@ export class SendWork {
   destination: Gid | undefined = undefined;
   remoteQpn = 0;
   remoteQkey = 0;
+  /** XRC: the number of the peer's shared receive queue. */
+  remoteSrq = 0;
+  /** DC: the key of the target that `remoteQpn` names. */
+  readonly accessKey = new Word64();
   readonly binding = new WindowBinding();
   mapping: Remapping | undefined = undefined;
   /** An adapter sets an error here when the entry is malformed. */

@@ -4,12 +4,14 @@ import type { EventListener } from '../model/codes.js';
 import { NumberTable } from '../model/collections.js';
 import { addCounters, Counter, type CounterValues, nameCounters, newCounters } from '../model/counters.js';
 import type { Clock, Random } from '../model/environment.js';
+import type { Gid } from '../model/gid.js';
 import { LIMITS } from '../model/limits.js';
 import { GSI_QPN } from '../wire/cm.js';
 import type { Packet } from '../wire/packet.js';
 import { AddressHandle } from './address-handle.js';
 import { ConnectionManager } from './cm/manager.js';
 import { CompletionQueue, type CqRequest } from './completion-queue.js';
+import { DcInitiator, DcTarget } from './dc.js';
 import { Engine } from './engine.js';
 import { MulticastGroups } from './multicast.js';
 import { Port } from './port.js';
@@ -18,14 +20,17 @@ import { KeyTable, MemoryWindow, Region, type RegionRequest } from './regions.js
 import { ProtectionDomain, Quota } from './resources.js';
 import type { Run } from './run.js';
 import type { ReceiveSource } from './seam.js';
-import { SharedReceiveQueue } from './shared-receive-queue.js';
+import { SharedReceiveQueue, type XrcBinding } from './shared-receive-queue.js';
 import { PeerWindows } from './windows.js';
+import { XrcTarget } from './xrc.js';
 
 /** The numbers below are kept for management, as on other RoCE devices. */
 const FIRST_QPN = 0x11;
 
 /** The low 15 bits name the partition. We are a full member, so we also hear limited ones. */
 const PARTITION_MASK = 0x7fff;
+
+const VARIANTS = { xrc_initiator: QueuePair, xrc_target: XrcTarget, dc_initiator: DcInitiator, dc_target: DcTarget };
 
 /** The device: it makes the objects, keeps their tables, and hands each packet to its queue pair. */
 export class Nic {
@@ -36,6 +41,7 @@ export class Nic {
   readonly multicast: MulticastGroups;
   readonly cm: ConnectionManager;
   readonly queuePairs = new NumberTable<QueuePair>(FIRST_QPN, MULTICAST_QPN - 1);
+  readonly srqs = new NumberTable<SharedReceiveQueue>(1, 0xffffff);
   readonly addressHandles = new NumberTable<AddressHandle>(1, 2 ** 30);
   /** Of the link, and of queue pairs that are gone. */
   readonly counters = newCounters();
@@ -49,7 +55,14 @@ export class Nic {
     addressHandle: new Quota('address handles', LIMITS.maxAddressHandle),
   };
 
-  constructor(link: Link, clock: Clock, random: Random) {
+  /** Another NIC of this thread, which can be asked why it refused a request. */
+  findNeighbour: (address: Gid) => Nic | undefined = () => undefined;
+
+  constructor(
+    link: Link,
+    clock: Clock,
+    readonly random: Random,
+  ) {
     this.port = new Port(link.address, link.mtu);
     this.engine = new Engine(link, clock, this.counters, this);
     this.keys = new KeyTable(random);
@@ -84,12 +97,12 @@ export class Nic {
     return new CompletionQueue(this.quotas.cq, request);
   }
 
-  createSrq(pd: ProtectionDomain, source: ReceiveSource, onEvent: EventListener): SharedReceiveQueue {
-    return new SharedReceiveQueue(this.quotas.srq, pd, source, onEvent);
+  createSrq(pd: ProtectionDomain, source: ReceiveSource, onEvent: EventListener, xrc?: XrcBinding): SharedReceiveQueue {
+    return new SharedReceiveQueue(this, pd, source, onEvent, xrc);
   }
 
   createQp(request: QpRequest): QueuePair {
-    return new QueuePair(this, request);
+    return new (request.variant ? VARIANTS[request.variant] : QueuePair)(this, request);
   }
 
   totals(): CounterValues {

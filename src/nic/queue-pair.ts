@@ -1,11 +1,27 @@
-import { isReceiving, type QpAttributes, type QpChanges, type QpState, type QpType } from '../model/attributes.js';
-import { type EventListener, type EventType, SendFlag, Status } from '../model/codes.js';
+import {
+  isReceiving,
+  type QpAttributes,
+  type QpChanges,
+  type QpState,
+  type QpType,
+  type QpVariant,
+} from '../model/attributes.js';
+import { type EventListener, type EventType, SendFlag, STATUS_NAMES, Status } from '../model/codes.js';
 import { addCounters, Counter, type Counters, newCounters } from '../model/counters.js';
 import { invalid, VerbsError } from '../model/errors.js';
 import { Gid } from '../model/gid.js';
 import { ATOMIC_BYTES, isAtomic, operationOf } from '../model/operations.js';
+import { hex } from '../model/text.js';
 import type { ReceiveWork, SendWork } from '../model/work.js';
-import type { Copier, NumberedWork, Party, PendingCompletion, QueuePairPort, Timer } from '../transport/port.js';
+import type {
+  Copier,
+  NumberedWork,
+  Party,
+  PendingCompletion,
+  RequesterPort,
+  ResponderPort,
+  Timer,
+} from '../transport/port.js';
 import { ReliableRequester } from '../transport/reliable-requester.js';
 import { ReliableResponder } from '../transport/reliable-responder.js';
 import type { Requester } from '../transport/requester.js';
@@ -13,14 +29,18 @@ import type { Responder } from '../transport/responder.js';
 import { UnreliableRequester } from '../transport/unreliable-requester.js';
 import { DatagramResponder, UnreliableResponder } from '../transport/unreliable-responder.js';
 import { frameLength } from '../wire/codec.js';
+import { nameOf } from '../wire/names.js';
 import { SERVICES, Service, Trait } from '../wire/opcodes.js';
 import type { Packet } from '../wire/packet.js';
 import { type Psn, psnAdd } from '../wire/psn.js';
 import type { CompletionQueue } from './completion-queue.js';
+import { askPeer } from './diagnosis.js';
 import type { Transmitter } from './engine.js';
 import { QueuePairKeys } from './keys.js';
 import type { Nic } from './nic.js';
+import type { Publishable } from './publisher.js';
 import { type ProtectionDomain, Resource } from './resources.js';
+import type { Run } from './run.js';
 import type { ReceiveSource, SendSource } from './seam.js';
 import { SharedReceiveQueue } from './shared-receive-queue.js';
 import type { HeapTimer } from './timers.js';
@@ -28,11 +48,15 @@ import { checkTransition, initialAttributes } from './transitions.js';
 
 export interface QpRequest {
   readonly type: QpType;
+  /** With the type `rc`. A target has no sends, and an initiator no receives; nor has an XRC target, whose `pd` is its domain. */
+  readonly variant?: QpVariant;
+  /** Of a DC target. */
+  readonly accessKey?: bigint;
   readonly pd: ProtectionDomain;
-  readonly sendCq: CompletionQueue;
-  readonly receiveCq: CompletionQueue;
-  readonly sends: SendSource;
-  readonly receives: ReceiveSource | SharedReceiveQueue;
+  readonly sendCq?: CompletionQueue;
+  readonly receiveCq?: CompletionQueue;
+  readonly sends?: SendSource;
+  readonly receives?: ReceiveSource | SharedReceiveQueue;
   readonly signalAll: boolean;
   /** Its number is a multiple of this. */
   readonly qpnAlignment?: number;
@@ -45,46 +69,64 @@ const LINGER_MS = 1000;
 
 const RESPONDERS = { rc: ReliableResponder, uc: UnreliableResponder, ud: DatagramResponder };
 
+const VARIANT_SERVICES = {
+  xrc_initiator: Service.Xrc,
+  xrc_target: Service.Xrc,
+  dc_initiator: Service.Dc,
+  dc_target: Service.Dc,
+};
+
 /** Joins a requester and a responder to their rings and to the NIC, and moves them from state to state. */
-export class QueuePair extends Resource implements QueuePairPort, Transmitter {
+export class QueuePair extends Resource implements RequesterPort, ResponderPort, Transmitter, Publishable {
   readonly type: QpType;
+  readonly variant: QpVariant | undefined;
+  readonly service: Service;
   readonly number: number;
+  readonly pd: ProtectionDomain;
+  readonly run: Run;
   readonly attributes = initialAttributes();
   readonly counters = newCounters();
   readonly portCounters: Counters;
-  readonly keys: QueuePairKeys;
   readonly copier: Copier;
-  readonly sendCq: CompletionQueue;
-  readonly receiveCq: CompletionQueue;
   readonly groups: Gid[] = [];
+  keys: QueuePairKeys;
+  readonly sendCq: CompletionQueue | undefined;
+  receiveCq: CompletionQueue | undefined;
   /** The IP address of the connected peer. */
   peer = Gid.ZERO;
-  /** Why it last failed. */
+  /** Why it has failed, or is about to. */
   cause: string | undefined = undefined;
   isReady = false;
   isDirty = false;
+  isDestroyed = false;
 
-  private readonly service: Service;
-  private readonly sends: SendSource;
-  private readonly receives: ReceiveSource | undefined;
-  private readonly srq: SharedReceiveQueue | undefined;
-  private readonly timers: HeapTimer[] = [];
+  protected srq: SharedReceiveQueue | undefined;
+  protected readonly responder: Responder;
   private readonly requester: Requester;
-  private readonly responder: Responder;
+  private readonly sends: SendSource | undefined;
+  private readonly receives: ReceiveSource | undefined;
+  private readonly timers: HeapTimer[] = [];
   private leaveWindow: (() => void) | undefined = undefined;
   private hasHeardPeer = false;
-  private isDestroyed = false;
+  /** Sends that are done, and whose slots are not free yet. */
+  private unretired = 0;
 
   constructor(
-    private readonly nic: Nic,
+    protected readonly nic: Nic,
     private readonly request: QpRequest,
   ) {
-    const { type, pd, sendCq, receiveCq, receives } = request;
+    const { type, variant, pd, sendCq, receiveCq, receives } = request;
     const srq = receives instanceof SharedReceiveQueue ? receives : undefined;
-    super(nic.quotas.qp, srq ? [pd, sendCq, receiveCq, srq] : [pd, sendCq, receiveCq]);
+    super(
+      nic.quotas.qp,
+      [pd, sendCq, receiveCq, srq].filter((parent) => parent !== undefined),
+    );
     this.type = type;
-    this.service = SERVICES[type];
+    this.variant = variant;
+    this.service = variant ? VARIANT_SERVICES[variant] : SERVICES[type];
     this.number = nic.queuePairs.add(this, request.qpnAlignment);
+    this.pd = pd;
+    this.run = pd.run;
     this.keys = new QueuePairKeys(nic.keys, pd, srq?.pd ?? pd);
     this.portCounters = nic.counters;
     this.copier = nic.engine.dma;
@@ -93,8 +135,16 @@ export class QueuePair extends Resource implements QueuePairPort, Transmitter {
     this.sends = request.sends;
     this.receives = receives instanceof SharedReceiveQueue ? undefined : receives;
     this.srq = srq;
-    this.requester = type === 'rc' ? new ReliableRequester(this) : new UnreliableRequester(this);
+    this.requester = this.createRequester();
     this.responder = new RESPONDERS[type](this);
+  }
+
+  get name(): string {
+    return `queue pair ${hex(this.number)}`;
+  }
+
+  get address(): Gid {
+    return this.nic.port.address;
   }
 
   query(): QpAttributes {
@@ -108,9 +158,9 @@ export class QueuePair extends Resource implements QueuePairPort, Transmitter {
   modify(changes: QpChanges): void {
     const { attributes } = this;
     const from = attributes.state;
-    checkTransition(this.type, from, changes);
+    checkTransition(this.variant ?? this.type, from, changes);
     const { state = from, currentState: _checked, ...values } = changes;
-    const peer = values.path && this.peerFor(this.nic.port.route(values.path), values.mtu ?? attributes.mtu);
+    const peer = this.peerAfter(values);
     if (this.isDraining && state === 'sqd') throw new VerbsError('EBUSY', 'the send queue has not drained yet');
 
     Object.assign(attributes, values);
@@ -134,7 +184,8 @@ export class QueuePair extends Resource implements QueuePairPort, Transmitter {
     this.requester.reset();
     this.disconnect();
     for (const timer of this.timers) timer.dispose();
-    if (this.responder instanceof ReliableResponder && this.hasHeardPeer && isReceiving(this.attributes.state)) {
+    const lingers = this.hasHeardPeer && isReceiving(this.attributes.state) && !this.run.strict;
+    if (lingers && this.responder instanceof ReliableResponder) {
       this.responder.linger();
       this.nic.engine.timers.create(() => this.vanish()).startFromNow(LINGER_MS);
     } else {
@@ -150,26 +201,25 @@ export class QueuePair extends Resource implements QueuePairPort, Transmitter {
     return state === 'rts' || state === 'sqd' ? sent + this.requester.transmit(budget - sent) : sent;
   }
 
+  hears(source: Gid): boolean {
+    return source.equals(this.peer) || this.type === 'ud' || this.variant === 'dc_target';
+  }
+
   /** False if the packet is not for this queue pair, or not now. */
   receive(packet: Packet): boolean {
     const { state } = this.attributes;
-    if ((packet.opcode & Service.Mask) !== this.service || !isReceiving(state)) return false;
-    if (this.service !== Service.Ud && !packet.source.equals(this.peer)) return false;
+    if ((packet.opcode & Service.Mask) !== this.service || !isReceiving(state) || !this.hears(packet.source))
+      return false;
     this.counters[Counter.ReceivedPackets]++;
     this.counters[Counter.ReceivedBytes] += frameLength(packet);
-    if (packet.traits & Trait.Response) {
-      (this.requester as ReliableRequester).onResponse(packet);
-    } else {
-      if (!this.hasHeardPeer) this.greetPeer();
-      this.responder.onRequest(packet);
-    }
+    if (packet.traits & Trait.Response) (this.requester as ReliableRequester).onResponse(packet);
+    else this.onRequest(packet);
     return true;
   }
 
   publish(): void {
-    this.isDirty = false;
-    this.sends.publish();
-    (this.srq?.source ?? this.receives)?.publish();
+    this.sends?.publish();
+    this.receives?.publish();
   }
 
   createTimer(onExpiry: () => void): Timer {
@@ -195,7 +245,7 @@ export class QueuePair extends Resource implements QueuePairPort, Transmitter {
   destinationOf(work: SendWork): Gid | undefined {
     if (work.destination !== undefined) return work.destination;
     const handle = this.nic.addressHandles.get(work.addressHandle);
-    return handle?.pd === this.request.pd ? handle.destination : undefined;
+    return handle?.pd === this.pd ? handle.destination : undefined;
   }
 
   send(sender: Party): void {
@@ -205,17 +255,20 @@ export class QueuePair extends Resource implements QueuePairPort, Transmitter {
     outbox.post(sender);
   }
 
-  fetchSend(into: SendWork): boolean {
-    return this.sends.fetch(into);
+  fetchSend(into: NumberedWork): boolean {
+    return this.sends?.fetch(into) ?? false;
   }
 
   completeSend(work: NumberedWork, status: Status): void {
     const { publisher } = this.nic.engine;
-    this.sends.retire();
+    const isSignaled = status !== Status.Success || (work.flags & SendFlag.Signaled) !== 0 || this.request.signalAll;
+    this.unretired++;
+    // A card tells the driver nothing of an unsignalled send, so its slot comes free with the next completion.
+    if (isSignaled || !this.run.strict) for (; this.unretired > 0; this.unretired--) this.sends?.retire();
     publisher.touch(this);
-    if (status !== Status.Success) this.counters[Counter.RequesterError]++;
-    else this.counters[Counter.Sends]++;
-    if (status === Status.Success && !(work.flags & SendFlag.Signaled) && !this.request.signalAll) return;
+    if (status === Status.Success) this.counters[Counter.Sends]++;
+    else this.noteFailedSend(work, status);
+    if (!isSignaled) return;
     const completion = publisher.stage(this, true, work.id, status);
     completion.opcode = operationOf(work.opcode).completion;
     completion.length = isAtomic(work.opcode) ? ATOMIC_BYTES : work.length;
@@ -224,25 +277,53 @@ export class QueuePair extends Resource implements QueuePairPort, Transmitter {
   }
 
   takeReceive(into: ReceiveWork): boolean {
+    if (this.srq !== undefined) return this.srq.take(into);
     this.nic.engine.publisher.touch(this);
-    return this.srq !== undefined ? this.srq.take(into) : (this.receives as ReceiveSource).take(into);
+    return this.receives?.take(into) ?? false;
   }
 
-  completeReceive(work: ReceiveWork, status: Status, firstPsn: Psn, lastPsn: Psn): PendingCompletion {
+  completeReceive(
+    work: ReceiveWork,
+    status: Status,
+    firstPsn: Psn,
+    lastPsn: Psn,
+    counterpart: object = this,
+  ): PendingCompletion {
     this.counters[status === Status.Success ? Counter.Receives : Counter.ResponderError]++;
+    if (status !== Status.Success) this.explainCompletion('receive', status);
     const completion = this.nic.engine.publisher.stage(this, false, work.id, status);
+    completion.counterpart = counterpart;
     completion.firstPsn = firstPsn;
     completion.lastPsn = lastPsn;
     return completion;
   }
 
   spoilCompletion(isSend: boolean, psn: Psn): boolean {
-    return this.nic.engine.publisher.spoil(this, isSend, psn);
+    const isCovered = this.nic.engine.publisher.spoil(this, isSend, psn);
+    if (isCovered) this.explainCompletion(isSend ? 'request' : 'receive', Status.LocalProtection);
+    return isCovered;
+  }
+
+  blame(cause: string): void {
+    this.cause ??= cause;
+  }
+
+  noteDrop(packet: Packet, cause: string): void {
+    if (this.run.isExplaining)
+      this.run.explain(`${this.name} drops a ${nameOf(packet)} packet from ${packet.source}: ${cause}`);
+  }
+
+  onOverrun(): void {
+    this.blame('its completion queue has overrun; poll it sooner, or make it larger');
+    this.fail('qp_fatal');
   }
 
   fail(event?: EventType): void {
     if (this.isDestroyed || this.attributes.state === 'error') return;
-    if (event !== undefined) this.request.onEvent(event);
+    if (event !== undefined) {
+      this.run.explain(`${this.name} fails with the event ${event}: ${this.cause}`);
+      this.request.onEvent(event);
+    }
     this.enter('error');
   }
 
@@ -255,14 +336,40 @@ export class QueuePair extends Resource implements QueuePairPort, Transmitter {
     if (this.attributes.notifyDrained) this.request.onEvent('sq_drained');
   }
 
+  protected createRequester(): Requester {
+    return this.type === 'rc' ? new ReliableRequester(this) : new UnreliableRequester(this);
+  }
+
+  protected onRequest(packet: Packet): void {
+    if (!this.hasHeardPeer) this.greetPeer();
+    this.responder.onRequest(packet);
+  }
+
+  protected onEntered(): void {}
+
+  private noteFailedSend(work: NumberedWork, status: Status): void {
+    this.counters[Counter.RequesterError]++;
+    if (status !== Status.Flushed) this.blame(askPeer(this.nic, this, status) ?? work.cause);
+    this.explainCompletion(operationOf(work.opcode).name, status);
+  }
+
+  private explainCompletion(what: string, status: Status): void {
+    if (!this.run.isExplaining) return;
+    const cause = status === Status.Flushed ? 'the queue pair is in an error state' : this.cause;
+    this.run.explain(`${this.name}: ${what} completes with ${STATUS_NAMES[status]} (status ${status}): ${cause}`);
+  }
+
   private enter(state: QpState): void {
     this.attributes.state = state;
+    if (state === 'reset' || state === 'rts') this.cause = undefined;
+    this.onEntered();
     if (state === 'reset') this.forgetAll();
     if (state === 'rts') this.wake();
     this.flushIfFailed();
     if (state === 'error') {
       this.disconnect();
-      if (this.srq) this.nic.engine.publisher.afterwards(() => this.request.onEvent('qp_last_wqe_reached'));
+      if (this.srq || this.variant === 'xrc_target')
+        this.nic.engine.publisher.afterwards(() => this.request.onEvent('qp_last_wqe_reached'));
     }
     this.request.onStateChange?.(state);
   }
@@ -279,14 +386,20 @@ export class QueuePair extends Resource implements QueuePairPort, Transmitter {
     this.requester.start(0);
     this.responder.start(0);
     this.disconnect();
-    this.sends.clear();
+    this.sends?.clear();
+    this.unretired = 0;
     this.receives?.clear();
     this.hasHeardPeer = false;
     Object.assign(this.attributes, initialAttributes());
   }
 
-  private peerFor(address: Gid, mtu: number): Gid {
+  /** The peer that a change connects it to, if it does. DC has none until its first request. */
+  private peerAfter({ path, mtu: wanted }: QpChanges): Gid | undefined {
     const { port } = this.nic;
+    const mtu = wanted ?? this.attributes.mtu;
+    if (this.service === Service.Dc) return wanted && port.address;
+    if (!path) return undefined;
+    const address = port.route(path);
     if (address.isMulticast) throw invalid(`a connected queue pair cannot send to the multicast address ${address}`);
     if (mtu > port.mtu && address !== port.address) {
       throw invalid(`mtu is ${mtu}, but the interface of ${port.address} carries at most ${port.mtu}`);
@@ -294,7 +407,7 @@ export class QueuePair extends Resource implements QueuePairPort, Transmitter {
     return address;
   }
 
-  private connectTo(peer: Gid): void {
+  protected connectTo(peer: Gid): void {
     this.disconnect();
     this.peer = peer;
     if (!(this.requester instanceof ReliableRequester)) return;

@@ -13,11 +13,13 @@ export interface RunSettings {
  */
 export class Run {
   readonly strict: boolean;
+  readonly isExplaining: boolean;
   portState: 'active' | 'down' = 'active';
   private readonly listeners = new Set<EventListener>();
 
   constructor(private readonly settings: RunSettings = {}) {
     this.strict = settings.strict ?? false;
+    this.isExplaining = settings.explain !== undefined;
   }
 
   /** Hears the events of the port and of the whole device. Returns how to stop. */

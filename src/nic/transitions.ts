@@ -8,22 +8,31 @@ import {
   type QpChanges,
   type QpState,
   type QpType,
+  type QpVariant,
 } from '../model/attributes.js';
 import { checkChoice, invalid } from '../model/errors.js';
 
 type Name = keyof QpChanges;
-type ByType = Record<QpType, readonly Name[]>;
+type Kind = QpType | QpVariant;
+type ByType = Record<Kind, readonly Name[]>;
 
 interface Move {
   readonly required: ByType;
   readonly optional: ByType;
 }
 
-const byType = (ud: Name[], uc: Name[], moreForRc: Name[] = []): ByType => ({ ud, uc, rc: [...uc, ...moreForRc] });
+/** A variant is like RC, unless it is named in `variants`. */
+function byType(ud: Name[], uc: Name[], moreForRc: Name[] = [], variants: Partial<ByType> = {}): ByType {
+  const rc = [...uc, ...moreForRc];
+  return { ud, uc, rc, xrc_initiator: rc, xrc_target: rc, dc_initiator: rc, dc_target: rc, ...variants };
+}
+
 const NOTHING = byType([], []);
 const taking = (optional: ByType): Move => ({ required: NOTHING, optional });
 
-const OF_INIT = byType(['pkeyIndex', 'port', 'qkey'], ['pkeyIndex', 'port', 'access']);
+const OF_INIT = byType(['pkeyIndex', 'port', 'qkey'], ['pkeyIndex', 'port', 'access'], [], {
+  dc_initiator: ['pkeyIndex', 'port'],
+});
 const WHILE_SENDING = byType(['currentState', 'qkey'], ['currentState', 'access'], ['minRnrTimer']);
 
 const MOVES: Record<QpState, Partial<Record<QpState, Move>>> = {
@@ -31,13 +40,19 @@ const MOVES: Record<QpState, Partial<Record<QpState, Move>>> = {
   init: {
     init: taking(OF_INIT),
     rtr: {
-      required: byType([], ['path', 'mtu', 'remoteQpn', 'receivePsn'], ['maxDestReadAtomic', 'minRnrTimer']),
-      optional: byType(['pkeyIndex', 'qkey'], ['pkeyIndex', 'access']),
+      required: byType([], ['path', 'mtu', 'remoteQpn', 'receivePsn'], ['maxDestReadAtomic', 'minRnrTimer'], {
+        xrc_initiator: ['path', 'mtu', 'remoteQpn', 'receivePsn'],
+        dc_initiator: ['mtu'],
+        dc_target: ['path', 'mtu', 'minRnrTimer'],
+      }),
+      optional: byType(['pkeyIndex', 'qkey'], ['pkeyIndex', 'access'], [], { dc_initiator: ['pkeyIndex', 'path'] }),
     },
   },
   rtr: {
     rts: {
-      required: byType(['sendPsn'], ['sendPsn'], ['timeout', 'retryCount', 'rnrRetry', 'maxReadAtomic']),
+      required: byType(['sendPsn'], ['sendPsn'], ['timeout', 'retryCount', 'rnrRetry', 'maxReadAtomic'], {
+        xrc_target: ['sendPsn', 'timeout'],
+      }),
       optional: WHILE_SENDING,
     },
   },
@@ -61,7 +76,7 @@ function movesFrom(state: QpState): Partial<Record<QpState, Move>> {
 }
 
 /** Refuses a change that the state machine does not allow, and says all that is wrong with its mask. */
-export function checkTransition(type: QpType, from: QpState, changes: QpChanges): void {
+export function checkTransition(type: Kind, from: QpState, changes: QpChanges): void {
   const to = checkChoice('state', changes.state ?? from, QP_STATES);
   const moves = movesFrom(from);
   const move = moves[to];

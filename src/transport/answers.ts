@@ -3,9 +3,9 @@ import { Pool } from '../model/collections.js';
 import { LIMITS } from '../model/limits.js';
 import { KeyedAddress, Word64 } from '../model/work.js';
 import { Syndrome } from '../wire/aeth.js';
-import { kindAt, type MessageKinds, PacketKind, Service } from '../wire/opcodes.js';
+import { kindAt, type MessageKinds, PacketKind } from '../wire/opcodes.js';
 import { type Psn, psnAdd, psnDistance } from '../wire/psn.js';
-import type { Party, QueuePairPort } from './port.js';
+import type { Keys, Party, ResponderPort } from './port.js';
 
 const READ_RESPONSE: MessageKinds = {
   first: PacketKind.ReadResponseFirst,
@@ -24,6 +24,8 @@ export class Answer {
   isReplay = false;
   readonly source = new KeyedAddress();
   length = 0;
+  /** Those that the request met. An XRC target's change from request to request. */
+  keys: Keys | undefined = undefined;
   isAtomic = false;
   readonly original = new Word64();
 }
@@ -36,7 +38,7 @@ export class AnswerQueue {
   private size = 0;
 
   constructor(
-    private readonly port: QueuePairPort,
+    private readonly port: ResponderPort,
     private readonly party: Party,
   ) {}
 
@@ -66,6 +68,7 @@ export class AnswerQueue {
     answer.msn = msn;
     answer.isReplay = isReplay;
     answer.length = 0;
+    answer.keys = this.port.keys;
     answer.isAtomic = false;
     return answer;
   }
@@ -76,13 +79,13 @@ export class AnswerQueue {
     const answer = this.first as Answer;
     const isLast = answer.sent === answer.packets - 1;
     const kind = answer.isAtomic ? PacketKind.AtomicAcknowledge : kindAt(READ_RESPONSE, answer.sent === 0, isLast);
-    const packet = port.draft(Service.Rc | kind, psnAdd(answer.psn, answer.sent));
+    const packet = port.draft(port.service | kind, psnAdd(answer.psn, answer.sent));
     const offset = answer.sent * port.attributes.mtu;
     packet.syndrome = Syndrome.Ack;
     packet.msn = answer.msn;
     packet.original.copy(answer.original);
     packet.payloadLength = isLast ? answer.length - offset : port.attributes.mtu;
-    if (!port.keys.findRemote(answer.source, offset, packet.payloadLength, Access.RemoteRead, packet.payload)) {
+    if (!answer.keys?.findRemote(answer.source, offset, packet.payloadLength, Access.RemoteRead, packet.payload)) {
       return false;
     }
     port.send(this.party);
@@ -95,6 +98,7 @@ export class AnswerQueue {
     const answer = this.first as Answer;
     this.first = answer.next;
     this.size--;
+    answer.keys = undefined;
     pool.give(answer);
   }
 

@@ -6,6 +6,7 @@ import type { Counters } from '../model/counters.js';
 import type { Extents } from '../model/extents.js';
 import type { Remapping } from '../model/mapping.js';
 import type { KeyedAddress, ReceiveWork, ScatterList, SendWork, WorkCompletion } from '../model/work.js';
+import type { Service } from '../wire/opcodes.js';
 import type { Packet } from '../wire/packet.js';
 import type { Psn } from '../wire/psn.js';
 
@@ -51,37 +52,47 @@ export interface PendingCompletion extends WorkCompletion {
 export interface NumberedWork extends SendWork {
   readonly firstPsn: Psn;
   readonly packets: number;
+  /** Why it has failed, if it has. */
+  cause: string;
 }
 
-export interface QueuePairPort {
-  readonly type: QpType;
-  readonly number: number;
+interface SharedPort {
+  readonly service: Service;
   readonly attributes: QpAttributes;
   readonly counters: Counters;
-  /** For what the verbs report of the whole port. */
-  readonly portCounters: Counters;
   readonly keys: Keys;
   readonly copier: Copier;
-  createTimer(onExpiry: () => void): Timer;
   /** Asks for a turn to transmit. */
   wake(): void;
-
   /** The next outgoing packet, addressed to the connected peer. It goes out only if it is then `send`. */
   draft(opcode: number, psn: Psn): Packet;
-  /** Addresses a drafted datagram, and returns the most that it may carry; -1 for an unknown address handle. */
-  route(packet: Packet, work: SendWork): number;
   send(sender: Party): void;
-
-  fetchSend(into: SendWork): boolean;
-  completeSend(work: NumberedWork, status: Status): void;
-  takeReceive(into: ReceiveWork): boolean;
-  completeReceive(work: ReceiveWork, status: Status, firstPsn: Psn, lastPsn: Psn): PendingCompletion;
   /** Fails the pending completion that covers `psn`, and flushes later ones. False if none covers it. */
   spoilCompletion(isSend: boolean, psn: Psn): boolean;
-
+  /** Says why the queue pair is about to fail. */
+  blame(cause: string): void;
   /** Moves to the error state. The event is for an error that no completion reports. */
   fail(event?: EventType): void;
+}
+
+export interface RequesterPort extends SharedPort {
+  readonly type: QpType;
+  readonly number: number;
+  createTimer(onExpiry: () => void): Timer;
+  /** Addresses a drafted datagram, and returns the most that it may carry; -1 for an unknown address handle. */
+  route(packet: Packet, work: SendWork): number;
+  fetchSend(into: NumberedWork): boolean;
+  completeSend(work: NumberedWork, status: Status): void;
   /** A send has failed: the error state for RC, and for the others the state that stops only the send queue. */
   failSends(): void;
   onDrained(): void;
+}
+
+export interface ResponderPort extends SharedPort {
+  /** For what the verbs report of the whole port. */
+  readonly portCounters: Counters;
+  takeReceive(into: ReceiveWork): boolean;
+  completeReceive(work: ReceiveWork, status: Status, firstPsn: Psn, lastPsn: Psn): PendingCompletion;
+  /** Says why a packet has had no effect. */
+  noteDrop(packet: Packet, cause: string): void;
 }

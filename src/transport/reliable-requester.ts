@@ -3,10 +3,11 @@ import { Counter } from '../model/counters.js';
 import { Extents } from '../model/extents.js';
 import { ATOMIC_BYTES, Flow, isAtomic } from '../model/operations.js';
 import { isAck, isRnr, rnrMilliseconds, Syndrome } from '../wire/aeth.js';
-import { PacketKind, Service, Trait } from '../wire/opcodes.js';
+import { PacketKind, Trait } from '../wire/opcodes.js';
 import type { Packet } from '../wire/packet.js';
 import { type Psn, psnAdd, psnDistance } from '../wire/psn.js';
-import type { QueuePairPort, Timer } from './port.js';
+import { NO_RECEIVE, refusedByPeer, unanswered, wrongPayload } from './causes.js';
+import type { RequesterPort, Timer } from './port.js';
 import { type Request, Requester } from './requester.js';
 import { bufferCost, type SendWindow, WindowShare } from './send-window.js';
 
@@ -53,7 +54,7 @@ export class ReliableRequester extends Requester {
   private share: WindowShare | undefined = undefined;
   private readonly timer: Timer;
 
-  constructor(port: QueuePairPort) {
+  constructor(port: RequesterPort) {
     super(port);
     this.timer = port.createTimer(() => this.onTimer());
   }
@@ -84,16 +85,16 @@ export class ReliableRequester extends Requester {
   }
 
   transmit(budget: number): number {
-    const share = this.share as WindowShare;
     let sent = 0;
     while (sent < budget) {
       const request = this.nextToSend();
+      const share = this.share as WindowShare;
       if (request === undefined || !this.maySend(request) || !share.window.admits(share)) break;
       if (request.flow === Flow.Answered) this.ask(request, share);
       else this.sendData(request, share, sent === budget - 1);
       sent++;
     }
-    share.window.endTurn(share);
+    this.share?.window.endTurn(this.share);
     if (sent > 0) {
       if (psnDistance(this.furthestPsn, this.nextPsn) > 0) this.furthestPsn = this.nextPsn;
       if (!this.timer.running) this.watchForSilence();
@@ -156,11 +157,10 @@ export class ReliableRequester extends Requester {
     const index = psnDistance(request.firstPsn, this.nextPsn);
     // Parts have fixed ends, so that a resumed read lies within a request that the responder has seen.
     const packets = Math.min(request.packets - index, this.readPart - (index % this.readPart));
-    const packet = this.port.draft(Service.Rc | questionKind(request.opcode), this.nextPsn);
+    const packet = this.draft(request, questionKind(request.opcode));
     packet.ackRequest = true;
     packet.remote.setPast(request.remote, index * mtu);
     packet.remoteLength = request.length;
-    packet.immediate = request.immediate;
     packet.swapOrAdd.copy(request.swapOrAdd);
     packet.compare.copy(request.compare);
     if (request.opcode === Opcode.Read) packet.remoteLength = Math.min(packets * mtu, request.length - index * mtu);
@@ -183,9 +183,9 @@ export class ReliableRequester extends Requester {
   private onAnswer(packet: Packet): void {
     const request = this.oldest as Request;
     const index = psnDistance(request.firstPsn, packet.psn);
-    const status = request.status !== Status.Success ? request.status : this.takeAnswer(request, index, packet);
-    if (status !== Status.Success) {
-      this.failOldest(status);
+    if (request.status === Status.Success) this.takeAnswer(request, index, packet);
+    if (request.status !== Status.Success) {
+      this.failOldest();
       return;
     }
     const endsPart = index + 1 === request.packets || (index + 1) % this.readPart === 0;
@@ -193,23 +193,25 @@ export class ReliableRequester extends Requester {
     this.advance(request, psnAdd(packet.psn, 1));
   }
 
-  private takeAnswer(request: Request, index: number, packet: Packet): Status {
+  private takeAnswer(request: Request, index: number, packet: Packet): void {
     const { keys, copier, attributes } = this.port;
     const wantsOriginal = isAtomic(request.opcode);
     const offset = index * attributes.mtu;
     const length = request.opcode === Opcode.Read ? Math.min(attributes.mtu, request.length - offset) : 0;
-    if (request.flow !== Flow.Answered || packet.payloadLength !== length) return Status.BadResponse;
-    if (wantsOriginal !== (packet.kind === PacketKind.AtomicAcknowledge)) return Status.BadResponse;
-    if (!keys.findLocal(request.list, offset, wantsOriginal ? ATOMIC_BYTES : length, Access.LocalWrite, target)) {
-      return Status.LocalProtection;
-    }
-    if (wantsOriginal) {
+    if (request.flow !== Flow.Answered || wantsOriginal !== (packet.kind === PacketKind.AtomicAcknowledge)) {
+      request.fail(Status.BadResponse, 'the response is to another kind of request');
+    } else if (packet.payloadLength !== length) {
+      request.fail(Status.BadResponse, wrongPayload(packet, attributes.mtu));
+    } else if (
+      !keys.findLocal(request.list, offset, wantsOriginal ? ATOMIC_BYTES : length, Access.LocalWrite, target)
+    ) {
+      request.fail(Status.LocalProtection, keys.refusal);
+    } else if (wantsOriginal) {
       packet.original.write(atomicResult, 0, true);
       copier.store(atomicResult, target, this, packet.psn);
     } else {
       copier.copy(packet.payload, target, this, packet.psn);
     }
-    return Status.Success;
   }
 
   private onNak(syndrome: number): void {
@@ -219,7 +221,8 @@ export class ReliableRequester extends Requester {
       this.port.counters[Counter.ReceivedSequenceError]++;
       this.mendGap();
     } else {
-      this.failOldest(NAK_STATUS.get(syndrome) ?? Status.BadResponse);
+      const status = NAK_STATUS.get(syndrome) ?? Status.BadResponse;
+      this.giveUp(status, refusedByPeer(status, this.oldest as Request));
     }
   }
 
@@ -229,7 +232,7 @@ export class ReliableRequester extends Requester {
     if (this.isWaitingOutRnr) return;
     if (attributes.rnrRetry !== RETRY_FOR_EVER && this.rnrRetries++ >= attributes.rnrRetry) {
       counters[Counter.RnrRetryExceeded]++;
-      this.failOldest(Status.RnrRetryExceeded);
+      this.giveUp(Status.RnrRetryExceeded, `${NO_RECEIVE} at the peer, and rnr_retry is ${attributes.rnrRetry}`);
       return;
     }
     this.retries = 0;
@@ -253,18 +256,22 @@ export class ReliableRequester extends Requester {
 
   private retry(forGap: boolean): void {
     const { counters, attributes } = this.port;
-    const { status } = this.oldest as Request;
-    if (status !== Status.Success) {
-      this.failOldest(status);
+    if (this.oldest?.status !== Status.Success) {
+      this.failOldest();
     } else if (this.retries++ >= attributes.retryCount) {
       counters[Counter.RetryExceeded]++;
-      this.failOldest(Status.RetryExceeded);
+      this.giveUp(Status.RetryExceeded, unanswered(attributes));
     } else {
       counters[Counter.Retry]++;
       this.goBack();
       this.isMendingGap = forGap;
       this.port.wake();
     }
+  }
+
+  private giveUp(status: Status, cause: string): void {
+    this.oldest?.fail(status, cause);
+    this.failOldest();
   }
 
   private goBack(): void {

@@ -4,10 +4,11 @@ import { Extents } from '../model/extents.js';
 import { ATOMIC_BYTES } from '../model/operations.js';
 import { Word64 } from '../model/work.js';
 import { Syndrome } from '../wire/aeth.js';
-import { PacketKind, Service, Trait } from '../wire/opcodes.js';
+import { PacketKind, Trait } from '../wire/opcodes.js';
 import type { Packet } from '../wire/packet.js';
 import { type Psn, packetCount, psnAdd, psnDistance } from '../wire/psn.js';
 import { type Answer, AnswerQueue, AtomicHistory } from './answers.js';
+import { MEMORY_GONE, MISALIGNED, notAllowed, OUT_OF_PLACE, TOO_LONG, wrongPsn } from './causes.js';
 import { isMessageLength, Responder, Verdict } from './responder.js';
 
 const NOTHING_DUE = -1;
@@ -35,8 +36,14 @@ export class ReliableResponder extends Responder {
     const ahead = psnDistance(this.expectedPsn, packet.psn);
     if (ahead < 0) this.answerDuplicate(packet);
     else if (this.isFailing || this.isLingering) return;
-    else if (ahead > 0) this.reportGapOnce();
+    else if (ahead > 0) this.reportGapOnce(packet);
     else this.execute(packet);
+  }
+
+  /** For a request that the queue pair does not admit at all. */
+  turnAway(packet: Packet, verdict: Verdict, cause: string): void {
+    if (packet.psn === this.expectedPsn && !this.isFailing && !this.isLingering)
+      this.refuse(packet, this.judge(verdict, cause));
   }
 
   onMemoryFault(psn: Psn): void {
@@ -82,7 +89,7 @@ export class ReliableResponder extends Responder {
     const isData = (packet.traits & (Trait.Send | Trait.Write)) !== 0;
     const verdict = isData ? this.place(packet) : this.answer(packet);
     if (verdict !== Verdict.Done) {
-      this.refuse(verdict);
+      this.refuse(packet, verdict);
       return;
     }
     this.expectedPsn = psnAdd(packet.psn, isData ? 1 : this.psnsOf(packet));
@@ -94,6 +101,7 @@ export class ReliableResponder extends Responder {
 
   private answerDuplicate(packet: Packet): void {
     this.port.counters[Counter.DuplicateRequest]++;
+    if (this.isUntouched) this.port.noteDrop(packet, wrongPsn(packet.psn, this.expectedPsn, true));
     if (packet.traits & (Trait.Send | Trait.Write)) {
       if (packet.ackRequest && this.due === NOTHING_DUE) this.owe(Syndrome.Ack);
     } else if (!this.answers.isFull && !this.isLingering) {
@@ -112,23 +120,33 @@ export class ReliableResponder extends Responder {
     }
   }
 
-  private reportGapOnce(): void {
+  private reportGapOnce(packet: Packet): void {
     this.port.counters[Counter.OutOfSequenceRequest]++;
-    if (!this.hasReportedGap) this.owe(Syndrome.SequenceError);
+    if (this.hasReportedGap) return;
+    this.port.noteDrop(packet, wrongPsn(packet.psn, this.expectedPsn, this.isUntouched));
+    this.owe(Syndrome.SequenceError);
     this.hasReportedGap = true;
   }
 
+  /** No packet has been in sequence yet. */
+  private get isUntouched(): boolean {
+    return this.msn === 0 && this.message === 0;
+  }
+
   private answer(packet: Packet): Verdict {
-    const hasRoom = this.port.attributes.maxDestReadAtomic > 0 && !this.answers.isFull;
-    if (this.message !== 0 || !hasRoom) return Verdict.InvalidRequest;
+    if (this.message !== 0) return this.invalid(OUT_OF_PLACE);
+    if (this.port.attributes.maxDestReadAtomic === 0)
+      return this.invalid('max_dest_rd_atomic is 0, so it takes no reads or atomics');
+    if (this.answers.isFull) return this.invalid('more reads and atomics are in flight than any queue pair takes');
     if (packet.traits & Trait.AtomicEth) return this.executeAtomic(packet);
     if (packet.kind === PacketKind.ReadRequest) return this.executeRead(packet);
     return packet.kind === PacketKind.Flush ? this.executeFlush(packet) : this.executeAtomicWrite(packet);
   }
 
   private executeRead(packet: Packet): Verdict {
-    if (!this.mayRead(packet)) return Verdict.InvalidRequest;
-    if (!this.find(packet, packet.remoteLength, Access.RemoteRead, undefined)) return Verdict.AccessViolation;
+    if (!this.allows(Access.RemoteRead)) return this.invalid(notAllowed(Access.RemoteRead));
+    if (!isMessageLength(packet.remoteLength)) return this.invalid(TOO_LONG);
+    if (!this.find(packet, packet.remoteLength, Access.RemoteRead, undefined)) return this.denied();
     this.queueRead(packet, false);
     return Verdict.Done;
   }
@@ -136,10 +154,10 @@ export class ReliableResponder extends Responder {
   /** One engine executes all atomics on a NIC's memory, one at a time. That is all that makes them atomic. */
   private executeAtomic(packet: Packet): Verdict {
     const { copier } = this.port;
-    if (!this.allows(Access.RemoteAtomic) || !isAligned(packet)) return Verdict.InvalidRequest;
-    if (!this.find(packet, ATOMIC_BYTES, Access.RemoteAtomic, target) || !copier.load(target, cell)) {
-      return Verdict.AccessViolation;
-    }
+    if (!this.allows(Access.RemoteAtomic)) return this.invalid(notAllowed(Access.RemoteAtomic));
+    if (!isAligned(packet)) return this.invalid(MISALIGNED);
+    if (!this.find(packet, ATOMIC_BYTES, Access.RemoteAtomic, target)) return this.denied();
+    if (!copier.load(target, cell)) return this.judge(Verdict.AccessViolation, MEMORY_GONE);
     original.read(cell, 0, true);
     const isAdd = packet.kind === PacketKind.FetchAndAdd;
     if (isAdd) updated.setSum(original, packet.swapOrAdd.high, packet.swapOrAdd.low);
@@ -154,8 +172,9 @@ export class ReliableResponder extends Responder {
 
   private executeAtomicWrite(packet: Packet): Verdict {
     const isOneWord = packet.payloadLength === ATOMIC_BYTES && packet.remoteLength === ATOMIC_BYTES;
-    if (!this.allows(Access.RemoteWrite) || !isOneWord || !isAligned(packet)) return Verdict.InvalidRequest;
-    if (!this.find(packet, ATOMIC_BYTES, Access.RemoteWrite, target)) return Verdict.AccessViolation;
+    if (!this.allows(Access.RemoteWrite)) return this.invalid(notAllowed(Access.RemoteWrite));
+    if (!isOneWord || !isAligned(packet)) return this.invalid(MISALIGNED);
+    if (!this.find(packet, ATOMIC_BYTES, Access.RemoteWrite, target)) return this.denied();
     this.port.copier.copy(packet.payload, target, this, packet.psn);
     this.queue(packet, false);
     return Verdict.Done;
@@ -167,8 +186,9 @@ export class ReliableResponder extends Responder {
     const access =
       (mode & FlushMode.Global ? Access.FlushGlobal : 0) | (mode & FlushMode.Persistent ? Access.FlushPersistent : 0);
     const length = mode & FlushMode.WholeRegion ? 1 : packet.remoteLength;
-    if (access === 0 || length < 0 || !this.allows(access)) return Verdict.InvalidRequest;
-    if (!this.find(packet, length, access, undefined)) return Verdict.AccessViolation;
+    if (access === 0 || length < 0) return this.invalid('the flush has no placement type, or too long a range');
+    if (!this.allows(access)) return this.invalid(notAllowed(access));
+    if (!this.find(packet, length, access, undefined)) return this.denied();
     this.queue(packet, false);
     return Verdict.Done;
   }
@@ -206,13 +226,15 @@ export class ReliableResponder extends Responder {
     answer.original.copy(value);
   }
 
-  private refuse(verdict: Verdict): void {
+  private refuse(packet: Packet, verdict: Verdict): void {
     if (verdict === Verdict.NoReceive) {
+      this.port.noteDrop(packet, this.cause);
       this.port.counters[Counter.SentRnr]++;
       this.owe(Syndrome.Rnr | this.port.attributes.minRnrTimer);
       this.hasReportedGap = true;
       return;
     }
+    this.port.blame(this.cause);
     const isReported = this.failReceiveFor(verdict);
     if (verdict === Verdict.ReceiveUnusable) this.failWith(Syndrome.RemoteOperation, undefined);
     else if (verdict === Verdict.AccessViolation)
@@ -234,7 +256,7 @@ export class ReliableResponder extends Responder {
   /** An acknowledgement names the last packet executed, and a NAK the one that is wanted. */
   private acknowledge(): void {
     const psn = psnAdd(this.expectedPsn, this.due === Syndrome.Ack ? -1 : 0);
-    const packet = this.port.draft(Service.Rc | PacketKind.Acknowledge, psn);
+    const packet = this.port.draft(this.port.service | PacketKind.Acknowledge, psn);
     packet.syndrome = this.due;
     packet.msn = this.msn;
     this.port.send(this);

@@ -1,12 +1,13 @@
 import { Access, Opcode, SendFlag, Status } from '../model/codes.js';
 import { Pool } from '../model/collections.js';
 import { LIMITS } from '../model/limits.js';
-import { ATOMIC_BYTES, Flow, isAtomic, operationOf } from '../model/operations.js';
+import { ATOMIC_BYTES, Flow, isAllowedOn, isAtomic, operationOf } from '../model/operations.js';
 import { SendWork } from '../model/work.js';
-import { kindAt, type MessageKinds, PacketKind, SERVICES, type Service, Trait } from '../wire/opcodes.js';
+import { kindAt, type MessageKinds, PacketKind, Trait } from '../wire/opcodes.js';
 import type { Packet } from '../wire/packet.js';
 import { type Psn, packetCount, psnAdd, psnDistance } from '../wire/psn.js';
-import type { Keys, NumberedWork, Party, QueuePairPort } from './port.js';
+import { MALFORMED_ENTRY, MEMORY_GONE, TOO_LONG } from './causes.js';
+import type { Keys, NumberedWork, Party, RequesterPort } from './port.js';
 
 export class Request extends SendWork implements NumberedWork {
   next: Request | undefined = undefined;
@@ -15,6 +16,12 @@ export class Request extends SendWork implements NumberedWork {
   firstPsn = 0;
   /** 0 until it starts, and for one that sends nothing. */
   packets = 0;
+  cause = '';
+
+  fail(status: Status, cause: string): void {
+    this.status = status;
+    this.cause = cause;
+  }
 
   get endPsn(): Psn {
     return psnAdd(this.firstPsn, this.packets);
@@ -53,11 +60,8 @@ export abstract class Requester implements Party {
   private newest: Request | undefined = undefined;
   /** The request that `nextPsn` belongs to, unless all are sent. */
   protected current: Request | undefined = undefined;
-  protected readonly service: Service;
 
-  constructor(protected readonly port: QueuePairPort) {
-    this.service = SERVICES[port.type];
-  }
+  constructor(protected readonly port: RequesterPort) {}
 
   /** Sends up to `budget` packets, and returns how many it sent. */
   abstract transmit(budget: number): number;
@@ -85,10 +89,11 @@ export abstract class Requester implements Party {
     for (let request = this.oldest; request !== undefined; request = request.next) {
       const index = psnDistance(request.firstPsn, psn);
       if (index < 0 || index >= request.packets) continue;
-      request.status = Status.LocalProtection;
+      request.fail(Status.LocalProtection, MEMORY_GONE);
       this.port.wake();
       return;
     }
+    this.port.blame(MEMORY_GONE);
     if (this.port.spoilCompletion(true, psn)) this.port.failSends();
     else this.port.fail('qp_fatal');
   }
@@ -96,7 +101,7 @@ export abstract class Requester implements Party {
   /** The request that has a packet to send now. Requests that send nothing, or fail, are dealt with on the way. */
   protected nextToSend(): Request | undefined {
     for (;;) {
-      if (this.oldest?.started && this.oldest.status !== Status.Success) return this.failOldest(this.oldest.status);
+      if (this.oldest?.started && this.oldest.status !== Status.Success) return this.failOldest();
       const request = this.current ?? this.fetch();
       if (request === undefined) return undefined;
       if (!request.started) {
@@ -121,10 +126,18 @@ export abstract class Requester implements Party {
   protected begin(request: Request): void {
     request.started = true;
     request.firstPsn = this.nextPsn;
-    if (request.status === Status.Success) request.status = this.check(request);
+    if (request.status === Status.Success) this.check(request);
     if (request.status !== Status.Success) return;
-    if (request.flow === Flow.Local) request.status = this.changeKeys(request);
-    else request.packets = this.packetsOf(request);
+    const { keys } = this.port;
+    if (request.flow !== Flow.Local) request.packets = this.packetsOf(request);
+    else if (!changeKeys(keys, request)) request.fail(Status.WindowBind, keys.refusal);
+  }
+
+  protected draft(request: Request, kind: PacketKind): Packet {
+    const packet = this.port.draft(this.port.service | kind, this.nextPsn);
+    packet.immediate = request.immediate;
+    packet.remoteSrq = request.remoteSrq;
+    return packet;
   }
 
   /** Drafts the next packet of a send or write. If its memory has gone, the request fails instead. */
@@ -132,13 +145,12 @@ export abstract class Requester implements Party {
     const { port } = this;
     const index = psnDistance(request.firstPsn, this.nextPsn);
     const isLast = index === request.packets - 1;
-    const packet = port.draft(this.service | kindAt(KINDS[request.opcode], index === 0, isLast), this.nextPsn);
+    const packet = this.draft(request, kindAt(KINDS[request.opcode], index === 0, isLast));
     const offset = index * port.attributes.mtu;
     if (packet.traits & Trait.Reth) {
       packet.remote.setPast(request.remote, 0);
       packet.remoteLength = request.length;
     }
-    packet.immediate = request.immediate;
     packet.solicited = isLast && (request.flags & SendFlag.Solicited) !== 0 && request.opcode !== Opcode.Write;
     return this.attachPayload(packet, request, offset, isLast ? request.length - offset : port.attributes.mtu);
   }
@@ -148,7 +160,7 @@ export abstract class Requester implements Party {
     if (request.flags & SendFlag.Inline) {
       packet.payload.setOwn(request.inlineAddress.toNumber() + offset, length);
     } else if (!this.port.keys.findLocal(request.list, offset, length, Access.LocalRead, packet.payload)) {
-      request.status = Status.LocalProtection;
+      request.fail(Status.LocalProtection, this.port.keys.refusal);
       return undefined;
     }
     return packet;
@@ -167,8 +179,9 @@ export abstract class Requester implements Party {
     if (this.port.attributes.state === 'sqd' && status === Status.Success && this.isIdle) this.port.onDrained();
   }
 
-  protected failOldest(status: Status): undefined {
-    this.retire(status);
+  /** Completes the oldest request with the error that it has met. */
+  protected failOldest(): undefined {
+    this.retire((this.oldest as Request).status);
     this.port.failSends();
     return undefined;
   }
@@ -177,6 +190,7 @@ export abstract class Requester implements Party {
     const request = requests.take();
     request.destination = undefined;
     request.mapping = undefined;
+    request.cause = MALFORMED_ENTRY;
     if (!this.port.fetchSend(request)) {
       requests.give(request);
       return undefined;
@@ -205,28 +219,26 @@ export abstract class Requester implements Party {
   }
 
   /** Finds what is wrong with a request before any of it reaches the peer. */
-  private check(request: Request): Status {
+  private check(request: Request): void {
+    const { type, keys, attributes } = this.port;
     const { opcode, length } = request;
-    if (!operationOf(opcode).types.includes(this.port.type)) return Status.LocalQpOperation;
-    if (request.flow === Flow.Local || opcode === Opcode.Flush) return Status.Success;
-    if (length > LIMITS.maxMessageSize) return Status.LocalLength;
-    if (isAtomic(opcode) ? length < ATOMIC_BYTES : opcode === Opcode.AtomicWrite && length !== ATOMIC_BYTES) {
-      return Status.LocalLength;
-    }
     const fillsList = opcode === Opcode.Read || isAtomic(opcode);
-    if (request.flags & SendFlag.Inline) return fillsList ? Status.LocalQpOperation : Status.Success;
-    // The keys of a single packet are checked as it is drafted.
-    if (!fillsList && length <= this.port.attributes.mtu) return Status.Success;
-    const access = fillsList ? Access.LocalWrite : Access.LocalRead;
-    return this.port.keys.findLocal(request.list, 0, length, access, undefined)
-      ? Status.Success
-      : Status.LocalProtection;
-  }
-
-  private changeKeys(request: Request): Status {
-    const { keys } = this.port;
-    const done = changeKeys(keys, request);
-    return done ? Status.Success : Status.WindowBind;
+    if (!isAllowedOn(type, opcode)) {
+      request.fail(Status.LocalQpOperation, `a queue pair of type ${type} cannot do that`);
+    } else if (request.flow === Flow.Local || opcode === Opcode.Flush) {
+      return;
+    } else if (length > LIMITS.maxMessageSize) {
+      request.fail(Status.LocalLength, TOO_LONG);
+    } else if (isAtomic(opcode) ? length < ATOMIC_BYTES : opcode === Opcode.AtomicWrite && length !== ATOMIC_BYTES) {
+      request.fail(Status.LocalLength, `it has ${length} bytes, and an atomic needs ${ATOMIC_BYTES}`);
+    } else if (request.flags & SendFlag.Inline) {
+      if (fillsList) request.fail(Status.LocalQpOperation, 'only data that goes out can be inline');
+    } else if (fillsList || length > attributes.mtu) {
+      // The keys of a single packet are checked as it is drafted.
+      const access = fillsList ? Access.LocalWrite : Access.LocalRead;
+      if (!keys.findLocal(request.list, 0, length, access, undefined))
+        request.fail(Status.LocalProtection, keys.refusal);
+    }
   }
 }
 

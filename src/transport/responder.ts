@@ -3,10 +3,20 @@ import { Counter } from '../model/counters.js';
 import { Extents } from '../model/extents.js';
 import { LIMITS } from '../model/limits.js';
 import { KeyedAddress, ReceiveWork } from '../model/work.js';
-import { Trait } from '../wire/opcodes.js';
+import { Service, Trait } from '../wire/opcodes.js';
 import type { Packet } from '../wire/packet.js';
 import { type Psn, psnDistance } from '../wire/psn.js';
-import type { Party, PendingCompletion, QueuePairPort } from './port.js';
+import {
+  MALFORMED_ENTRY,
+  MEMORY_GONE,
+  NO_RECEIVE,
+  notAllowed,
+  OUT_OF_PLACE,
+  receiveTooShort,
+  TOO_LONG,
+  wrongPayload,
+} from './causes.js';
+import type { Party, PendingCompletion, ResponderPort } from './port.js';
 
 /** How a request fared. Each transport has its own way to tell the peer. */
 export const enum Verdict {
@@ -26,13 +36,15 @@ export abstract class Responder implements Party {
   /** `Trait.Send` or `Trait.Write` in the middle of such a message, and 0 between messages. */
   protected message = 0;
   protected holdsReceive = false;
+  /** Goes with the last verdict that was not `Done`. */
+  protected cause = '';
   private readonly receive = new ReceiveWork();
   private firstPsn: Psn = 0;
   private placed = 0;
   private readonly writeStart = new KeyedAddress();
   private writeLength = 0;
 
-  constructor(protected readonly port: QueuePairPort) {}
+  constructor(protected readonly port: ResponderPort) {}
 
   abstract onRequest(packet: Packet): void;
 
@@ -64,19 +76,34 @@ export abstract class Responder implements Party {
     const { traits, payloadLength } = packet;
     const { mtu } = this.port.attributes;
     const message = traits & (Trait.Send | Trait.Write);
-    if (this.message !== (traits & Trait.First ? 0 : message)) return Verdict.InvalidRequest;
-    if (traits & Trait.Last ? payloadLength > mtu : payloadLength !== mtu) return Verdict.InvalidRequest;
+    if (this.message !== (traits & Trait.First ? 0 : message)) return this.invalid(OUT_OF_PLACE);
+    if (traits & Trait.Last ? payloadLength > mtu : payloadLength !== mtu)
+      return this.invalid(wrongPayload(packet, mtu));
     const needsReceive = (traits & (Trait.Send | Trait.Immediate)) !== 0;
-    if (needsReceive && !this.obtainReceive()) return Verdict.NoReceive;
+    if (needsReceive && !this.obtainReceive()) return this.judge(Verdict.NoReceive, NO_RECEIVE);
     if (traits & Trait.First) this.beginMessage(packet.psn);
 
     const verdict = message === Trait.Send ? this.findInReceive(payloadLength) : this.findInWrite(packet);
     if (verdict !== Verdict.Done) return verdict;
-    if (traits & Trait.Invalidate && !this.port.keys.invalidate(packet.immediate, true)) return Verdict.AccessViolation;
+    if (traits & Trait.Invalidate && !this.port.keys.invalidate(packet.immediate, true)) return this.denied();
     this.copyIn(packet, packet.psn);
     this.message = traits & Trait.Last ? 0 : message;
     if (needsReceive && traits & Trait.Last) this.completeReceive(packet, packet.psn);
     return Verdict.Done;
+  }
+
+  protected judge(verdict: Verdict, cause: string): Verdict {
+    this.cause = cause;
+    return verdict;
+  }
+
+  protected invalid(cause: string): Verdict {
+    return this.judge(Verdict.InvalidRequest, cause);
+  }
+
+  /** The rules of keys have just refused. */
+  protected denied(): Verdict {
+    return this.judge(Verdict.AccessViolation, this.port.keys.refusal);
   }
 
   protected beginMessage(psn: Psn): void {
@@ -93,9 +120,15 @@ export abstract class Responder implements Party {
   /** Finds room for the next `length` bytes, for `copyIn` or `storeIn` to fill. */
   protected findInReceive(length: number): Verdict {
     const { list, status } = this.receive;
-    if (status !== Status.Success) return Verdict.ReceiveUnusable;
-    if (this.placed + length > Math.min(list.length, LIMITS.maxMessageSize)) return Verdict.ReceiveTooShort;
-    return this.port.keys.findReceive(list, this.placed, length, target) ? Verdict.Done : Verdict.ReceiveUnusable;
+    const { keys, service } = this.port;
+    const end = this.placed + length;
+    if (status !== Status.Success) return this.judge(Verdict.ReceiveUnusable, MALFORMED_ENTRY);
+    if (end > Math.min(list.length, LIMITS.maxMessageSize)) {
+      return this.judge(Verdict.ReceiveTooShort, receiveTooShort(list.length, end, service === Service.Ud));
+    }
+    return keys.findReceive(list, this.placed, length, target)
+      ? Verdict.Done
+      : this.judge(Verdict.ReceiveUnusable, keys.refusal);
   }
 
   protected copyIn(packet: Packet, psn: Psn): void {
@@ -134,6 +167,7 @@ export abstract class Responder implements Party {
 
   /** Fails the receive that the packet `psn` was copied into. False if it went elsewhere. */
   protected spoilReceive(psn: Psn): boolean {
+    this.port.blame(MEMORY_GONE);
     if (this.port.spoilCompletion(false, psn)) return true;
     const isUnderWay = this.message === Trait.Send && psnDistance(this.firstPsn, psn) >= 0;
     return isUnderWay && this.failReceiveFor(Verdict.ReceiveUnusable);
@@ -143,20 +177,20 @@ export abstract class Responder implements Party {
     const { keys, attributes } = this.port;
     const { traits, payloadLength } = packet;
     if (traits & Trait.First) {
-      if (!(attributes.access & Access.RemoteWrite) || !isMessageLength(packet.remoteLength)) {
-        return Verdict.InvalidRequest;
-      }
+      if (!(attributes.access & Access.RemoteWrite)) return this.invalid(notAllowed(Access.RemoteWrite));
+      if (!isMessageLength(packet.remoteLength)) return this.invalid(TOO_LONG);
       this.writeStart.setPast(packet.remote, 0);
       this.writeLength = packet.remoteLength;
     }
     const remaining = this.writeLength - this.placed;
-    if (traits & Trait.Last ? payloadLength !== remaining : payloadLength >= remaining) return Verdict.InvalidRequest;
+    if (traits & Trait.Last ? payloadLength !== remaining : payloadLength >= remaining)
+      return this.invalid('its packets do not add up to the length of the write');
     // No byte of a write lands unless all of it may.
     const startsLongWrite = (traits & Trait.Only) === Trait.First;
     const allowed =
       (!startsLongWrite || keys.findRemote(this.writeStart, 0, remaining, Access.RemoteWrite, undefined)) &&
       keys.findRemote(this.writeStart, this.placed, payloadLength, Access.RemoteWrite, target);
-    return allowed ? Verdict.Done : Verdict.AccessViolation;
+    return allowed ? Verdict.Done : this.denied();
   }
 
   private takeReceive(): boolean {

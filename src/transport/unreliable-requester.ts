@@ -22,7 +22,12 @@ export class UnreliableRequester extends Requester {
     const { port } = this;
     const mtu = port.route(packet, request);
     if (request.length > mtu) {
-      request.status = mtu < 0 ? Status.LocalQpOperation : Status.LocalLength;
+      if (mtu < 0) request.fail(Status.LocalQpOperation, 'its address handle is not one of this protection domain');
+      else
+        request.fail(
+          Status.LocalLength,
+          `it has ${request.length} bytes, and a datagram carries at most the MTU, ${mtu}`,
+        );
       return false;
     }
     packet.qpn = request.remoteQpn & 0xffffff;

@@ -1,11 +1,13 @@
 import { CompletionFlag } from '../model/codes.js';
 import { Counter } from '../model/counters.js';
 import { GRH_BYTES } from '../model/grh.js';
+import { hex } from '../model/text.js';
 import { frameLength } from '../wire/codec.js';
 import { writeGrh } from '../wire/ip.js';
 import { Trait } from '../wire/opcodes.js';
 import type { Packet } from '../wire/packet.js';
 import { type Psn, psnAdd } from '../wire/psn.js';
+import { NO_RECEIVE } from './causes.js';
 import { Responder, Verdict } from './responder.js';
 
 /** UC: a message with a gap or a fault is dropped in silence, and the receive that it had begun serves the next. */
@@ -14,7 +16,7 @@ export class UnreliableResponder extends Responder {
     if (packet.psn !== this.expectedPsn) this.port.counters[Counter.OutOfSequenceRequest]++;
     if (packet.psn !== this.expectedPsn || packet.traits & Trait.First) this.message = 0;
     this.expectedPsn = psnAdd(packet.psn, 1);
-    this.conclude(this.place(packet));
+    this.conclude(packet, this.place(packet));
   }
 
   onMemoryFault(psn: Psn): void {
@@ -22,11 +24,15 @@ export class UnreliableResponder extends Responder {
   }
 
   /** Only a fault of the receive itself is this side's error. */
-  protected conclude(verdict: Verdict): void {
-    if (verdict !== Verdict.Done) this.message = 0;
+  protected conclude(packet: Packet, verdict: Verdict): void {
+    if (verdict === Verdict.Done) return;
+    this.message = 0;
     if (verdict === Verdict.ReceiveTooShort || verdict === Verdict.ReceiveUnusable) {
+      this.port.blame(this.cause);
       this.failReceiveFor(verdict);
       this.port.fail();
+    } else {
+      this.port.noteDrop(packet, this.cause);
     }
   }
 }
@@ -36,11 +42,17 @@ const grh = new DataView(new ArrayBuffer(GRH_BYTES));
 /** UD: each packet is a message, and lands behind its routing header. */
 export class DatagramResponder extends UnreliableResponder {
   override onRequest(packet: Packet): void {
-    if (packet.qkey !== (this.port.attributes.qkey | 0)) this.port.portCounters[Counter.BadQkey]++;
-    else if (this.obtainReceive()) this.conclude(this.placeDatagram(packet));
+    const { attributes, portCounters } = this.port;
+    if (packet.qkey === (attributes.qkey | 0)) {
+      this.conclude(packet, this.placeDatagram(packet));
+    } else {
+      portCounters[Counter.BadQkey]++;
+      this.port.noteDrop(packet, `its Q_Key is ${hex(packet.qkey)}, and the queue pair's is ${hex(attributes.qkey)}`);
+    }
   }
 
   private placeDatagram(packet: Packet): Verdict {
+    if (!this.obtainReceive()) return this.judge(Verdict.NoReceive, NO_RECEIVE);
     // Senders number their packets as they like, so a fault is traced by a count of our own.
     const number = this.expectedPsn;
     this.expectedPsn = psnAdd(number, 1);

@@ -8,16 +8,20 @@ import {
   readAtomicAckEth,
   readAtomicEth,
   readBth,
+  readDcEth,
   readDeth,
   readReth,
   readWord,
+  readXrcEth,
   writeAeth,
   writeAtomicAckEth,
   writeAtomicEth,
   writeBth,
+  writeDcEth,
   writeDeth,
   writeReth,
   writeWord,
+  writeXrcEth,
 } from './headers.js';
 import { TRAITS, Trait } from './opcodes.js';
 import type { Packet } from './packet.js';
@@ -25,12 +29,15 @@ import type { Packet } from './packet.js';
 export const ICRC_BYTES = 4;
 export const MIN_FRAME_BYTES = HeaderBytes.Bth + ICRC_BYTES;
 export const MAX_PAYLOAD_BYTES = 4096;
-export const MAX_FRAME_BYTES = MIN_FRAME_BYTES + HeaderBytes.Reth + HeaderBytes.Word + MAX_PAYLOAD_BYTES;
+export const MAX_FRAME_BYTES =
+  MIN_FRAME_BYTES + HeaderBytes.DcEth + HeaderBytes.Reth + HeaderBytes.Word + MAX_PAYLOAD_BYTES;
 
 const HEADER_BYTES = TRAITS.map(
   (traits) =>
     HeaderBytes.Bth +
     (traits & Trait.Deth ? HeaderBytes.Deth : 0) +
+    (traits & Trait.XrcEth ? HeaderBytes.Word : 0) +
+    (traits & Trait.DcEth ? HeaderBytes.DcEth : 0) +
     (traits & Trait.Reth ? HeaderBytes.Reth : 0) +
     (traits & Trait.AtomicEth ? HeaderBytes.AtomicEth : 0) +
     (traits & Trait.Aeth ? HeaderBytes.Aeth : 0) +
@@ -46,6 +53,8 @@ export function encodeFrame(view: DataView, start: number, packet: Packet): numb
   const { traits, payloadLength } = packet;
   let at = writeBth(view, start, packet);
   if (traits & Trait.Deth) at = writeDeth(view, at, packet);
+  if (traits & Trait.XrcEth) at = writeXrcEth(view, at, packet);
+  if (traits & Trait.DcEth) at = writeDcEth(view, at, packet);
   if (traits & Trait.Feth) at = writeWord(view, at, packet);
   if (traits & Trait.Reth) at = writeReth(view, at, packet);
   if (traits & Trait.AtomicEth) at = writeAtomicEth(view, at, packet);
@@ -65,6 +74,8 @@ export function decodeFrame(view: DataView, start: number, length: number, packe
   if (traits === 0 || payloadLength < 0 || payloadLength > (traits & Trait.Payload ? MAX_PAYLOAD_BYTES : 0)) return -1;
   packet.payloadLength = payloadLength;
   if (traits & Trait.Deth) at = readDeth(view, at, packet);
+  if (traits & Trait.XrcEth) at = readXrcEth(view, at, packet);
+  if (traits & Trait.DcEth) at = readDcEth(view, at, packet);
   if (traits & Trait.Feth) at = readWord(view, at, packet);
   if (traits & Trait.Reth) at = readReth(view, at, packet);
   if (traits & Trait.AtomicEth) at = readAtomicEth(view, at, packet);

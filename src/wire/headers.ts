@@ -5,11 +5,12 @@ import { PSN_MASK } from './psn.js';
 export const enum HeaderBytes {
   Bth = 12,
   Deth = 8,
+  DcEth = 24,
   Reth = 16,
   AtomicEth = 28,
   Aeth = 4,
   AtomicAckEth = 8,
-  /** FETH, ImmDt and IETH are one word each. */
+  /** XRCETH, FETH, ImmDt and IETH are one word each. */
   Word = 4,
 }
 
@@ -54,6 +55,36 @@ export function writeDeth(view: DataView, at: number, packet: Packet): number {
   view.setInt32(at, packet.qkey);
   view.setInt32(at + 4, packet.sourceQpn);
   return at + HeaderBytes.Deth;
+}
+
+/** Extended reliable connected: the number of a shared receive queue. */
+export function readXrcEth(view: DataView, at: number, packet: Packet): number {
+  packet.remoteSrq = view.getInt32(at) & 0xffffff;
+  return at + HeaderBytes.Word;
+}
+
+export function writeXrcEth(view: DataView, at: number, packet: Packet): number {
+  view.setInt32(at, packet.remoteSrq & 0xffffff);
+  return at + HeaderBytes.Word;
+}
+
+/** Dynamically connected, our own: access key, the initiator's number and nonce, its episode and that one's first PSN. */
+export function readDcEth(view: DataView, at: number, packet: Packet): number {
+  packet.accessKey.read(view, at, false);
+  packet.sourceQpn = view.getInt32(at + 8) & 0xffffff;
+  packet.nonce = view.getInt32(at + 12);
+  packet.episode = view.getInt32(at + 16);
+  packet.episodePsn = view.getInt32(at + 20) & PSN_MASK;
+  return at + HeaderBytes.DcEth;
+}
+
+export function writeDcEth(view: DataView, at: number, packet: Packet): number {
+  packet.accessKey.write(view, at, false);
+  view.setInt32(at + 8, packet.sourceQpn);
+  view.setInt32(at + 12, packet.nonce);
+  view.setInt32(at + 16, packet.episode);
+  view.setInt32(at + 20, packet.episodePsn);
+  return at + HeaderBytes.DcEth;
 }
 
 /** RDMA: address, key, length. A length from 2 GiB up reads as negative. */

@@ -33,10 +33,21 @@ export const enum Service {
   Rc = 0x00,
   Uc = 0x20,
   Ud = 0x60,
+  Xrc = 0xa0,
+  /** From the range that the specification leaves to manufacturers. */
+  Dc = 0xc0,
   Mask = 0xe0,
 }
 
 export const SERVICES: Readonly<Record<QpType, Service>> = { rc: Service.Rc, uc: Service.Uc, ud: Service.Ud };
+
+export const SERVICE_NAMES: ReadonlyMap<Service, string> = new Map([
+  [Service.Rc, 'RC'],
+  [Service.Uc, 'UC'],
+  [Service.Ud, 'UD'],
+  [Service.Xrc, 'XRC'],
+  [Service.Dc, 'DC'],
+]);
 
 /** Which headers follow the BTH, and what the packet means. */
 export const enum Trait {
@@ -54,6 +65,8 @@ export const enum Trait {
   Send = 1 << 11,
   Write = 1 << 12,
   Response = 1 << 13,
+  XrcEth = 1 << 14,
+  DcEth = 1 << 15,
   Only = First | Last,
 }
 
@@ -92,6 +105,8 @@ for (const [kind, traits] of [
   [PacketKind.AtomicWrite, Trait.Only | Trait.Reth | Trait.Payload],
 ]) {
   TRAITS[Service.Rc | kind] = traits;
+  TRAITS[Service.Xrc | kind] = traits & Trait.Response ? traits : traits | Trait.XrcEth;
+  TRAITS[Service.Dc | kind] = traits & Trait.Response ? traits : traits | Trait.DcEth;
   if (kind <= PacketKind.WriteOnlyWithImmediate) TRAITS[Service.Uc | kind] = traits;
   if (kind === PacketKind.SendOnly || kind === PacketKind.SendOnlyWithImmediate) {
     TRAITS[Service.Ud | kind] = traits | Trait.Deth;

@@ -21,6 +21,14 @@ export class Packet {
   qkey = 0;
   sourceQpn = 0;
 
+  remoteSrq = 0;
+
+  readonly accessKey = new Word64();
+  nonce = 0;
+  episode = 0;
+  /** The first PSN of the episode. */
+  episodePsn = 0;
+
   readonly remote = new KeyedAddress();
   /** The length of the whole write, read or flush. */
   remoteLength = 0;
