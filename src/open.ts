@@ -7,9 +7,11 @@ import { Device } from './verbs/device.js';
 export interface OpenOptions extends NicOptions {
   /** Who drives the device. By default `'system'` if a `device` is named, and else `'soft'`, the software NIC. */
   readonly provider?: ProviderName;
+  /** A device of the machine's libibverbs, such as `'mlx5_0'`. By default, the system provider takes the first. */
+  readonly device?: string;
 }
 
-export type ProviderName = 'soft';
+export type ProviderName = 'soft' | 'system';
 
 interface Choice {
   /** The options that apply to it. */
@@ -20,6 +22,10 @@ interface Choice {
 
 const PROVIDERS: Record<ProviderName, Choice> = {
   soft: { takes: NIC_OPTIONS, start: async (options) => (await import('./providers/soft.js')).openSoft(options) },
+  system: {
+    takes: ['device'],
+    start: async (options) => (await import('./providers/system/provider.js')).openSystem(options),
+  },
 };
 
 export const PROVIDER_NAMES = Object.keys(PROVIDERS) as ProviderName[];
@@ -28,7 +34,7 @@ export const OPEN_OPTIONS = ['provider', ...new Set(Object.values(PROVIDERS).fla
 /** Opens a device. If the one that was asked for cannot be had, it fails: it never takes another. */
 export async function open(options: OpenOptions = {}): Promise<Device> {
   checkOptions('open', options, OPEN_OPTIONS);
-  const { provider = 'soft', ...rest } = options;
+  const { provider = options.device === undefined ? 'soft' : 'system', ...rest } = options;
   const { takes, start } = PROVIDERS[checkChoice('provider', provider, PROVIDER_NAMES)];
   const given = Object.entries(rest).filter(([, value]) => value !== undefined);
   const stray = given.find(([name]) => !takes.includes(name));

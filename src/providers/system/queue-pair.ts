@@ -1,0 +1,170 @@
+import {
+  checkAttributeRanges,
+  QP_STATES,
+  type QpAttributes,
+  type QpCapacity,
+  type QpChanges,
+  type QpState,
+  type QpType,
+} from '../../model/attributes.js';
+import { CompletionOpcode, Status } from '../../model/codes.js';
+import { checkChoice, checkRange } from '../../model/errors.js';
+import type { Gid } from '../../model/gid.js';
+import type { DeviceLimits } from '../../model/limits.js';
+import type { ProviderQp, QpRequest } from '../../model/provider.js';
+import type { ReceiveWork, SendWork, WorkCompletion } from '../../model/work.js';
+import { checkTransition } from '../../nic/transitions.js';
+import type { GivensOf } from '../../os/struct.js';
+import { QP, QP_ATTRIBUTES, type QP_CAPACITY, QP_REQUEST } from './abi.js';
+import { decodeChanges, encodeChanges, QUERY_MASK } from './attributes.js';
+import { ReceiveChain } from './chain.js';
+import type { SystemCq } from './completion-queue.js';
+import type { SystemPd } from './domain.js';
+import { created, type Pointer, structAt, succeeded } from './foreign.js';
+import type { Libibverbs } from './libibverbs.js';
+import type { SystemProvider } from './provider.js';
+import { SendChain } from './sends.js';
+import type { SystemSrq } from './shared-receive-queue.js';
+
+/** `enum ibv_qp_type` */
+const TYPE_CODES = { rc: 2, uc: 3, ud: 4 };
+
+/** `IBV_QP_INIT_ATTR_PD` and `IBV_QP_INIT_ATTR_SEND_OPS_FLAGS`, with `IBV_QP_EX_WITH_ATOMIC_WRITE`. */
+const WITH_ATOMIC_WRITE = { comp_mask: 1 | (1 << 6), send_ops_flags: 1 << 12 };
+
+const encodeCapacity = (wanted: QpCapacity, limits: DeviceLimits): GivensOf<typeof QP_CAPACITY> => ({
+  max_send_wr: checkRange('maxSend', wanted.maxSend, 0, limits.maxQueueSize),
+  max_recv_wr: checkRange('maxReceive', wanted.maxReceive, 0, limits.maxQueueSize),
+  // Inline data is handed over as one element.
+  max_send_sge: Math.max(1, checkRange('maxSendSge', wanted.maxSendSge, 0, limits.maxSge)),
+  max_recv_sge: checkRange('maxReceiveSge', wanted.maxReceiveSge, 0, limits.maxSge),
+  max_inline_data: checkRange('maxInline', wanted.maxInline, 0, limits.maxInline),
+});
+
+function createQp(pd: SystemPd, request: QpRequest): [Pointer, QpCapacity] {
+  const { context, limits, features } = pd.device;
+  const srq = request.srq as SystemSrq | undefined;
+  const isExtended = request.type === 'rc' && features.includes('atomic_write');
+  const attributes = QP_REQUEST.encode({
+    send_cq: (request.sendCq as SystemCq).pointer,
+    recv_cq: (request.receiveCq as SystemCq).pointer,
+    srq: srq?.pointer,
+    cap: encodeCapacity(srq ? { ...request.capacity, maxReceive: 0, maxReceiveSge: 0 } : request.capacity, limits),
+    qp_type: TYPE_CODES[request.type],
+    pd: pd.pointer,
+    ...(isExtended && WITH_ATOMIC_WRITE),
+  });
+  const pointer = isExtended
+    ? created('ibv_create_qp_ex', context.operations.create_qp_ex(context.pointer, attributes))
+    : created('ibv_create_qp', context.verbs.ibv_create_qp(pd.pointer, attributes));
+  const { cap } = QP_REQUEST.read(attributes);
+  const capacity = {
+    maxSend: cap.max_send_wr,
+    maxReceive: srq ? 0 : cap.max_recv_wr,
+    maxSendSge: cap.max_send_sge,
+    maxReceiveSge: srq ? 0 : cap.max_recv_sge,
+    maxInline: cap.max_inline_data,
+  };
+  return [pointer, capacity];
+}
+
+export class SystemQp implements ProviderQp {
+  readonly pointer: Pointer;
+  readonly number: number;
+  readonly type: QpType;
+  readonly capacity: QpCapacity;
+  /** As last seen. Only a query tells for sure, and that is a system call. */
+  state: QpState = 'reset';
+  private readonly device: SystemProvider;
+  private readonly verbs: Libibverbs;
+  private readonly sends: SendChain;
+  private readonly receives: ReceiveChain;
+  private readonly hasSrq: boolean;
+  private readonly groups = new Map<string, Gid>();
+
+  constructor(pd: SystemPd, request: QpRequest) {
+    const { device } = pd;
+    [this.pointer, this.capacity] = createQp(pd, request);
+    const { pointer, capacity } = this;
+    const post = device.context.operations.post_recv;
+    this.number = structAt(QP, pointer).qp_num;
+    this.type = request.type;
+    this.device = device;
+    this.verbs = device.context.verbs;
+    this.hasSrq = request.srq !== undefined;
+    this.sends = new SendChain(device, pointer, request.type === 'ud', capacity);
+    this.receives =
+      (request.srq as SystemSrq | undefined)?.receives ??
+      new ReceiveChain(
+        { verb: 'ibv_post_recv', post, queue: pointer, maxSge: capacity.maxReceiveSge },
+        capacity.maxReceive,
+      );
+    device.queuePairs.set(this.number, this);
+    device.events.listeners.set(pointer, request.onEvent);
+  }
+
+  modify(changes: QpChanges): void {
+    checkAttributeRanges(changes);
+    checkChoice('state', changes.state ?? this.state, QP_STATES);
+    checkChoice('currentState', changes.currentState ?? this.state, QP_STATES);
+    try {
+      succeeded('ibv_modify_qp', this.verbs.ibv_modify_qp(this.pointer, ...encodeChanges(changes, this.device.gids())));
+    } catch (error) {
+      // The device decides, but gives only an errno. If the state machine knows the reason, that is the better error.
+      checkTransition(this.type, this.query().state, changes);
+      throw error;
+    }
+    this.state = changes.state ?? this.state;
+    if (changes.state !== 'reset') return;
+    this.sends.reset();
+    if (!this.hasSrq) this.receives.outstanding = 0;
+  }
+
+  query(): QpAttributes {
+    const answer = QP_ATTRIBUTES.encode({});
+    succeeded('ibv_query_qp', this.verbs.ibv_query_qp(this.pointer, answer, QUERY_MASK, QP_REQUEST.encode({})));
+    const attributes = decodeChanges(answer, QUERY_MASK) as QpAttributes;
+    this.state = attributes.state;
+    return attributes;
+  }
+
+  pushSend(work: SendWork, inline: readonly Uint8Array[]): boolean {
+    return this.sends.push(work, inline);
+  }
+
+  ringSend(): void {
+    this.sends.post();
+  }
+
+  pushReceive(work: ReceiveWork): boolean {
+    return this.receives.push(work);
+  }
+
+  ringReceive(): void {
+    this.receives.post();
+  }
+
+  /** A failed completion does not say which queue it is from, so it frees no room that we know of. */
+  noteCompletion({ status, opcode }: WorkCompletion): void {
+    if (status !== Status.Success) return;
+    if (opcode >= CompletionOpcode.Receive) this.receives.retire(1);
+    else this.sends.noteCompletion();
+  }
+
+  attach(group: Gid): void {
+    succeeded('ibv_attach_mcast', this.verbs.ibv_attach_mcast(this.pointer, group.bytes, 0));
+    this.groups.set(group.toString(), group);
+  }
+
+  detach(group: Gid): void {
+    succeeded('ibv_detach_mcast', this.verbs.ibv_detach_mcast(this.pointer, group.bytes, 0));
+    this.groups.delete(group.toString());
+  }
+
+  destroy(): void {
+    for (const group of this.groups.values()) this.detach(group);
+    succeeded('ibv_destroy_qp', this.verbs.ibv_destroy_qp(this.pointer));
+    this.device.queuePairs.delete(this.number);
+    this.device.events.listeners.delete(this.pointer);
+  }
+}
