@@ -30,6 +30,8 @@ export const enum ReplyAction {
   Identify,
   /** Store at `value` the number of the descriptor that came with the reply. */
   Install,
+  /** Ask again after `value` microseconds, in which other threads can ask. */
+  Pause,
 }
 
 /** `file` is the inode of the device's pipe. */
