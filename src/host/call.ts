@@ -51,7 +51,7 @@ export interface Host {
 /** Ends a call early, before it has changed anything, with a task for the shim. The shim then makes the call again. */
 export class Retry {
   constructor(
-    readonly action: ReplyAction.Wait | ReplyAction.Identify,
+    readonly action: Exclude<ReplyAction, ReplyAction.Done | ReplyAction.Install>,
     readonly value = 0,
   ) {}
 }

@@ -64,6 +64,8 @@ export interface Snapshot {
   readonly objects: Record<string, number>;
   readonly counters: CounterValues;
   readonly processes: readonly ProcessSnapshot[];
+  /** Of the connection manager. */
+  readonly listeners: readonly { readonly address: string; readonly port: number }[];
 }
 
 export const isControl = (data: Buffer): boolean => data[0] === '{'.charCodeAt(0);
