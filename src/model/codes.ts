@@ -15,6 +15,8 @@ export const enum Opcode {
   AtomicWrite = 15,
   /** Fast registration. The number is the kernel's. */
   MapRegion = 32,
+  /** It completes once all before it have. No verb has it. */
+  Nop = 33,
 }
 
 export const enum SendFlag {
