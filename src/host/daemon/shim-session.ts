@@ -9,6 +9,7 @@ import { Doorbell } from '../doorbell.js';
 import { takeHooks } from '../hooks.js';
 import { ProcessMemory } from '../process-memory.js';
 import { PROTOCOL_VERSION, REPLY, REQUEST, ReplyAction, RequestKind } from '../shim-protocol.js';
+import { answerNetlink } from '../uverbs/mana/netlink.js';
 import type { Daemon } from './daemon.js';
 
 type Request = ValuesOf<typeof REQUEST>;
@@ -77,6 +78,11 @@ export class ShimSession {
       return client.memory.read(address, length);
     };
     if (kind === RequestKind.Open) return { fds: giveAway(this.daemon.openDevice(readInput().toString())) };
+    if (kind === RequestKind.Netlink) {
+      const answer = answerNetlink(readInput(), this.daemon.nic.port.address);
+      client.memory.write(Number(inode), answer);
+      return { value: answer.length };
+    }
 
     const file = this.daemon.findFile(inode) as Partial<DeviceFile> | undefined;
     // It was opened on a daemon that has died since.

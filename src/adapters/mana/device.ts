@@ -1,0 +1,196 @@
+/** The device side of MANA: the NIC's objects, each with the GDMA queues that a driver has made for it. */
+import type { QpCapacity, QpState } from '../../model/attributes.js';
+import { CompletionFlag, CompletionOpcode, type EventListener, Status } from '../../model/codes.js';
+import { checkRange, VerbsError } from '../../model/errors.js';
+import { type DeviceLimits, LIMITS } from '../../model/limits.js';
+import { checkQpCapacity } from '../../nic/capacity.js';
+import type { CompletionQueue } from '../../nic/completion-queue.js';
+import type { Nic } from '../../nic/nic.js';
+import type { QpRequest, QueuePair } from '../../nic/queue-pair.js';
+import type { Run } from '../../nic/run.js';
+import type { CompletionSink, DeviceCompletion } from '../../nic/seam.js';
+import { CqeAt, CqeType, DoorbellWord, ERROR_CODES, ownerOf, QPN_ALIGNMENT, type Queue, Tail } from './layout.js';
+import { QueueReader, ReceiveReader, SendReader } from './sources.js';
+
+export const MANA_LIMITS: DeviceLimits = Object.freeze({
+  ...LIMITS,
+  // A driver rounds the size up to a power of two.
+  maxCqSize: 2 ** 19,
+  maxWindow: 0,
+  maxSrq: 0,
+  maxAddressHandle: 0,
+  maxMulticastGroup: 0,
+  maxMulticastAttach: 0,
+  maxInline: 0,
+});
+
+export const lacking = (what: string): VerbsError => new VerbsError('EOPNOTSUPP', `MANA has no ${what}`);
+
+/** Call these before making queues. */
+export function checkManaCq(size: number): void {
+  checkRange('the size of a completion queue', size, 1, MANA_LIMITS.maxCqSize);
+}
+
+export function checkManaQp({ type, capacity }: Pick<ManaQpRequest, 'type' | 'capacity'>): void {
+  if (type !== 'rc') throw lacking('queue pairs but RC');
+  checkRange('maxInline', capacity.maxInline, 0, MANA_LIMITS.maxInline);
+  checkQpCapacity(capacity);
+}
+
+function errorCodeOf({ status, isSend }: DeviceCompletion): number {
+  const row = ERROR_CODES.find(([known]) => known === status) ?? ERROR_CODES[0];
+  return row[isSend ? 1 : 2];
+}
+
+function receiveTypeOf({ opcode, flags }: DeviceCompletion): CqeType {
+  if (opcode === CompletionOpcode.ReceiveWrite) return CqeType.WriteWithImmediate;
+  return flags & CompletionFlag.Immediate ? CqeType.SendWithImmediate : CqeType.Send;
+}
+
+const tailOf = (qpn: number, isSend: boolean): number => qpn | (isSend ? Tail.IsSend : 0);
+
+export class ManaCq implements CompletionSink {
+  readonly cq: CompletionQueue;
+  readonly entries: number;
+  /** How many entries the device has written, wrapping at 32 bits. */
+  written = 0;
+  /** How many the driver has read, if it says so. The stock one does not, and finds an overrun by the owner bits. */
+  consumed: number | undefined = undefined;
+  private published = 0;
+  /** The work queues that have had their one error entry, by the tails of their entries. */
+  private readonly failed = new Set<number>();
+
+  constructor(
+    nic: Nic,
+    run: Run,
+    readonly queue: Queue,
+    onNotify: () => void,
+    onEvent: EventListener,
+  ) {
+    nic.admit(run, 'create_cq');
+    this.entries = queue.size / CqeAt.End;
+    this.cq = nic.createCq({ run, sink: this, onNotify, onEvent });
+  }
+
+  write(completion: DeviceCompletion): boolean {
+    const { view } = this.queue;
+    const { id, isSend } = completion;
+    const tail = tailOf(completion.qpn, isSend);
+    if (this.failed.size > 0 && this.failed.has(tail)) return true;
+    if (this.consumed !== undefined && ((this.written - this.consumed) | 0) === this.entries) return false;
+    const at = this.offsetOf(this.written);
+    for (let word = 0; word <= CqeAt.Position; word += 4) view.setInt32(at + word, 0);
+    if (completion.status !== Status.Success) {
+      this.failed.add(tail);
+      view.setInt32(at + CqeAt.Type, CqeType.Error | (errorCodeOf(completion) << 8), true);
+      if (isSend) view.setInt32(at + CqeAt.Psn, id.low, true);
+    } else if (isSend) {
+      view.setInt32(at + CqeAt.Type, CqeType.Acknowledged, true);
+      view.setInt32(at + CqeAt.Ssn, id.high, true);
+      view.setInt32(at + CqeAt.Psn, completion.lastPsn, true);
+    } else {
+      view.setInt32(at + CqeAt.Type, receiveTypeOf(completion), true);
+      view.setInt32(at + CqeAt.Length, completion.length, true);
+      view.setInt32(at + CqeAt.Psn, completion.lastPsn, true);
+      view.setInt32(at + CqeAt.Immediate, completion.immediate, true);
+      view.setInt32(at + CqeAt.Position, id.low, true);
+    }
+    view.setInt32(at + CqeAt.Tail, tail | (view.getInt32(at + CqeAt.Tail, true) & (-1 << Tail.OwnerShift)), true);
+    this.written = (this.written + 1) | 0;
+    return true;
+  }
+
+  /** A copy's bytes arrive in no certain order, so entries go out twice: with their old owner bits, then the new. */
+  publish(): void {
+    const { queue, entries, written } = this;
+    const count = Math.min((written - this.published) | 0, entries);
+    if (count === 0) return;
+    const start = this.offsetOf(written - count);
+    queue.store(start, count * CqeAt.End);
+    for (let index = (written - count) | 0; index !== written; index = (index + 1) | 0) {
+      const at = this.offsetOf(index) + CqeAt.Tail;
+      const tail = queue.view.getInt32(at, true) & ~(-1 << Tail.OwnerShift);
+      queue.view.setInt32(at, tail | (ownerOf(index, entries) << Tail.OwnerShift), true);
+    }
+    queue.store(start, count * CqeAt.End);
+    this.published = written;
+  }
+
+  offsetOf(index: number): number {
+    return (index & (this.entries - 1)) * CqeAt.End;
+  }
+
+  forgetFailure(qpn: number, isSend: boolean): void {
+    this.failed.delete(tailOf(qpn, isSend));
+  }
+
+  destroy(): void {
+    this.cq.destroy();
+  }
+}
+
+/** The responder's send queue is missing here, since no driver writes to it. */
+export interface WorkQueues {
+  readonly sends: Queue;
+  readonly reads: Queue;
+  readonly receives: Queue;
+}
+
+export interface ManaQpRequest extends Pick<QpRequest, 'type' | 'pd' | 'onEvent' | 'onStateChange'> {
+  readonly sendCq: ManaCq;
+  readonly receiveCq: ManaCq;
+  readonly capacity: QpCapacity;
+}
+
+export class ManaQp {
+  readonly qp: QueuePair;
+  readonly capacity: QpCapacity;
+  readonly sends: SendReader;
+  readonly receives: ReceiveReader;
+
+  constructor(
+    nic: Nic,
+    readonly request: ManaQpRequest,
+    queues: WorkQueues,
+  ) {
+    nic.admit(request.pd.run, 'create_qp');
+    const doorbells = new Int32Array(DoorbellWord.End);
+    const reads = new QueueReader(queues.reads, doorbells, DoorbellWord.Reads);
+    this.sends = new SendReader(queues.sends, doorbells, DoorbellWord.Sends, reads);
+    this.receives = new ReceiveReader(queues.receives, doorbells, DoorbellWord.Receives);
+    this.capacity = request.capacity;
+    this.qp = nic.createQp({
+      ...request,
+      sendCq: request.sendCq.cq,
+      receiveCq: request.receiveCq.cq,
+      sends: this.sends,
+      receives: this.receives,
+      // The driver marks each request itself.
+      signalAll: false,
+      qpnAlignment: QPN_ALIGNMENT,
+      onStateChange: (state) => this.onStateChange(state),
+    });
+    this.sends.attributes = this.qp.attributes;
+  }
+
+  /** From now on it finds its doorbells in these words. */
+  listenAt(doorbells: Int32Array): void {
+    doorbells.fill(0);
+    for (const reader of [this.sends, this.sends.reads, this.receives]) reader.doorbells = doorbells;
+  }
+
+  destroy(): void {
+    this.qp.destroy();
+    this.forgetFailures();
+  }
+
+  private onStateChange(state: QpState): void {
+    if (state === 'reset') this.forgetFailures();
+    this.request.onStateChange?.(state);
+  }
+
+  private forgetFailures(): void {
+    this.request.sendCq.forgetFailure(this.qp.number, true);
+    this.request.receiveCq.forgetFailure(this.qp.number, false);
+  }
+}
