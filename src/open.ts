@@ -11,7 +11,7 @@ export interface OpenOptions extends NicOptions {
   readonly device?: string;
 }
 
-export type ProviderName = 'soft' | 'system';
+export type ProviderName = 'soft' | 'system' | 'mana';
 
 interface Choice {
   /** The options that apply to it. */
@@ -26,6 +26,7 @@ const PROVIDERS: Record<ProviderName, Choice> = {
     takes: ['device'],
     start: async (options) => (await import('./providers/system/provider.js')).openSystem(options),
   },
+  mana: { takes: NIC_OPTIONS, start: async (options) => (await import('./providers/mana.js')).openMana(options) },
 };
 
 export const PROVIDER_NAMES = Object.keys(PROVIDERS) as ProviderName[];
