@@ -14,3 +14,11 @@ export const enum EtherType {
 
 export const isVlanTag = (type: EtherType): boolean =>
   type === EtherType.Vlan || type === EtherType.ServiceVlan || type === EtherType.LegacyServiceVlan;
+
+/** A jumbo frame, without its check sequence. */
+export const MAX_ETHERNET_FRAME_BYTES = 9216;
+
+export const FRAME_SIZES = `${ETHERNET_HEADER_BYTES} to ${MAX_ETHERNET_FRAME_BYTES}`;
+
+export const isFrameLength = (length: number): boolean =>
+  length >= ETHERNET_HEADER_BYTES && length <= MAX_ETHERNET_FRAME_BYTES;

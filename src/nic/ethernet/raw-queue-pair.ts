@@ -1,0 +1,63 @@
+import { isReceiving } from '../../model/attributes.js';
+import { Counter } from '../../model/counters.js';
+import type { NumberedWork } from '../../transport/port.js';
+import type { Requester } from '../../transport/requester.js';
+import type { Responder } from '../../transport/responder.js';
+import { QueuePair } from '../queue-pair.js';
+import type { Frame } from './frame.js';
+import { RawRequester } from './raw-requester.js';
+import { RawResponder } from './raw-responder.js';
+import type { Rss } from './rss.js';
+
+/**
+ * It sends and receives whole Ethernet frames. With no send queue it is what the verbs call a work queue, and with
+ * `rss` and no queue at all it stands for a table of those.
+ */
+export class RawQueuePair extends QueuePair {
+  rss: Rss | undefined = undefined;
+  declare protected readonly responder: RawResponder;
+
+  spreadBy(rss: Rss): void {
+    this.rss = rss;
+    rss.table.users++;
+  }
+
+  /** A work queue has no state between reset and ready. */
+  makeReady(): void {
+    this.modify({ state: 'init', port: this.attributes.port });
+    this.modify({ state: 'rtr' });
+  }
+
+  /** Whether a frame would find a receive. */
+  get hasReceive(): boolean {
+    return isReceiving(this.attributes.state) && this.responder.reserveReceive();
+  }
+
+  onFrame(frame: Frame, hash: number, flowTag: number): void {
+    if (isReceiving(this.attributes.state)) this.responder.onFrame(frame, hash, flowTag);
+    else this.portCounters[Counter.Foreign]++;
+  }
+
+  /** No RoCE packet is for it. */
+  override hears(): boolean {
+    return false;
+  }
+
+  override fetchSend(into: NumberedWork): boolean {
+    into.headerLength = 0;
+    return super.fetchSend(into);
+  }
+
+  override destroy(): void {
+    super.destroy();
+    if (this.rss) this.rss.table.users--;
+  }
+
+  protected override createRequester(): Requester {
+    return new RawRequester(this, this.nic.ethernet);
+  }
+
+  protected override createResponder(): Responder {
+    return new RawResponder(this);
+  }
+}

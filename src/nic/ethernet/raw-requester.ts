@@ -1,0 +1,112 @@
+import { Access, Opcode, SendFlag, Status } from '../../model/codes.js';
+import { Batch } from '../../model/collections.js';
+import { Counter } from '../../model/counters.js';
+import { Extents } from '../../model/extents.js';
+import { Flow } from '../../model/operations.js';
+import type { Party } from '../../transport/port.js';
+import { type Request, Requester } from '../../transport/requester.js';
+import { FRAME_SIZES, isFrameLength } from '../../wire/ethernet.js';
+import type { Psn } from '../../wire/psn.js';
+import { Frame } from './frame.js';
+import type { RawQueuePair } from './raw-queue-pair.js';
+import type { EthernetSwitch } from './switch.js';
+
+/** A frame on its way into the switch's arena. */
+class Gathered implements Party {
+  sender!: Party;
+  offset = 0;
+  length = 0;
+  sendFlags = 0;
+  isLost = false;
+
+  onMemoryFault(psn: Psn): void {
+    this.isLost = true;
+    this.sender.onMemoryFault(psn);
+  }
+}
+
+const gathered = new Batch(() => new Gathered());
+const frame = new Frame();
+const from = new Extents();
+const to = new Extents();
+
+/** Each request is one Ethernet frame, headers and all. It is complete once it has been read. */
+export class RawRequester extends Requester {
+  constructor(
+    private readonly qp: RawQueuePair,
+    private readonly ethernet: EthernetSwitch,
+  ) {
+    super(qp);
+  }
+
+  /** It puts nothing in the outbox, which therefore cannot end a batch; so a full turn waits for the next one. */
+  transmit(budget: number): number {
+    const { engine } = this.ethernet;
+    gathered.count = 0;
+    for (let offset = 0; gathered.count < budget; ) {
+      const request = this.nextToSend();
+      if (request === undefined) break;
+      offset += this.gather(request, offset);
+    }
+    if (gathered.count === 0) return 0;
+    engine.dma.finish();
+    for (let index = 0; index < gathered.count; index++) this.send(gathered.items[index]);
+    if (gathered.count === budget) engine.publisher.afterwards(this.resume);
+    return 0;
+  }
+
+  /** The keys are checked as the frame is gathered, since its inline header needs none. */
+  protected override begin(request: Request): void {
+    request.started = true;
+    request.firstPsn = this.nextPsn;
+    request.packets = 1;
+    request.flow = Flow.Outbound;
+  }
+
+  private readonly resume = (): void => this.qp.wake();
+
+  /** Returns how many bytes of the arena it took. */
+  private gather(request: Request, offset: number): number {
+    const { dma } = this.ethernet.engine;
+    const address = this.ethernet.arena.address + offset;
+    const { length, firstPsn } = request;
+    const inlineLength = request.flags & SendFlag.Inline ? length : request.headerLength;
+    const { keys } = this.qp;
+    if (request.opcode !== Opcode.Send) {
+      request.fail(Status.LocalQpOperation, 'a raw-packet queue pair can only send, and without immediate data');
+    } else if (!isFrameLength(length)) {
+      request.fail(Status.LocalLength, `it has ${length} bytes, and an Ethernet frame has ${FRAME_SIZES}`);
+    } else if (!keys.findLocal(request.list, 0, length - inlineLength, Access.LocalRead, from)) {
+      request.fail(Status.LocalProtection, keys.refusal);
+    }
+    if (request.status !== Status.Success) return 0;
+
+    const item = gathered.add();
+    item.sender = this;
+    item.offset = offset;
+    item.length = length;
+    item.sendFlags = request.flags;
+    item.isLost = false;
+    to.setOwn(address + inlineLength, length - inlineLength);
+    dma.copy(from, to, item, firstPsn);
+    from.setOwn(request.inlineAddress.toNumber(), inlineLength);
+    to.setOwn(address, inlineLength);
+    dma.copy(from, to, item, firstPsn);
+
+    this.nextPsn = request.endPsn;
+    this.retire(Status.Success);
+    return length;
+  }
+
+  private send({ offset, length, sendFlags, isLost }: Gathered): void {
+    if (isLost) return;
+    const { ethernet, qp } = this;
+    frame.load(ethernet.arena, offset, length);
+    if (sendFlags & SendFlag.IpChecksum) frame.outer.fillIpChecksum();
+    if (sendFlags & SendFlag.TransportChecksum) frame.outer.fillTransportChecksum();
+    qp.counters[Counter.SentPackets]++;
+    qp.counters[Counter.SentBytes] += length;
+    ethernet.cables.get(qp.run)?.send?.(ethernet.arena, offset, length);
+    ethernet.forward(frame, qp);
+  }
+}

@@ -1,0 +1,126 @@
+import { Batch } from '../../model/collections.js';
+import { Counter, type Counters } from '../../model/counters.js';
+import { Arena } from '../../os/memory.js';
+import { MAX_ETHERNET_FRAME_BYTES } from '../../wire/ethernet.js';
+import type { Engine } from '../engine.js';
+import { TURN_PACKETS } from '../outbox.js';
+import { Quota } from '../resources.js';
+import type { Run } from '../run.js';
+import { Flow, type FlowRequest } from './flow.js';
+import type { Frame } from './frame.js';
+import type { RawQueuePair } from './raw-queue-pair.js';
+import { IndirectionTable } from './rss.js';
+
+export const MAX_FLOWS = 4096;
+export const MAX_TABLES = 1024;
+
+/** What a run has plugged into the port. */
+export interface Cable {
+  close(): void;
+  /** The run has a new flow. */
+  onFlow?(): void;
+  /** One of the run's queue pairs has sent these bytes. */
+  send?(arena: Arena, offset: number, length: number): void;
+}
+
+class Delivery {
+  qp!: RawQueuePair;
+  hash = 0;
+  tag = 0;
+}
+
+const hasReceive = (qp: RawQueuePair): boolean => qp.hasReceive;
+
+/** The NIC's raw Ethernet side: it hands each frame to the queues whose flows ask for it. RoCE does not pass here. */
+export class EthernetSwitch {
+  readonly cables = new Map<Run, Cable>();
+  readonly quotas = { flow: new Quota('flows', MAX_FLOWS), table: new Quota('indirection tables', MAX_TABLES) };
+  private flows: readonly Flow[] = [];
+  private readonly deliveries = new Batch(() => new Delivery());
+  private outgoing: Arena | undefined = undefined;
+
+  constructor(
+    readonly engine: Engine,
+    readonly counters: Counters,
+  ) {}
+
+  /** Where a queue pair gathers the frames of its turn. Most NICs never need it. */
+  get arena(): Arena {
+    this.outgoing ??= new Arena(TURN_PACKETS * MAX_ETHERNET_FRAME_BYTES);
+    return this.outgoing;
+  }
+
+  createFlow(qp: RawQueuePair, request: FlowRequest): Flow {
+    const flow = new Flow(this.quotas.flow, qp, request, (gone) => {
+      this.flows = this.flows.filter((other) => other !== gone);
+    });
+    this.flows = this.flows.toSpliced(this.flows.findLastIndex(({ rank }) => rank <= flow.rank) + 1, 0, flow);
+    this.cables.get(qp.run)?.onFlow?.();
+    return flow;
+  }
+
+  createTable(queues: readonly RawQueuePair[]): IndirectionTable {
+    return new IndirectionTable(this.quotas.table, queues);
+  }
+
+  /** A frame from one of the NIC's queue pairs. It can reach all others, of any run. */
+  forward(frame: Frame, sender: RawQueuePair): void {
+    this.steer(frame, sender, undefined);
+    this.deliver(frame);
+  }
+
+  /** A frame from a run's cable, for that run alone. With `mayWait`, false if a queue has no receive for it yet. */
+  admit(frame: Frame, run: Run, mayWait: boolean): boolean {
+    const { deliveries } = this;
+    this.steer(frame, undefined, run);
+    for (let index = 0; mayWait && index < deliveries.count; index++) {
+      const { qp } = deliveries.items[index];
+      if (qp.attributes.state !== 'error' && !qp.hasReceive) return false;
+    }
+    this.deliver(frame);
+    return true;
+  }
+
+  /** Whether a flow of the run leads to a posted receive. */
+  isListening(run: Run): boolean {
+    return this.flows.some(({ qp }) => qp.run === run && (qp.rss?.table.queues.some(hasReceive) ?? qp.hasReceive));
+  }
+
+  private steer(frame: Frame, sender: RawQueuePair | undefined, run: Run | undefined): void {
+    const { flows } = this;
+    this.deliveries.count = 0;
+    let trap: Flow | undefined;
+    for (let index = 0; index < flows.length; index++) {
+      const flow = flows[index];
+      if (trap !== undefined && flow.rank !== trap.rank) return;
+      if (trap !== undefined && flow.signature !== trap.signature) continue;
+      if (run !== undefined && flow.qp.run !== run) continue;
+      if ((flow.qp === sender && flow.kind !== 'sniffer') || !flow.takes(frame)) continue;
+      if (flow.traps) trap = flow;
+      if (!flow.drops) this.plan(frame, flow);
+    }
+  }
+
+  /** A queue gets one copy, however many flows lead to it. */
+  private plan(frame: Frame, flow: Flow): void {
+    const { deliveries } = this;
+    const { rss } = flow.qp;
+    const hash = rss === undefined ? 0 : rss.hash(frame);
+    const qp = rss === undefined ? flow.qp : rss.queueFor(hash);
+    for (let index = 0; index < deliveries.count; index++) if (deliveries.items[index].qp === qp) return;
+    const delivery = deliveries.add();
+    delivery.qp = qp;
+    delivery.hash = hash;
+    delivery.tag = flow.tag;
+  }
+
+  private deliver(frame: Frame): void {
+    const { deliveries } = this;
+    if (deliveries.count === 0) this.counters[Counter.Foreign]++;
+    else frame.outer.verify();
+    for (let index = 0; index < deliveries.count; index++) {
+      const { qp, hash, tag } = deliveries.items[index];
+      qp.onFrame(frame, hash, tag);
+    }
+  }
+}
