@@ -2,10 +2,17 @@
  * What an adapter gives the NIC. The NIC pulls: it reads requests when it can use them, and calls `publish` once for
  * each batch, after the batch's copies are done. A ring may be hostile, so a source copies an entry before checking it.
  */
+import type { FrameReport } from '../model/frame-flags.js';
+import type { RingDump } from '../model/ring-dump.js';
 import type { ReceiveWork, SendWork, WorkCompletion } from '../model/work.js';
 import type { Psn } from '../wire/psn.js';
 
-export interface SendSource {
+export interface Dumpable {
+  /** For `verbwire dump`. */
+  dump?(): RingDump;
+}
+
+export interface SendSource extends Dumpable {
   /** Reads the first request that it has not read before. False if there is none. */
   fetch(into: SendWork): boolean;
   /** The oldest request that was read is done with. */
@@ -16,7 +23,7 @@ export interface SendSource {
   clear(): void;
 }
 
-export interface ReceiveSource {
+export interface ReceiveSource extends Dumpable {
   /** How many are posted and not taken. */
   readonly unread: number;
   take(into: ReceiveWork): boolean;
@@ -25,14 +32,14 @@ export interface ReceiveSource {
   clear(): void;
 }
 
-export interface DeviceCompletion extends WorkCompletion {
+export interface DeviceCompletion extends WorkCompletion, Readonly<FrameReport> {
   readonly isSend: boolean;
   readonly solicited: boolean;
   /** Of a send's last packet. */
   readonly lastPsn: Psn;
 }
 
-export interface CompletionSink {
+export interface CompletionSink extends Dumpable {
   /** False if the ring is full. */
   write(completion: DeviceCompletion): boolean;
   /** Shows the driver what was written. */

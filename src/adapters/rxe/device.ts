@@ -3,6 +3,7 @@
 import type { QpCapacity, QpType } from '../../model/attributes.js';
 import type { EventListener } from '../../model/codes.js';
 import { checkRange, invalid } from '../../model/errors.js';
+import type { RingDump } from '../../model/ring-dump.js';
 import type { ReceiveWork, SendWork, WorkCompletion } from '../../model/work.js';
 import { checkCqSize, checkQpCapacity, checkSrqSize } from '../../nic/capacity.js';
 import type { CompletionQueue } from '../../nic/completion-queue.js';
@@ -12,6 +13,7 @@ import type { ProtectionDomain } from '../../nic/resources.js';
 import type { Run } from '../../nic/run.js';
 import type { CompletionSink, ReceiveSource, SendSource } from '../../nic/seam.js';
 import type { SharedReceiveQueue } from '../../nic/shared-receive-queue.js';
+import { dumpCompletions, dumpReceives, dumpSends } from './dump.js';
 import { readReceive, readSend, writeCompletion } from './entries.js';
 import {
   completionRingShape,
@@ -48,6 +50,10 @@ export class SendRing extends RingReader implements SendSource {
   retire(): void {
     this.release();
   }
+
+  dump(): RingDump {
+    return dumpSends(this.ring);
+  }
 }
 
 export class ReceiveRing extends RingReader implements ReceiveSource {
@@ -65,6 +71,10 @@ export class ReceiveRing extends RingReader implements ReceiveSource {
     this.release();
     return true;
   }
+
+  dump(): RingDump {
+    return dumpReceives(this.ring);
+  }
 }
 
 export class CompletionRing extends RingWriter implements CompletionSink {
@@ -79,6 +89,10 @@ export class CompletionRing extends RingWriter implements CompletionSink {
     const at = this.claim();
     if (at >= 0) writeCompletion(this.ring.view, at, completion, this.isIpv4);
     return at >= 0;
+  }
+
+  dump(): RingDump {
+    return dumpCompletions(this.ring);
   }
 }
 
@@ -160,7 +174,7 @@ export class RxeSrq {
   }
 }
 
-export interface RxeQpRequest extends Pick<QpRequest, 'pd' | 'signalAll' | 'onEvent' | 'onStateChange'> {
+export interface RxeQpRequest extends Pick<QpRequest, 'pd' | 'variant' | 'signalAll' | 'onEvent' | 'onStateChange'> {
   readonly type: QpType;
   readonly sendCq: RxeCq;
   readonly receiveCq: RxeCq;
