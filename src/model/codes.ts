@@ -24,6 +24,9 @@ export const enum SendFlag {
   Signaled = 2,
   Solicited = 4,
   Inline = 8,
+  /** Of a raw frame. libibverbs has only the first, and means both by it. */
+  IpChecksum = 16,
+  TransportChecksum = 32,
 }
 
 export const enum CompletionOpcode {

@@ -13,6 +13,8 @@ import { ConnectionManager } from './cm/manager.js';
 import { CompletionQueue, type CqRequest } from './completion-queue.js';
 import { DcInitiator, DcTarget } from './dc.js';
 import { Engine } from './engine.js';
+import { RawQueuePair } from './ethernet/raw-queue-pair.js';
+import { EthernetSwitch } from './ethernet/switch.js';
 import { MulticastGroups } from './multicast.js';
 import { Port } from './port.js';
 import { type QpRequest, QueuePair } from './queue-pair.js';
@@ -30,7 +32,13 @@ const FIRST_QPN = 0x11;
 /** The low 15 bits name the partition. We are a full member, so we also hear limited ones. */
 const PARTITION_MASK = 0x7fff;
 
-const VARIANTS = { xrc_initiator: QueuePair, xrc_target: XrcTarget, dc_initiator: DcInitiator, dc_target: DcTarget };
+const VARIANTS = {
+  xrc_initiator: QueuePair,
+  xrc_target: XrcTarget,
+  dc_initiator: DcInitiator,
+  dc_target: DcTarget,
+  raw: RawQueuePair,
+};
 
 /** The device: it makes the objects, keeps their tables, and hands each packet to its queue pair. */
 export class Nic {
@@ -40,6 +48,7 @@ export class Nic {
   readonly windows: PeerWindows;
   readonly multicast: MulticastGroups;
   readonly cm: ConnectionManager;
+  readonly ethernet: EthernetSwitch;
   readonly queuePairs = new NumberTable<QueuePair>(FIRST_QPN, MULTICAST_QPN - 1);
   readonly srqs = new NumberTable<SharedReceiveQueue>(1, 0xffffff);
   readonly addressHandles = new NumberTable<AddressHandle>(1, 2 ** 30);
@@ -67,6 +76,7 @@ export class Nic {
     this.engine = new Engine(link, clock, this.counters, this);
     this.keys = new KeyTable(random);
     this.windows = new PeerWindows(link, this.engine.timers);
+    this.ethernet = new EthernetSwitch(this.engine, this.counters);
     this.multicast = new MulticastGroups(link);
     this.cm = new ConnectionManager(this.port, this.engine, this.counters, random);
   }

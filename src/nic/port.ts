@@ -12,7 +12,7 @@ export const ADDRESS_GID_INDEX = 1;
 const IPV4_MAC_PREFIX = [0x02, 0x76];
 const IPV6_MAC_PREFIX = [0x06, 0x76];
 
-function macOf(address: Gid): Uint8Array {
+export function macOf(address: Gid): Uint8Array {
   if (address.isIpv4) return Uint8Array.from([...IPV4_MAC_PREFIX, ...address.ip]);
   return Uint8Array.from([...IPV6_MAC_PREFIX, ...createHash('sha256').update(address.ip).digest().subarray(0, 4)]);
 }

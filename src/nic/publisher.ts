@@ -15,6 +15,9 @@ export class StagedCompletion extends WorkCompletion implements DeviceCompletion
   solicited = false;
   firstPsn: Psn = 0;
   lastPsn: Psn = 0;
+  frameFlags = 0;
+  hash = 0;
+  flowTag = 0;
 }
 
 /** It has consumed ring entries, whose slots the driver cannot see as free yet. */
@@ -45,6 +48,7 @@ export class Publisher {
     completion.immediate = 0;
     completion.sourceQpn = 0;
     completion.solicited = false;
+    completion.frameFlags = 0;
     return completion;
   }
 

@@ -48,7 +48,7 @@ import { checkTransition, initialAttributes } from './transitions.js';
 
 export interface QpRequest {
   readonly type: QpType;
-  /** With the type `rc`. A target has no sends, and an initiator no receives; nor has an XRC target, whose `pd` is its domain. */
+  /** With the type `rc`, or `ud` for `raw`. A target has no sends, and an initiator no receives; nor has an XRC target, whose `pd` is its domain. */
   readonly variant?: QpVariant;
   /** Of a DC target. */
   readonly accessKey?: bigint;
@@ -74,6 +74,7 @@ const VARIANT_SERVICES = {
   xrc_target: Service.Xrc,
   dc_initiator: Service.Dc,
   dc_target: Service.Dc,
+  raw: Service.Ud,
 };
 
 /** Joins a requester and a responder to their rings and to the NIC, and moves them from state to state. */
@@ -113,7 +114,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
 
   constructor(
     protected readonly nic: Nic,
-    private readonly request: QpRequest,
+    readonly request: QpRequest,
   ) {
     const { type, variant, pd, sendCq, receiveCq, receives } = request;
     const srq = receives instanceof SharedReceiveQueue ? receives : undefined;
@@ -136,7 +137,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.receives = receives instanceof SharedReceiveQueue ? undefined : receives;
     this.srq = srq;
     this.requester = this.createRequester();
-    this.responder = new RESPONDERS[type](this);
+    this.responder = this.createResponder();
   }
 
   get name(): string {
@@ -338,6 +339,10 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
 
   protected createRequester(): Requester {
     return this.type === 'rc' ? new ReliableRequester(this) : new UnreliableRequester(this);
+  }
+
+  protected createResponder(): Responder {
+    return new RESPONDERS[this.type](this);
   }
 
   protected onRequest(packet: Packet): void {

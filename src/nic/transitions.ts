@@ -21,10 +21,10 @@ interface Move {
   readonly optional: ByType;
 }
 
-/** A variant is like RC, unless it is named in `variants`. */
+/** A variant is like RC, unless it is named in `variants`. A raw queue pair has no attribute but its port. */
 function byType(ud: Name[], uc: Name[], moreForRc: Name[] = [], variants: Partial<ByType> = {}): ByType {
   const rc = [...uc, ...moreForRc];
-  return { ud, uc, rc, xrc_initiator: rc, xrc_target: rc, dc_initiator: rc, dc_target: rc, ...variants };
+  return { ud, uc, rc, xrc_initiator: rc, xrc_target: rc, dc_initiator: rc, dc_target: rc, raw: [], ...variants };
 }
 
 const NOTHING = byType([], []);
@@ -32,6 +32,7 @@ const taking = (optional: ByType): Move => ({ required: NOTHING, optional });
 
 const OF_INIT = byType(['pkeyIndex', 'port', 'qkey'], ['pkeyIndex', 'port', 'access'], [], {
   dc_initiator: ['pkeyIndex', 'port'],
+  raw: ['port'],
 });
 const WHILE_SENDING = byType(['currentState', 'qkey'], ['currentState', 'access'], ['minRnrTimer']);
 

@@ -4,6 +4,7 @@ import type { QpAttributes, QpType } from '../model/attributes.js';
 import type { EventType, Status } from '../model/codes.js';
 import type { Counters } from '../model/counters.js';
 import type { Extents } from '../model/extents.js';
+import type { FrameReport } from '../model/frame-flags.js';
 import type { Remapping } from '../model/mapping.js';
 import type { KeyedAddress, ReceiveWork, ScatterList, SendWork, WorkCompletion } from '../model/work.js';
 import type { Service } from '../wire/opcodes.js';
@@ -44,7 +45,7 @@ export interface Keys {
 }
 
 /** A completion that the program cannot see yet. */
-export interface PendingCompletion extends WorkCompletion {
+export interface PendingCompletion extends WorkCompletion, FrameReport {
   solicited: boolean;
 }
 

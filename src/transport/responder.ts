@@ -193,7 +193,7 @@ export abstract class Responder implements Party {
     return allowed ? Verdict.Done : this.denied();
   }
 
-  private takeReceive(): boolean {
+  protected takeReceive(): boolean {
     this.holdsReceive = this.port.takeReceive(this.receive);
     return this.holdsReceive;
   }
