@@ -32,7 +32,7 @@ export function checkManaCq(size: number): void {
 }
 
 export function checkManaQp({ type, capacity }: Pick<ManaQpRequest, 'type' | 'capacity'>): void {
-  if (type !== 'rc') throw lacking('queue pairs but RC');
+  if (type === 'ud') throw lacking('UD queue pairs');
   checkRange('maxInline', capacity.maxInline, 0, MANA_LIMITS.maxInline);
   checkQpCapacity(capacity);
 }
@@ -56,6 +56,8 @@ export class ManaCq implements CompletionSink {
   written = 0;
   /** How many the driver has read, if it says so. The stock one does not, and finds an overrun by the owner bits. */
   consumed: number | undefined = undefined;
+  /** The numbers of the UC queue pairs whose requests complete here. */
+  readonly unreliable = new Set<number>();
   private published = 0;
   /** The work queues that have had their one error entry, by the tails of their entries. */
   private readonly failed = new Set<number>();
@@ -85,7 +87,7 @@ export class ManaCq implements CompletionSink {
       view.setInt32(at + CqeAt.Type, CqeType.Error | (errorCodeOf(completion) << 8), true);
       if (isSend) view.setInt32(at + CqeAt.Psn, id.low, true);
     } else if (isSend) {
-      view.setInt32(at + CqeAt.Type, CqeType.Acknowledged, true);
+      view.setInt32(at + CqeAt.Type, this.unreliable.has(completion.qpn) ? CqeType.Sent : CqeType.Acknowledged, true);
       view.setInt32(at + CqeAt.Ssn, id.high, true);
       view.setInt32(at + CqeAt.Psn, completion.lastPsn, true);
     } else {
@@ -129,10 +131,10 @@ export class ManaCq implements CompletionSink {
   }
 }
 
-/** The responder's send queue is missing here, since no driver writes to it. */
+/** No driver writes to the others: RC's responder's send queue, and UC's for managing memory. */
 export interface WorkQueues {
   readonly sends: Queue;
-  readonly reads: Queue;
+  readonly reads?: Queue;
   readonly receives: Queue;
 }
 
@@ -155,7 +157,7 @@ export class ManaQp {
   ) {
     nic.admit(request.pd.run, 'create_qp');
     const doorbells = new Int32Array(DoorbellWord.End);
-    const reads = new QueueReader(queues.reads, doorbells, DoorbellWord.Reads);
+    const reads = queues.reads && new QueueReader(queues.reads, doorbells, DoorbellWord.Reads);
     this.sends = new SendReader(queues.sends, doorbells, DoorbellWord.Sends, reads);
     this.receives = new ReceiveReader(queues.receives, doorbells, DoorbellWord.Receives);
     this.capacity = request.capacity;
@@ -171,21 +173,23 @@ export class ManaQp {
       onStateChange: (state) => this.onStateChange(state),
     });
     this.sends.attributes = this.qp.attributes;
+    if (request.type === 'uc') request.sendCq.unreliable.add(this.qp.number);
   }
 
   /** From now on it finds its doorbells in these words. */
   listenAt(doorbells: Int32Array): void {
     doorbells.fill(0);
-    for (const reader of [this.sends, this.sends.reads, this.receives]) reader.doorbells = doorbells;
+    for (const reader of [this.sends, this.sends.reads, this.receives]) if (reader) reader.doorbells = doorbells;
   }
 
   destroy(): void {
     this.qp.destroy();
+    this.request.sendCq.unreliable.delete(this.qp.number);
     this.forgetFailures();
   }
 
   private onStateChange(state: QpState): void {
-    if (state === 'reset') this.forgetFailures();
+    if (state === 'reset' || state === 'rts') this.forgetFailures();
     this.request.onStateChange?.(state);
   }
 

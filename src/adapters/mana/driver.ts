@@ -23,6 +23,7 @@ export class ManaDriver extends HostedDriver implements Provider {
   readonly limits = MANA_LIMITS;
   override readonly features: readonly Feature[] = [
     'rc',
+    'uc',
     'immediate',
     'read',
     'zero_based',
@@ -145,7 +146,6 @@ class CqDriver implements ProviderCq {
       const status = type === CqeType.Error ? STATUSES.get(view.getInt32(at, true) >> 8) : Status.Success;
       queue.complete(view, at, status as Status, into[count++]);
       if (type !== CqeType.Error) continue;
-      queue.hasFailed = true;
       this.addToFlush(queue);
       count = this.flush(into, count);
     }
@@ -217,7 +217,9 @@ export class QpDriver implements ProviderQp {
 
   modify(changes: QpChanges): void {
     const { qp } = this.device;
+    const from = this.state;
     qp.modify(changes);
+    if (from === 'sqe' && this.state === 'rts') this.sends.recover();
     if (changes.state === 'reset') this.forgetAll();
     if (changes.sendPsn !== undefined) this.sends.startAt(qp.attributes.sendPsn);
     this.sends.numbers.mtu = qp.attributes.mtu;

@@ -2,6 +2,7 @@
  * MANA's GDMA queues, as rdma-core's provider uses them. All is little-endian. A position counts the bytes that were
  * ever posted to a queue, and wraps at 32 bits.
  */
+import type { QpType } from '../../model/attributes.js';
 import { Status } from '../../model/codes.js';
 
 /** An entry is a whole number of these. Its header and out-of-band data lie in the first, so only elements can wrap. */
@@ -74,7 +75,7 @@ export const enum ElementAt {
 /** An empty list is one element with this address and no length. */
 export const EMPTY_LIST_ADDRESS = 1;
 
-/** The block behind the requester's send queue. Offsets count units, in 27 bits. */
+/** The block behind an RC requester's send queue. Offsets count units, in 27 bits. */
 export const enum RollbackAt {
   Tag = 0,
   Size = 4,
@@ -111,10 +112,12 @@ export const enum CqeAt {
 
 export const enum CqeType {
   None = 0,
+  /** UC: every request up to the next signalled one has gone out. */
+  Sent = 1,
   Send = 3,
   SendWithImmediate = 4,
   WriteWithImmediate = 6,
-  /** Every request up to the PSN is done. The device writes one for each signalled request. */
+  /** RC: every request up to the PSN is done. The device writes one for each signalled request. */
   Acknowledged = 7,
   /** The request that begins at the PSN, or the next receive, has failed. The driver flushes all behind it. */
   Error = 34,
@@ -132,8 +135,12 @@ export const ownerOf = (index: number, entries: number): number => ((index >>> (
 /** The low two bits of a queue's id say which of its queue pair's it is. */
 export const QPN_ALIGNMENT = 4;
 
-/** Ids of the requester's and the responder's send queue, then of their receive queues. */
-export const queueIdsOf = (qpn: number): number[] => [qpn, qpn + 1, qpn + 1, qpn];
+/**
+ * RC has the requester's and the responder's send queue, then their receive queues. UC has a send queue, a receive
+ * queue, and one for managing memory.
+ */
+export const queueIdsOf = (qpn: number, type: QpType): number[] =>
+  type === 'rc' ? [qpn, qpn + 1, qpn + 1, qpn] : [qpn, qpn, qpn + 2];
 
 /** Each status with its error code for a request, and for a receive. */
 export const ERROR_CODES: readonly (readonly [Status, number, number])[] = [

@@ -27,6 +27,9 @@ const enum Shadow {
   IdLow,
   Opcode,
   Length,
+  IsSignaled,
+  /** It is the last one posted before its queue pair recovered from a failure. */
+  EndsFailure,
   LastPsn,
   /** The position behind the entry. */
   End,
@@ -72,7 +75,14 @@ export abstract class WorkQueue {
     into.flags = 0;
     into.immediate = 0;
     into.sourceQpn = 0;
+    if (status !== Status.Success) this.hasFailed = shadows[oldest + Shadow.EndsFailure] === 0;
     this.release();
+  }
+
+  /** UC goes on after a failed send. What was posted until now is still to be flushed. */
+  recover(): void {
+    if (this.used === 0) this.hasFailed = false;
+    else this.shadows[this.shadowAt(this.used - 1) + Shadow.EndsFailure] = 1;
   }
 
   reset(): void {
@@ -82,7 +92,7 @@ export abstract class WorkQueue {
   }
 
   protected release(): void {
-    this.oldest = (this.oldest + Shadow.Words) % this.shadows.length;
+    this.oldest = this.shadowAt(1);
     this.used--;
   }
 
@@ -94,14 +104,19 @@ export abstract class WorkQueue {
   /** Notes the entry that was written at `position`. Returns the index of its shadow. */
   protected remember(id: Word64, opcode: CompletionOpcode, length: number, bytes: number): number {
     const { shadows } = this;
-    const at = (this.oldest + this.used++ * Shadow.Words) % shadows.length;
+    const at = this.shadowAt(this.used++);
     this.position = (this.position + bytes) | 0;
     shadows[at + Shadow.IdHigh] = id.high;
     shadows[at + Shadow.IdLow] = id.low;
     shadows[at + Shadow.Opcode] = opcode;
     shadows[at + Shadow.Length] = length;
+    shadows[at + Shadow.EndsFailure] = 0;
     shadows[at + Shadow.End] = this.position;
     return at;
+  }
+
+  private shadowAt(age: number): number {
+    return (this.oldest + age * Shadow.Words) % this.shadows.length;
   }
 }
 
@@ -170,6 +185,7 @@ export class SendQueue extends WorkQueue {
     writeSend(this.queue, position, work, numbers);
     this.setRollback(RollbackAt.Right, (position >>> 0) / UNIT_BYTES);
     const at = this.remember(work.id, operationOf(opcode).completion, list.length, bytesOfSend(work));
+    shadows[at + Shadow.IsSignaled] = work.flags & SendFlag.Signaled;
     shadows[at + Shadow.LastPsn] = psnAdd(numbers.psn, packets - 1);
     numbers.psn = psnAdd(numbers.psn, packets);
     numbers.ssn = psnAdd(numbers.ssn, 1);
@@ -181,10 +197,15 @@ export class SendQueue extends WorkQueue {
     doorbells[DoorbellWord.Sends] = this.position;
   }
 
-  /** The requests that end before the entry's PSN were not signalled, and have succeeded. */
+  /** The requests before the one that the entry means were not signalled, and have succeeded. */
   complete(view: DataView, at: number, status: Status, into: WorkCompletion): void {
     const psn = view.getInt32(at + CqeAt.Psn, true) & PSN_MASK;
-    while (this.used > 1 && psnDistance(this.shadows[this.oldest + Shadow.LastPsn], psn) > 0) this.release();
+    const { shadows } = this;
+    if (view.getUint8(at + CqeAt.Type) === CqeType.Sent) {
+      while (shadows[this.oldest + Shadow.IsSignaled] === 0) this.release();
+    } else {
+      while (psnDistance(shadows[this.oldest + Shadow.LastPsn], psn) > 0) this.release();
+    }
     this.retire(status, into);
   }
 

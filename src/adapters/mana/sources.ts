@@ -80,8 +80,8 @@ export class SendReader extends QueueReader implements SendSource {
     queue: Queue,
     doorbells: Int32Array,
     word: DoorbellWord,
-    /** The requester's receive queue, which has the scatter lists of reads. */
-    readonly reads: QueueReader,
+    /** An RC requester's receive queue, which has the scatter lists of reads. */
+    readonly reads: QueueReader | undefined,
   ) {
     super(queue, doorbells, word);
   }
@@ -112,7 +112,7 @@ export class SendReader extends QueueReader implements SendSource {
 
   override clear(): void {
     super.clear();
-    this.reads.clear();
+    this.reads?.clear();
     this.psnsUsed = 0;
     this.ssn = 1;
   }
@@ -120,6 +120,7 @@ export class SendReader extends QueueReader implements SendSource {
   /** The stock driver leaves a read's list behind when the read itself finds no room, so the last that fits counts. */
   private takeReadList(psn: Psn, into: ScatterList): boolean {
     const { reads } = this;
+    if (reads === undefined) return false;
     let isFound = false;
     for (let posted = reads.look(); posted !== 0; posted = reads.look()) {
       const behind = psnDistance(readPsnAt(reads.queue, reads.position), psn);

@@ -8,7 +8,7 @@ export const RDMA_CQ_FLAG = 1;
 
 export const MANA_CREATED_CQ = new Struct('mana_ib_create_cq_resp', { cqid: u32, _: u32 });
 
-export const MANA_CREATE_QP = new Struct('mana_ib_create_rc_qp', {
+export const MANA_CREATE_RC_QP = new Struct('mana_ib_create_rc_qp', {
   'queue_buf[0]': pointer,
   'queue_buf[1]': pointer,
   'queue_buf[2]': pointer,
@@ -17,4 +17,13 @@ export const MANA_CREATE_QP = new Struct('mana_ib_create_rc_qp', {
   'queue_size[1]': u32,
   'queue_size[2]': u32,
   'queue_size[3]': u32,
+});
+
+export const MANA_CREATE_UC_QP = new Struct('mana_ib_create_uc_qp', {
+  'queue_buf[0]': pointer,
+  'queue_buf[1]': pointer,
+  'queue_buf[2]': pointer,
+  'queue_size[0]': u32,
+  'queue_size[1]': u32,
+  'queue_size[2]': u32,
 });

@@ -1,13 +1,5 @@
-import { checkManaCq, checkManaQp, lacking, ManaCq, ManaQp } from '../../../adapters/mana/device.js';
-import {
-  CqeAt,
-  DoorbellWord,
-  queueBytes,
-  queueIdsOf,
-  ROLLBACK_TAG,
-  RollbackAt,
-  sendBytes,
-} from '../../../adapters/mana/layout.js';
+import { checkManaCq, checkManaQp, lacking, ManaCq, ManaQp, type WorkQueues } from '../../../adapters/mana/device.js';
+import { CqeAt, DoorbellWord, queueBytes, queueIdsOf, RollbackAt, sendBytes } from '../../../adapters/mana/layout.js';
 import { invalid } from '../../../model/errors.js';
 import { LIMITS } from '../../../model/limits.js';
 import { unmap } from '../../../os/memory.js';
@@ -18,7 +10,7 @@ import { CREATE_CQ } from '../abi.js';
 import type { Command } from '../command.js';
 import { Context, type CqOrder, type QpOrder } from '../context.js';
 import type { HostedQp } from '../hosted-qp.js';
-import { MANA_CREATE_CQ, MANA_CREATE_QP, MANA_CREATED_CQ, RDMA_CQ_FLAG } from './abi.js';
+import { MANA_CREATE_CQ, MANA_CREATE_RC_QP, MANA_CREATE_UC_QP, MANA_CREATED_CQ, RDMA_CQ_FLAG } from './abi.js';
 import { CopiedQueue } from './copied-queue.js';
 
 /** A receive needs no engine until a message comes, so it is only latched. */
@@ -37,9 +29,23 @@ function queueAt(memory: ProcessMemory, address: number, size: number): CopiedQu
   return new CopiedQueue(memory, address, size);
 }
 
-function checkRollbackBlock(block: Buffer): void {
-  if (block.readInt32LE(RollbackAt.Tag) === ROLLBACK_TAG && block.readInt32LE(RollbackAt.Size) === block.length) return;
-  throw invalid('the send queue does not end in a rollback block');
+function rcQueuesOf(command: Command): WorkQueues {
+  const { memory } = command.call.client;
+  const part = command.readProviderPart(MANA_CREATE_RC_QP);
+  return {
+    sends: queueAt(memory, part['queue_buf[0]'], part['queue_size[0]'] - RollbackAt.End),
+    reads: queueAt(memory, part['queue_buf[2]'], part['queue_size[2]']),
+    receives: queueAt(memory, part['queue_buf[3]'], part['queue_size[3]']),
+  };
+}
+
+function ucQueuesOf(command: Command): WorkQueues {
+  const { memory } = command.call.client;
+  const part = command.readProviderPart(MANA_CREATE_UC_QP);
+  return {
+    sends: queueAt(memory, part['queue_buf[0]'], part['queue_size[0]']),
+    receives: queueAt(memory, part['queue_buf[1]'], part['queue_size[1]']),
+  };
 }
 
 /** The stock provider makes the queues in its own memory, and the shim keeps its doorbells for us. */
@@ -64,14 +70,8 @@ export class ManaContext extends Context<ManaCq, never, ManaQp> {
 
   createQp(order: QpOrder<ManaCq, never>, command: Command): ManaQp {
     checkManaQp(order);
-    const { memory } = command.call.client;
-    const part = command.readProviderPart(MANA_CREATE_QP);
-    const sends = queueAt(memory, part['queue_buf[0]'], part['queue_size[0]'] - RollbackAt.End);
-    const reads = queueAt(memory, part['queue_buf[2]'], part['queue_size[2]']);
-    const receives = queueAt(memory, part['queue_buf[3]'], part['queue_size[3]']);
-    checkRollbackBlock(memory.read(part['queue_buf[0]'] + sends.size, RollbackAt.End));
-    const device = new ManaQp(this.nic, order, { sends, reads, receives });
-    command.providerResponse = Buffer.from(Uint32Array.from(queueIdsOf(device.qp.number)).buffer);
+    const device = new ManaQp(this.nic, order, order.type === 'rc' ? rcQueuesOf(command) : ucQueuesOf(command));
+    command.providerResponse = Buffer.from(Uint32Array.from(queueIdsOf(device.qp.number, order.type)).buffer);
     return device;
   }
 

@@ -23,9 +23,8 @@ export class CopiedQueue extends Queue {
     private readonly space: AddressSpace,
     private readonly address: number,
     size: number,
-    trailerBytes = 0,
   ) {
-    super(size, trailerBytes);
+    super(size);
   }
 
   override load(position: number, length: number): boolean {
