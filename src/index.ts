@@ -1,3 +1,4 @@
+export { connect, listen } from './connect.js';
 export {
   type Mtu,
   MULTICAST_QPN,
@@ -12,6 +13,12 @@ export { type ErrorCode, VerbsError } from './model/errors.js';
 export type { Feature } from './model/features.js';
 export { GRH_BYTES } from './model/grh.js';
 export type { DeviceLimits } from './model/limits.js';
+export type { Address } from './net/addresses.js';
+export type { Connection } from './net/connection.js';
+export { ConnectionError, type ConnectionErrorCode } from './net/errors.js';
+export type { ConnectionRequest, Listener, ListenOptions } from './net/listener.js';
+export type { ConnectOptions } from './net/network.js';
+export type { ConnectionStream } from './net/stream.js';
 export { type OpenOptions, open } from './open.js';
 export type { AddressHandle } from './verbs/address-handle.js';
 export type { PathOptions, RegionAccess, RemoteAccess, WindowAccess } from './verbs/arguments.js';
@@ -26,10 +33,11 @@ export type { CompletionQueue, CqOptions, CqWaitOptions } from './verbs/completi
 export type { Endpoint, RcConnectOptions, RcQp, UcConnectOptions, UcQp } from './verbs/connected.js';
 export type { UdQp } from './verbs/datagram.js';
 export type { Device, DeviceEvent } from './verbs/device.js';
-export type { MemoryWindow, Region, Remote, Slice } from './verbs/memory.js';
+export type { MemoryWindow, Region, Slice } from './verbs/memory.js';
 export type { ProtectionDomain, RegionOptions } from './verbs/protection-domain.js';
 export type { QpOptions, QpSettings } from './verbs/queue-pair.js';
 export type { SharedReceiveQueue, SrqOptions } from './verbs/receives.js';
+export { type Remote, type RemoteJson, RemoteRange } from './verbs/remote.js';
 export type {
   DatagramRequest,
   Destination,

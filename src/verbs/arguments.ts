@@ -5,6 +5,7 @@ import { checkChoice, checkRange, invalid, quote } from '../model/errors.js';
 import { Gid } from '../model/gid.js';
 import type { Word64 } from '../model/work.js';
 import type { Resource } from './resource.js';
+import type { WaitOptions } from './waiters.js';
 
 export function checkOptions(call: string, options: object, allowed: readonly string[]): void {
   if (typeof options !== 'object' || options === null) {
@@ -12,6 +13,16 @@ export function checkOptions(call: string, options: object, allowed: readonly st
   }
   const unknown = Object.keys(options).find((key) => !allowed.includes(key));
   if (unknown !== undefined) throw invalid(`${call} has no option ${quote(unknown)}; it takes ${allowed.join(', ')}`);
+}
+
+/** For a call that takes a signal. One that has aborted already stops the call here. */
+export function checkWaitOptions(call: string, options: WaitOptions, others: readonly string[] = []): void {
+  checkOptions(call, options, [...others, 'signal']);
+  const { signal } = options;
+  if (signal !== undefined && typeof signal?.throwIfAborted !== 'function') {
+    throw invalid(`signal is ${quote(signal)}; it must be an AbortSignal`);
+  }
+  signal?.throwIfAborted();
 }
 
 /** An open object of the right class that belongs to `device`. */

@@ -2,7 +2,7 @@ import { Status } from '../model/codes.js';
 import { Fifo } from '../model/collections.js';
 import { invalid, quote, VerbsError } from '../model/errors.js';
 import type { ProviderCq } from '../model/provider.js';
-import { checkOptions } from './arguments.js';
+import { checkWaitOptions } from './arguments.js';
 import { Completion, CompletionBatch } from './completion.js';
 import type { Device } from './device.js';
 import { PromisedRequests } from './promised.js';
@@ -33,6 +33,7 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
   private readonly backlog = new Fifo<Completion>();
   private readonly takers: Waiters<Completion>;
   private readonly watchers: Waiters<void, boolean>;
+  private consumer: ((completion: Completion) => void) | undefined = undefined;
   private isServiceDue = false;
   private services = 0;
   private overrun: VerbsError | undefined = undefined;
@@ -81,7 +82,7 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
   /** Sleeps until there is something to poll. */
   async wait(options: CqWaitOptions = {}): Promise<void> {
     this.checkOpen();
-    checkOptions('wait', options, ['solicitedOnly', 'signal']);
+    checkWaitOptions('wait', options, ['solicitedOnly']);
     if (options.solicitedOnly) this.device.checkHas('solicited');
     this.serviceSoon();
     return this.watchers.add(options.solicitedOnly ?? false, options.signal);
@@ -90,18 +91,14 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
   /** The next completion, failed or not, as an object that is the caller's to keep. */
   async next(options: WaitOptions = {}): Promise<Completion> {
     this.checkOpen();
-    checkOptions('next', options, ['signal']);
+    checkWaitOptions('next', options);
     this.serviceSoon();
     return this.takers.add(undefined, options.signal);
   }
 
   /** Every completion, until the queue is closed. */
-  async *[Symbol.asyncIterator](): AsyncIterator<Completion> {
-    try {
-      while (!this.closed) yield await this.next();
-    } catch (error) {
-      if (!this.closed) throw error;
-    }
+  [Symbol.asyncIterator](): AsyncIterator<Completion> {
+    return this.untilClosed(() => this.next());
   }
 
   resize(size: number): void {
@@ -118,22 +115,38 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
     else queueMicrotask(this.service);
   }
 
+  /** @internal From now on `consumer` gets each completion that has no promise. That does not keep the process alive. */
+  consume(consumer: (completion: Completion) => void): void {
+    this.consumer = consumer;
+    this.serviceSoon();
+  }
+
+  /** @internal Hands out all that has completed so far. */
+  catchUp(): void {
+    if (this.closed) return;
+    this.drainAll();
+    this.handOut();
+  }
+
   /** @internal Settles an owner's promises: by their completions where those have come, and else with `error`. */
   cancel(owner: object, error: Error): void {
-    for (let rounds = this.size / drained.records.length; rounds >= 0 && this.promised.size > 0; rounds--) {
-      if (!this.drain()) break;
-    }
+    if (this.promised.size > 0) this.drainAll();
     this.promised.rejectAll(error, owner);
     this.serviceSoon();
   }
 
   /** @internal */
   protected override onClose(): void {
+    this.consumer = undefined;
     this.failWaiters(cancelled('completion queue'));
   }
 
   private get isAwaited(): boolean {
-    return this.promised.size > 0 || this.takers.all.size > 0 || this.watchers.all.size > 0;
+    return this.wantsAll || this.watchers.all.size > 0;
+  }
+
+  private get wantsAll(): boolean {
+    return this.promised.size > 0 || this.takers.all.size > 0 || this.consumer !== undefined;
   }
 
   /** Polls, arms and polls again: a completion that came just before the arming raises no notice. */
@@ -143,8 +156,7 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
     if (!this.isAwaited) return;
     let hasFound = this.drain();
     if (!hasFound) {
-      const onlyWatchers = this.promised.size === 0 && this.takers.all.size === 0;
-      this.provider.arm(onlyWatchers && [...this.watchers.all].every(({ detail }) => detail));
+      this.provider.arm(!this.wantsAll && [...this.watchers.all].every(({ detail }) => detail));
       hasFound = this.drain();
     }
     this.handOut();
@@ -179,8 +191,14 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
     return found > 0;
   }
 
+  /** It stops after one queue's worth, since a busy peer could keep it going. */
+  private drainAll(): void {
+    for (let rounds = this.size / drained.records.length; rounds >= 0 && this.drain(); rounds--);
+  }
+
   private handOut(): void {
     const { backlog, takers, watchers } = this;
+    while (backlog.size > 0 && this.consumer) this.consumer(backlog.shift() as Completion);
     while (backlog.size > 0 && takers.oldest) takers.oldest.resolve(backlog.shift() as Completion);
     if (backlog.size > 0) for (const watcher of watchers.all) watcher.resolve();
   }

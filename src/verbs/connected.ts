@@ -2,8 +2,9 @@ import { checkAttributeRanges, MTUS, type Mtu } from '../model/attributes.js';
 import { checkChoice, checkRange, invalid, quote, VerbsError } from '../model/errors.js';
 import { ATOMIC_BYTES } from '../model/operations.js';
 import { checkOptions, PATH_OPTIONS, type PathOptions, type WindowAccess } from './arguments.js';
-import type { MemoryWindow, Region, Remote, Slice } from './memory.js';
+import type { MemoryWindow, Region, Slice } from './memory.js';
 import { type QpSettings, QueuePair, withoutUndefined } from './queue-pair.js';
+import type { Remote, RemoteRange } from './remote.js';
 import type { FenceOption, Local, RcRequest, SendOptions, Source, UcRequest, WriteOptions } from './requests.js';
 
 /** What the two sides of a connection tell each other. It survives JSON. */
@@ -54,7 +55,7 @@ export abstract class ConnectedQp<Request extends RcRequest> extends QueuePair<R
   }
 
   /** Opens `local` to the peer through `window`, and returns what the peer needs. */
-  async bind(window: MemoryWindow, local: Region | Slice, access: readonly WindowAccess[]): Promise<Required<Remote>> {
+  async bind(window: MemoryWindow, local: Region | Slice, access: readonly WindowAccess[]): Promise<RemoteRange> {
     const bound = this.perform({ opcode: 'bind', window, local, access });
     const { remote } = window;
     await bound;

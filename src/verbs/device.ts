@@ -1,13 +1,14 @@
 import type { PortAttributes } from '../model/attributes.js';
 import type { EventType } from '../model/codes.js';
 import { Fifo } from '../model/collections.js';
+import type { ProviderCmId } from '../model/connection-manager.js';
 import type { CounterValues } from '../model/counters.js';
 import { VerbsError } from '../model/errors.js';
 import { describeLack, type Feature } from '../model/features.js';
 import { Gid } from '../model/gid.js';
 import type { DeviceLimits } from '../model/limits.js';
 import type { Provider } from '../model/provider.js';
-import { checkOptions, gidIndexToReach } from './arguments.js';
+import { checkOptions, checkWaitOptions, gidIndexToReach } from './arguments.js';
 import { CompletionQueue, type CqOptions } from './completion-queue.js';
 import { ProtectionDomain } from './protection-domain.js';
 import { cancelled, Resource } from './resource.js';
@@ -34,6 +35,7 @@ export class Device extends Resource implements AsyncDisposable {
   readonly provider: Provider;
   /** @internal */
   readonly liveness: Liveness;
+  private connectionsPd: ProtectionDomain | undefined = undefined;
   private readonly unread = new Fifo<DeviceEvent>();
   private readonly readers: Waiters<DeviceEvent>;
 
@@ -92,8 +94,7 @@ export class Device extends Resource implements AsyncDisposable {
   }
 
   async nextEvent(options: WaitOptions = {}): Promise<DeviceEvent> {
-    checkOptions('nextEvent', options, ['signal']);
-    options.signal?.throwIfAborted();
+    checkWaitOptions('nextEvent', options);
     return this.pollEvent() ?? this.readers.add(undefined, options.signal);
   }
 
@@ -108,6 +109,20 @@ export class Device extends Resource implements AsyncDisposable {
 
   async [Symbol.asyncDispose](): Promise<void> {
     this.closeAll();
+  }
+
+  /** @internal The domain of connections that name none. */
+  get sharedPd(): ProtectionDomain {
+    if (!this.connectionsPd || this.connectionsPd.closed) this.connectionsPd = this.createPd();
+    return this.connectionsPd;
+  }
+
+  /** @internal */
+  createCmId(): ProviderCmId {
+    this.checkOpen();
+    const id = this.provider.createCmId?.();
+    if (!id) throw new VerbsError('EOPNOTSUPP', describeLack(this.name, 'connections'));
+    return id;
   }
 
   /** @internal */
@@ -126,5 +141,6 @@ export class Device extends Resource implements AsyncDisposable {
   /** @internal */
   protected override onClose(): void {
     this.readers.rejectAll(cancelled('device'));
+    this.connectionsPd?.close();
   }
 }

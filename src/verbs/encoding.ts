@@ -9,6 +9,7 @@ import { AddressHandle } from './address-handle.js';
 import { accessBits, checkResource, setWord, signed32, WINDOW_ACCESS } from './arguments.js';
 import { MemoryWindow, Region, Slice } from './memory.js';
 import type { ProtectionDomain } from './protection-domain.js';
+import { RemoteRange } from './remote.js';
 import type {
   BindRequest,
   DatagramRequest,
@@ -227,7 +228,7 @@ export class SendEncoder {
 /** Call this once the bind in `work` is posted. */
 export function noteBind({ window, local }: BindRequest): void {
   const address = work.binding.access & Access.ZeroBased ? 0n : local.address;
-  window.remote = { address, rkey: work.binding.newKey >>> 0, length: local.length };
+  window.remote = new RemoteRange(address, work.binding.newKey >>> 0, local.length);
 }
 
 function encodeRemote({ remote, remoteOffset = 0 }: Pick<ReadRequest, 'remote' | 'remoteOffset'>): void {

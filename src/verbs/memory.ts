@@ -5,15 +5,8 @@ import { Word64 } from '../model/work.js';
 import { errorCodeOf } from '../os/addon.js';
 import type { Device } from './device.js';
 import type { ProtectionDomain } from './protection-domain.js';
+import { RemoteRange } from './remote.js';
 import { Resource } from './resource.js';
-
-/** What a peer needs to reach memory. */
-export interface Remote {
-  readonly address: bigint;
-  readonly rkey: number;
-  /** If it is given, a request that goes past it is refused before it can end the connection. */
-  readonly length?: number;
-}
 
 /** A range of a region. Make it once and post it as often as you like. */
 export class Slice {
@@ -35,8 +28,8 @@ export class Slice {
     this.length = bytes.length;
   }
 
-  get remote(): Required<Remote> {
-    return { address: this.address, rkey: this.region.rkey, length: this.length };
+  get remote(): RemoteRange {
+    return new RemoteRange(this.address, this.region.rkey, this.length);
   }
 
   /** From `start` up to `end`, which default to the whole. A range that does not fit is refused, not cut. */
@@ -83,7 +76,7 @@ export class Region extends Resource {
     return this.span.length;
   }
 
-  get remote(): Required<Remote> {
+  get remote(): RemoteRange {
     return this.span.remote;
   }
 
@@ -115,7 +108,7 @@ export class Region extends Resource {
 /** Opens part of a region to peers under a key of its own, which each bind changes. */
 export class MemoryWindow extends Resource {
   /** What the last bind that was posted opens. Before the first, an empty range. */
-  remote: Required<Remote>;
+  remote: RemoteRange;
 
   /** @internal */
   constructor(
@@ -129,7 +122,7 @@ export class MemoryWindow extends Resource {
       pd.releaseRegions();
     };
     super('window', { destroy }, [pd]);
-    this.remote = { address: 0n, rkey: provider.key >>> 0, length: 0 };
+    this.remote = new RemoteRange(0n, provider.key >>> 0, 0);
   }
 
   /** @internal */

@@ -144,6 +144,11 @@ export abstract class QueuePair<Request extends AnyRequest = AnyRequest> extends
       access: access && accessBits(access, REMOTE_ACCESS),
       path: path && toPath(path, this.pd.device.provider.gids()),
     });
+    this.change(changes);
+  }
+
+  /** @internal */
+  change(changes: QpChanges): void {
     this.ringIfDue();
     this.provider.modify(changes);
     if (changes.state === 'reset') this.cancelPromises(new VerbsError('ECANCELED', 'the queue pair was reset'));

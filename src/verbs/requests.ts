@@ -1,7 +1,8 @@
 /** What callers post. A request is read when it is posted, so one object can be changed and posted again. */
 import type { AddressHandle } from './address-handle.js';
 import type { WindowAccess } from './arguments.js';
-import type { MemoryWindow, Region, Remote, Slice } from './memory.js';
+import type { MemoryWindow, Region, Slice } from './memory.js';
+import type { Remote } from './remote.js';
 
 /** Registered memory: one range, or a scatter list. */
 export type Local = Region | Slice | readonly (Region | Slice)[];

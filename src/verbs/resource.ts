@@ -6,6 +6,8 @@ import type { Destroyable } from '../model/provider.js';
  * on it, and is destroyed after the last of them.
  */
 export abstract class Resource implements Disposable {
+  /** @internal Called when the last child has gone. */
+  onUnused: (() => void) | undefined = undefined;
   private isClosed = false;
   private isDestroyed = false;
   private readonly children = new Set<Resource>();
@@ -47,6 +49,21 @@ export abstract class Resource implements Disposable {
     for (const parent of this.parents) {
       parent.children.delete(this);
       parent.destroyIfUnused();
+      parent.noteIfUnused();
+    }
+  }
+
+  /** @internal */
+  noteIfUnused(): void {
+    if (this.children.size === 0) this.onUnused?.();
+  }
+
+  /** @internal */
+  protected async *untilClosed<T>(next: () => Promise<T>): AsyncIterator<T> {
+    try {
+      while (!this.closed) yield await next();
+    } catch (error) {
+      if (!this.closed) throw error;
     }
   }
 

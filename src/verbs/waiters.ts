@@ -51,7 +51,7 @@ export class Waiters<T, Detail = undefined> {
     });
   }
 
-  rejectAll(error: Error): void {
+  rejectAll(error: unknown): void {
     for (const waiter of this.all) waiter.reject(error);
   }
 }

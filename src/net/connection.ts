@@ -1,0 +1,153 @@
+import { invalid, VerbsError } from '../model/errors.js';
+import { checkWaitOptions } from '../verbs/arguments.js';
+import type { Completion } from '../verbs/completion.js';
+import type { RcQp } from '../verbs/connected.js';
+import { isList } from '../verbs/encoding.js';
+import type { Region, Slice } from '../verbs/memory.js';
+import type { ProtectionDomain } from '../verbs/protection-domain.js';
+import type { Remote } from '../verbs/remote.js';
+import type { FenceOption, Local, SendOptions, Source, WriteOptions } from '../verbs/requests.js';
+import type { WaitOptions } from '../verbs/waiters.js';
+import { type Address, toAddress } from './addresses.js';
+import { ConnectionError } from './errors.js';
+import type { Gate } from './gate.js';
+import type { Session } from './session.js';
+import { ConnectionStream } from './stream.js';
+
+/**
+ * A connected RC queue pair. Requests are posted in the order of the calls, and wait while their queue is full.
+ * Bytes that are not registered are registered for as long as their request takes.
+ */
+export class Connection implements Disposable, AsyncDisposable {
+  readonly address: Address;
+  readonly peerAddress: Address;
+  /** What the peer said, padded with zeros: 196 bytes from a listener, 56 from `connect`. */
+  readonly privateData: Buffer;
+  /** For windows, batches and all else that a connection does not wrap. */
+  readonly qp: RcQp;
+  private duplex: ConnectionStream | undefined = undefined;
+
+  /** @internal */
+  constructor(
+    private readonly session: Session,
+    privateData: Uint8Array,
+  ) {
+    this.address = toAddress(session.ends.source);
+    this.peerAddress = toAddress(session.ends.destination);
+    this.privateData = Buffer.from(privateData);
+    this.qp = session.qp;
+  }
+
+  /** Register memory here. */
+  get pd(): ProtectionDomain {
+    // A default device goes with its last user, and the reason for that says more than "closed".
+    if (this.qp.pd.closed) this.session.checkOpen();
+    return this.qp.pd;
+  }
+
+  /** Also true once the peer has disconnected, or a request has failed. */
+  get closed(): boolean {
+    return this.session.closed;
+  }
+
+  /** Resolves when the message is in the peer's memory. It waits for as long as the peer posts no receive. */
+  async send(local?: Source, options?: SendOptions): Promise<void> {
+    this.checkNoStream('send');
+    return this.transmit(local, (source) => this.qp.send(source, options));
+  }
+
+  /** Resolves when a message has filled `local`. One that is longer ends the connection. */
+  async receive(local?: Source): Promise<Completion> {
+    this.checkNoStream('receive');
+    return this.perform(this.session.receives, local, (target) => this.qp.receive(target));
+  }
+
+  async write(local: Source | undefined, remote: Remote, options?: WriteOptions): Promise<void> {
+    if (options?.immediate !== undefined) this.checkNoStream('write with immediate data');
+    return this.transmit(local, (source) => this.qp.write(source, remote, options));
+  }
+
+  async read(local: Source | undefined, remote: Remote, options?: FenceOption): Promise<void> {
+    return this.perform(this.session.sends, local, (target) => this.qp.read(target, remote, options));
+  }
+
+  /** Returns the value that was there. The swap took place if that equals `compare`. */
+  async compareAndSwap(remote: Remote, compare: bigint, swap: bigint): Promise<bigint> {
+    return this.perform(this.session.sends, undefined, () => this.qp.compareAndSwap(remote, compare, swap));
+  }
+
+  /** Returns the value that was there. */
+  async fetchAndAdd(remote: Remote, add: bigint): Promise<bigint> {
+    return this.perform(this.session.sends, undefined, () => this.qp.fetchAndAdd(remote, add));
+  }
+
+  /** The connection as a byte stream, for a peer that does the same. It takes over `send`, `receive` and closing. */
+  stream(): ConnectionStream {
+    if (this.duplex) return this.duplex;
+    if (this.session.receives.running > 0) throw invalid('a stream cannot start while a receive is pending');
+    this.duplex = new ConnectionStream(this.session, this.address, this.peerAddress);
+    return this.duplex;
+  }
+
+  /** Resolves when either side has closed or disconnected, and rejects if the connection failed. */
+  async ended(options: WaitOptions = {}): Promise<void> {
+    checkWaitOptions('ended', options);
+    await this.session.ended(options.signal);
+    const { reason } = this.session;
+    if (reason instanceof VerbsError || (reason instanceof ConnectionError && reason.code === 'ECONNRESET')) return;
+    throw reason;
+  }
+
+  /** Gives the requests in flight 2 s to finish and the peer 2 s to answer, then closes. It never rejects. */
+  disconnect(): Promise<void> {
+    return this.session.disconnect();
+  }
+
+  /** Rejects what is pending at once, and tells the peer without waiting for its answer. */
+  close(): void {
+    this.session.close();
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.disconnect();
+  }
+
+  private checkNoStream(call: string): void {
+    if (this.duplex) throw invalid(`${call} cannot share a connection with its stream`);
+  }
+
+  private transmit(local: Source | undefined, post: (source: Source | undefined) => Promise<void>): Promise<void> {
+    const goesInline = local instanceof Uint8Array && local.length > 0 && local.length <= this.qp.capacity.maxInline;
+    if (goesInline) return this.perform(this.session.sends, undefined, () => post(local));
+    return this.perform(this.session.sends, local, post);
+  }
+
+  private perform<T>(gate: Gate, local: Source | undefined, post: (local?: Local) => Promise<T>): Promise<T> {
+    this.session.checkOpen();
+    return gate.run(async () => {
+      const borrowed: Region[] = [];
+      try {
+        return await this.postRegistered(local, borrowed, post);
+      } catch (error) {
+        throw this.session.blame(error);
+      } finally {
+        for (const region of borrowed) region.close();
+      }
+    });
+  }
+
+  private postRegistered<T>(local: Source | undefined, borrowed: Region[], post: (local?: Local) => T): T {
+    if (local === undefined) return post();
+    const registered = (part: Region | Slice | Uint8Array): (Region | Slice)[] => {
+      if (!(part instanceof Uint8Array)) return [part];
+      if (part.length === 0) return [];
+      borrowed.push(this.qp.pd.register(part));
+      return borrowed.slice(-1);
+    };
+    return post(isList(local) ? local.flatMap(registered) : registered(local));
+  }
+}

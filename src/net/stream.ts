@@ -1,0 +1,301 @@
+/**
+ * Bytes over sends. The immediate data of each says what it is: a mark (16 bits), a `Kind` (8) and credits (8).
+ * A side starts with `WINDOW` credits, spends one on each message of data, and gets it back when that has been read.
+ */
+import { Duplex } from 'node:stream';
+import { checkRange, invalid, VerbsError } from '../model/errors.js';
+import { type Completion, CompletionError } from '../verbs/completion.js';
+import type { Region, Slice } from '../verbs/memory.js';
+import { cancelled } from '../verbs/resource.js';
+import type { Address } from './addresses.js';
+import { ConnectionError } from './errors.js';
+import { LONGEST_TIMER_MS } from './options.js';
+import type { Session } from './session.js';
+
+const MARK = 0x7601;
+
+const enum Kind {
+  Data,
+  Credits,
+  End,
+  /** All that came before `End` has arrived. An acknowledgement says so too, but a disconnect can overtake it. */
+  EndSeen,
+}
+
+const SLOT_BYTES = 65_536;
+const WINDOW = 8;
+/** The spare ones take the messages that cost no credit. */
+const RECEIVES = WINDOW + 3;
+
+type Callback = (error?: Error | null) => void;
+
+const slotOf = (memory: Region, index: number): Slice => memory.slice(index * SLOT_BYTES, (index + 1) * SLOT_BYTES);
+
+/** A `Duplex` with half-close, and with as much of `net.Socket` as `node:http` uses. */
+export class ConnectionStream extends Duplex {
+  readonly localAddress: string;
+  readonly localPort: number;
+  readonly remoteAddress: string;
+  readonly remotePort: number;
+  /** What `setTimeout` set. */
+  timeout = 0;
+  private idleTimer: NodeJS.Timeout | undefined = undefined;
+  private isReferenced = true;
+  private holdsProcess = false;
+
+  private readonly inSlots: Slice[] = [];
+  /** Messages of data that have arrived, and whose credits the peer has not got back. */
+  private owed = 0;
+  private wantsData = true;
+  private isReturningCredits = false;
+  private peerHasEnded = false;
+
+  private readonly freeOutSlots: Slice[] = [];
+  private credits = WINDOW;
+  /** The rest of the current write, last chunk first. */
+  private unsent: Buffer[] = [];
+  private onWritten: Callback | undefined = undefined;
+  private onEndSeen: Callback | undefined = undefined;
+  private hasSentEnd = false;
+  private mayHaveLostData = false;
+
+  /** @internal */
+  constructor(
+    private readonly session: Session,
+    local: Address,
+    remote: Address,
+  ) {
+    super({ highWaterMark: SLOT_BYTES });
+    this.localAddress = local.host;
+    this.localPort = local.port;
+    this.remoteAddress = remote.host;
+    this.remotePort = remote.port;
+    if (session.reason === undefined) this.start();
+    else this.onConnectionEnd();
+  }
+
+  /** Emits `timeout` after so many milliseconds without data in either direction. 0 turns that off. */
+  setTimeout(milliseconds: number, onTimeout?: () => void): this {
+    this.timeout = checkRange('the time-out', Math.ceil(milliseconds), 0, LONGEST_TIMER_MS);
+    clearTimeout(this.idleTimer);
+    const isOn = this.timeout > 0 && !this.destroyed;
+    this.idleTimer = isOn ? setTimeout(() => this.emit('timeout'), this.timeout).unref() : undefined;
+    return onTimeout ? this[isOn ? 'once' : 'off']('timeout', onTimeout) : this;
+  }
+
+  /** Does nothing: the connection has its own `keepAlive`. */
+  setKeepAlive(): this {
+    return this;
+  }
+
+  /** Does nothing: no write is ever delayed. */
+  setNoDelay(): this {
+    return this;
+  }
+
+  /** Unless `unref` was called, a stream keeps the process alive while it waits for data or has some to send. */
+  ref(): this {
+    this.isReferenced = true;
+    return this.updateHold();
+  }
+
+  unref(): this {
+    this.isReferenced = false;
+    return this.updateHold();
+  }
+
+  override _read(): void {
+    this.wantsData = true;
+    this.returnCredits();
+  }
+
+  override _writev(chunks: { chunk: Buffer }[], callback: Callback): void {
+    if (this.session.reason !== undefined) {
+      callback(this.session.reason as Error);
+      return;
+    }
+    this.unsent = chunks.flatMap(({ chunk }) => (chunk.length > 0 ? [chunk] : [])).reverse();
+    this.onWritten = callback;
+    this.sendData();
+  }
+
+  override _final(callback: Callback): void {
+    this.onEndSeen = callback;
+    if (this.session.reason === undefined) this.sendEnd();
+    else setImmediate(() => this.onConnectionEnd());
+  }
+
+  override _destroy(error: Error | null, callback: Callback): void {
+    clearTimeout(this.idleTimer);
+    // This is how `for await` lets go of a stream that it has read to the end.
+    const isReadOut = this.readableEnded && error?.name === 'AbortError' && error.cause === undefined;
+    if (error && !isReadOut) this.session.end(cancelled('stream'));
+    this.session.disconnect().then(() => callback(error));
+    const { onWritten } = this;
+    this.onWritten = undefined;
+    this.unsent = [];
+    onWritten?.(error ?? cancelled('stream'));
+  }
+
+  private start(): void {
+    const { qp, settings } = this.session;
+    qp.pd.device.checkHas('immediate');
+    if (settings.maxReceive < RECEIVES) throw invalid(`a stream needs a maxReceive of at least ${RECEIVES}`);
+    const memory = qp.pd.allocForChild((RECEIVES + WINDOW) * SLOT_BYTES);
+    for (let index = 0; index < RECEIVES; index++) this.inSlots.push(slotOf(memory, index));
+    for (let index = 0; index < WINDOW; index++) this.freeOutSlots.push(slotOf(memory, RECEIVES + index));
+    qp.postReceive(this.inSlots.map((local, id) => ({ id, local })));
+    qp.receiveCq.consume((completion) => this.onMessage(completion));
+    this.updateHold();
+    // As with a socket, leaving ends the stream, unless that would pass a part off as the whole.
+    this.session.onLeaving = () => {
+      if (!this.hasSentEnd && this.writableLength === 0) this.sendEnd();
+    };
+    this.session.onEnd = () => {
+      this.updateHold();
+      memory.close();
+      // The sends that were in flight say first how they fared.
+      setImmediate(() => this.onConnectionEnd());
+    };
+  }
+
+  private updateHold(): this {
+    const isWaiting = !this.peerHasEnded || this.onWritten !== undefined || this.onEndSeen !== undefined;
+    const holds = this.isReferenced && isWaiting && this.session.reason === undefined;
+    if (holds !== this.holdsProcess) this.session.qp.pd.device.liveness.add(holds ? 1 : -1);
+    this.holdsProcess = holds;
+    return this;
+  }
+
+  /** It is an error only if it cut data off, in either direction. */
+  private onConnectionEnd(): void {
+    const reason = this.session.reason as Error;
+    if (reason instanceof VerbsError) this.destroy();
+    else if (!this.peerHasEnded || this.onWritten || (this.mayHaveLostData && !this.writableFinished))
+      this.destroy(reason);
+    else this.finishWriting();
+  }
+
+  private onMessage(completion: Completion): void {
+    if (!completion.ok) {
+      // If a send failed, it knows the cause better, and gets to speak first.
+      if (completion.status === 'loc_len_err') this.dismiss(`a message of more than ${SLOT_BYTES} bytes`);
+      else setImmediate(() => this.session.blame(new CompletionError(completion)));
+      return;
+    }
+    const fault = this.faultOf(completion);
+    if (fault) {
+      this.dismiss(fault);
+      return;
+    }
+    const { idNumber: id, immediate = 0, length } = completion;
+    const data = Buffer.from(this.inSlots[id].bytes.subarray(0, length));
+    this.session.qp.postReceive({ id, local: this.inSlots[id] });
+    if (!this.destroyed) this.actOn((immediate >> 8) & 0xff, immediate & 0xff, data);
+  }
+
+  private faultOf({ opcode, immediate = 0, length }: Completion): string | undefined {
+    const kind = (immediate >> 8) & 0xff;
+    const isWellFormed = immediate >>> 16 === MARK && kind <= Kind.EndSeen && length > 0 === (kind === Kind.Data);
+    if (opcode !== 'receive' || !isWellFormed) return 'a message that is no part of a stream';
+    if (this.peerHasEnded && (kind === Kind.Data || kind === Kind.End)) return 'more after its end';
+    if (kind === Kind.Data && this.owed === WINDOW) return 'data without credit';
+    if (kind === Kind.Credits && this.credits + (immediate & 0xff) > WINDOW) return 'more credits than it was owed';
+    return kind === Kind.EndSeen && !this.hasSentEnd ? 'an answer to an end that was not sent' : undefined;
+  }
+
+  private dismiss(fault: string): void {
+    const error = new ConnectionError('EPROTO', `${this.session.peer} broke the stream's protocol: it sent ${fault}`);
+    this.session.end(error);
+    this.destroy(error);
+  }
+
+  private actOn(kind: Kind, credits: number, data: Buffer): void {
+    if (kind === Kind.Data) {
+      this.idleTimer?.refresh();
+      this.owed++;
+      this.wantsData = false;
+      if (this.push(data)) this.wantsData = true;
+      this.returnCredits();
+    } else if (kind === Kind.Credits) {
+      this.credits += credits;
+      this.sendData();
+    } else if (kind === Kind.End) {
+      this.peerHasEnded = true;
+      this.send(Kind.EndSeen);
+      this.updateHold();
+      this.push(null);
+      // As a socket does, so that `end` comes also if nobody reads an empty stream.
+      this.read(0);
+    } else {
+      this.finishWriting();
+    }
+  }
+
+  private sendEnd(): void {
+    this.hasSentEnd = true;
+    this.send(Kind.End);
+    this.updateHold();
+  }
+
+  private finishWriting(): void {
+    const { onEndSeen } = this;
+    this.onEndSeen = undefined;
+    this.updateHold();
+    onEndSeen?.();
+  }
+
+  private async returnCredits(): Promise<void> {
+    if (this.isReturningCredits) return;
+    this.isReturningCredits = true;
+    while (this.wantsData && this.owed >= WINDOW / 2 && !this.peerHasEnded) {
+      const credits = this.owed;
+      this.owed = 0;
+      await this.send(Kind.Credits, credits);
+    }
+    this.isReturningCredits = false;
+  }
+
+  private sendData(): void {
+    while (this.unsent.length > 0 && this.credits > 0 && this.freeOutSlots.length > 0) {
+      const slot = this.freeOutSlots.pop() as Slice;
+      this.credits--;
+      this.idleTimer?.refresh();
+      this.send(Kind.Data, 0, slot.slice(0, this.fill(slot.bytes))).then((hasArrived) => {
+        this.mayHaveLostData ||= !hasArrived;
+        if (!hasArrived) return;
+        this.freeOutSlots.push(slot);
+        this.sendData();
+      });
+    }
+    const onWritten = this.unsent.length === 0 ? this.onWritten : undefined;
+    if (onWritten) this.onWritten = undefined;
+    this.updateHold();
+    onWritten?.();
+  }
+
+  /** Moves as much of the current write as fits into `bytes`, and returns how much. */
+  private fill(bytes: Buffer): number {
+    let filled = 0;
+    while (filled < bytes.length && this.unsent.length > 0) {
+      const chunk = this.unsent.pop() as Buffer;
+      const copied = chunk.copy(bytes, filled);
+      filled += copied;
+      if (copied < chunk.length) this.unsent.push(chunk.subarray(copied));
+    }
+    return filled;
+  }
+
+  /** False if the connection ended first, which `onConnectionEnd` deals with. */
+  private async send(kind: Kind, credits = 0, data?: Slice): Promise<boolean> {
+    const { session } = this;
+    try {
+      session.checkOpen();
+      await session.sends.run(() => session.qp.send(data, { immediate: (MARK << 16) | (kind << 8) | credits }));
+      return true;
+    } catch (error) {
+      if (session.reason === undefined) session.end(session.blame(error));
+      return false;
+    }
+  }
+}
