@@ -16,6 +16,7 @@ NAPI_MODULE_INIT() {
       EXPORT("sendDatagrams", send_datagrams),
       EXPORT("sendMessage", send_message),
       EXPORT("syscall", system_call),
+      EXPORT("twinOf", twin_of),
       EXPORT("unmap", unmap_file),
       EXPORT("watchHold", watch_hold),
       EXPORT("watchStart", watch_start),

@@ -45,6 +45,7 @@ FUNCTION(receive_message);
 FUNCTION(send_datagrams);
 FUNCTION(send_message);
 FUNCTION(system_call);
+FUNCTION(twin_of);
 FUNCTION(unmap_file);
 FUNCTION(watch_hold);
 FUNCTION(watch_start);

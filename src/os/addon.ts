@@ -37,6 +37,8 @@ interface Addon {
   forwardSignals(pid: number, signals: Int32Array): void;
   map(fd: number, offset: number, length: number): ArrayBuffer | number;
   unmap(mapping: ArrayBuffer): void;
+  /** Another buffer on the same memory, if the runtime can make one. */
+  twinOf(buffer: ArrayBuffer): ArrayBuffer | undefined;
   readClock(milliseconds: Float64Array): void;
   /** Puts the errno in the length of each row that was refused, and returns how many were. */
   sendDatagrams(fd: number, data: Uint8Array, rows: Int32Array, count: number): number;

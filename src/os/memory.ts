@@ -12,7 +12,7 @@ export class Arena {
   readonly view: DataView;
   readonly address: number;
 
-  constructor(source: number | ArrayBuffer) {
+  constructor(source: number | ArrayBufferLike) {
     const buffer = typeof source === 'number' ? new ArrayBuffer(source) : source;
     this.bytes = new Uint8Array(buffer);
     this.view = new DataView(buffer);

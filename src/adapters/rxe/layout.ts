@@ -105,7 +105,7 @@ export class Ring extends Arena {
   readonly log2EntryBytes: number;
   private readonly header: Int32Array;
 
-  constructor(buffer: ArrayBuffer, shape: RingShape) {
+  constructor(buffer: ArrayBufferLike, shape: RingShape) {
     super(buffer);
     this.mask = shape.mask;
     this.log2EntryBytes = shape.log2EntryBytes;
