@@ -1,10 +1,11 @@
 import { checkChoice, invalid } from './model/errors.js';
 import type { Provider } from './model/provider.js';
-import { NIC_OPTIONS, type NicOptions } from './providers/nic-options.js';
+import { NIC_OPTIONS } from './providers/nic-options.js';
+import type { SoftOptions } from './providers/soft.js';
 import { checkOptions } from './verbs/arguments.js';
 import { Device } from './verbs/device.js';
 
-export interface OpenOptions extends NicOptions {
+export interface OpenOptions extends SoftOptions {
   /** Who drives the device. By default `'system'` if a `device` is named, and else `'soft'`, the software NIC. */
   readonly provider?: ProviderName;
   /** A device of the machine's libibverbs, such as `'mlx5_0'`. By default, the system provider takes the first. */
@@ -21,7 +22,10 @@ interface Choice {
 }
 
 const PROVIDERS: Record<ProviderName, Choice> = {
-  soft: { takes: NIC_OPTIONS, start: async (options) => (await import('./providers/soft.js')).openSoft(options) },
+  soft: {
+    takes: ['thread', ...NIC_OPTIONS],
+    start: async (options) => (await import('./providers/soft.js')).openSoft(options),
+  },
   system: {
     takes: ['device'],
     start: async (options) => (await import('./providers/system/provider.js')).openSystem(options),

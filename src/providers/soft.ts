@@ -1,8 +1,19 @@
-import { RxeDriver } from '../adapters/rxe/driver.js';
+import { checkChoice } from '../model/errors.js';
 import type { Provider } from '../model/provider.js';
-import { EmbeddedNic } from './embedded.js';
 import type { NicOptions } from './nic-options.js';
 
-export async function openSoft(options: NicOptions): Promise<Provider> {
+export interface SoftOptions extends NicOptions {
+  /** Where the software NIC runs. In a `'worker'`, it serves peers while this thread is busy. Default `'caller'`. */
+  readonly thread?: 'caller' | 'worker';
+}
+
+export async function openSoft({ thread = 'caller', ...options }: SoftOptions): Promise<Provider> {
+  if (checkChoice('thread', thread, ['caller', 'worker']) === 'worker') {
+    return (await import('./worker/provider.js')).openInWorker(options);
+  }
+  const [{ RxeDriver }, { EmbeddedNic }] = await Promise.all([
+    import('../adapters/rxe/driver.js'),
+    import('./embedded.js'),
+  ]);
   return new RxeDriver(new EmbeddedNic(options));
 }

@@ -17,9 +17,10 @@ import type {
 import type { ReceiveWork, SendWork, WorkCompletion } from '../../model/work.js';
 import { BufferSpace, HostedDriver, type NicHost } from '../../nic/host.js';
 import type { ProtectionDomain } from '../../nic/resources.js';
+import type { AddressSpace, Segment } from '../../nic/seam.js';
 import { addressOf } from '../../os/memory.js';
-import { type RingMemory, RxeCq, RxeQp, RxeSrq } from './device.js';
-import { readCompletion, writeReceive, writeSend } from './entries.js';
+import { type RingMemory, RxeCq, RxeQp, type RxeQpRequest, RxeSrq } from './device.js';
+import { pushReceive, pushSend, takeCompletions } from './driver-rings.js';
 import { Ring, RingReader, RingWriter, ringBytes } from './layout.js';
 
 const ownMemory: RingMemory = {
@@ -31,25 +32,38 @@ export class RxeDriver extends HostedDriver implements Provider {
   readonly name = 'soft';
   readonly limits = LIMITS;
 
-  createPd(): ProviderPd {
-    return new PdDriver(this.host);
+  constructor(
+    host: NicHost,
+    private readonly memory = ownMemory,
+  ) {
+    super(host);
   }
 
-  createCq(size: number, onNotify: () => void, onEvent: EventListener): ProviderCq {
-    return new CqDriver(this.host, new RxeCq(this.host.nic, this.host.run, ownMemory, size, onNotify, onEvent));
+  createPd(): PdDriver {
+    return new PdDriver(this.host, this.memory);
+  }
+
+  createCq(size: number, onNotify: () => void, onEvent: EventListener): CqDriver {
+    return new CqDriver(this.host, new RxeCq(this.host.nic, this.host.run, this.memory, size, onNotify, onEvent));
   }
 }
 
-class PdDriver implements ProviderPd {
+export class PdDriver implements ProviderPd {
   private readonly pd: ProtectionDomain;
 
-  constructor(private readonly host: NicHost) {
+  constructor(
+    private readonly host: NicHost,
+    private readonly memory: RingMemory,
+  ) {
     this.pd = host.nic.createPd(host.run);
   }
 
   register(bytes: Uint8Array, iova: bigint, access: number): ProviderRegion {
-    const segments = [{ address: addressOf(bytes), length: bytes.length }];
-    const region = this.host.nic.createRegion(this.pd, { space: new BufferSpace(bytes), segments, iova, access });
+    return this.registerIn(new BufferSpace(bytes), { address: addressOf(bytes), length: bytes.length }, iova, access);
+  }
+
+  registerIn(space: AddressSpace, segment: Segment, iova: bigint, access: number): ProviderRegion {
+    const region = this.host.nic.createRegion(this.pd, { space, segments: [segment], iova, access });
     return { lkey: region.lkey, rkey: region.key, destroy: () => region.destroy() };
   }
 
@@ -61,12 +75,12 @@ class PdDriver implements ProviderPd {
     return this.host.nic.createAddressHandle(this.pd, path);
   }
 
-  createSrq(size: number, maxSge: number, onEvent: EventListener): ProviderSrq {
-    return new SrqDriver(new RxeSrq(this.host.nic, ownMemory, this.pd, size, maxSge, onEvent));
+  createSrq(size: number, maxSge: number, onEvent: EventListener): SrqDriver {
+    return new SrqDriver(new RxeSrq(this.host.nic, this.memory, this.pd, size, maxSge, onEvent));
   }
 
-  createQp(request: QpRequest): ProviderQp {
-    const device = new RxeQp(this.host.nic, ownMemory, {
+  createQp(request: QpRequest & Pick<RxeQpRequest, 'onStateChange'>): QpDriver {
+    const device = new RxeQp(this.host.nic, this.memory, {
       ...request,
       pd: this.pd,
       sendCq: (request.sendCq as CqDriver).device,
@@ -82,7 +96,7 @@ class PdDriver implements ProviderPd {
   }
 }
 
-class CqDriver implements ProviderCq {
+export class CqDriver implements ProviderCq {
   private reader: RingReader;
 
   constructor(
@@ -97,10 +111,10 @@ class CqDriver implements ProviderCq {
   }
 
   poll(into: readonly WorkCompletion[]): number {
-    const count = this.drain(into);
+    const count = takeCompletions(this.reader, into);
     if (count > 0) return count;
     this.host.poll();
-    return this.drain(into);
+    return takeCompletions(this.reader, into);
   }
 
   arm(solicitedOnly: boolean): void {
@@ -115,28 +129,9 @@ class CqDriver implements ProviderCq {
   destroy(): void {
     this.device.destroy();
   }
-
-  private drain(into: readonly WorkCompletion[]): number {
-    const { reader } = this;
-    let count = 0;
-    while (count < into.length) {
-      const at = reader.read();
-      if (at < 0) break;
-      readCompletion(reader.ring.view, at, into[count++]);
-      reader.release();
-    }
-    reader.publish();
-    return count;
-  }
 }
 
-function pushReceive(writer: RingWriter, work: ReceiveWork): boolean {
-  const at = writer.claim();
-  if (at >= 0) writeReceive(writer.ring.view, at, work);
-  return at >= 0;
-}
-
-class SrqDriver implements ProviderSrq {
+export class SrqDriver implements ProviderSrq {
   private writer: RingWriter;
 
   constructor(readonly device: RxeSrq) {
@@ -173,7 +168,7 @@ class SrqDriver implements ProviderSrq {
   }
 }
 
-class QpDriver implements ProviderQp {
+export class QpDriver implements ProviderQp {
   readonly number: number;
   readonly capacity: QpCapacity;
   private readonly sends: RingWriter;
@@ -181,7 +176,7 @@ class QpDriver implements ProviderQp {
 
   constructor(
     private readonly host: NicHost,
-    private readonly device: RxeQp,
+    readonly device: RxeQp,
   ) {
     this.number = device.qp.number;
     this.capacity = device.capacity;
@@ -203,9 +198,7 @@ class QpDriver implements ProviderQp {
   }
 
   pushSend(work: SendWork, inline: readonly Uint8Array[]): boolean {
-    const at = this.sends.claim();
-    if (at >= 0) writeSend(this.sends.ring, at, this.device.qp.type === 'ud', work, inline);
-    return at >= 0;
+    return pushSend(this.sends, this.device.qp.type === 'ud', work, inline);
   }
 
   ringSend(): void {
