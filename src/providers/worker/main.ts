@@ -5,9 +5,9 @@ import { Waker } from '../../os/pipe.js';
 import { EmbeddedNic } from '../embedded.js';
 import { Objects } from './objects.js';
 import {
+  CALLBACKS,
   type Call,
   DOORBELLS,
-  EXPLAINER,
   type Id,
   pack,
   ReplyState,
@@ -19,7 +19,7 @@ import {
   Word,
 } from './protocol.js';
 
-const { options, hasExplainer, words, calls, notices } = workerData as Start;
+const { options, callbackNames, words, calls, notices } = workerData as Start;
 
 function notify(id: Id, detail?: unknown): void {
   notices.postMessage([id, pack(detail)]);
@@ -32,8 +32,8 @@ function release(state: ReplyState): void {
 }
 
 function serve(): Started {
-  const explain = (line: string): void => notify(EXPLAINER, line);
-  const host = new EmbeddedNic(hasExplainer ? { ...options, explain } : options);
+  const callbacks = callbackNames.map((name) => [name, (...args: unknown[]) => notify(CALLBACKS, [name, args])]);
+  const host = new EmbeddedNic({ ...options, ...Object.fromEntries(callbacks) });
   const objects = new Objects(host, notify);
   const doorbells = new RingReader(sharedRing(DOORBELLS));
 

@@ -7,7 +7,7 @@ import type { ConnectionEvent, ProviderCmId } from '../../model/connection-manag
 import { OWN_SPACE } from '../../model/extents.js';
 import type { NicHost } from '../../nic/host.js';
 import type { AddressSpace, Segment } from '../../nic/seam.js';
-import { DEVICE, EXPLAINER, type Id, QueueWord, sharedRing, sharedWords } from './protocol.js';
+import { CALLBACKS, DEVICE, type Id, QueueWord, sharedRing, sharedWords } from './protocol.js';
 
 /** The program's thread pins the memory until the region is destroyed. */
 const PINNED: AddressSpace = { id: OWN_SPACE, isReachable: true };
@@ -42,7 +42,7 @@ export class Objects {
   private readonly objects = new Map<Id, object>();
   private readonly doorbells = new Map<Id, () => void>();
   private readonly driver: RxeDriver;
-  private lastId = EXPLAINER;
+  private lastId = CALLBACKS;
 
   constructor(
     host: NicHost,

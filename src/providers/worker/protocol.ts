@@ -13,8 +13,8 @@ import type { NicOptions } from '../nic-options.js';
 export type Id = number;
 
 export const DEVICE: Id = 0;
-/** Its notices are the lines for the `explain` callback. */
-export const EXPLAINER: Id = 1;
+/** Its notices are calls of the options that are functions, such as `explain`. */
+export const CALLBACKS: Id = 1;
 
 /** The words that the two threads share for the whole device. */
 export const enum Word {
@@ -51,9 +51,9 @@ export const DOORBELLS: RingShape = {
 };
 
 export interface Start {
-  /** Without `explain`, if that is a callback. */
+  /** Without those that are functions. */
   readonly options: NicOptions;
-  readonly hasExplainer: boolean;
+  readonly callbackNames: readonly string[];
   readonly words: Int32Array;
   readonly calls: MessagePort;
   readonly notices: MessagePort;

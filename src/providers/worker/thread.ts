@@ -7,7 +7,8 @@ import { trySyscall } from '../../os/addon.js';
 import type { NicOptions } from '../nic-options.js';
 import type { Objects, Queue } from './objects.js';
 import {
-  EXPLAINER,
+  CALLBACKS,
+  type Call,
   type Id,
   type Notice,
   pack,
@@ -23,6 +24,7 @@ import {
 
 const ONE = BigUint64Array.of(1n);
 
+type Callback = (...args: unknown[]) => void;
 type ArgumentsOf<Member> = Member extends (...args: infer Arguments) => unknown ? Arguments : [];
 type ResultOf<Member> = Member extends (...args: never) => infer Result ? Result : Member;
 
@@ -44,19 +46,26 @@ export class NicThread {
     notices.on('message', (notice) => this.deliver(notice)).unref();
   }
 
-  static async start({ explain, ...rest }: NicOptions): Promise<NicThread> {
+  static async start(given: NicOptions): Promise<NicThread> {
     const [calls, notices] = [new MessageChannel(), new MessageChannel()];
-    const hasExplainer = typeof explain === 'function';
+    const entries: [string, unknown][] = Object.entries(given);
+    const callbacks = new Map(entries.filter(([, value]) => typeof value === 'function') as [string, Callback][]);
     const words = sharedWords(Word.Count);
     words[Word.Sleeping] = 1;
-    const options = hasExplainer ? rest : { ...rest, explain };
-    const workerData: Start = { options, hasExplainer, words, calls: calls.port2, notices: notices.port2 };
+    const options = Object.fromEntries(entries.filter(([name]) => !callbacks.has(name)));
+    const workerData: Start = {
+      options,
+      callbackNames: [...callbacks.keys()],
+      words,
+      calls: calls.port2,
+      notices: notices.port2,
+    };
     const settings = { workerData, transferList: [calls.port2, notices.port2], execArgv: [], trackUnmanagedFds: false };
     const worker = sending(() => new Worker(new URL('main.js', import.meta.url), settings));
     const [reply] = await once(worker, 'message');
     worker.unref();
     const thread = new NicThread(words, calls.port1, notices.port1, resultOf(reply) as Started);
-    if (hasExplainer) thread.listeners.set(EXPLAINER, explain);
+    thread.listeners.set(CALLBACKS, ([name, args]: Call) => callbacks.get(name)?.(...args));
     return thread;
   }
 
