@@ -51,6 +51,12 @@ program
   .action(async (options) => (await import('./stat.js')).stat(options));
 
 program
+  .command('devices')
+  .description("list the software NIC's providers and the machine's RDMA devices")
+  .option('--json', 'print JSON')
+  .action(async (options) => (await import('./devices.js')).devices(options));
+
+program
   .command('doctor')
   .description('say what would stop a run, and how to mend it')
   .usage('[options] [-- <command...>]')
