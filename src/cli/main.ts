@@ -1,6 +1,6 @@
 import { Command, InvalidArgumentError } from 'commander';
 import { ADAPTERS, PACKAGE_VERSION } from '../host/control.js';
-import { addressOption, choiceOption } from './options.js';
+import { addressOption, choiceOption, withRunOptions } from './options.js';
 import { warn } from './output.js';
 
 function parseSeconds(text: string): number {
@@ -24,13 +24,10 @@ const program = new Command('verbwire')
   });
 
 // Each command loads its own code, since `run` stands before every program and must start quickly.
-program
-  .command('run')
+withRunOptions(program.command('run'))
   .description('run a program and its children with an RDMA device')
   .usage('[options] -- <command...>')
-  .addOption(addressOption())
   .addOption(choiceOption('--adapter <name>', 'the device that the program sees', ADAPTERS))
-  .addOption(choiceOption('--link <link>', 'udp insists on real datagrams between NICs', ['auto', 'udp']))
   .argument('<command...>', 'the program and its arguments')
   .passThroughOptions()
   .action(async (command, options) => (await import('./run.js')).run(command, options));

@@ -1,4 +1,4 @@
-import { InvalidArgumentError, Option } from 'commander';
+import { type Command, InvalidArgumentError, Option } from 'commander';
 import { Gid } from '../model/gid.js';
 
 function parseAddress(text: string): Gid {
@@ -23,3 +23,24 @@ export function choiceOption(flags: string, description: string, choices: readon
   };
   return new Option(flags, description).choices(choices).argParser(parse).default(choices[0]);
 }
+
+function parseSeed(text: string): number {
+  const seed = /^(\d+|0x[\da-f]+)$/i.test(text.trim()) ? Number(text) : Number.NaN;
+  if (!(seed <= 0xffffffff)) throw new InvalidArgumentError('It must be a whole number from 0 to 4294967295.');
+  return seed;
+}
+
+/** Adds the options of `RunOptions`. */
+export const withRunOptions = (command: Command): Command =>
+  command
+    .addOption(addressOption())
+    .addOption(choiceOption('--link <link>', 'udp insists on real datagrams between NICs', ['auto', 'udp']))
+    .option(
+      '--fault <rule>',
+      'break something on purpose, such as drop=2%; repeatable',
+      (rule, rules: string[] = []) => [...rules, rule],
+    )
+    .option('--seed <n>', "make the faults' choices repeatable", parseSeed)
+    .option('--capture <file>', 'write the packets to a pcapng file')
+    .option('--strict', 'behave as the least forgiving hardware does')
+    .option('--explain', 'give the cause of each error completion, refused call and dropped packet');

@@ -1,8 +1,10 @@
 /** What the commands `run` and `stat` and the daemon say to each other: JSON, on the socket that shims use too. */
+
 import { readFileSync } from 'node:fs';
 import type { QpState, QpType } from '../model/attributes.js';
 import type { CounterValues } from '../model/counters.js';
 import type { Gid } from '../model/gid.js';
+import type { FaultCount } from '../nic/faults/trigger.js';
 import type { LocalSocket } from '../os/local-socket.js';
 import { PROTOCOL_VERSION } from './shim-protocol.js';
 
@@ -22,11 +24,20 @@ export type AdapterName = (typeof ADAPTERS)[number];
 
 /** What the daemon must know of a run. */
 export interface RunRequest {
-  readonly adapter: AdapterName;
+  readonly adapter?: AdapterName;
+  readonly link?: 'auto' | 'udp';
+  readonly faults?: readonly string[];
+  readonly seed?: number;
+  readonly strict?: boolean;
+  readonly explain?: boolean;
+  /** The run is refused if the NIC cannot have its UDP port. */
+  readonly needsPort?: boolean;
 }
 
-export interface ControlRequest extends Partial<RunRequest> {
-  readonly type: 'run' | 'stat';
+export interface ControlRequest extends RunRequest {
+  readonly type: 'run' | 'end' | 'stat';
+  /** What each descriptor that comes with it is. */
+  readonly files?: readonly string[];
   readonly version: string;
 }
 
@@ -39,6 +50,7 @@ export type ControlMessage =
   | { type: 'other-version'; version: string; pid: number }
   /** A program of the run has opened the device. It brings the context's memory and its event pipe. */
   | { type: 'context' }
+  | { type: 'ended'; counts: FaultCount[] }
   | { type: 'warning'; text: string };
 
 export interface QpSnapshot {

@@ -16,6 +16,12 @@ export class Frame {
   sourcePort = ROCE_PORT;
   /** The IPv4 Identification: known when sending, a guess when receiving. */
   ipId = 0;
+  /** A bit to turn once the ICRC is written, or -1. */
+  flippedBit = -1;
+}
+
+export function flipBit(bytes: Uint8Array, frameOffset: number, bit: number): void {
+  bytes[frameOffset + (bit >> 3)] ^= 1 << (bit & 7);
 }
 
 /** The batch of frames that a link sends or receives at once. */
@@ -53,6 +59,7 @@ export class Frames {
     frame.source = source;
     frame.destination = destination;
     frame.ipId = 0;
+    frame.flippedBit = -1;
     this.end = offset + length;
     return frame;
   }
@@ -61,8 +68,9 @@ export class Frames {
   seal(): void {
     this.sum();
     for (let index = 0; index < this.count; index++) {
-      const { offset, length } = this.items[index];
+      const { offset, length, flippedBit } = this.items[index];
       if (length > 0) this.arena.view.setInt32(offset + length - ICRC_BYTES, this.icrcOf(index), true);
+      if (flippedBit >= 0) flipBit(this.arena.bytes, offset, flippedBit);
     }
   }
 

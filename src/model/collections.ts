@@ -4,6 +4,10 @@ export class Fifo<T> {
   private first = 0;
   size = 0;
 
+  get oldest(): T | undefined {
+    return this.slots[this.first];
+  }
+
   push(item: T): void {
     if (this.size === this.slots.length) this.grow();
     this.slots[(this.first + this.size++) & (this.slots.length - 1)] = item;

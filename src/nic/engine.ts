@@ -5,7 +5,7 @@ import type { Clock } from '../model/environment.js';
 import { decodeFrame } from '../wire/codec.js';
 import { Packet } from '../wire/packet.js';
 import { Dma } from './dma.js';
-import { Outbox, TURN_PACKETS } from './outbox.js';
+import { Outbox, type Receiver, TURN_PACKETS } from './outbox.js';
 import { Publisher } from './publisher.js';
 import { Timers } from './timers.js';
 
@@ -32,7 +32,7 @@ export class Engine {
     private readonly link: Link,
     readonly clock: Clock,
     private readonly counters: Counters,
-    private readonly receiver: { deliver(packet: Packet): void },
+    private readonly receiver: Receiver,
   ) {
     this.timers = new Timers(clock);
     this.outbox = new Outbox(link, this.dma, counters);
@@ -77,16 +77,16 @@ export class Engine {
     counters[Counter.WireReceived] += frames.count;
     for (let index = 0; index < frames.count; index++) {
       const frame = frames.items[index];
-      if (frame.length === 0) continue;
-      const payloadAt = decodeFrame(view, frame.offset, frame.length, inbound);
+      const payloadAt = frame.length === 0 ? -1 : decodeFrame(view, frame.offset, frame.length, inbound);
       if (payloadAt < 0) {
-        counters[Counter.Malformed]++;
+        if (frame.length > 0) counters[Counter.Malformed]++;
+        this.receiver.onUnreadable(frame.source);
         continue;
       }
       inbound.source = frame.source;
       inbound.destination = frame.destination;
       inbound.payload.setOwn(address + payloadAt, inbound.payloadLength);
-      this.receiver.deliver(inbound);
+      this.receiver.deliver(inbound, undefined);
     }
     this.settle();
     return true;

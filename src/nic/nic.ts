@@ -1,13 +1,11 @@
 import type { Link } from '../links/link.js';
-import { DEFAULT_PKEY, MULTICAST_QPN, type Path } from '../model/attributes.js';
+import { MULTICAST_QPN, type Path } from '../model/attributes.js';
 import type { EventListener } from '../model/codes.js';
 import { NumberTable } from '../model/collections.js';
-import { addCounters, Counter, type CounterValues, nameCounters, newCounters } from '../model/counters.js';
+import { addCounters, type CounterValues, nameCounters, newCounters } from '../model/counters.js';
 import type { Clock, Random } from '../model/environment.js';
 import type { Gid } from '../model/gid.js';
 import { LIMITS } from '../model/limits.js';
-import { GSI_QPN } from '../wire/cm.js';
-import type { Packet } from '../wire/packet.js';
 import { AddressHandle } from './address-handle.js';
 import { ConnectionManager } from './cm/manager.js';
 import { CompletionQueue, type CqRequest } from './completion-queue.js';
@@ -23,14 +21,12 @@ import { ProtectionDomain, Quota } from './resources.js';
 import type { Run } from './run.js';
 import type { ReceiveSource } from './seam.js';
 import { SharedReceiveQueue, type XrcBinding } from './shared-receive-queue.js';
+import { Switchboard } from './switchboard.js';
 import { PeerWindows } from './windows.js';
 import { XrcTarget } from './xrc.js';
 
 /** The numbers below are kept for management, as on other RoCE devices. */
 const FIRST_QPN = 0x11;
-
-/** The low 15 bits name the partition. We are a full member, so we also hear limited ones. */
-const PARTITION_MASK = 0x7fff;
 
 const VARIANTS = {
   xrc_initiator: QueuePair,
@@ -40,10 +36,11 @@ const VARIANTS = {
   raw: RawQueuePair,
 };
 
-/** The device: it makes the objects, keeps their tables, and hands each packet to its queue pair. */
+/** The device: it makes the objects, and keeps their tables. */
 export class Nic {
   readonly port: Port;
   readonly engine: Engine;
+  readonly switchboard = new Switchboard(this);
   readonly keys: KeyTable;
   readonly windows: PeerWindows;
   readonly multicast: MulticastGroups;
@@ -73,7 +70,7 @@ export class Nic {
     readonly random: Random,
   ) {
     this.port = new Port(link.address, link.mtu);
-    this.engine = new Engine(link, clock, this.counters, this);
+    this.engine = new Engine(link, clock, this.counters, this.switchboard);
     this.keys = new KeyTable(random);
     this.windows = new PeerWindows(link, this.engine.timers);
     this.ethernet = new EthernetSwitch(this.engine, this.counters);
@@ -82,24 +79,29 @@ export class Nic {
   }
 
   /** An adapter calls this before it makes rings for an object. Making the object is then not refused. */
-  admit(_run: Run, verb: 'create_cq' | 'create_srq' | 'create_qp'): void {
+  admit(run: Run, verb: 'create_cq' | 'create_srq' | 'create_qp'): void {
+    run.attempt(verb);
     this.quotas[({ create_cq: 'cq', create_srq: 'srq', create_qp: 'qp' } as const)[verb]].check();
   }
 
   createPd(run: Run): ProtectionDomain {
+    run.attempt('alloc_pd');
     return new ProtectionDomain(this.quotas.pd, run);
   }
 
   /** With no mapping it is free, until a work request maps it. */
   createRegion(pd: ProtectionDomain, request?: RegionRequest): Region {
+    pd.run.attempt('reg_mr');
     return new Region(this.quotas.region, pd, this.keys, request);
   }
 
   createWindow(pd: ProtectionDomain, type: 1 | 2): MemoryWindow {
+    pd.run.attempt('alloc_mw');
     return new MemoryWindow(this.quotas.window, pd, this.keys, type);
   }
 
   createAddressHandle(pd: ProtectionDomain, path: Path): AddressHandle {
+    pd.run.attempt('create_ah');
     return new AddressHandle(this.quotas.addressHandle, pd, this.addressHandles, this.port.route(path));
   }
 
@@ -119,21 +121,5 @@ export class Nic {
     const sum = this.counters.slice();
     for (const qp of this.queuePairs.values()) addCounters(sum, qp.counters);
     return nameCounters(sum);
-  }
-
-  deliver(packet: Packet): void {
-    if ((packet.pkey & PARTITION_MASK) !== (DEFAULT_PKEY & PARTITION_MASK)) this.counters[Counter.BadPkey]++;
-    else if (packet.destination.isMulticast) this.deliverToGroup(packet);
-    else if (packet.qpn === GSI_QPN) this.cm.receive(packet);
-    else if (!this.queuePairs.get(packet.qpn)?.receive(packet)) this.counters[Counter.Foreign]++;
-  }
-
-  private deliverToGroup(packet: Packet): void {
-    if (packet.qpn !== MULTICAST_QPN) {
-      this.counters[Counter.Foreign]++;
-      return;
-    }
-    const members = this.multicast.membersOf(packet.destination);
-    for (let index = 0; index < members.length; index++) members[index].receive(packet);
   }
 }

@@ -2,12 +2,14 @@ import { Frames } from '../links/frames.js';
 import type { Link } from '../links/link.js';
 import { Counter, type Counters } from '../model/counters.js';
 import { Extents } from '../model/extents.js';
+import type { Gid } from '../model/gid.js';
 import { Arena } from '../os/memory.js';
 import type { Party } from '../transport/port.js';
 import { encodeFrame, frameLength, MAX_FRAME_BYTES, MAX_PAYLOAD_BYTES } from '../wire/codec.js';
 import { Packet } from '../wire/packet.js';
 import type { Psn } from '../wire/psn.js';
 import { type Dma, isInOwnSpace } from './dma.js';
+import type { Run } from './run.js';
 
 /** The most packets that a queue pair sends before the next has its turn. */
 export const TURN_PACKETS = 64;
@@ -17,9 +19,16 @@ const ENOUGH_PACKETS = 192;
 const ENOUGH_BYTES = 128 << 10;
 export const MAX_BATCH_PACKETS = ENOUGH_PACKETS + TURN_PACKETS;
 
+export interface Receiver {
+  /** `from` is the run whose rules the packet has passed, if it has passed any of this NIC's. */
+  deliver(packet: Packet, from: Run | undefined): void;
+  onUnreadable(source: Gid): void;
+}
+
 class Letter implements Party {
   readonly packet = new Packet();
   sender: Party | undefined = undefined;
+  run: Run | undefined = undefined;
   isLocal = false;
   /** Its place among the link's frames, or -1. */
   frame = -1;
@@ -60,7 +69,16 @@ export class Outbox {
     return this.letters[this.count].packet;
   }
 
-  post(sender: Party | undefined): void {
+  staysInNic(destination: Gid): boolean {
+    return destination.isMulticast || destination.equals(this.link.address);
+  }
+
+  leavesNic(destination: Gid): boolean {
+    const { address } = this.link;
+    return destination.isMulticast ? destination.isIpv4 === address.isIpv4 : !destination.equals(address);
+  }
+
+  post(sender: Party | undefined, run: Run | undefined): void {
     const letter = this.letters[this.count++];
     if (this.count === this.letters.length) this.letters.push(new Letter());
     const { packet } = letter;
@@ -69,10 +87,11 @@ export class Outbox {
     packet.source = address;
     letter.sender = sender;
     letter.isLost = false;
-    letter.isLocal = destination.isMulticast || destination.equals(address);
+    letter.run = run;
+    letter.isLocal = this.staysInNic(destination);
     letter.frame = -1;
     this.bytes += packet.payloadLength;
-    if (destination.isMulticast ? destination.isIpv4 === address.isIpv4 : !letter.isLocal) {
+    if (run?.tap === undefined && this.leavesNic(destination)) {
       letter.frame = this.frames.count;
       const { arena } = this.frames;
       const { offset } = this.frames.append(frameLength(packet), address, destination);
@@ -84,7 +103,7 @@ export class Outbox {
   }
 
   /** Sends the frames, and hands the local packets over. Their payload is valid until the next `post`. */
-  dispatch(receiver: { deliver(packet: Packet): void }): void {
+  dispatch(receiver: Receiver): void {
     const { letters, count, frames } = this;
     this.dma.finish();
     if (frames.count > 0) {
@@ -92,17 +111,23 @@ export class Outbox {
         const { isLost, frame } = letters[index];
         if (isLost && frame >= 0) frames.items[frame].length = 0;
       }
-      this.counters[Counter.WireSent] += frames.count;
-      this.link.send(frames, this.counters);
+      this.sendNow(frames);
       frames.clear();
     }
     for (let index = 0; index < count; index++) {
-      const { isLocal, isLost, packet } = letters[index];
-      if (isLocal && !isLost) receiver.deliver(packet);
+      const { isLocal, isLost, packet, run } = letters[index];
+      if (isLost) continue;
+      if (run?.tap !== undefined) run.tap.send(packet);
+      else if (isLocal) receiver.deliver(packet, run);
     }
     this.count = 0;
     this.bytes = 0;
     this.stopoverUsed = 0;
+  }
+
+  sendNow(frames: Frames): void {
+    this.counters[Counter.WireSent] += frames.count;
+    this.link.send(frames, this.counters);
   }
 
   private gather(letter: Letter, arena: Arena, offset: number): void {

@@ -36,6 +36,7 @@ import { type Psn, psnAdd } from '../wire/psn.js';
 import type { CompletionQueue } from './completion-queue.js';
 import { askPeer } from './diagnosis.js';
 import type { Transmitter } from './engine.js';
+import { blameRule } from './faults/faults.js';
 import { QueuePairKeys } from './keys.js';
 import type { Nic } from './nic.js';
 import type { Publishable } from './publisher.js';
@@ -159,6 +160,8 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   modify(changes: QpChanges): void {
     const { attributes } = this;
     const from = attributes.state;
+    // A program must be able to wind down on a device that has failed.
+    if (changes.state !== 'error' && changes.state !== 'reset') this.run.attempt('modify_qp');
     checkTransition(this.variant ?? this.type, from, changes);
     const { state = from, currentState: _checked, ...values } = changes;
     const peer = this.peerAfter(values);
@@ -253,11 +256,15 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     const { outbox } = this.nic.engine;
     this.counters[Counter.SentPackets]++;
     this.counters[Counter.SentBytes] += frameLength(outbox.draft);
-    outbox.post(sender);
+    outbox.post(sender, this.run);
   }
 
   fetchSend(into: NumberedWork): boolean {
-    return this.sends?.fetch(into) ?? false;
+    if (!this.sends?.fetch(into)) return false;
+    const rule =
+      this.attributes.state === 'rts' ? this.run.faults?.spoil(into, operationOf(into.opcode).name) : undefined;
+    if (rule) into.cause = blameRule(rule);
+    return true;
   }
 
   completeSend(work: NumberedWork, status: Status): void {
@@ -278,9 +285,11 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   }
 
   takeReceive(into: ReceiveWork): boolean {
-    if (this.srq !== undefined) return this.srq.take(into);
     this.nic.engine.publisher.touch(this);
-    return this.receives?.take(into) ?? false;
+    if (!(this.srq ?? this.receives)?.take(into)) return false;
+    const rule = this.attributes.state === 'error' ? undefined : this.run.faults?.spoil(into, 'recv');
+    if (rule) this.blame(blameRule(rule));
+    return true;
   }
 
   completeReceive(

@@ -1,8 +1,20 @@
 import type { EventListener, EventType } from '../model/codes.js';
+import type { Capture } from './capture.js';
+import { Explainer } from './explainer.js';
+import { Faults } from './faults/faults.js';
+import type { FaultRule, Verb } from './faults/rules.js';
+import { Tap } from './faults/tap.js';
+import type { FaultCount } from './faults/trigger.js';
+import type { Nic } from './nic.js';
 
 export interface RunSettings {
   /** Behave as the least forgiving hardware does. */
   readonly strict?: boolean;
+  /** With `udp`, its traffic to other NICs never takes shared memory. */
+  readonly link?: 'auto' | 'udp';
+  readonly faults?: readonly FaultRule[];
+  readonly seed?: number;
+  readonly capture?: Capture;
   /** Gets one line for each error completion, refused call and dropped packet. */
   readonly explain?: (line: string) => void;
 }
@@ -12,14 +24,31 @@ export interface RunSettings {
  * object belongs to a run, which is how its settings and its device's events reach it and no other.
  */
 export class Run {
-  readonly strict: boolean;
-  readonly isExplaining: boolean;
+  strict = false;
+  needsDatagrams = false;
   portState: 'active' | 'down' = 'active';
+  /** Both are absent unless they have work to do, so that they cost nothing then. */
+  faults: Faults | undefined = undefined;
+  tap: Tap | undefined = undefined;
+  private explainer: Explainer | undefined = undefined;
+  private nic: Nic | undefined = undefined;
   private readonly listeners = new Set<EventListener>();
 
-  constructor(private readonly settings: RunSettings = {}) {
-    this.strict = settings.strict ?? false;
-    this.isExplaining = settings.explain !== undefined;
+  /** The times of the fault rules count from now. A run that was never begun has the default settings. */
+  static begin(nic: Nic, { strict = false, link, faults = [], seed = 0, capture, explain }: RunSettings): Run {
+    const run = new Run();
+    run.nic = nic;
+    run.strict = strict;
+    run.needsDatagrams = link === 'udp';
+    if (explain) run.explainer = new Explainer(nic.engine.timers, explain);
+    if (explain) nic.switchboard.explainingRuns.add(run);
+    if (faults.length > 0) run.faults = new Faults(nic, run, faults, seed);
+    if (faults.length > 0 || capture) run.tap = new Tap(nic, run, run.faults, capture);
+    return run;
+  }
+
+  get isExplaining(): boolean {
+    return this.explainer !== undefined;
   }
 
   /** Hears the events of the port and of the whole device. Returns how to stop. */
@@ -32,7 +61,31 @@ export class Run {
     for (const listener of this.listeners) listener(event);
   }
 
+  setPortState(state: Run['portState']): void {
+    if (state === this.portState) return;
+    this.portState = state;
+    this.raise(state === 'active' ? 'port_active' : 'port_err');
+  }
+
+  /** A verb calls this before it changes anything. It throws if a fault rule says so. */
+  attempt(verb: Verb): void {
+    this.faults?.attempt(verb);
+  }
+
   explain(line: string): void {
-    this.settings.explain?.(line);
+    this.explainer?.say(line);
+  }
+
+  /** Completes the capture. Objects that outlive the run meet no more faults. */
+  end(): FaultCount[] {
+    const { faults, tap, explainer } = this;
+    tap?.close();
+    faults?.stop();
+    explainer?.flush();
+    this.faults = undefined;
+    this.tap = undefined;
+    this.explainer = undefined;
+    this.nic?.switchboard.explainingRuns.delete(this);
+    return faults?.counts ?? [];
   }
 }

@@ -24,6 +24,11 @@ export class HeapTimer implements Timer {
     if (this.deadline < this.key) this.timers.file(this);
   }
 
+  startAt(deadline: number): void {
+    this.deadline = deadline;
+    this.timers.file(this);
+  }
+
   stop(): void {
     this.deadline = NEVER;
   }

@@ -4,11 +4,11 @@ import { Gid } from '../model/gid.js';
 import type { NicHost } from '../nic/host.js';
 import { Nic } from '../nic/nic.js';
 import { Pump } from '../nic/pump.js';
-import { Run } from '../nic/run.js';
+import type { Run } from '../nic/run.js';
 import { errorCodeOf } from '../os/addon.js';
 import { SystemClock, secureRandom } from '../os/clock.js';
 import { ROCE_PORT } from '../wire/ip.js';
-import type { NicOptions } from './nic-options.js';
+import { beginRun, type NicOptions } from './nic-options.js';
 
 const FREE_ADDRESS_TRIES = 16;
 
@@ -33,16 +33,25 @@ let running: readonly EmbeddedNic[] = [];
 /** A NIC that runs in its caller's thread: when that posts or polls, and from the event loop while it waits. */
 export class EmbeddedNic implements NicHost {
   readonly nic: Nic;
-  readonly run = new Run();
+  readonly run: Run;
   private readonly link: UdpLink;
   private readonly pump: Pump;
 
-  constructor({ address }: NicOptions) {
+  constructor(options: NicOptions) {
+    const { address } = options;
     this.link = address === undefined ? linkOnFreeAddress() : new UdpLink(Gid.parse(address, 'address'));
     this.nic = new Nic(this.link, new SystemClock(), secureRandom);
     this.pump = new Pump(this.nic.engine, () => this.step());
     this.link.onReadable = () => this.step();
+    this.nic.findNeighbour = (peer) => running.find(({ nic }) => nic.port.address.equals(peer))?.nic;
+    try {
+      this.run = beginRun(this.nic, options);
+    } catch (error) {
+      this.link.close();
+      throw error;
+    }
     running = [...running, this];
+    this.step();
   }
 
   transmit(): void {
@@ -64,6 +73,7 @@ export class EmbeddedNic implements NicHost {
 
   close(): void {
     running = running.filter((other) => other !== this);
+    this.run.end();
     this.pump.stop();
     this.link.close();
   }

@@ -81,6 +81,8 @@ export abstract class Responder implements Party {
       return this.invalid(wrongPayload(packet, mtu));
     const needsReceive = (traits & (Trait.Send | Trait.Immediate)) !== 0;
     if (needsReceive && !this.obtainReceive()) return this.judge(Verdict.NoReceive, NO_RECEIVE);
+    if (needsReceive && this.receive.status !== Status.Success)
+      return this.judge(Verdict.ReceiveUnusable, MALFORMED_ENTRY);
     if (traits & Trait.First) this.beginMessage(packet.psn);
 
     const verdict = message === Trait.Send ? this.findInReceive(payloadLength) : this.findInWrite(packet);

@@ -1,5 +1,8 @@
 import { randomInt } from 'node:crypto';
 import { closeSync, writeFileSync } from 'node:fs';
+import { Fifo } from '../../model/collections.js';
+import { Capture } from '../../nic/capture.js';
+import { parseFaults } from '../../nic/faults/rules.js';
 import { Run } from '../../nic/run.js';
 import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.js';
 import { createMemoryFile } from '../../os/memory.js';
@@ -7,6 +10,11 @@ import type { Launcher } from '../call.js';
 import { type ControlMessage, type ControlRequest, sendControl, VERSION } from '../control.js';
 import type { Daemon } from './daemon.js';
 import { takeSnapshot } from './snapshot.js';
+
+const RETRY_MS = 5;
+
+/** A launcher that is stopped, or whose standard error is not read, loses the warnings past these. */
+const MAX_UNSENT = 4096;
 
 function parse(data: Buffer): Partial<ControlRequest> {
   try {
@@ -16,10 +24,13 @@ function parse(data: Buffer): Partial<ControlRequest> {
   }
 }
 
-/** The daemon's end of a connection from `verbwire run` or `verbwire stat`. */
+/** The daemon's end of a connection from one of our own commands. */
 export class ControlSession implements Launcher {
   run = new Run();
   private runId: number | undefined = undefined;
+  private isClosed = false;
+  private readonly unsent = new Fifo<ControlMessage>();
+  private retry: NodeJS.Timeout | undefined = undefined;
 
   constructor(
     private readonly daemon: Daemon,
@@ -32,32 +43,81 @@ export class ControlSession implements Launcher {
   }
 
   onMessage({ data, fds }: Message): void {
-    closeAll(fds);
-    const { type, version, adapter = 'rxe' } = parse(data);
-    if (version !== VERSION) {
+    const request = parse(data);
+    const names = Array.isArray(request.files) ? request.files : [];
+    const files = new Map(fds.map((fd, index) => [names[index] ?? index, fd]));
+    try {
+      this.serve(request, (name) => {
+        const fd = files.get(name);
+        files.delete(name);
+        return fd;
+      });
+    } catch (error) {
+      this.warn((error as Error).message);
+    }
+    closeAll([...files.values()]);
+    this.daemon.runEngine();
+  }
+
+  tell(message: ControlMessage, fds?: number[]): void {
+    if (this.isClosed) return;
+    if (fds) {
+      sendControl(this.socket, message, fds);
+    } else if (this.unsent.size < MAX_UNSENT || message.type !== 'warning') {
+      this.unsent.push(message);
+      if (!this.retry) this.sendUnsent();
+    }
+  }
+
+  close(): void {
+    this.isClosed = true;
+    clearTimeout(this.retry);
+    this.run.end();
+    if (this.runId !== undefined) this.daemon.runs.delete(this.runId);
+  }
+
+  private readonly warn = (text: string): void => this.tell({ type: 'warning', text });
+
+  private serve(request: Partial<ControlRequest>, takeFile: (name: string) => number | undefined): void {
+    const { type } = request;
+    if (request.version !== VERSION) {
       this.tell({ type: 'other-version', version: VERSION, pid: process.pid });
       if (type === 'run') this.daemon.stopIfIdle();
     } else if (type === 'run' && this.runId === undefined) {
-      this.runId = randomInt(1, 2 ** 48);
-      this.daemon.runs.set(this.runId, this);
-      this.tell({
-        type: 'running',
-        run: this.runId,
-        root: this.daemon.rootFor(adapter),
-        linkProblem: this.daemon.plugIn(),
-      });
+      this.begin(request, takeFile);
+    } else if (type === 'end') {
+      this.tell({ type: 'ended', counts: this.run.end() });
     } else if (type === 'stat') {
       this.sendSnapshot();
     }
   }
 
-  tell(message: ControlMessage, fds?: number[]): void {
-    const isOpen = this.runId === undefined || this.daemon.runs.has(this.runId);
-    if (isOpen) sendControl(this.socket, message, fds);
+  private begin(request: Partial<ControlRequest>, takeFile: (name: string) => number | undefined): void {
+    const { daemon, warn } = this;
+    const { adapter = 'rxe', link, seed, strict } = request;
+    const faults = parseFaults(request.faults ?? []);
+    const linkProblem = daemon.plugIn();
+    if (linkProblem !== undefined && request.needsPort) throw new Error(linkProblem);
+    const root = daemon.rootFor(adapter);
+    this.runId = randomInt(1, 2 ** 48);
+    daemon.runs.set(this.runId, this);
+    this.tell({ type: 'running', run: this.runId, root, linkProblem });
+    const file = takeFile('capture');
+    const capture = file === undefined ? undefined : new Capture(file, daemon.nic.engine.clock, Date.now(), warn);
+    this.run = Run.begin(daemon.nic, {
+      link,
+      faults,
+      seed,
+      strict,
+      capture,
+      explain: request.explain ? warn : undefined,
+    });
   }
 
-  close(): void {
-    if (this.runId !== undefined) this.daemon.runs.delete(this.runId);
+  private sendUnsent(): void {
+    const { unsent } = this;
+    while (unsent.oldest && sendControl(this.socket, unsent.oldest)) unsent.shift();
+    this.retry = unsent.size > 0 ? setTimeout(() => this.sendUnsent(), RETRY_MS) : undefined;
   }
 
   private sendSnapshot(): void {

@@ -20,6 +20,10 @@ import {
 
 export type Delivery = ControlMessage & { readonly fds: number[] };
 
+type Request = Omit<ControlRequest, 'version' | 'files'>;
+/** Descriptors to send along, by what they are. */
+type Files = Record<string, number>;
+
 const ANSWER_MS = 30_000;
 /** How long a daemon that is leaving, or one of another version, gets to make room. */
 const PATIENCE_MS = 4000;
@@ -54,7 +58,7 @@ export class DaemonConnection {
   }
 
   /** Nothing if the daemon goes before it answers. */
-  ask(request: Omit<ControlRequest, 'version'>): Promise<Delivery | undefined> {
+  ask(request: Request, files?: Files): Promise<Delivery | undefined> {
     return new Promise((resolve, reject) => {
       const timer = setTimeout(() => {
         reject(
@@ -66,8 +70,12 @@ export class DaemonConnection {
         clearTimeout(timer);
         resolve(message);
       };
-      sendControl(this.socket, { ...request, version: VERSION });
+      this.send(request, files);
     });
+  }
+
+  send(request: Request, files: Files = {}): void {
+    sendControl(this.socket, { ...request, files: Object.keys(files), version: VERSION }, Object.values(files));
   }
 
   close(): void {
@@ -120,13 +128,13 @@ function problemWith(address: Gid, answer: Delivery | undefined): VerbsError {
 export type Running = Extract<ControlMessage, { type: 'running' }> & { readonly connection: DaemonConnection };
 
 /** Begins a run on the address's daemon, which it starts if need be. The run lasts until the connection is closed. */
-export async function beginRun(address: Gid, request: RunRequest): Promise<Running> {
+export async function beginRun(address: Gid, request: RunRequest, files?: Files): Promise<Running> {
   interfaceFor(address);
   let giveUpAt: number | undefined;
   for (;;) {
     startDaemonUnlessRunning(address);
     const connection = DaemonConnection.open(address);
-    const answer = await connection?.ask({ type: 'run', ...request });
+    const answer = await connection?.ask({ type: 'run', ...request }, files);
     if (connection && answer?.type === 'running') return { ...answer, connection };
     connection?.close();
     giveUpAt ??= performance.now() + PATIENCE_MS;

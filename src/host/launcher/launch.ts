@@ -2,23 +2,17 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { VerbsError } from '../../model/errors.js';
-import { Gid } from '../../model/gid.js';
+import type { Gid } from '../../model/gid.js';
 import { builtFile } from '../../os/addon.js';
 import { closeAll } from '../../os/local-socket.js';
 import { forwardSignalsTo, inheritedDescriptors } from '../../os/process.js';
-import { type RunRequest, socketNameFor } from '../control.js';
+import { socketNameFor } from '../control.js';
 import { SHIM_FILE } from '../sysfs.js';
-import { beginRun, type Running } from './connection.js';
+import { LaunchedRun, type RunOptions } from './run.js';
 import { Undertaker } from './undertaker.js';
 
-export const DEFAULT_ADDRESS = Gid.parse('127.0.0.1');
-
-export interface LaunchOptions extends RunRequest {
-  readonly address: Gid;
-  readonly link: 'auto' | 'udp';
+export interface LaunchOptions extends RunOptions {
   readonly command: readonly string[];
-  warn(text: string): void;
 }
 
 export interface Outcome {
@@ -26,11 +20,7 @@ export interface Outcome {
   readonly signal: NodeJS.Signals | null;
 }
 
-/** Whether a run must have the UDP port. One that asks for nothing can do with traffic within its NIC. */
-export const needsPort = ({ address, link }: Pick<LaunchOptions, 'address' | 'link'>): boolean =>
-  link === 'udp' || !address.equals(DEFAULT_ADDRESS);
-
-function environmentFor(address: Gid, { run, root }: Running): NodeJS.ProcessEnv {
+function environmentFor(address: Gid, { id, root }: LaunchedRun): NodeJS.ProcessEnv {
   const { LD_PRELOAD = '', ASAN_OPTIONS } = process.env;
   // LD_PRELOAD has no way to quote its separators, so such a path is reached through the daemon's link to it.
   const shim = /[ :]/.test(builtFile(SHIM_FILE)) ? join(root, SHIM_FILE) : builtFile(SHIM_FILE);
@@ -43,23 +33,21 @@ function environmentFor(address: Gid, { run, root }: Running): NodeJS.ProcessEnv
     ASAN_OPTIONS: ['verify_asan_link_order=0', ASAN_OPTIONS].filter(Boolean).join(':'),
     VERBWIRE_SOCKET: socketNameFor(address),
     VERBWIRE_ROOT: root,
-    VERBWIRE_RUN: String(run),
+    VERBWIRE_RUN: String(id),
     VERBWIRE_LAUNCHER: String(process.pid),
   };
 }
 
-function attendTo({ connection, root }: Running, { address, warn }: LaunchOptions): void {
+function attendTo(run: LaunchedRun): void {
   const undertaker = new Undertaker();
-  connection.onMessage = (message) => {
+  run.onMessage = (message) => {
     if (message === undefined) {
-      warn(`the daemon for ${address} has died, so the device has failed`);
       undertaker.bury();
-      rmSync(root, { recursive: true, force: true });
+      rmSync(run.root, { recursive: true, force: true });
     } else if (message.type === 'context' && message.fds.length === 2) {
       undertaker.adopt(message.fds[0], message.fds[1]);
     } else {
       closeAll(message.fds);
-      if (message.type === 'warning') warn(message.text);
     }
   };
 }
@@ -78,16 +66,13 @@ function spawnWith(
 /** Runs a command with the device, in this process's place: with its descriptors and its signals. */
 export async function launch(options: LaunchOptions): Promise<Outcome> {
   const fds = inheritedDescriptors();
-  const running = await beginRun(options.address, { adapter: options.adapter });
-  if (running.linkProblem !== undefined) {
-    if (needsPort(options)) throw new VerbsError('EADDRINUSE', running.linkProblem);
-    options.warn(`${running.linkProblem}. Until then only programs on this NIC reach each other`);
-  }
-  attendTo(running, options);
-  const child = spawnWith(options.command, fds, environmentFor(options.address, running));
+  const run = await LaunchedRun.begin(options);
+  attendTo(run);
+  const child = spawnWith(options.command, fds, environmentFor(options.address, run));
   if (child.pid !== undefined) forwardSignalsTo(child.pid);
   closeAll(fds);
   const [code, signal] = await once(child, 'exit');
   forwardSignalsTo(0);
+  await run.end();
   return { code, signal };
 }

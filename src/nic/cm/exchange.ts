@@ -1,10 +1,11 @@
 import { invalid } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
-import { type CmFields, type CmKind, type CmMessage, encodeCm } from '../../wire/cm.js';
+import { type CmFields, type CmKind, type CmMessage, encodeCm, RejectReason } from '../../wire/cm.js';
+import type { Run } from '../run.js';
 import type { HeapTimer } from '../timers.js';
 import type { CmId } from './id.js';
 import type { ConnectionManager } from './manager.js';
-import type { CmEvent, ConnectionParameters } from './types.js';
+import { type CmEvent, CmEventType, type ConnectionParameters } from './types.js';
 
 /** A message goes again after 0.1 s, then twice as late each time up to 1 s. It is given up after about 13 s. */
 const FIRST_RESEND_MS = 100;
@@ -19,12 +20,29 @@ export function checkPrivateData(data: Uint8Array, limit: number): void {
     throw invalid(`the private data has ${data.length} bytes, but this message carries ${limit}`);
 }
 
+const REJECTIONS: Record<number, string | undefined> = {
+  [RejectReason.Timeout]: 'the peer gave up',
+  [RejectReason.InvalidService]: 'nothing listens on that port',
+  [RejectReason.InvalidTransport]: 'the listener takes another type of queue pair',
+  [RejectReason.InvalidMtu]: "the peer's port has a smaller MTU",
+  [RejectReason.Consumer]: "the peer's program rejected it",
+};
+
+function problemIn({ type, status = 0 }: CmEvent): string | undefined {
+  if (type === CmEventType.Rejected)
+    return `REJECTED with reason ${status}: ${REJECTIONS[status] ?? 'the peer refused'}`;
+  if (type !== CmEventType.Unreachable) return undefined;
+  return `UNREACHABLE: ${status < 0 ? 'no NIC answers at that address' : 'nothing accepts datagrams on that port'}`;
+}
+
 /** The messages between two ids, resent until they are answered. It can outlive its id, to finish properly. */
 export abstract class Exchange {
   readonly localId: number;
+  readonly run: Run;
   /** 0 until the peer has named itself. */
   remoteId = 0;
   protected transaction: bigint;
+  private id: CmId | undefined;
   private lastSent: Uint8Array | undefined = undefined;
   private resends = 0;
   private hasEnded = false;
@@ -32,9 +50,11 @@ export abstract class Exchange {
 
   constructor(
     protected readonly manager: ConnectionManager,
-    private id: CmId | undefined,
+    id: CmId,
     readonly peer: Gid,
   ) {
+    this.id = id;
+    this.run = id.run;
     this.localId = manager.register(this);
     this.transaction = BigInt(this.localId);
     this.timer = manager.timers.create(() => this.onTimer());
@@ -57,6 +77,8 @@ export abstract class Exchange {
   }
 
   protected emit(event: CmEvent): void {
+    const problem = this.id && problemIn(event);
+    if (problem) this.run.explain(`the connection with ${this.peer} fails: ${problem}`);
     this.id?.onEvent(event);
   }
 
@@ -67,7 +89,7 @@ export abstract class Exchange {
   }
 
   protected sendAgain(): void {
-    if (this.lastSent) this.manager.gsi.send(this.peer, this.lastSent);
+    if (this.lastSent) this.manager.gsi.send(this.peer, this.lastSent, this.run);
   }
 
   protected sendUntilAnswered<Kind extends CmKind>(kind: Kind, fields: Partial<CmFields<Kind>>): void {

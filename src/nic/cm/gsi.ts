@@ -9,13 +9,20 @@ import type { Packet } from '../../wire/packet.js';
 import { psnAdd } from '../../wire/psn.js';
 import type { Engine, Transmitter } from '../engine.js';
 import { MAX_BATCH_PACKETS } from '../outbox.js';
+import type { Run } from '../run.js';
+
+interface Unsent {
+  readonly destination: Gid;
+  readonly mad: Uint8Array;
+  readonly run: Run | undefined;
+}
 
 const OPCODE = Service.Ud | PacketKind.SendOnly;
 
 /** Queue pair 1, on which every device takes management datagrams. */
 export class GeneralServices implements Transmitter {
   isReady = false;
-  private readonly unsent = new Fifo<{ destination: Gid; mad: Uint8Array }>();
+  private readonly unsent = new Fifo<Unsent>();
   /** A payload must stay in place until its batch has gone, so there is a slot for each packet of a batch. */
   private readonly slots = new Arena(MAX_BATCH_PACKETS * MAD_BYTES);
   private psn = 0;
@@ -25,8 +32,8 @@ export class GeneralServices implements Transmitter {
     private readonly counters: Counters,
   ) {}
 
-  send(destination: Gid, mad: Uint8Array): void {
-    this.unsent.push({ destination, mad });
+  send(destination: Gid, mad: Uint8Array, run?: Run): void {
+    this.unsent.push({ destination, mad, run });
     this.engine.wake(this);
   }
 
@@ -34,7 +41,7 @@ export class GeneralServices implements Transmitter {
     const { outbox } = this.engine;
     const count = Math.min(budget, this.unsent.size);
     for (let sent = 0; sent < count; sent++) {
-      const { destination, mad } = this.unsent.shift() as { destination: Gid; mad: Uint8Array };
+      const { destination, mad, run } = this.unsent.shift() as Unsent;
       const slot = (this.psn % MAX_BATCH_PACKETS) * MAD_BYTES;
       const packet = outbox.draft;
       this.slots.bytes.set(mad, slot);
@@ -46,7 +53,7 @@ export class GeneralServices implements Transmitter {
       packet.payload.setOwn(this.slots.address + slot, MAD_BYTES);
       this.counters[Counter.SentPackets]++;
       this.counters[Counter.SentBytes] += frameLength(packet);
-      outbox.post(undefined);
+      outbox.post(undefined, run);
       this.psn = psnAdd(this.psn, 1);
     }
     return count;
@@ -57,8 +64,6 @@ export class GeneralServices implements Transmitter {
     if (packet.opcode !== OPCODE || packet.qkey !== GSI_QKEY || packet.payloadLength !== MAD_BYTES) return undefined;
     const mad = Buffer.alloc(MAD_BYTES);
     if (!this.engine.dma.load(packet.payload, new DataView(mad.buffer, mad.byteOffset, MAD_BYTES))) return undefined;
-    this.counters[Counter.ReceivedPackets]++;
-    this.counters[Counter.ReceivedBytes] += frameLength(packet);
     return decodeCm(mad);
   }
 }

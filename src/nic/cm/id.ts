@@ -84,6 +84,7 @@ export class CmId extends Resource {
   }
 
   listen(): void {
+    this.run.attempt('listen');
     if (this.state !== 'idle' && this.state !== 'listening') throw invalid('an id that connects cannot listen');
     if (!this.source) this.bind({ ip: ANY_IPV4, port: 0 });
     this.manager.ports.checkFree(this, this.source as SocketAddress, false);
@@ -91,6 +92,7 @@ export class CmId extends Resource {
   }
 
   resolveAddress(source: SocketAddress | undefined, destination: SocketAddress): void {
+    this.run.attempt('resolve_addr');
     if (this.state !== 'idle') throw invalid('the id has a destination already, or listens');
     const { isIpv4, isUnspecified } = destination.ip;
     if (!this.source) this.bind(source ?? { ip: isIpv4 ? ANY_IPV4 : Gid.ZERO, port: 0 });
@@ -118,6 +120,7 @@ export class CmId extends Resource {
 
   connect(parameters: ConnectionParameters): void {
     const { peer } = this;
+    this.run.attempt('connect');
     if (this.state !== 'routeResolved' || !peer || peer.isMulticast)
       throw invalid('connecting needs a route to one host');
     checkPrivateData(
@@ -139,6 +142,7 @@ export class CmId extends Resource {
   }
 
   accept(parameters: ConnectionParameters | undefined): void {
+    if (parameters) this.run.attempt('accept');
     this.talk().accept(parameters);
   }
 
@@ -195,8 +199,9 @@ export class CmId extends Resource {
     try {
       return this.manager.isOwn(ip) ? port.address : port.route(this.pathTo(ip));
     } catch (error) {
-      if (error instanceof VerbsError) return undefined;
-      throw error;
+      if (!(error instanceof VerbsError)) throw error;
+      this.run.explain(`the address does not resolve: ${error.message}`);
+      return undefined;
     }
   }
 

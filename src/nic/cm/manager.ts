@@ -3,7 +3,16 @@ import { Counter, type Counters } from '../../model/counters.js';
 import type { Random } from '../../model/environment.js';
 import type { Gid } from '../../model/gid.js';
 import { LIMITS } from '../../model/limits.js';
-import { About, type CmMessage, encodeCm, RejectReason, readIpHeader, SidrStatus } from '../../wire/cm.js';
+import {
+  About,
+  type CmMessage,
+  encodeCm,
+  type IpAddressing,
+  RejectReason,
+  readIpHeader,
+  SidrStatus,
+} from '../../wire/cm.js';
+import { frameLength } from '../../wire/codec.js';
 import type { Packet } from '../../wire/packet.js';
 import type { Engine } from '../engine.js';
 import type { Port } from '../port.js';
@@ -44,6 +53,7 @@ export class ConnectionManager {
   }
 
   createId(run: Run, portSpace: PortSpace, type: QpType): CmId {
+    run.attempt('create_id');
     return new CmId(this, run, portSpace, type);
   }
 
@@ -69,7 +79,17 @@ export class ConnectionManager {
     if (this.requests.get(key) === exchange) this.requests.delete(key);
   }
 
+  /** The run whose id a packet is for. */
+  runAt(packet: Packet): Run | undefined {
+    const message = this.gsi.read(packet);
+    if (!message) return undefined;
+    const isRequest = message.kind === 'req' || message.kind === 'sidrReq';
+    return (this.find(packet.source, message) ?? (isRequest ? this.addressee(message)?.listener : undefined))?.run;
+  }
+
   receive(packet: Packet): void {
+    this.counters[Counter.ReceivedPackets]++;
+    this.counters[Counter.ReceivedBytes] += frameLength(packet);
     const message = this.gsi.read(packet);
     const peer = packet.source;
     const exchange = message && this.find(peer, message);
@@ -97,15 +117,22 @@ export class ConnectionManager {
       this.gsi.send(peer, encodeCm('rej', transaction, { ...ids, about: About.Reply, reason: RejectReason.InvalidId }));
   }
 
-  private onNewRequest(peer: Gid, request: Request): void {
+  private addressee(request: Request): { listener: CmId; addressing: IpAddressing } | undefined {
     const addressing = request.servicePrefix === 0 ? readIpHeader(request.privateData) : undefined;
-    const source = addressing && { ip: addressing.destination, port: request.port };
-    const listener = source && this.ports.findListener(request.portSpace, source);
-    const objection = listener ? this.objectionTo(request, listener) : RejectReason.InvalidService;
-    if (objection !== undefined) this.refuse(peer, request, objection);
-    if (!listener || objection !== undefined || !listener.hasRoom() || this.quota.isFull) return;
+    const listener =
+      addressing && this.ports.findListener(request.portSpace, { ip: addressing.destination, port: request.port });
+    return listener && { listener, addressing };
+  }
 
-    const child = this.createId(listener.run, listener.portSpace, listener.type);
+  private onNewRequest(peer: Gid, request: Request): void {
+    const found = this.addressee(request);
+    const objection = found ? this.objectionTo(request, found.listener) : RejectReason.InvalidService;
+    if (objection !== undefined) this.refuse(peer, request, objection);
+    if (!found || objection !== undefined || !found.listener.hasRoom() || this.quota.isFull) return;
+
+    const { listener, addressing } = found;
+    const source = { ip: addressing.destination, port: request.port };
+    const child = new CmId(this, listener.run, listener.portSpace, listener.type);
     Object.assign(child.options, listener.options);
     const [exchange, parameters] = this.openPassive(child, peer, request);
     exchange.remoteId = request.localId;

@@ -1,0 +1,88 @@
+import { randomInt } from 'node:crypto';
+import { Gid } from '../../model/gid.js';
+import { openCaptureFile } from '../../nic/capture.js';
+import { parseFaults } from '../../nic/faults/rules.js';
+import { describeCounts } from '../../nic/faults/trigger.js';
+import { closeAll } from '../../os/local-socket.js';
+import type { AdapterName } from '../control.js';
+import { beginRun, type DaemonConnection, type Delivery } from './connection.js';
+
+export const DEFAULT_ADDRESS = Gid.parse('127.0.0.1');
+
+/** A daemon that is stopped must not keep a finished run from ending. */
+const END_MS = 10_000;
+
+/** The options that every command which begins a run takes. */
+export interface RunOptions {
+  readonly address: Gid;
+  readonly adapter?: AdapterName;
+  readonly link: 'auto' | 'udp';
+  readonly fault?: readonly string[];
+  readonly seed?: number;
+  readonly capture?: string;
+  readonly strict?: boolean;
+  readonly explain?: boolean;
+  warn(text: string): void;
+}
+
+/** Whether a run must have the UDP port. One that asks for nothing can do with traffic within its NIC. */
+export const needsPort = ({ address, link }: Pick<RunOptions, 'address' | 'link'>): boolean =>
+  link === 'udp' || !address.equals(DEFAULT_ADDRESS);
+
+/** A command's side of its run on a daemon. */
+export class LaunchedRun {
+  /** Gets each message but warnings, and nothing once the daemon has died. */
+  onMessage: (message: Delivery | undefined) => void = (message) => closeAll(message?.fds ?? []);
+  private onEnded: (() => void) | undefined = undefined;
+  private hasDied = false;
+
+  private constructor(
+    readonly connection: DaemonConnection,
+    readonly id: number,
+    /** Holds the device's part of /sys and /dev. */
+    readonly root: string,
+    private readonly options: RunOptions & { seed: number },
+  ) {
+    connection.onMessage = (message) => this.receive(message);
+  }
+
+  /** Starts the daemon if need be. Wrong options are refused before anything is started or written. */
+  static async begin(options: RunOptions): Promise<LaunchedRun> {
+    const { address, adapter, link, fault: faults = [], seed = randomInt(2 ** 31), capture, strict, explain } = options;
+    parseFaults(faults);
+    const files: Record<string, number> = capture === undefined ? {} : { capture: openCaptureFile(capture) };
+    const request = { adapter, link, faults, seed, strict, explain, needsPort: needsPort(options) };
+    const { connection, run, root, linkProblem } = await beginRun(address, request, files).finally(() =>
+      closeAll(Object.values(files)),
+    );
+    if (linkProblem !== undefined)
+      options.warn(`${linkProblem}. Until then only programs on this NIC reach each other`);
+    return new LaunchedRun(connection, run, root, { ...options, seed });
+  }
+
+  /** Waits until the capture is complete and all explanations are out, and says how often each rule fired. */
+  async end(): Promise<void> {
+    const { fault = [], capture, explain } = this.options;
+    if (this.hasDied || (fault.length === 0 && capture === undefined && !explain)) return;
+    await new Promise<void>((resolve) => {
+      this.onEnded = resolve;
+      this.connection.send({ type: 'end' });
+      setTimeout(resolve, END_MS).unref();
+    });
+  }
+
+  private receive(message: Delivery | undefined): void {
+    const { address, seed, warn } = this.options;
+    if (message?.type === 'warning') {
+      warn(message.text);
+    } else if (message?.type === 'ended') {
+      for (const line of describeCounts(message.counts, seed)) warn(line);
+      this.onEnded?.();
+    } else {
+      this.hasDied = message === undefined;
+      if (this.hasDied) warn(`the daemon for ${address} has died, so the device has failed`);
+      this.onMessage(message);
+      if (this.hasDied) this.onEnded?.();
+    }
+  }
+}

@@ -1,0 +1,76 @@
+import { newCounters } from '../model/counters.js';
+import { OWN_SPACE } from '../model/extents.js';
+import type { Gid } from '../model/gid.js';
+import { copyNow } from '../os/copy.js';
+import type { Arena } from '../os/memory.js';
+import { decodeFrame, encodeFrame, frameLength, MAX_FRAME_BYTES } from '../wire/codec.js';
+import { Packet } from '../wire/packet.js';
+import { Frames, flipBit } from './frames.js';
+
+export type Direction = 'in' | 'out';
+
+const workbench = new Frames(MAX_FRAME_BYTES, 1);
+const uncounted = newCounters();
+
+/** A frame that owns its bytes, ICRC included, so that it can be held, repeated or recorded. It never changes. */
+export class FrameCopy {
+  private constructor(
+    readonly source: Gid,
+    readonly destination: Gid,
+    private readonly intact: Uint8Array,
+    /** The bit that was damaged on its way, or -1. */
+    readonly flippedBit = -1,
+  ) {}
+
+  /** The payload must lie in this process. */
+  static of(packet: Packet): FrameCopy {
+    const { source, destination, payload } = packet;
+    const { arena } = workbench;
+    workbench.clear();
+    const { length } = workbench.append(frameLength(packet), source, destination);
+    let at = arena.address + encodeFrame(arena.view, 0, packet);
+    for (let index = 0; index < payload.count; at += payload.length(index++)) {
+      copyNow(OWN_SPACE, payload.address(index), OWN_SPACE, at, payload.length(index));
+    }
+    workbench.seal();
+    return new FrameCopy(source, destination, arena.bytes.slice(0, length));
+  }
+
+  get bytes(): Uint8Array {
+    if (this.flippedBit < 0) return this.intact;
+    const bytes = this.intact.slice();
+    flipBit(bytes, 0, this.flippedBit);
+    return bytes;
+  }
+
+  /** With one bit turned: the first from `random` on that a receiver notices, since the ICRC leaves a few out. */
+  corrupted(random: number): FrameCopy {
+    for (let bit = random; ; bit++) {
+      const copy = new FrameCopy(this.source, this.destination, this.intact, bit % (8 * this.intact.length));
+      const frames = copy.toFrames();
+      frames.seal();
+      frames.verify(uncounted);
+      if (frames.items[0].length === 0) return copy;
+    }
+  }
+
+  /** For a link to send. They are valid until the next use of any copy. */
+  toFrames(): Frames {
+    workbench.clear();
+    workbench.arena.bytes.set(this.intact);
+    workbench.append(this.intact.length, this.source, this.destination).flippedBit = this.flippedBit;
+    return workbench;
+  }
+
+  /** As it was before any damage. Its payload lies in `arena`. */
+  toPacket(arena: Arena): Packet {
+    const { intact } = this;
+    const packet = new Packet();
+    arena.bytes.set(intact);
+    const payloadAt = decodeFrame(arena.view, 0, intact.length, packet);
+    packet.source = this.source;
+    packet.destination = this.destination;
+    packet.payload.setOwn(arena.address + payloadAt, packet.payloadLength);
+    return packet;
+  }
+}

@@ -1,0 +1,100 @@
+import type { Status } from '../../model/codes.js';
+import { seededRandom } from '../../model/environment.js';
+import { VerbsError } from '../../model/errors.js';
+import type { Nic } from '../nic.js';
+import type { Run } from '../run.js';
+import type { HeapTimer } from '../timers.js';
+import type { Action, FaultRule, Verb } from './rules.js';
+import { type FaultCount, Trigger } from './trigger.js';
+
+const PACKET_ACTIONS: readonly Action[] = ['drop', 'duplicate', 'reorder', 'corrupt', 'delay'];
+
+export const blameRule = ({ text }: FaultRule): string => `the fault rule "${text}" made it fail`;
+
+/** The rules of one run. It carries out those that do not act on packets; the run's tap does the others. */
+export class Faults {
+  readonly onPackets: readonly Trigger[];
+  /** The rules that have cut the run off, for now or for good. */
+  readonly outages = new Set<FaultRule>();
+  private readonly triggers: readonly Trigger[];
+  private readonly timers: HeapTimer[] = [];
+  private fatal: FaultRule | undefined = undefined;
+
+  constructor(
+    private readonly nic: Nic,
+    private readonly run: Run,
+    rules: readonly FaultRule[],
+    seed: number,
+  ) {
+    const { clock } = nic.engine;
+    const seeds = seededRandom(seed);
+    clock.refresh();
+    this.triggers = rules.map((rule) => new Trigger(rule, clock, seeds()));
+    this.onPackets = this.triggers.filter(({ rule }) => PACKET_ACTIONS.includes(rule.action));
+    for (const trigger of this.triggers) {
+      if (trigger.rule.action === 'link-down') this.schedule(trigger.rule.after, () => this.takeLinkDown(trigger));
+      if (trigger.rule.action === 'device-fatal') this.schedule(trigger.rule.after, () => this.failDevice(trigger));
+    }
+  }
+
+  get counts(): FaultCount[] {
+    return this.triggers.map(({ rule, fired }) => ({ rule: rule.text, fired }));
+  }
+
+  attempt(verb: Verb): void {
+    if (this.fatal) throw new VerbsError('EIO', `the device has failed: ${blameRule(this.fatal)}`);
+    this.nic.engine.clock.refresh();
+    for (const trigger of this.triggers) {
+      const { rule } = trigger;
+      if (rule.verb === verb && trigger.fires()) throw new VerbsError(rule.errno, `${verb}: ${blameRule(rule)}`);
+    }
+  }
+
+  /** Gives a request that is about to be carried out the status that a rule has for it, and returns that rule. */
+  spoil(request: { status: Status }, name: string): FaultRule | undefined {
+    for (const trigger of this.triggers) {
+      const { status, opcode } = trigger.rule;
+      if (status === undefined || (opcode === undefined ? name === 'recv' : opcode !== name) || !trigger.fires())
+        continue;
+      request.status = status;
+      return trigger.rule;
+    }
+    return undefined;
+  }
+
+  stop(): void {
+    for (const timer of this.timers) timer.dispose();
+  }
+
+  private schedule(milliseconds: number, action: () => void): void {
+    const timer = this.nic.engine.timers.create(action);
+    timer.start(milliseconds);
+    this.timers.push(timer);
+  }
+
+  private takeLinkDown(trigger: Trigger): void {
+    const { rule } = trigger;
+    trigger.fired++;
+    this.outages.add(rule);
+    this.run.setPortState('down');
+    if (rule.for === Number.POSITIVE_INFINITY) return;
+    this.schedule(rule.for, () => {
+      this.outages.delete(rule);
+      if (this.outages.size === 0) this.run.setPortState('active');
+    });
+  }
+
+  private failDevice(trigger: Trigger): void {
+    const cause = blameRule(trigger.rule);
+    trigger.fired++;
+    this.fatal = trigger.rule;
+    this.outages.add(trigger.rule);
+    this.run.explain(`the device fails with the event device_fatal: ${cause}`);
+    this.run.raise('device_fatal');
+    for (const qp of this.nic.queuePairs.values()) {
+      if (qp.run !== this.run) continue;
+      qp.blame(`the device has failed: ${cause}`);
+      qp.fail();
+    }
+  }
+}

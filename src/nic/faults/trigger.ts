@@ -1,0 +1,49 @@
+import { type Clock, type Random, seededRandom } from '../../model/environment.js';
+import type { FaultRule } from './rules.js';
+
+/** How often a rule has fired. */
+export interface FaultCount {
+  readonly rule: string;
+  readonly fired: number;
+}
+
+/** Decides when one rule fires. Each has chance of its own, so that adding a rule leaves the others' choices alone. */
+export class Trigger {
+  fired = 0;
+  readonly random: Random;
+  private seen = 0;
+  private readonly from: number;
+
+  constructor(
+    readonly rule: FaultRule,
+    private readonly clock: Clock,
+    seed: number,
+  ) {
+    this.random = seededRandom(seed);
+    this.from = clock.now + rule.after;
+  }
+
+  /** Call this once for each thing that the rule's action and filters apply to. */
+  fires(): boolean {
+    const { rule, from } = this;
+    const { now } = this.clock;
+    if (now < from || now >= from + rule.for) return false;
+    const place = ++this.seen;
+    const { nth, every } = rule;
+    const isPicked =
+      every === undefined ? (nth ?? place) === place : place >= (nth ?? every) && (place - (nth ?? 0)) % every === 0;
+    if (!isPicked || this.random() >= rule.chance * 2 ** 32) return false;
+    this.fired++;
+    return true;
+  }
+}
+
+/** The lines with which a run ends. */
+export function describeCounts(counts: readonly FaultCount[], seed: number): string[] {
+  const lines = counts.map(({ rule, fired }) =>
+    fired === 0
+      ? `warning: fault ${rule} never fired`
+      : `fault ${rule} fired ${fired} ${fired === 1 ? 'time' : 'times'}`,
+  );
+  return counts.length > 0 ? [...lines, `the faults had --seed ${seed}`] : lines;
+}

@@ -1,0 +1,36 @@
+import type { Gid } from '../model/gid.js';
+import { IPV4_HEADER_BYTES, ipv4Checksum } from '../model/grh.js';
+import {
+  IPV6_HEADER_BYTES,
+  ROCE_PORT,
+  UDP_HEADER_BYTES,
+  writeIpv4Header,
+  writeIpv6Header,
+  writeUdpHeader,
+} from './ip.js';
+
+const ETHERNET_BYTES = 14;
+
+/** A frame as it would lie on a cable. A socket hides these headers, so they are made anew, as a card would send them. */
+export function wrapInEthernet(
+  source: Gid,
+  destination: Gid,
+  frame: Uint8Array,
+  macOf: (address: Gid) => Uint8Array,
+): Uint8Array {
+  const udp = ETHERNET_BYTES + (destination.isIpv4 ? IPV4_HEADER_BYTES : IPV6_HEADER_BYTES);
+  const bytes = new Uint8Array(udp + UDP_HEADER_BYTES + frame.length);
+  const view = new DataView(bytes.buffer);
+  bytes.set(macOf(destination), 0);
+  bytes.set(macOf(source), 6);
+  view.setUint16(12, destination.isIpv4 ? 0x0800 : 0x86dd);
+  if (destination.isIpv4) {
+    writeIpv4Header(view, ETHERNET_BYTES, source, destination, frame.length);
+    view.setUint16(ETHERNET_BYTES + 10, ipv4Checksum(view, ETHERNET_BYTES));
+  } else {
+    writeIpv6Header(view, ETHERNET_BYTES, source, destination, frame.length);
+  }
+  writeUdpHeader(view, udp, ROCE_PORT, frame.length);
+  bytes.set(frame, udp + UDP_HEADER_BYTES);
+  return bytes;
+}
