@@ -67,6 +67,13 @@ export abstract class Resource implements Disposable {
     }
   }
 
+  /** @internal The kind of each object that depends on this one, at any remove, and is still open. */
+  openDescendants(): string[] {
+    const found = new Set(this.children);
+    for (const { children } of found) for (const child of children) found.add(child);
+    return [...found].filter(({ closed }) => !closed).map(({ kind }) => kind);
+  }
+
   /** @internal */
   protected closeWithChildren(): void {
     for (const child of [...this.children].reverse()) child.closeWithChildren();
