@@ -1,0 +1,12 @@
+export {
+  type Fixture,
+  type FixtureOptions,
+  type OpenPair,
+  openFixture,
+  openPair,
+  type PairOptions,
+} from './fixture.js';
+export type { Pair } from './pair.js';
+export { checkBytes, checkPattern, fillPattern } from './patterns.js';
+export type { Expected, Side } from './side.js';
+export { Skip, skippable } from './skip.js';
