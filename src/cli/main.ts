@@ -39,6 +39,20 @@ program
   .option('--json', 'print JSON')
   .action(async (options) => (await import('./bench/bench.js')).bench(options));
 
+const toName = (text: string): string => text.trim().toLowerCase();
+
+program
+  .command('check')
+  .description('run the conformance suite on a device')
+  .option('--provider <name>', 'soft (the default), system, mana or virtio', toName)
+  .option('--device <name>', 'a device of the system provider, such as mlx5_0; by default $IBV_DEV', (text) =>
+    text.trim(),
+  )
+  .option('--thread <thread>', 'worker runs the software NIC in a thread of its own', toName)
+  .option('--only <pattern>', 'a group, or a regular expression for "group: name"')
+  .option('--json', 'print JSON')
+  .action(async (options) => (await import('./check.js')).check(options));
+
 program
   .command('stat')
   .description("show a running NIC's processes, queue pairs, rates and counters")
