@@ -132,7 +132,10 @@ function describeSurplus(now: readonly string[], before: readonly string[]): str
   return [...counts].flatMap(([kind, count]) => (count > 0 ? `${kind} (${count})` : [])).join(', ');
 }
 
-/** @internal One device for each side. An address can have only one NIC, which then serves both. */
+/**
+ * @internal One device for each side. An address can have only one NIC, which then serves both. Faults and a capture go
+ * to the first alone, where they meet each packet once.
+ */
 export async function openDevices(options: OpenOptions): Promise<Devices> {
   const given = withoutUndefined(options);
   const device = process.env.IBV_DEV?.trim();
@@ -141,7 +144,10 @@ export async function openDevices(options: OpenOptions): Promise<Devices> {
   const chosen = device && isLeftOpen ? { ...given, device } : given;
   const first = await open(chosen);
   try {
-    return [first, options.address === undefined ? await open(chosen) : first];
+    return [
+      first,
+      options.address === undefined ? await open({ ...chosen, faults: undefined, capture: undefined }) : first,
+    ];
   } catch (error) {
     first.closeAll();
     throw error;

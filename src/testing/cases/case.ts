@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { QpState, QpType } from '../../model/attributes.js';
 import { type ErrorCode, VerbsError } from '../../model/errors.js';
-import type { Remote } from '../../verbs/memory.js';
+import type { Remote } from '../../verbs/remote.js';
 import type { Fixture } from '../fixture.js';
 import type { Side } from '../side.js';
 

@@ -1,7 +1,8 @@
 /** ibv_reg_mr(3): what a key opens, and all that it does not. */
 import assert from 'node:assert/strict';
 import type { RegionAccess } from '../../verbs/arguments.js';
-import type { Region, Remote } from '../../verbs/memory.js';
+import type { Region } from '../../verbs/memory.js';
+import type { Remote } from '../../verbs/remote.js';
 import type { Pair } from '../pair.js';
 import { checkBytes, checkPattern, fillPattern } from '../patterns.js';
 import type { Side } from '../side.js';

@@ -1,7 +1,8 @@
 /** One message from side a to side b, or back for a read, with every byte and every completion checked. */
 import { GRH_BYTES } from '../../model/grh.js';
 import { UdQp } from '../../verbs/datagram.js';
-import type { Region, Remote, Slice } from '../../verbs/memory.js';
+import type { Region, Slice } from '../../verbs/memory.js';
+import type { Remote } from '../../verbs/remote.js';
 import type { Local, RcRequest, SendRequest, Source } from '../../verbs/requests.js';
 import type { Fixture } from '../fixture.js';
 import type { Pair } from '../pair.js';
