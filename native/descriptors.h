@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#define MAX_DESCRIPTORS 4
+#define MAX_DESCRIPTORS 8
 
 typedef union {
   struct cmsghdr header;

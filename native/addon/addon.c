@@ -6,10 +6,12 @@
 NAPI_MODULE_INIT() {
   const napi_property_descriptor properties[] = {
       EXPORT("addressOf", address_of),
+      EXPORT("bufferAt", buffer_at),
       EXPORT("copyRows", copy_rows),
       EXPORT("crc32Rows", crc32_rows),
       EXPORT("forwardSignals", forward_signals),
       EXPORT("map", map_file),
+      EXPORT("mapGuarded", map_guarded),
       EXPORT("readClock", read_clock),
       EXPORT("receiveDatagrams", receive_datagrams),
       EXPORT("receiveMessage", receive_message),
@@ -18,6 +20,7 @@ NAPI_MODULE_INIT() {
       EXPORT("syscall", system_call),
       EXPORT("twinOf", twin_of),
       EXPORT("unmap", unmap_file),
+      EXPORT("unmapGuarded", unmap_guarded),
       EXPORT("watchHold", watch_hold),
       EXPORT("watchStart", watch_start),
       EXPORT("watchStop", watch_stop),

@@ -35,10 +35,12 @@ static inline napi_value outcome(napi_env env, int64_t result) { return number(e
 napi_value syscall_numbers(napi_env env);
 
 FUNCTION(address_of);
+FUNCTION(buffer_at);
 FUNCTION(copy_rows);
 FUNCTION(crc32_rows);
 FUNCTION(forward_signals);
 FUNCTION(map_file);
+FUNCTION(map_guarded);
 FUNCTION(read_clock);
 FUNCTION(receive_datagrams);
 FUNCTION(receive_message);
@@ -47,6 +49,7 @@ FUNCTION(send_message);
 FUNCTION(system_call);
 FUNCTION(twin_of);
 FUNCTION(unmap_file);
+FUNCTION(unmap_guarded);
 FUNCTION(watch_hold);
 FUNCTION(watch_start);
 FUNCTION(watch_stop);

@@ -12,12 +12,16 @@ export type SyscallName =
   | 'getsockopt'
   | 'ioctl'
   | 'listen'
+  | 'madvise'
   | 'memfd_create'
+  | 'mlock'
   | 'pipe2'
+  | 'ppoll'
   | 'read'
   | 'setpgid'
   | 'setsockopt'
   | 'socket'
+  | 'socketpair'
   | 'write';
 
 /** A typed array is passed as a pointer to its first element. */
@@ -39,6 +43,11 @@ interface Addon {
   unmap(mapping: ArrayBuffer): void;
   /** Another buffer on the same memory, if the runtime can make one. */
   twinOf(buffer: ArrayBuffer): ArrayBuffer | undefined;
+  /** Returns the address. If a page of it is missing when touched, all of it turns to zeros and `faulted[0]` to 1. */
+  mapGuarded(fd: number, offset: number, length: number, faulted: Int32Array): number;
+  unmapGuarded(address: number): void;
+  /** The caller stops using it before the memory goes. */
+  bufferAt(address: number, length: number): ArrayBuffer;
   readClock(milliseconds: Float64Array): void;
   /** Puts the errno in the length of each row that was refused, and returns how many were. */
   sendDatagrams(fd: number, data: Uint8Array, rows: Int32Array, count: number): number;

@@ -2,12 +2,12 @@ import { closeSync } from 'node:fs';
 import { constants } from 'node:os';
 import { addon, CLOSE_ON_EXEC, checked, NON_BLOCKING, syscall, trySyscall } from './addon.js';
 
-const AF_UNIX = 1;
+export const AF_UNIX = 1;
 const SOCK_SEQPACKET = 5;
 const SOL_SOCKET = 1;
 const SO_PEERCRED = 17;
 const BACKLOG = 4096;
-const MAX_DESCRIPTORS = 4;
+export const MAX_DESCRIPTORS = 8;
 const { EADDRINUSE, EAGAIN, ECONNREFUSED } = constants.errno;
 
 const received = Buffer.alloc(16_384);
