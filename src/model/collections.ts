@@ -73,12 +73,12 @@ export class NumberTable<T> {
     this.next = first;
   }
 
-  /** The number is a multiple of `alignment`, a power of two. The caller's quota keeps the range from filling. */
-  add(entry: T, alignment = 1): number {
+  /** The number leaves `remainder` when divided by `alignment`. The caller's quota keeps the range from filling. */
+  add(entry: T, alignment = 1, remainder = 0): number {
     for (;;) {
       const number = this.next;
       this.next = number === this.last ? this.first : number + 1;
-      if (number % alignment !== 0 || this.entries.has(number)) continue;
+      if (number % alignment !== remainder || this.entries.has(number)) continue;
       this.entries.set(number, entry);
       return number;
     }

@@ -1,14 +1,14 @@
 /** What can stand behind a key. */
+import type { Extents } from './extents.js';
 
 export interface AddressSpace {
   /** What `os/copy` knows it by. */
   readonly id: number;
   /** False once the memory has gone. It is asked before every copy. */
   readonly isReachable: boolean;
+  /** For a space whose addresses are not those of `id`, such as a guest's: adds where a range lies now, if it does. */
+  translate?(address: number, length: number, into: Extents | undefined): boolean;
 }
-
-/** The address of a segment that has no memory, such as a gap in a guest's RAM. */
-export const HOLE = -1;
 
 export interface Segment {
   readonly address: number;

@@ -1,6 +1,6 @@
 /** Where the bytes behind a key lie. A layout never changes, so one that is built on others holds no loop. */
 import type { Extents } from '../model/extents.js';
-import { type AddressSpace, type DirectMemory, HOLE, type Segment } from '../model/mapping.js';
+import type { AddressSpace, DirectMemory, Segment } from '../model/mapping.js';
 
 export interface Layout {
   readonly length: number;
@@ -56,8 +56,9 @@ export class DirectLayout implements Layout {
     for (let left = length, index = row.indexAt(offset); left > 0; index++) {
       const taken = Math.min(left, row.starts[index + 1] - at);
       if (taken === 0) continue;
-      if (segments[index].address === HOLE) return false;
-      into?.push(space.id, segments[index].address + (at - row.starts[index]), taken);
+      const address = segments[index].address + (at - row.starts[index]);
+      if (space.translate === undefined) into?.push(space.id, address, taken);
+      else if (!space.translate(address, taken, into)) return false;
       at += taken;
       left -= taken;
     }

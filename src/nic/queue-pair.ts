@@ -61,6 +61,8 @@ export interface QpRequest {
   readonly signalAll: boolean;
   /** Its number is a multiple of this. */
   readonly qpnAlignment?: number;
+  /** Or lies this far past such a multiple. */
+  readonly qpnRemainder?: number;
   readonly onEvent: EventListener;
   readonly onStateChange?: (state: QpState) => void;
 }
@@ -126,7 +128,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.type = type;
     this.variant = variant;
     this.service = variant ? VARIANT_SERVICES[variant] : SERVICES[type];
-    this.number = nic.queuePairs.add(this, request.qpnAlignment);
+    this.number = nic.queuePairs.add(this, request.qpnAlignment, request.qpnRemainder);
     this.pd = pd;
     this.run = pd.run;
     this.keys = new QueuePairKeys(nic.keys, pd, srq?.pd ?? pd);
