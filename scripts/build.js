@@ -29,7 +29,14 @@ mkdirSync('build', { recursive: true });
 compile('native/addon/', 'build/verbwire.node', '-Inode_modules/node-api-headers/include', '-DNAPI_VERSION=8');
 // The shim redefines libc's functions, and must accept the null paths that libc's headers rule out.
 const interposing = ['-U_FORTIFY_SOURCE', '-fno-delete-null-pointer-checks', '-Wno-nonnull-compare'];
-compile('native/shim/', 'build/libverbwire-shim.so', ...interposing, '-ldl', '-pthread');
+compile(
+  'native/shim/',
+  'build/libverbwire-shim.so',
+  ...interposing,
+  '-Wl,--version-script=native/shim/versions.map',
+  '-ldl',
+  '-pthread',
+);
 
 rmSync('dist', { recursive: true, force: true });
 run('node_modules/.bin/tsc', '--project', '.');
