@@ -49,6 +49,7 @@ static int forward(int device, uint32_t kind, const void *address, size_t length
       return fd < 0 ? fail(EMFILE) : 0;
     }
     if (reply.action == REPLY_IDENTIFY && !(request.identified = inode_of(reply.value))) return fail(EBADF);
+    if (reply.action == REPLY_PAUSE) usleep(reply.value);
     char token;
     if (reply.action == REPLY_WAIT && read(device, &token, 1) < 0) return -1;
   }
@@ -107,19 +108,36 @@ static void *plain_mmap(void *address, size_t length, int protection, int flags,
   return (void *)syscall(SYS_mmap, address, length, protection, flags, fd, offset);
 }
 
-EXPORT void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset) {
-  void *mapping = plain_mmap(address, length, protection, flags, fd, offset);
+static void *map_through(__typeof__(&mmap) map, void *address, size_t length, int protection, int flags, int fd, off_t offset) {
+  int saved = errno;
+  void *mapping = map(address, length, protection, flags, fd, offset);
   if (mapping != MAP_FAILED || !is_device(fd)) return mapping;
   struct request request = {REQUEST_MAP, PROTOCOL_VERSION, inode_of(fd), offset, length, 0};
   struct reply reply;
   int memory, error = ask_daemon(&request, &reply, &memory);
   if (error || memory < 0) return fail(error ? error : EMFILE), MAP_FAILED;
-  mapping = plain_mmap(address, length, protection, flags, memory, reply.value);
+  errno = saved;
+  mapping = map(address, length, protection, flags, memory, reply.value);
   close(memory);
   return mapping;
 }
 
-EXPORT void *mmap64(void *, size_t, int, int, int, off_t) __attribute__((alias("mmap")));
+// UCX overwrites the code of the `mmap` that dlsym finds with a jump to its own, which goes straight to the kernel.
+// So libraries link to another version of ours, which dlsym does not see, and which calls the first.
+EXPORT __attribute__((noinline)) void *mmap_by_name(void *address, size_t length, int protection, int flags, int fd, off_t offset) {
+  return map_through(plain_mmap, address, length, protection, flags, fd, offset);
+}
+
+EXPORT void *mmap64(void *address, size_t length, int protection, int flags, int fd, off_t offset) {
+  return map_through(mmap_by_name, address, length, protection, flags, fd, offset);
+}
+
+__asm__(".symver mmap_by_name, mmap@@VERBWIRE");
+#ifdef __x86_64__
+__asm__(".symver mmap64, mmap@GLIBC_2.2.5");
+#else
+__asm__(".symver mmap64, mmap@GLIBC_2.17");
+#endif
 
 // libibverbs wants a character device with the number that sysfs gives. Ours all have that of /dev/null.
 #define DISGUISE(name, parameters, arguments)              \

@@ -12,7 +12,7 @@ function describeQp({ number, type, attributes, peer, counters }: QueuePair): Qp
   return { qpn: number, type, state: attributes.state, peer: remote, counters: nameCounters(counters) };
 }
 
-const listenersOf = (daemon: Daemon): { address: string; port: number }[] =>
+const listenersOf = (daemon: Daemon): Snapshot['listeners'] =>
   [...daemon.files.values()]
     .flatMap((file) => (file instanceof CmFile ? file.channel.listeners : []))
     .flatMap(({ source }) => (source ? { address: source.ip.toString(), port: source.port } : []));
@@ -34,7 +34,7 @@ export function takeSnapshot(daemon: Daemon): Snapshot {
     time: performance.now(),
     objects: Object.fromEntries(quotas.map(([name, { used }]) => [name, used])),
     counters: nic.totals(),
-    ...{ listeners: listenersOf(daemon) },
+    listeners: listenersOf(daemon),
     processes: [...processes].map(([{ pid }, queuePairs]) => ({ pid, command: commandOf(pid), queuePairs })),
   };
 }

@@ -27,6 +27,8 @@ export class HostedId extends Addressee {
   /** Requests that the program has not read. */
   waitingRequests = 0;
   readonly memberships = new Set<Membership>();
+  /** In order of arrival. */
+  readonly unread = new Set<PendingEvent>();
 
   constructor(
     public channel: Channel,
@@ -56,6 +58,7 @@ export interface PendingEvent {
   readonly owner: HostedId;
   readonly addressee: Addressee;
   readonly event: CmEvent;
+  readonly time: number;
 }
 
 const missing = (what: string): VerbsError => new VerbsError('ENOENT', `the channel has no such ${what}`);
@@ -91,7 +94,7 @@ export class Channel {
 
   post(owner: HostedId, addressee: Addressee, event: CmEvent): void {
     if (event.child) owner.waitingRequests++;
-    this.enqueue({ owner, addressee, event });
+    this.enqueue({ owner, addressee, event, time: performance.now() });
   }
 
   /** The program has read the event. */
@@ -120,7 +123,7 @@ export class Channel {
     this.memberships.delete(handle);
     handles.delete(handle);
     membership.owner.memberships.delete(membership);
-    this.dequeue([...this.events].filter(({ addressee }) => addressee === membership));
+    this.dequeue([...membership.owner.unread].filter(({ addressee }) => addressee === membership));
     return membership;
   }
 
@@ -148,7 +151,7 @@ export class Channel {
   private release(hosted: HostedId): PendingEvent[] {
     this.ids.delete(hosted.handle);
     for (const { handle } of hosted.memberships) this.memberships.delete(handle);
-    const events = [...this.events].filter(({ owner }) => owner === hosted);
+    const events = [...hosted.unread];
     this.dequeue(events);
     return events;
   }
@@ -156,11 +159,15 @@ export class Channel {
   /** One token for each event wakes those who poll for edges, and one blocked thread each. */
   private enqueue(pending: PendingEvent): void {
     this.events.add(pending);
+    pending.owner.unread.add(pending);
     this.pipe.write(TOKEN);
   }
 
   private dequeue(events: readonly PendingEvent[]): void {
-    for (const pending of events) this.events.delete(pending);
+    for (const pending of events) {
+      this.events.delete(pending);
+      pending.owner.unread.delete(pending);
+    }
     if (events.length > 0 && this.events.size === 0) this.pipe.takeBack();
   }
 }
