@@ -58,9 +58,9 @@ export class CmId extends Resource {
     return this.state === 'listening';
   }
 
-  /** Whether it is tied to the device, as a wildcard is not. */
+  /** Whether it is tied to the device. As in Linux, one that is only bound to a wildcard or to "localhost" is not. */
   get hasDevice(): boolean {
-    return this.source !== undefined && !this.source.ip.isUnspecified;
+    return this.peer !== undefined || this.source?.ip.equals(this.manager.port.address) === true;
   }
 
   get hasRoute(): boolean {
