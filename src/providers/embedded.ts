@@ -9,6 +9,7 @@ import { errorCodeOf } from '../os/addon.js';
 import { SystemClock, secureRandom } from '../os/clock.js';
 import { ROCE_PORT } from '../wire/ip.js';
 import { beginRun, type NicOptions } from './nic-options.js';
+import { addRunning, removeRunning, running, stepRunning } from './running.js';
 
 const FREE_ADDRESS_TRIES = 16;
 
@@ -26,9 +27,6 @@ function linkOnFreeAddress(): UdpLink {
     `UDP port ${ROCE_PORT} is taken on every address, perhaps by the kernel's Soft-RoCE`,
   );
 }
-
-/** The embedded NICs of this thread. A loop that polls one of them would otherwise starve the others. */
-let running: readonly EmbeddedNic[] = [];
 
 /** A NIC that runs in its caller's thread: when that posts or polls, and from the event loop while it waits. */
 export class EmbeddedNic implements NicHost {
@@ -50,7 +48,7 @@ export class EmbeddedNic implements NicHost {
       this.link.close();
       throw error;
     }
-    running = [...running, this];
+    addRunning(this);
     this.step();
   }
 
@@ -60,7 +58,7 @@ export class EmbeddedNic implements NicHost {
   }
 
   poll(): void {
-    for (let index = 0; index < running.length; index++) running[index].step();
+    stepRunning();
   }
 
   hold(waiting: boolean): void {
@@ -72,13 +70,13 @@ export class EmbeddedNic implements NicHost {
   }
 
   close(): void {
-    running = running.filter((other) => other !== this);
+    removeRunning(this);
     this.run.end();
     this.pump.stop();
     this.link.close();
   }
 
-  private step(): void {
+  step(): void {
     this.nic.engine.step();
     this.pump.schedule();
   }

@@ -5,6 +5,7 @@ import { checkRange, VerbsError } from '../../model/errors.js';
 import type { ProviderCq } from '../../model/provider.js';
 import type { WorkCompletion } from '../../model/work.js';
 import { Arena } from '../../os/memory.js';
+import { stepRunning } from '../running.js';
 import { CQ } from './abi.js';
 import { created, type Pointer, structAt, succeeded } from './foreign.js';
 import type { Operations } from './libibverbs.js';
@@ -50,6 +51,7 @@ export class SystemCq implements ProviderCq {
         this.device.queuePairs.get(completion.qpn)?.noteCompletion(completion);
       }
     }
+    if (count === 0) stepRunning();
     return count;
   }
 

@@ -73,8 +73,8 @@ export class SystemQp implements ProviderQp {
   readonly number: number;
   readonly type: QpType;
   readonly capacity: QpCapacity;
-  /** As last seen. Only a query tells for sure, and that is a system call. */
-  state: QpState = 'reset';
+  /** A query is a system call, so the state is kept until a failed completion or an event casts doubt on it. */
+  private knownState: QpState | undefined = 'reset';
   private readonly device: SystemProvider;
   private readonly verbs: Libibverbs;
   private readonly sends: SendChain;
@@ -100,7 +100,14 @@ export class SystemQp implements ProviderQp {
         capacity.maxReceive,
       );
     device.queuePairs.set(this.number, this);
-    device.events.listeners.set(pointer, request.onEvent);
+    device.events.listeners.set(pointer, (type) => {
+      this.knownState = undefined;
+      request.onEvent(type);
+    });
+  }
+
+  get state(): QpState {
+    return this.knownState ?? this.query().state;
   }
 
   modify(changes: QpChanges): void {
@@ -114,7 +121,7 @@ export class SystemQp implements ProviderQp {
       checkTransition(this.type, this.query().state, changes);
       throw error;
     }
-    this.state = changes.state ?? this.state;
+    this.knownState = changes.state ?? this.knownState;
     if (changes.state !== 'reset') return;
     this.sends.reset();
     if (!this.hasSrq) this.receives.outstanding = 0;
@@ -124,7 +131,7 @@ export class SystemQp implements ProviderQp {
     const answer = QP_ATTRIBUTES.encode({});
     succeeded('ibv_query_qp', this.verbs.ibv_query_qp(this.pointer, answer, QUERY_MASK, QP_REQUEST.encode({})));
     const attributes = decodeChanges(answer, QUERY_MASK) as QpAttributes;
-    this.state = attributes.state;
+    this.knownState = attributes.state;
     return attributes;
   }
 
@@ -146,8 +153,8 @@ export class SystemQp implements ProviderQp {
 
   /** A failed completion does not say which queue it is from, so it frees no room that we know of. */
   noteCompletion({ status, opcode }: WorkCompletion): void {
-    if (status !== Status.Success) return;
-    if (opcode >= CompletionOpcode.Receive) this.receives.retire(1);
+    if (status !== Status.Success) this.knownState = this.knownState === 'error' ? 'error' : undefined;
+    else if (opcode >= CompletionOpcode.Receive) this.receives.retire(1);
     else this.sends.noteCompletion();
   }
 

@@ -26,15 +26,18 @@ import { WorkerCq, WorkerQp, WorkerSrq } from './queues.js';
 import { Handle, NicThread } from './thread.js';
 
 /** A NIC goes on serving peers if the program forgets its device, so its memory must not be collected. */
-const running = new Set<WorkerProvider>();
+const opened = new Set<WorkerProvider>();
 
-// A worker is stopped without warning, which would cut a capture short.
+// A worker is stopped without warning, and may still owe a peer an acknowledgement, or us an explanation.
 process.on('exit', () => {
-  for (const provider of running) provider.destroy();
+  for (const provider of opened) provider.destroy();
 });
 
+/** A worker's own standard error goes through this thread's event loop, which may never turn again. */
+const print = (line: string): boolean => process.stderr.write(`verbwire: ${line}\n`);
+
 export const openInWorker = async (options: NicOptions): Promise<Provider> =>
-  new WorkerProvider(await NicThread.start(options));
+  new WorkerProvider(await NicThread.start(options.explain === true ? { ...options, explain: print } : options));
 
 class WorkerProvider extends Handle<Provider> implements Provider {
   readonly name = this.use('name');
@@ -45,7 +48,7 @@ class WorkerProvider extends Handle<Provider> implements Provider {
 
   constructor(thread: NicThread) {
     super(thread, DEVICE);
-    running.add(this);
+    opened.add(this);
   }
 
   port(): PortAttributes {
@@ -86,7 +89,7 @@ class WorkerProvider extends Handle<Provider> implements Provider {
   }
 
   override destroy(): void {
-    if (!running.delete(this)) return;
+    if (!opened.delete(this)) return;
     super.destroy();
     this.thread.close();
   }

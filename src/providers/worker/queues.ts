@@ -6,6 +6,7 @@ import type { EventListener, EventType } from '../../model/codes.js';
 import type { Gid } from '../../model/gid.js';
 import type { ProviderCq, ProviderQp, ProviderSrq, QpRequest } from '../../model/provider.js';
 import type { ReceiveWork, SendWork, WorkCompletion } from '../../model/work.js';
+import { stepRunning } from '../running.js';
 import type { Queue } from './objects.js';
 import { type Id, QueueWord } from './protocol.js';
 import { Handle, type NicThread } from './thread.js';
@@ -28,7 +29,9 @@ export class WorkerCq extends Handle<ProviderCq> implements ProviderCq {
 
   poll(into: readonly WorkCompletion[]): number {
     this.thread.takeNotices();
-    return takeCompletions(this.reader, into);
+    const count = takeCompletions(this.reader, into);
+    if (count === 0) stepRunning();
+    return count;
   }
 
   /** The doorbell makes up for its delay with a notice for any completion, which only the usual arming allows. */
