@@ -33,6 +33,7 @@ export type { CompletionQueue, CqOptions, CqWaitOptions } from './verbs/completi
 export type { Endpoint, RcConnectOptions, RcQp, UcConnectOptions, UcQp } from './verbs/connected.js';
 export type { UdQp } from './verbs/datagram.js';
 export type { Device, DeviceEvent } from './verbs/device.js';
+export type { IndirectKey, IndirectKeyOptions, IndirectPart } from './verbs/indirect-key.js';
 export type { MemoryWindow, Region, Slice } from './verbs/memory.js';
 export type { ProtectionDomain, RegionOptions } from './verbs/protection-domain.js';
 export type { QpOptions, QpSettings } from './verbs/queue-pair.js';

@@ -11,6 +11,7 @@ const DESCRIPTIONS = {
   window_type_1: 'memory windows of type 1',
   window_type_2: 'memory windows of type 2',
   zero_based: 'zero-based regions',
+  indirect_keys: 'indirect keys',
   inline: 'inline data',
   solicited: 'waiting for solicited completions alone',
   srq: 'shared receive queues',

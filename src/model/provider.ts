@@ -9,6 +9,7 @@ import type { CounterValues } from './counters.js';
 import type { Feature } from './features.js';
 import type { Gid } from './gid.js';
 import type { DeviceLimits } from './limits.js';
+import type { IndirectMemory } from './mapping.js';
 import type { ReceiveWork, SendWork, WorkCompletion } from './work.js';
 
 export interface Destroyable {
@@ -48,6 +49,8 @@ export interface QpRequest {
 export interface ProviderPd extends Destroyable {
   /** Peers and scatter lists know the first byte as `iova`. */
   register(bytes: Uint8Array, iova: bigint, access: number): ProviderRegion;
+  /** With the feature `indirect_keys`. The first byte has the address 0. */
+  registerIndirect?(memory: IndirectMemory, access: number): ProviderRegion;
   createWindow(type: 1 | 2): ProviderWindow;
   createAddressHandle(path: Path): ProviderAddressHandle;
   createSrq(size: number, maxSge: number, onEvent: EventListener): ProviderSrq;

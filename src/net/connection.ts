@@ -3,10 +3,10 @@ import { checkWaitOptions } from '../verbs/arguments.js';
 import type { Completion } from '../verbs/completion.js';
 import type { RcQp } from '../verbs/connected.js';
 import { isList } from '../verbs/encoding.js';
-import type { Region, Slice } from '../verbs/memory.js';
+import type { Region } from '../verbs/memory.js';
 import type { ProtectionDomain } from '../verbs/protection-domain.js';
 import type { Remote } from '../verbs/remote.js';
-import type { FenceOption, Local, SendOptions, Source, WriteOptions } from '../verbs/requests.js';
+import type { FenceOption, Local, Part, Registered, SendOptions, Source, WriteOptions } from '../verbs/requests.js';
 import type { WaitOptions } from '../verbs/waiters.js';
 import { type Address, toAddress } from './addresses.js';
 import { ConnectionError } from './errors.js';
@@ -142,7 +142,7 @@ export class Connection implements Disposable, AsyncDisposable {
 
   private postRegistered<T>(local: Source | undefined, borrowed: Region[], post: (local?: Local) => T): T {
     if (local === undefined) return post();
-    const registered = (part: Region | Slice | Uint8Array): (Region | Slice)[] => {
+    const registered = (part: Part): Registered[] => {
       if (!(part instanceof Uint8Array)) return [part];
       if (part.length === 0) return [];
       borrowed.push(this.qp.pd.register(part));

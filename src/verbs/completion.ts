@@ -1,10 +1,12 @@
-import { CompletionFlag, CompletionOpcode, Status } from '../model/codes.js';
+import { CompletionFlag, CompletionOpcode, STATUS_NAMES, Status } from '../model/codes.js';
 import { checkRange } from '../model/errors.js';
 import { LIMITS } from '../model/limits.js';
 import { WorkCompletion } from '../model/work.js';
 
-/** In the order of `enum ibv_wc_status`, each with what it usually means. */
-const STATUSES = {
+export type CompletionStatus = (typeof STATUS_NAMES)[number];
+
+/** What each status usually means. */
+const STATUSES: Record<CompletionStatus, string> = {
   success: 'it succeeded',
   loc_len_err: 'the message is longer than the receive, the MTU of a datagram or the largest message',
   loc_qp_op_err: 'the queue pair cannot carry out this request',
@@ -27,10 +29,7 @@ const STATUSES = {
   fatal_err: 'the device failed',
   resp_timeout_err: 'the response timed out',
   general_err: 'the device reports an error of no known kind',
-} as const;
-
-export type CompletionStatus = keyof typeof STATUSES;
-const STATUS_NAMES = Object.keys(STATUSES) as CompletionStatus[];
+};
 
 const OPCODE_NAMES = new Map([
   [CompletionOpcode.Send, 'send'],

@@ -121,13 +121,18 @@ export class Device extends Resource implements AsyncDisposable {
   createCmId(): ProviderCmId {
     this.checkOpen();
     const id = this.provider.createCmId?.();
-    if (!id) throw new VerbsError('EOPNOTSUPP', describeLack(this.name, 'connections'));
+    if (!id) throw this.lack('connections');
     return id;
   }
 
   /** @internal */
   checkHas(feature: Feature): void {
-    if (!this.features.has(feature)) throw new VerbsError('EOPNOTSUPP', describeLack(this.name, feature));
+    if (!this.features.has(feature)) throw this.lack(feature);
+  }
+
+  /** @internal */
+  lack(feature: Feature): VerbsError {
+    return new VerbsError('EOPNOTSUPP', describeLack(this.name, feature));
   }
 
   /** @internal */

@@ -7,13 +7,15 @@ import { ATOMIC_BYTES, operationOf } from '../model/operations.js';
 import { type ScatterList, SendWork, Word64 } from '../model/work.js';
 import { AddressHandle } from './address-handle.js';
 import { accessBits, checkResource, setWord, signed32, WINDOW_ACCESS } from './arguments.js';
-import { MemoryWindow, Region, Slice } from './memory.js';
+import { IndirectKey } from './indirect-key.js';
+import { MemoryWindow, type Region, type Slice, spanOf } from './memory.js';
 import type { ProtectionDomain } from './protection-domain.js';
 import { RemoteRange } from './remote.js';
 import type {
   BindRequest,
   DatagramRequest,
   Destination,
+  Part,
   RcRequest,
   ReadRequest,
   Source,
@@ -21,32 +23,24 @@ import type {
 } from './requests.js';
 
 export type AnyRequest = RcRequest | DatagramRequest;
-type Part = Region | Slice | Uint8Array;
 
 export const isList = <T>(value: T | readonly T[]): value is readonly T[] => Array.isArray(value);
 
 const partCount = (local: Source | undefined): number => (local === undefined ? 0 : isList(local) ? local.length : 1);
 const partAt = (local: Source | undefined, index: number): Part => (isList(local) ? local[index] : (local as Part));
 
-function spanOf(part: Part): Slice {
-  if (!(part instanceof Slice || part instanceof Region)) {
-    const what = part instanceof Uint8Array ? 'bytes that are not registered' : quote(part);
-    throw invalid(`local holds ${what}; it needs a region from pd.alloc or pd.register, or a slice of one`);
-  }
-  const { span } = part;
-  span.region.checkOpen();
-  if (span.bytes.length !== span.length)
-    throw new VerbsError('EFAULT', "the region's buffer was transferred or shrunk");
-  return span;
-}
-
 export function encodeList(local: Source | undefined, limitName: string, maxSge: number, list: ScatterList): void {
   const count = partCount(local);
   if (count > maxSge) throw invalid(`local has ${count} elements, but ${limitName} is ${maxSge}`);
   list.clear();
   for (let index = 0; index < count; index++) {
-    const span = spanOf(partAt(local, index));
-    list.add(span.length, span.region.provider.lkey).address.copy(span.start);
+    const part = partAt(local, index);
+    if (part instanceof IndirectKey) {
+      part.addTo(list);
+    } else {
+      const span = spanOf(part);
+      list.add(span.length, span.region.provider.lkey).address.copy(span.start);
+    }
   }
 }
 
@@ -180,6 +174,8 @@ export class SendEncoder {
     for (let index = 0; index < partCount(local); index++) {
       const part = partAt(local, index);
       if (part instanceof Uint8Array) isNeeded = true;
+      else if (part instanceof IndirectKey && !isAsked) return false;
+      else if (part instanceof IndirectKey) throw invalid('the bytes of an indirect key cannot go inline');
       else isOwn &&= spanOf(part).region.pd === this.pd;
       length += part.length;
     }
@@ -192,7 +188,7 @@ export class SendEncoder {
       return false;
     for (let index = 0; index < partCount(local); index++) {
       const part = partAt(local, index);
-      inlineParts[index] = part instanceof Uint8Array ? part : part.span.bytes;
+      inlineParts[index] = part instanceof Uint8Array ? part : (part as Region | Slice).span.bytes;
     }
     work.flags |= SendFlag.Inline;
     work.length = length;

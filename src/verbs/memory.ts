@@ -1,5 +1,5 @@
 import { Access } from '../model/codes.js';
-import { checkRange } from '../model/errors.js';
+import { checkRange, invalid, quote, VerbsError } from '../model/errors.js';
 import type { Destroyable, ProviderRegion } from '../model/provider.js';
 import { Word64 } from '../model/work.js';
 import { errorCodeOf } from '../os/addon.js';
@@ -129,4 +129,17 @@ export class MemoryWindow extends Resource {
   get device(): Device {
     return this.pd.device;
   }
+}
+
+/** The range that a caller's value stands for, if it is registered and still there. */
+export function spanOf(part: unknown): Slice {
+  if (!(part instanceof Slice || part instanceof Region)) {
+    const what = part instanceof Uint8Array ? 'bytes that are not registered' : quote(part);
+    throw invalid(`local holds ${what}; it needs a region from pd.alloc or pd.register, or a slice of one`);
+  }
+  const { span } = part;
+  span.region.checkOpen();
+  if (span.bytes.length !== span.length)
+    throw new VerbsError('EFAULT', "the region's buffer was transferred or shrunk");
+  return span;
 }

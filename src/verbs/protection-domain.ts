@@ -20,6 +20,7 @@ import {
 import { RcQp, UcQp } from './connected.js';
 import { UdQp } from './datagram.js';
 import type { Device } from './device.js';
+import { IndirectKey, type IndirectKeyOptions, type IndirectPart } from './indirect-key.js';
 import { MemoryWindow, Region, type Slice } from './memory.js';
 import { QP_OPTIONS, type QpOptions } from './queue-pair.js';
 import { SharedReceiveQueue, type SrqOptions } from './receives.js';
@@ -89,6 +90,13 @@ export class ProtectionDomain extends Resource {
     const access = accessBits(options.access ?? ['local_write'], REGION_ACCESS);
     if (access & Access.ZeroBased) this.device.checkHas('zero_based');
     return new Region(this, bytes, address.toBigInt(), access);
+  }
+
+  /** One key for parts of regions: a list of them or, with `repeat`, an interleaving. */
+  createIndirectKey(parts: readonly IndirectPart[], options: IndirectKeyOptions = {}): IndirectKey {
+    this.checkOpen();
+    this.device.checkHas('indirect_keys');
+    return new IndirectKey(this, parts, options);
   }
 
   createWindow(options: { readonly type?: 1 | 2 } = {}): MemoryWindow {

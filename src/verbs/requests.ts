@@ -1,14 +1,18 @@
 /** What callers post. A request is read when it is posted, so one object can be changed and posted again. */
 import type { AddressHandle } from './address-handle.js';
 import type { WindowAccess } from './arguments.js';
+import type { IndirectKey } from './indirect-key.js';
 import type { MemoryWindow, Region, Slice } from './memory.js';
 import type { Remote } from './remote.js';
 
+export type Registered = Region | Slice | IndirectKey;
+export type Part = Registered | Uint8Array;
+
 /** Registered memory: one range, or a scatter list. */
-export type Local = Region | Slice | readonly (Region | Slice)[];
+export type Local = Registered | readonly Registered[];
 
 /** Data to go out. Bytes that are not registered can go too, up to the queue pair's `maxInline`. */
-export type Source = Region | Slice | Uint8Array | readonly (Region | Slice | Uint8Array)[];
+export type Source = Part | readonly Part[];
 
 export interface Destination {
   readonly ah: AddressHandle;
