@@ -3,6 +3,7 @@ import type { Path, QpAttributes, QpCapacity, QpChanges, QpState } from '../../m
 import type { EventListener } from '../../model/codes.js';
 import type { Gid } from '../../model/gid.js';
 import { LIMITS } from '../../model/limits.js';
+import type { IndirectMemory, Mapping } from '../../model/mapping.js';
 import type {
   Provider,
   ProviderAddressHandle,
@@ -63,8 +64,11 @@ export class PdDriver implements ProviderPd {
   }
 
   registerIn(space: AddressSpace, segment: Segment, iova: bigint, access: number): ProviderRegion {
-    const region = this.host.nic.createRegion(this.pd, { space, segments: [segment], iova, access });
-    return { lkey: region.lkey, rkey: region.key, destroy: () => region.destroy() };
+    return this.map({ space, segments: [segment], iova, access });
+  }
+
+  registerIndirect(memory: IndirectMemory, access: number): ProviderRegion {
+    return this.map({ ...memory, iova: 0n, access });
   }
 
   createWindow(type: 1 | 2): ProviderWindow {
@@ -93,6 +97,11 @@ export class PdDriver implements ProviderPd {
 
   destroy(): void {
     this.pd.destroy();
+  }
+
+  private map(mapping: Mapping): ProviderRegion {
+    const region = this.host.nic.createRegion(this.pd, mapping);
+    return { lkey: region.lkey, rkey: region.key, destroy: () => region.destroy() };
   }
 }
 

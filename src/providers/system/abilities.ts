@@ -53,6 +53,8 @@ export function featuresOf(context: Context): Feature[] {
     invalidate: hasType2 || has(Capability.MemoryManagement),
     window_type_1: has(Capability.Windows),
     window_type_2: hasType2,
+    // libibverbs has no verb for them.
+    indirect_keys: false,
     srq: device.max_srq > 0,
     srq_limit: device.max_srq > 0,
     srq_resize: has(Capability.SrqResize),

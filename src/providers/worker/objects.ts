@@ -5,6 +5,7 @@ import { type Path, QP_STATES, type QpCapacity, type QpState, type QpType } from
 import type { EventListener } from '../../model/codes.js';
 import type { ConnectionEvent, ProviderCmId } from '../../model/connection-manager.js';
 import { OWN_SPACE } from '../../model/extents.js';
+import type { IndirectMemory } from '../../model/mapping.js';
 import type { NicHost } from '../../nic/host.js';
 import type { AddressSpace, Segment } from '../../nic/seam.js';
 import { CALLBACKS, DEVICE, type Id, QueueWord, sharedRing, sharedWords } from './protocol.js';
@@ -89,6 +90,11 @@ export class Objects {
 
   register(pd: Id, segment: Segment, iova: bigint, access: number): { id: Id; lkey: number; rkey: number } {
     const { id, object } = this.add(() => this.get<PdDriver>(pd).registerIn(PINNED, segment, iova, access));
+    return { id, lkey: object.lkey, rkey: object.rkey };
+  }
+
+  registerIndirect(pd: Id, memory: IndirectMemory, access: number): { id: Id; lkey: number; rkey: number } {
+    const { id, object } = this.add(() => this.get<PdDriver>(pd).registerIndirect(memory, access));
     return { id, lkey: object.lkey, rkey: object.rkey };
   }
 

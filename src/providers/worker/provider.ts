@@ -6,6 +6,7 @@ import type { CounterValues } from '../../model/counters.js';
 import type { Feature } from '../../model/features.js';
 import type { Gid } from '../../model/gid.js';
 import { LIMITS } from '../../model/limits.js';
+import type { IndirectMemory } from '../../model/mapping.js';
 import type {
   Provider,
   ProviderAddressHandle,
@@ -114,6 +115,11 @@ class WorkerPd extends Handle<ProviderPd> implements ProviderPd {
       pins.delete(id);
     };
     return { lkey, rkey, destroy };
+  }
+
+  registerIndirect(memory: IndirectMemory, access: number): ProviderRegion {
+    const { id, lkey, rkey } = this.thread.call('registerIndirect', this.id, memory, access);
+    return { lkey, rkey, destroy: () => this.thread.call('destroy', id) };
   }
 
   createWindow(type: 1 | 2): ProviderWindow {
