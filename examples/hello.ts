@@ -1,16 +1,13 @@
-// Two NICs in one program: a write and a message cross between them as RoCEv2 packets.
-import { open } from 'verbwire';
+// A client writes into a server's memory, and then sends it a message.
+import { connect, listen, RemoteRange } from 'verbwire';
 
-await using here = await open();
-await using there = await open();
+await using listener = await listen({ onRequest: (request) => request.accept(memory.remote.toBytes()) });
+using memory = listener.pd.alloc(4096, { access: ['local_write', 'remote_write'] });
 
-const client = here.createPd().createQp({ type: 'rc', cq: here.createCq() });
-const server = there.createPd().createQp({ type: 'rc', cq: there.createCq() });
-client.connect(server.endpoint);
-server.connect(client.endpoint);
+await using client = await connect(listener.address);
+await using server = await listener.accept();
 
-const memory = server.pd.alloc(4096, { access: ['local_write', 'remote_write'] });
-await client.write(Buffer.from('hello'), memory.remote);
+await client.write(Buffer.from('hello'), RemoteRange.from(client.privateData));
 console.log(memory.bytes.toString('utf8', 0, 5));
 
 const [{ length }] = await Promise.all([server.receive(memory), client.send(Buffer.from('world'))]);
