@@ -24,7 +24,7 @@ export abstract class Feed implements Transmitter {
     /** Hears of frames that are lost. */
     protected readonly warn: (text: string) => void,
   ) {
-    ethernet.cables.set(run, this);
+    run.cable = this;
   }
 
   /** Puts the next frame in the arena, unless it is too long, and returns its length. -1 if there is none now. */
@@ -54,6 +54,6 @@ export abstract class Feed implements Transmitter {
 
   close(): void {
     this.hasEnded = true;
-    this.ethernet.cables.delete(this.run);
+    this.run.cable = undefined;
   }
 }

@@ -29,6 +29,7 @@ function rankOf({ kind, priority = 0, dontTrap }: FlowRequest): number {
 /** A rule that steers frames to a raw queue pair. */
 export class Flow extends Resource {
   readonly kind: FlowRequest['kind'];
+  readonly priority: number;
   /** Flows are asked in this order, and then by age. */
   readonly rank: number;
   readonly traps: boolean;
@@ -36,7 +37,7 @@ export class Flow extends Resource {
   readonly tag: number;
   /** Flows of one rank that have this in common all get a frame that one of them traps. */
   readonly signature: string;
-  private readonly matches: readonly Match[];
+  readonly matches: readonly Match[];
 
   constructor(
     quota: Quota,
@@ -44,14 +45,15 @@ export class Flow extends Resource {
     request: FlowRequest,
     private readonly onDestroy: (flow: Flow) => void,
   ) {
-    const { kind, specs = [], dontTrap = false, drop = false, tag = 0 } = request;
+    const { kind, priority = 0, specs = [], dontTrap = false, drop = false, tag = 0 } = request;
     if (kind !== 'normal' && (dontTrap || drop)) throw invalid('only a normal flow can drop, or decline to trap');
-    checkRange('the priority', request.priority ?? 0, 0, LAST_PRIORITY);
+    checkRange('the priority', priority, 0, LAST_PRIORITY);
     checkRange('the number of specifications', specs.length, 0, MAX_SPECS);
     checkRange('the tag', tag, 0, 0xffffff);
     const matches = kind === 'normal' ? compileSpecs(specs) : [];
     super(quota, [qp]);
     this.kind = kind;
+    this.priority = priority;
     this.rank = rankOf(request);
     this.traps = drop || !(dontTrap || kind === 'sniffer');
     this.drops = drop;

@@ -9,6 +9,9 @@ import { RawRequester } from './raw-requester.js';
 import { RawResponder } from './raw-responder.js';
 import type { Rss } from './rss.js';
 
+/** The part of a `QpRequest` that asks for one. */
+export const RAW = { type: 'ud', variant: 'raw' } as const;
+
 /**
  * It sends and receives whole Ethernet frames. With no send queue it is what the verbs call a work queue, and with
  * `rss` and no queue at all it stands for a table of those.
@@ -30,11 +33,11 @@ export class RawQueuePair extends QueuePair {
 
   /** Whether a frame would find a receive. */
   get hasReceive(): boolean {
-    return isReceiving(this.attributes.state) && this.responder.reserveReceive();
+    return this.isOpen && this.responder.reserveReceive();
   }
 
   onFrame(frame: Frame, hash: number, flowTag: number): void {
-    if (isReceiving(this.attributes.state)) this.responder.onFrame(frame, hash, flowTag);
+    if (this.isOpen) this.responder.onFrame(frame, hash, flowTag);
     else this.portCounters[Counter.Foreign]++;
   }
 
@@ -51,6 +54,10 @@ export class RawQueuePair extends QueuePair {
   override destroy(): void {
     super.destroy();
     if (this.rss) this.rss.table.users--;
+  }
+
+  private get isOpen(): boolean {
+    return isReceiving(this.attributes.state) && this.run.portState === 'active';
   }
 
   protected override createRequester(): Requester {

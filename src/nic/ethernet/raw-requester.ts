@@ -99,14 +99,14 @@ export class RawRequester extends Requester {
   }
 
   private send({ offset, length, sendFlags, isLost }: Gathered): void {
-    if (isLost) return;
+    if (isLost || this.qp.run.portState === 'down') return;
     const { ethernet, qp } = this;
     frame.load(ethernet.arena, offset, length);
     if (sendFlags & SendFlag.IpChecksum) frame.outer.fillIpChecksum();
     if (sendFlags & SendFlag.TransportChecksum) frame.outer.fillTransportChecksum();
     qp.counters[Counter.SentPackets]++;
     qp.counters[Counter.SentBytes] += length;
-    ethernet.cables.get(qp.run)?.send?.(ethernet.arena, offset, length);
+    qp.run.cable?.send?.(ethernet.arena, offset, length);
     ethernet.forward(frame, qp);
   }
 }

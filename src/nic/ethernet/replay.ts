@@ -66,6 +66,7 @@ export class Replay extends Feed {
   private pause = 1;
   private waiting: CapturedPacket | undefined = undefined;
   private skipped = 0;
+  private hasStarted = false;
 
   /** It closes `fd`. `mac` is the destination of packets that were captured without an Ethernet header. */
   constructor(
@@ -93,6 +94,7 @@ export class Replay extends Feed {
 
   override close(): void {
     if (this.hasEnded) return;
+    if (!this.hasStarted) this.warn('nothing was replayed, since no flow led to a posted receive');
     super.close();
     this.timer.dispose();
     closeSync(this.file.fd);
@@ -129,6 +131,7 @@ export class Replay extends Feed {
   }
 
   private nextPacket(): CapturedPacket | undefined {
+    this.hasStarted = true;
     try {
       const packet = this.file.next();
       if (packet) return packet;

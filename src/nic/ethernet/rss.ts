@@ -19,6 +19,8 @@ export const enum HashField {
   Inner = 0x80000000,
 }
 
+/** The one `ibv_rx_hash_function_flags`. */
+export const TOEPLITZ = 1;
 export const HASH_KEY_BYTES = 40;
 export const MAX_TABLE_ENTRIES = 2048;
 
@@ -63,7 +65,7 @@ export class Rss {
     key: Uint8Array,
     private readonly fields: number,
   ) {
-    if (fields & ~(HashField.All | HashField.Inner)) {
+    if (fields & ~(HashField.All | HashField.Inner) || fields >= 2 ** 32) {
       throw new VerbsError('EOPNOTSUPP', 'the device hashes only IP addresses and the ports of TCP and UDP');
     }
     if (key.length !== HASH_KEY_BYTES) throw invalid(`the hash key has ${key.length} bytes, not ${HASH_KEY_BYTES}`);

@@ -33,9 +33,8 @@ const hasReceive = (qp: RawQueuePair): boolean => qp.hasReceive;
 
 /** The NIC's raw Ethernet side: it hands each frame to the queues whose flows ask for it. RoCE does not pass here. */
 export class EthernetSwitch {
-  readonly cables = new Map<Run, Cable>();
   readonly quotas = { flow: new Quota('flows', MAX_FLOWS), table: new Quota('indirection tables', MAX_TABLES) };
-  private flows: readonly Flow[] = [];
+  flows: readonly Flow[] = [];
   private readonly deliveries = new Batch(() => new Delivery());
   private outgoing: Arena | undefined = undefined;
 
@@ -55,7 +54,7 @@ export class EthernetSwitch {
       this.flows = this.flows.filter((other) => other !== gone);
     });
     this.flows = this.flows.toSpliced(this.flows.findLastIndex(({ rank }) => rank <= flow.rank) + 1, 0, flow);
-    this.cables.get(qp.run)?.onFlow?.();
+    qp.run.cable?.onFlow?.();
     return flow;
   }
 

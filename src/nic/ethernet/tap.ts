@@ -27,7 +27,7 @@ function explainFailure(name: string, error: unknown): string {
   return reasons[errorCodeOf(error) ?? ''] ?? (error as Error).message;
 }
 
-/** Returns a descriptor for `Tap`. An interface that does not exist is made, and lasts as long as that does. */
+/** Returns a descriptor for `TapDevice`. An interface that does not exist is made, and lasts as long as that does. */
 export function openTap(name: string): number {
   if (!/^[\w.@+-]{1,15}$/.test(name)) {
     throw invalid(`${quote(name)} cannot name a TAP device; use 1 to 15 letters, digits, dots, dashes or underscores`);
@@ -47,7 +47,7 @@ export function openTap(name: string): number {
 }
 
 /** Joins a run's raw queue pairs to the kernel's network. As on a wire, a frame that finds no receive is lost. */
-export class Tap extends Feed {
+export class TapDevice extends Feed {
   private readonly watcher: Watcher;
 
   /** It closes `fd`. `runEngine` is called when frames have come. */

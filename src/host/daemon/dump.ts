@@ -1,0 +1,112 @@
+import type { QpState, QpType, QpVariant } from '../../model/attributes.js';
+import type { RingDump } from '../../model/ring-dump.js';
+import type { CompletionQueue } from '../../nic/completion-queue.js';
+import type { Flow } from '../../nic/ethernet/flow.js';
+import { RawQueuePair } from '../../nic/ethernet/raw-queue-pair.js';
+import type { QueuePair } from '../../nic/queue-pair.js';
+import type { Dumpable } from '../../nic/seam.js';
+import { SharedReceiveQueue } from '../../nic/shared-receive-queue.js';
+import { VerbsFile } from '../uverbs/file.js';
+import type { Daemon } from './daemon.js';
+
+/** `pid` is of the process that opened the context; a virtual machine's queues have none. */
+export interface QueueDump {
+  readonly number: number;
+  readonly pid: number | null;
+  readonly ring: RingDump | null;
+}
+
+export interface QpDump {
+  readonly qpn: number;
+  readonly pid: number | null;
+  readonly type: QpType | QpVariant;
+  readonly state: QpState;
+  readonly sends: RingDump | null;
+  readonly receives: RingDump | null;
+  /** The `number`s of these queues. */
+  readonly sendCq: number | null;
+  readonly receiveCq: number | null;
+  readonly srq: number | null;
+  /** The work queues that it spreads frames over. */
+  readonly table: readonly number[] | null;
+}
+
+export interface FlowDump extends Pick<Flow, 'kind' | 'priority' | 'traps' | 'drops' | 'tag'> {
+  readonly qpn: number;
+  readonly specs: readonly { layer: string; inner: boolean; value: string; mask: string }[];
+}
+
+export interface Dump {
+  readonly address: string;
+  readonly queuePairs: readonly QpDump[];
+  readonly sharedReceiveQueues: readonly QueueDump[];
+  /** The NIC does not number them, so their numbers hold within this dump alone. */
+  readonly completionQueues: readonly QueueDump[];
+  /** In the order in which they are asked. */
+  readonly flows: readonly FlowDump[];
+}
+
+function ringOf(source: Dumpable | undefined): RingDump | null {
+  const ring = source?.dump?.();
+  return ring?.entries ? ring : null;
+}
+
+const hexOf = (words: Int32Array): string => Buffer.from(words.slice().buffer).swap32().toString('hex');
+
+const dumpFlow = ({ qp, kind, priority, traps, drops, tag, matches }: Flow): FlowDump => ({
+  ...{ qpn: qp.number, kind, priority, traps, drops, tag },
+  specs: matches.map(({ layer, isInner, value, mask }) => ({
+    layer,
+    inner: isInner,
+    value: hexOf(value),
+    mask: hexOf(mask),
+  })),
+});
+
+export function takeDump({ nic, files }: Daemon): Dump {
+  const pids = new Map<object, number>();
+  const cqs = new Map<CompletionQueue, number>();
+  const numberOf = (cq: CompletionQueue | undefined): number | null =>
+    cq ? (cqs.get(cq) ?? cqs.set(cq, cqs.size + 1).size) : null;
+  for (const file of files.values()) {
+    if (!(file instanceof VerbsFile) || !file.opened) continue;
+    const context = file.opened;
+    const { pid } = context.opener;
+    for (const { qp } of context.qps.values()) pids.set(qp, pid);
+    for (const { device } of context.srqs.values()) pids.set(device.srq, pid);
+    for (const { device } of context.cqs.values()) {
+      pids.set(device.cq, pid);
+      numberOf(device.cq);
+    }
+  }
+
+  const dumpQp = (qp: QueuePair): QpDump => {
+    const { sends, receives } = qp.request;
+    const isShared = receives instanceof SharedReceiveQueue;
+    return {
+      qpn: qp.number,
+      pid: pids.get(qp) ?? null,
+      type: qp.variant ?? qp.type,
+      state: qp.attributes.state,
+      sends: ringOf(sends),
+      receives: isShared ? null : ringOf(receives),
+      sendCq: numberOf(qp.request.sendCq),
+      receiveCq: numberOf(qp.request.receiveCq),
+      srq: isShared ? receives.number : null,
+      table: (qp instanceof RawQueuePair ? qp.rss?.table.queues.map(({ number }) => number) : null) ?? null,
+    };
+  };
+  const dumpQueue = (queue: object, number: number, source: Dumpable): QueueDump => ({
+    number,
+    pid: pids.get(queue) ?? null,
+    ring: ringOf(source),
+  });
+  const queuePairs = [...nic.queuePairs.values()].filter((qp) => !qp.isDestroyed).map(dumpQp);
+  return {
+    address: nic.port.address.toString(),
+    queuePairs,
+    sharedReceiveQueues: [...nic.srqs.values()].map((srq) => dumpQueue(srq, srq.number, srq.source)),
+    completionQueues: [...cqs].map(([cq, number]) => dumpQueue(cq, number, cq.sink)),
+    flows: nic.ethernet.flows.map(dumpFlow),
+  };
+}
