@@ -28,6 +28,8 @@ withRunOptions(program.command('run'))
   .description('run a program and its children with an RDMA device')
   .usage('[options] -- <command...>')
   .addOption(choiceOption('--adapter <name>', 'the device that the program sees', ADAPTERS))
+  .option('--replay <file>', 'play a pcap or pcapng file to the raw Ethernet queues')
+  .option('--tap <name>', 'join the raw Ethernet queues to a TAP device')
   .argument('<command...>', 'the program and its arguments')
   .passThroughOptions()
   .action(async (command, options) => (await import('./run.js')).run(command, options));
@@ -60,6 +62,13 @@ program
   .option('--watch', 'show them again every second')
   .option('--json', 'print JSON; with --watch, one object on each line')
   .action(async (options) => (await import('./stat.js')).stat(options));
+
+program
+  .command('dump')
+  .description("show a running NIC's rings, their indices and their next entries")
+  .addOption(addressOption())
+  .option('--json', 'print JSON')
+  .action(async (options) => (await import('./dump.js')).dump(options));
 
 program
   .command('devices')

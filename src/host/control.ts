@@ -35,7 +35,7 @@ export interface RunRequest {
 }
 
 export interface ControlRequest extends RunRequest {
-  readonly type: 'run' | 'end' | 'stat';
+  readonly type: 'run' | 'end' | 'stat' | 'dump';
   /** What each descriptor that comes with it is. */
   readonly files?: readonly string[];
   readonly version: string;

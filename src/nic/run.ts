@@ -1,5 +1,6 @@
 import type { EventListener, EventType } from '../model/codes.js';
 import type { Capture } from './capture.js';
+import type { Cable } from './ethernet/switch.js';
 import { Explainer } from './explainer.js';
 import { Faults } from './faults/faults.js';
 import type { FaultRule, Verb } from './faults/rules.js';
@@ -30,6 +31,8 @@ export class Run {
   /** Both are absent unless they have work to do, so that they cost nothing then. */
   faults: Faults | undefined = undefined;
   tap: Tap | undefined = undefined;
+  /** A replay or a TAP device, for its raw queue pairs. */
+  cable: Cable | undefined = undefined;
   private explainer: Explainer | undefined = undefined;
   private nic: Nic | undefined = undefined;
   private readonly listeners = new Set<EventListener>();
@@ -80,6 +83,7 @@ export class Run {
   end(): FaultCount[] {
     const { faults, tap, explainer } = this;
     tap?.close();
+    this.cable?.close();
     faults?.stop();
     explainer?.flush();
     this.faults = undefined;

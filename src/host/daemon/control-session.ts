@@ -6,9 +6,11 @@ import { parseFaults } from '../../nic/faults/rules.js';
 import { Run } from '../../nic/run.js';
 import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.js';
 import { createMemoryFile } from '../../os/memory.js';
+import { plugCable } from '../cables.js';
 import type { Launcher } from '../call.js';
 import { type ControlMessage, type ControlRequest, sendControl, VERSION } from '../control.js';
 import type { Daemon } from './daemon.js';
+import { takeDump } from './dump.js';
 import { takeSnapshot } from './snapshot.js';
 
 const RETRY_MS = 5;
@@ -87,8 +89,8 @@ export class ControlSession implements Launcher {
       this.begin(request, takeFile);
     } else if (type === 'end') {
       this.tell({ type: 'ended', counts: this.run.end() });
-    } else if (type === 'stat') {
-      this.sendSnapshot();
+    } else if (type === 'stat' || type === 'dump') {
+      this.sendSnapshot((type === 'stat' ? takeSnapshot : takeDump)(this.daemon));
     }
   }
 
@@ -112,6 +114,7 @@ export class ControlSession implements Launcher {
       capture,
       explain: request.explain ? warn : undefined,
     });
+    plugCable(daemon, this.run, takeFile, warn);
   }
 
   private sendUnsent(): void {
@@ -120,9 +123,9 @@ export class ControlSession implements Launcher {
     this.retry = unsent.size > 0 ? setTimeout(() => this.sendUnsent(), RETRY_MS) : undefined;
   }
 
-  private sendSnapshot(): void {
+  private sendSnapshot(snapshot: object): void {
     const fd = createMemoryFile('verbwire-snapshot');
-    writeFileSync(fd, JSON.stringify(takeSnapshot(this.daemon)));
+    writeFileSync(fd, JSON.stringify(snapshot));
     this.tell({ type: 'snapshot' }, [fd]);
     closeSync(fd);
   }

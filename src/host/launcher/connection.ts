@@ -144,9 +144,12 @@ export async function beginRun(address: Gid, request: RunRequest, files?: Files)
 }
 
 /** Nothing if no daemon runs at the address. */
-export async function fetchSnapshot(address: Gid): Promise<Snapshot | undefined> {
+export async function fetchSnapshot<T = Snapshot>(
+  address: Gid,
+  type: 'stat' | 'dump' = 'stat',
+): Promise<T | undefined> {
   const connection = DaemonConnection.open(address);
-  const answer = await connection?.ask({ type: 'stat' });
+  const answer = await connection?.ask({ type });
   connection?.close();
   if (!answer) return undefined;
   if (answer.type !== 'snapshot') throw problemWith(address, answer);

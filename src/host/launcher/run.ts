@@ -4,6 +4,7 @@ import { openCaptureFile } from '../../nic/capture.js';
 import { parseFaults } from '../../nic/faults/rules.js';
 import { describeCounts } from '../../nic/faults/trigger.js';
 import { closeAll } from '../../os/local-socket.js';
+import { type CableOptions, openCable } from '../cables.js';
 import type { AdapterName } from '../control.js';
 import { beginRun, type DaemonConnection, type Delivery } from './connection.js';
 
@@ -13,7 +14,7 @@ export const DEFAULT_ADDRESS = Gid.parse('127.0.0.1');
 const END_MS = 10_000;
 
 /** The options that every command which begins a run takes. */
-export interface RunOptions {
+export interface RunOptions extends CableOptions {
   readonly address: Gid;
   readonly adapter?: AdapterName;
   readonly link: 'auto' | 'udp';
@@ -50,7 +51,8 @@ export class LaunchedRun {
   static async begin(options: RunOptions): Promise<LaunchedRun> {
     const { address, adapter, link, fault: faults = [], seed = randomInt(2 ** 31), capture, strict, explain } = options;
     parseFaults(faults);
-    const files: Record<string, number> = capture === undefined ? {} : { capture: openCaptureFile(capture) };
+    const files = openCable(options);
+    if (capture !== undefined) files.capture = openCaptureFile(capture);
     const request = { adapter, link, faults, seed, strict, explain, needsPort: needsPort(options) };
     const { connection, run, root, linkProblem } = await beginRun(address, request, files).finally(() =>
       closeAll(Object.values(files)),
@@ -62,8 +64,8 @@ export class LaunchedRun {
 
   /** Waits until the capture is complete and all explanations are out, and says how often each rule fired. */
   async end(): Promise<void> {
-    const { fault = [], capture, explain } = this.options;
-    if (this.hasDied || (fault.length === 0 && capture === undefined && !explain)) return;
+    const { fault = [], capture, replay, explain } = this.options;
+    if (this.hasDied || (fault.length === 0 && (capture ?? replay) === undefined && !explain)) return;
     await new Promise<void>((resolve) => {
       this.onEnded = resolve;
       this.connection.send({ type: 'end' });
