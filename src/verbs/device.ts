@@ -3,11 +3,14 @@ import type { EventType } from '../model/codes.js';
 import { Fifo } from '../model/collections.js';
 import type { ProviderCmId } from '../model/connection-manager.js';
 import type { CounterValues } from '../model/counters.js';
+import type { Random } from '../model/environment.js';
 import { VerbsError } from '../model/errors.js';
 import { describeLack, type Feature } from '../model/features.js';
 import { Gid } from '../model/gid.js';
 import type { DeviceLimits } from '../model/limits.js';
 import type { Provider } from '../model/provider.js';
+import { secureRandom } from '../os/clock.js';
+import { addressOf } from '../os/memory.js';
 import { checkOptions, checkWaitOptions, gidIndexToReach } from './arguments.js';
 import { CompletionQueue, type CqOptions } from './completion-queue.js';
 import { ProtectionDomain } from './protection-domain.js';
@@ -19,6 +22,12 @@ export interface DeviceEvent {
   readonly type: EventType;
   /** The device, or the queue pair, completion queue or shared receive queue that it concerns. */
   readonly source: Resource;
+}
+
+/** @internal What differs from one run of a program to the next, unless a simulation supplies it. */
+export interface Chance {
+  readonly random: Random;
+  addressOf(bytes: Uint8Array): number;
 }
 
 /** Events that nobody reads make room for newer ones. */
@@ -35,15 +44,18 @@ export class Device extends Resource implements AsyncDisposable {
   readonly provider: Provider;
   /** @internal */
   readonly liveness: Liveness;
+  /** @internal */
+  readonly chance: Chance;
   private connectionsPd: ProtectionDomain | undefined = undefined;
   private readonly unread = new Fifo<DeviceEvent>();
   private readonly readers: Waiters<DeviceEvent>;
 
   /** @internal */
-  constructor(provider: Provider) {
+  constructor(provider: Provider, chance: Chance = { random: secureRandom, addressOf }) {
     super('device', provider, []);
     const gids = provider.gids();
     this.provider = provider;
+    this.chance = chance;
     this.name = provider.name;
     this.address = String(gids[gidIndexToReach(gids, undefined)]);
     this.limits = provider.limits;

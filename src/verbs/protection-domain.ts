@@ -85,7 +85,7 @@ export class ProtectionDomain extends Resource {
     checkOptions('a region', options, ['access', 'address']);
     const bytes = bytesOf(memory);
     const address = new Word64();
-    setWord('address', options.address ?? addressOf(bytes), address);
+    setWord('address', options.address ?? this.device.chance.addressOf(bytes), address);
     if (address.toBigInt() + BigInt(bytes.length) > 2n ** 64n) throw invalid('the region would end past 2^64');
     const access = accessBits(options.access ?? ['local_write'], REGION_ACCESS);
     if (access & Access.ZeroBased) this.device.checkHas('zero_based');

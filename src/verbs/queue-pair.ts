@@ -1,4 +1,3 @@
-import { randomInt } from 'node:crypto';
 import {
   acceptsSends,
   PORT_NUMBER,
@@ -89,7 +88,7 @@ export abstract class QueuePair<Request extends AnyRequest = AnyRequest> extends
   /** @internal */
   protected readonly provider: ProviderQp;
   /** @internal */
-  protected readonly firstPsn = randomInt(2 ** 24);
+  protected readonly firstPsn: number;
   private readonly encoder: SendEncoder;
   private readonly receives: ReceivePoster | undefined;
   private isDoorbellDue = false;
@@ -111,6 +110,7 @@ export abstract class QueuePair<Request extends AnyRequest = AnyRequest> extends
     super('queue pair', provider, srq ? [pd, cq, receiveCq, srq] : [pd, cq, receiveCq]);
     this.provider = provider;
     this.qpn = provider.number;
+    this.firstPsn = device.chance.random() >>> 8;
     this.capacity = Object.freeze({ ...provider.capacity });
     this.sendCq = cq;
     this.receiveCq = receiveCq;
