@@ -59,7 +59,6 @@ export function checkRequest(request: unknown): void {
 }
 
 const OPCODES = 'send, write, read, compare_and_swap, fetch_and_add, atomic_write, bind, invalidate';
-const OWN_QKEY = 1 << 31;
 
 const atomicValue = new Uint8Array(ATOMIC_BYTES);
 const atomicView = new DataView(atomicValue.buffer);
@@ -80,6 +79,8 @@ const FEATURE_NEEDED = new Map<Opcode, Feature>([
 ]);
 
 export class SendEncoder {
+  /** A Q_Key's top bit would stand for it, but the kernel's Soft-RoCE sends that bit as it is. */
+  ownQkey = 0;
   /** A bit for each opcode that has passed `admit`. */
   private admitted = 0;
 
@@ -205,7 +206,7 @@ export class SendEncoder {
   private encodeDestination(to: Destination): void {
     work.addressHandle = checkResource('to.ah', to?.ah, AddressHandle, this.pd.device).number;
     work.remoteQpn = checkRange('to.qpn', to.qpn, 0, 0xffffff);
-    work.remoteQkey = to.qkey === undefined ? OWN_QKEY : signed32('to.qkey', to.qkey);
+    work.remoteQkey = to.qkey === undefined ? this.ownQkey : signed32('to.qkey', to.qkey);
   }
 
   private encodeBind(request: BindRequest): void {

@@ -151,6 +151,7 @@ export abstract class QueuePair<Request extends AnyRequest = AnyRequest> extends
   change(changes: QpChanges): void {
     this.ringIfDue();
     this.provider.modify(changes);
+    if (changes.qkey !== undefined) this.encoder.ownQkey = changes.qkey | 0;
     if (changes.state === 'reset') this.cancelPromises(new VerbsError('ECANCELED', 'the queue pair was reset'));
   }
 
