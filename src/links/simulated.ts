@@ -1,84 +1,71 @@
 import type { Mtu } from '../model/attributes.js';
 import { Fifo } from '../model/collections.js';
 import type { Counters } from '../model/counters.js';
-import { type Clock, type Random, seededRandom } from '../model/environment.js';
+import type { Clock } from '../model/environment.js';
+import { VerbsError } from '../model/errors.js';
 import type { Gid } from '../model/gid.js';
 import { MAX_FRAME_BYTES } from '../wire/codec.js';
 import { Frames } from './frames.js';
 import type { Link } from './link.js';
 
-/** Each is the chance, from 0 to 1, that it happens to a frame. */
-export interface Weather {
-  readonly loss?: number;
-  readonly duplication?: number;
-  readonly reordering?: number;
-}
-
 export interface Datagram {
   readonly source: Gid;
   readonly destination: Gid;
   readonly bytes: Uint8Array;
+  readonly arrival: number;
 }
 
 const LATENCY_MS = 0.01;
-const LONGEST_DETOUR_MS = 0.1;
 const RECEIVE_BATCH = 32;
 
-/** Links that pass real frames to each other on virtual time. It is also their NICs' clock. */
+/** Links that pass real frames to each other on virtual time, in order and without loss. It is their NICs' clock. */
 export class SimulatedNetwork implements Clock {
   now = 0;
-  readonly random: Random;
-  weather: Weather = {};
-  /** Sees each datagram as it is sent, and loses it by returning false. */
-  admit: (datagram: Datagram) => boolean = () => true;
+  /** The side of a partition that each address is on. Those that it does not name are on one side together. */
+  sides: ReadonlyMap<string, number> = new Map();
+  readonly inbound = new Frames(RECEIVE_BATCH * MAX_FRAME_BYTES, RECEIVE_BATCH);
+  private readonly links = new Map<string, SimulatedLink>();
+  private readonly travelling = new Fifo<Datagram>();
 
-  private readonly links = new Set<SimulatedLink>();
-  /** In order of arrival. */
-  private readonly travelling: { arrival: number; datagram: Datagram }[] = [];
-
-  constructor(seed: number) {
-    this.random = seededRandom(seed);
-  }
+  /** `watch` sees each datagram as it is sent. */
+  constructor(private readonly watch: (datagram: Datagram) => void) {}
 
   refresh(): void {}
 
-  attach(address: Gid, mtu: Mtu = 4096): Link {
-    const link: SimulatedLink = new SimulatedLink(this, address, mtu, () => this.links.delete(link));
-    this.links.add(link);
+  has(address: Gid): boolean {
+    return this.links.has(address.toString());
+  }
+
+  attach(address: Gid, mtu: Mtu, onArrival: () => void): Link {
+    const name = address.toString();
+    if (this.has(address)) throw new VerbsError('EADDRINUSE', `another simulated NIC has the address ${name}`);
+    const link = new SimulatedLink(this, address, mtu, onArrival, () => this.links.delete(name));
+    this.links.set(name, link);
     return link;
   }
 
   get nextArrival(): number {
-    return this.travelling[0]?.arrival ?? Number.POSITIVE_INFINITY;
+    return this.travelling.oldest?.arrival ?? Number.POSITIVE_INFINITY;
   }
 
   advanceTo(time: number): void {
     this.now = Math.max(this.now, time);
-    const firstLater = this.travelling.findIndex(({ arrival }) => arrival > this.now);
-    for (const { datagram } of this.travelling.splice(0, firstLater < 0 ? this.travelling.length : firstLater)) {
-      for (const link of this.links) link.offer(datagram);
-    }
+    while (this.nextArrival <= this.now) this.deliver(this.travelling.shift() as Datagram);
   }
 
-  carry(datagram: Datagram): void {
-    if (!this.admit(datagram) || this.happens(this.weather.loss)) return;
-    this.dispatch(datagram);
-    if (this.happens(this.weather.duplication)) this.dispatch(datagram);
+  carry(source: Gid, destination: Gid, bytes: Uint8Array): void {
+    const datagram = { source, destination, bytes, arrival: this.now + LATENCY_MS };
+    this.watch(datagram);
+    this.travelling.push(datagram);
   }
 
-  private dispatch(datagram: Datagram): void {
-    const detour = this.happens(this.weather.reordering) ? this.fraction() * LONGEST_DETOUR_MS : 0;
-    const arrival = this.now + LATENCY_MS + detour;
-    const before = this.travelling.findLastIndex((other) => other.arrival <= arrival);
-    this.travelling.splice(before + 1, 0, { arrival, datagram });
-  }
-
-  private happens(chance = 0): boolean {
-    return chance > 0 && this.fraction() < chance;
-  }
-
-  private fraction(): number {
-    return this.random() / 2 ** 32;
+  private deliver(datagram: Datagram): void {
+    const { source, destination } = datagram;
+    const receivers = destination.isMulticast
+      ? [...this.links.values()].filter((link) => link.isIn(destination) && !source.equals(link.address))
+      : [this.links.get(destination.toString())];
+    const side = this.sides.get(source.toString());
+    for (const link of receivers) if (link && this.sides.get(link.address.toString()) === side) link.take(datagram);
   }
 }
 
@@ -86,31 +73,35 @@ class SimulatedLink implements Link {
   readonly bufferBytes = 1 << 19;
   private readonly groups = new Set<string>();
   private readonly arrived = new Fifo<Datagram>();
-  private readonly inbound = new Frames(RECEIVE_BATCH * MAX_FRAME_BYTES, RECEIVE_BATCH);
 
   constructor(
     private readonly network: SimulatedNetwork,
     readonly address: Gid,
     readonly mtu: Mtu,
+    private readonly onArrival: () => void,
     readonly close: () => void,
   ) {}
 
-  offer(datagram: Datagram): void {
-    const { source, destination } = datagram;
-    const isForGroup = this.groups.has(destination.toString()) && !source.equals(this.address);
-    if (isForGroup || destination.equals(this.address)) this.arrived.push(datagram);
+  isIn(group: Gid): boolean {
+    return this.groups.has(group.toString());
+  }
+
+  take(datagram: Datagram): void {
+    this.arrived.push(datagram);
+    this.onArrival();
   }
 
   send(frames: Frames): void {
     frames.seal();
     for (const { source, destination, offset, length } of frames.items.slice(0, frames.count)) {
-      if (length > 0)
-        this.network.carry({ source, destination, bytes: frames.arena.bytes.slice(offset, offset + length) });
+      if (length > 0) this.network.carry(source, destination, frames.arena.bytes.slice(offset, offset + length));
     }
   }
 
+  /** The NICs run one at a time, so one batch serves them all. */
   receive(counters: Counters): Frames | undefined {
-    const { inbound, arrived } = this;
+    const { arrived } = this;
+    const { inbound } = this.network;
     if (arrived.size === 0) return undefined;
     inbound.clear();
     while (arrived.size > 0 && inbound.count < RECEIVE_BATCH) {

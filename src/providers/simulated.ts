@@ -1,51 +1,154 @@
-import { SimulatedNetwork } from '../links/simulated.js';
+import type { Link } from '../links/link.js';
+import { type Datagram, SimulatedNetwork } from '../links/simulated.js';
 import type { Mtu } from '../model/attributes.js';
+import { type Random, seededRandom } from '../model/environment.js';
 import type { Gid } from '../model/gid.js';
 import type { NicHost } from '../nic/host.js';
 import { Nic } from '../nic/nic.js';
-import { Run } from '../nic/run.js';
+import type { Run } from '../nic/run.js';
+import { type HeapTimer, Timers } from '../nic/timers.js';
+import { beginRun, type RunOptions } from './nic-options.js';
 
-/** NICs on a simulated network. They run only within `runUntil`, so a seed replays exactly. */
+/** What an empty poll costs, so that a loop that spins sees time pass. */
+const POLL_MS = 0.001;
+
+/**
+ * NICs on a simulated network. Time moves when the program polls, and jumps from event to event while it waits and has
+ * nothing else to do. No step depends on the real clock, so a seed replays.
+ */
 export class Simulation {
   readonly network: SimulatedNetwork;
-  private readonly nics = new Set<Nic>();
+  readonly timers: Timers;
+  readonly random: Random;
+  /** By address. */
+  readonly hosts = new Map<string, SimulatedNic>();
+  private readonly runnable = new Set<SimulatedNic>();
+  private waiters = 0;
+  private isTurnDue = false;
+  /** Something has happened since the last turn, and the program may not have finished reacting to it. */
+  private isStirred = false;
 
-  constructor(seed: number) {
-    this.network = new SimulatedNetwork(seed);
+  constructor(seed: number, watch: (datagram: Datagram) => void) {
+    this.network = new SimulatedNetwork(watch);
+    this.timers = new Timers(this.network);
+    this.random = seededRandom(seed);
   }
 
-  addNic(address: Gid, mtu?: Mtu): NicHost {
-    const link = this.network.attach(address, mtu);
-    const nic = new Nic(link, this.network, this.network.random);
-    this.nics.add(nic);
-    const close = (): void => {
-      this.nics.delete(nic);
-      link.close();
-    };
-    return {
-      nic,
-      run: new Run(),
-      causeOf: (qpn) => nic.queuePairs.get(qpn)?.cause,
-      close,
-      transmit: () => {},
-      poll: () => {},
-      hold: () => {},
-    };
+  wake(host: SimulatedNic): void {
+    this.runnable.add(host);
+    this.stir();
   }
 
-  /** Jumps from event to event until `isDone`. False if nothing more happens within `milliseconds`. */
-  runUntil(isDone: () => boolean, milliseconds = Number.MAX_VALUE): boolean {
-    const { network } = this;
-    const end = network.now + milliseconds;
-    for (;;) {
-      let isBusy = false;
-      for (const { engine } of this.nics) isBusy = engine.step() || engine.hasWork || isBusy;
-      if (isDone()) return true;
-      if (isBusy) continue;
-      let next = network.nextArrival;
-      for (const { engine } of this.nics) next = Math.min(next, engine.timers.nextCheck);
-      if (next > end) return false;
-      network.advanceTo(next);
+  poll(): void {
+    const end = this.network.now + POLL_MS;
+    this.settle();
+    while (this.network.now < end) this.advanceTo(Math.min(end, this.nextEvent));
+  }
+
+  hold(waiting: boolean): void {
+    this.waiters += waiting ? 1 : -1;
+    this.stir();
+  }
+
+  private get nextEvent(): number {
+    return Math.min(this.network.nextArrival, this.timers.nextCheck);
+  }
+
+  private stir(): void {
+    this.isStirred = true;
+    if (this.isTurnDue || this.waiters === 0) return;
+    this.isTurnDue = true;
+    setImmediate(this.turn);
+  }
+
+  private readonly turn = (): void => {
+    this.isTurnDue = false;
+    if (this.waiters === 0) return;
+    if (this.isStirred) {
+      this.stir();
+      this.isStirred = false;
+      this.settle();
+    } else if (Number.isFinite(this.nextEvent)) {
+      this.advanceTo(this.nextEvent);
     }
+  };
+
+  private advanceTo(time: number): void {
+    this.stir();
+    this.network.advanceTo(time);
+    this.timers.fire();
+    this.settle();
+  }
+
+  /** Does all that takes no time. A NIC that is woken meanwhile joins the end of the set. */
+  private settle(): void {
+    for (const host of this.runnable) {
+      this.runnable.delete(host);
+      host.step();
+    }
+  }
+}
+
+export class SimulatedNic implements NicHost {
+  readonly nic: Nic;
+  readonly run: Run;
+  private readonly link: Link;
+  /** Stands for the NIC's own timers among those of the simulation, so that idle NICs cost nothing. */
+  private readonly alarm: HeapTimer;
+  private isClosed = false;
+
+  constructor(
+    private readonly simulation: Simulation,
+    address: Gid,
+    mtu: Mtu,
+    options: RunOptions,
+  ) {
+    const { network, timers, random, hosts } = simulation;
+    this.link = network.attach(address, mtu, () => this.transmit());
+    this.alarm = timers.create(() => this.transmit());
+    this.nic = new Nic(this.link, network, random);
+    this.nic.findNeighbour = (peer) => hosts.get(peer.toString())?.nic;
+    try {
+      this.run = beginRun(this.nic, options, network.now);
+    } catch (error) {
+      this.link.close();
+      throw error;
+    }
+    hosts.set(address.toString(), this);
+    this.transmit();
+  }
+
+  transmit(): void {
+    this.simulation.wake(this);
+  }
+
+  poll(): void {
+    this.simulation.poll();
+  }
+
+  hold(waiting: boolean): void {
+    this.simulation.hold(waiting);
+  }
+
+  causeOf(qpn: number): string | undefined {
+    return this.nic.queuePairs.get(qpn)?.cause;
+  }
+
+  close(): void {
+    this.step();
+    this.run.end();
+    this.isClosed = true;
+    this.simulation.hosts.delete(this.link.address.toString());
+    this.alarm.dispose();
+    this.link.close();
+  }
+
+  step(): void {
+    if (this.isClosed) return;
+    const { engine } = this.nic;
+    if (engine.step() || engine.hasWork) this.transmit();
+    const { nextCheck } = engine.timers;
+    if (Number.isFinite(nextCheck)) this.alarm.startAt(nextCheck);
+    else this.alarm.dispose();
   }
 }

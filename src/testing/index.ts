@@ -9,4 +9,5 @@ export {
 export type { Pair } from './pair.js';
 export { checkBytes, checkPattern, fillPattern } from './patterns.js';
 export type { Expected, Side } from './side.js';
+export { type SimulatedOptions, Simulator } from './simulator.js';
 export { Skip, skippable } from './skip.js';

@@ -175,12 +175,13 @@ export const errors = group(
       checkPattern(beyond);
     },
 
-    async 'loc_len_err: a datagram longer than the MTU'(fixture) {
+    async 'a datagram longer than the MTU is not sent'(fixture) {
       const { a, b } = fixture.pair('ud');
       const length = a.device.port.mtu + 1;
       offer(b, b.alloc(length));
       post(a, SEND, a.alloc(length));
-      await a.sent({ status: 'loc_len_err' });
+      // The specification asks for no error here, and cards give one.
+      await a.sent({ status: ['loc_len_err', 'success'] });
       await checkQuiet(b);
     },
 
