@@ -48,6 +48,9 @@ export interface Host {
   runEngine(): void;
 }
 
+/** A refusal that libraries provoke to learn what a device has. It is no mistake, so `--explain` leaves it out. */
+export class ProbeRefusal extends VerbsError {}
+
 /** Ends a call early, before it has changed anything, with a task for the shim. The shim then makes the call again. */
 export class Retry {
   constructor(
