@@ -4,7 +4,7 @@ import { Run } from '../../nic/run.js';
 import { errorCodeOf } from '../../os/addon.js';
 import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.js';
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
-import { Call, type Client, type DeviceFile, Retry } from '../call.js';
+import { Call, type Client, type DeviceFile, ProbeRefusal, Retry } from '../call.js';
 import { Doorbell } from '../doorbell.js';
 import { takeHooks } from '../hooks.js';
 import { ProcessMemory } from '../process-memory.js';
@@ -108,7 +108,11 @@ export class ShimSession {
 
   private replyFor(error: unknown): Reply {
     if (error instanceof Retry) return error;
-    const errno = ERRNO[errorCodeOf(error) ?? ''];
+    const code = errorCodeOf(error) ?? '';
+    const errno = ERRNO[code];
+    if (errno !== undefined && !(error instanceof ProbeRefusal)) {
+      this.client?.run.explain(`a call is refused with ${code}: ${(error as Error).message}`);
+    }
     if (errno === undefined)
       this.client?.launcher?.tell({ type: 'warning', text: `a command failed: ${(error as Error).stack}` });
     return { error: errno ?? constants.errno.EIO };

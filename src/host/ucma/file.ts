@@ -7,7 +7,7 @@ import type { Nic } from '../../nic/nic.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
 import type { GivensOf, Struct, ValuesOf } from '../../os/struct.js';
 import { RejectReason } from '../../wire/cm.js';
-import { type Call, type DeviceFile, Retry } from '../call.js';
+import { type Call, type DeviceFile, ProbeRefusal, Retry } from '../call.js';
 import { ReplyAction } from '../shim-protocol.js';
 import { QP_ATTRIBUTES } from '../uverbs/abi.js';
 import { encodeAddress, encodeChanges } from '../uverbs/attributes.js';
@@ -225,7 +225,7 @@ export class CmFile implements DeviceFile {
     const header = readStruct(abi.HEADER, data);
     const input = data.subarray(abi.HEADER.size);
     if (header.in > input.length) throw invalid('the command is shorter than its header says');
-    if (!(header.cmd in COMMANDS)) throw unsupported(`command ${header.cmd}`);
+    if (!(header.cmd in COMMANDS)) throw new ProbeRefusal('EOPNOTSUPP', `the device has no command ${header.cmd}`);
     COMMANDS[header.cmd](this, new Command(call, input.subarray(0, header.in), header.out));
   }
 

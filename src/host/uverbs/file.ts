@@ -1,6 +1,7 @@
 import { invalid } from '../../model/errors.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
 import type { Call, DeviceFile, Host } from '../call.js';
+import { ProbeRefusal } from '../call.js';
 import { EXTENDED_HEADER, GET_CONTEXT_RESPONSE, HEADER, RESPONSE_ONLY } from './abi.js';
 import { Command, CommandCode, type Handlers, NO_ROOM, readStruct, unsupported } from './command.js';
 import type { Context } from './context.js';
@@ -52,7 +53,7 @@ export class VerbsFile implements DeviceFile {
   ) {}
 
   get context(): Context {
-    if (!this.opened) throw invalid('the first command must get a context');
+    if (!this.opened) throw new ProbeRefusal('EINVAL', 'the first command must get a context');
     return this.opened;
   }
 

@@ -1,6 +1,7 @@
-import { invalid, VerbsError } from '../../model/errors.js';
+import { invalid, type VerbsError } from '../../model/errors.js';
 import { pointer, type ValuesOf } from '../../os/struct.js';
 import type { Call } from '../call.js';
+import { ProbeRefusal } from '../call.js';
 import { IOCTL_ATTRIBUTE, IOCTL_HEADER } from './abi.js';
 import { NO_ROOM, type Room } from './command.js';
 import type { Context } from './context.js';
@@ -15,7 +16,7 @@ export const PROVIDER_OUT = 0x1001;
 
 /** This makes libibverbs fall back on the `write` command of the same meaning, if there is one. */
 export const unknownMethod = (): VerbsError =>
-  new VerbsError('EPROTONOSUPPORT', 'the method or an attribute is unknown');
+  new ProbeRefusal('EPROTONOSUPPORT', 'the method or an attribute is unknown');
 
 export interface Method<On = Context> {
   readonly object: number;

@@ -1,8 +1,10 @@
 /** The methods of the ioctl ABI that no `write` command stands in for. Their attributes are numbered from 0. */
+
 import { PORT_NUMBER } from '../../model/attributes.js';
 import { Access } from '../../model/codes.js';
 import { checkRange, invalid, VerbsError } from '../../model/errors.js';
 import { Word64 } from '../../model/work.js';
+import { ProbeRefusal } from '../call.js';
 import { GID_ENTRY, SCATTER_ELEMENT } from './abi.js';
 import { Command, NO_ROOM } from './command.js';
 import type { Context } from './context.js';
@@ -69,7 +71,7 @@ function queryGidEntry(context: Context, ioctl: Ioctl): void {
   checkPort(ioctl.number(port));
   checkNoFlags(ioctl.number(flags));
   const entry = gidEntry(context, checkRange('the index', ioctl.number(index), 0, context.nic.port.gids.length - 1));
-  if (!entry) throw new VerbsError('ENODATA', 'that slot of the GID table is empty');
+  if (!entry) throw new ProbeRefusal('ENODATA', 'that slot of the GID table is empty');
   ioctl.output(result, entry);
 }
 
