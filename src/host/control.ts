@@ -5,7 +5,7 @@ import type { QpState, QpType } from '../model/attributes.js';
 import type { CounterValues } from '../model/counters.js';
 import type { Gid } from '../model/gid.js';
 import type { FaultCount } from '../nic/faults/trigger.js';
-import type { LocalSocket } from '../os/local-socket.js';
+import { type LocalSocket, ownUid } from '../os/local-socket.js';
 import { PROTOCOL_VERSION } from './shim-protocol.js';
 
 export const PACKAGE_VERSION: string = JSON.parse(
@@ -14,8 +14,6 @@ export const PACKAGE_VERSION: string = JSON.parse(
 
 /** Only equal versions talk. Every version keeps the `version` of a request, and the answer `other-version`. */
 export const VERSION = `${PACKAGE_VERSION}+${PROTOCOL_VERSION}`;
-
-export const ownUid = (): number => process.geteuid?.() ?? 0;
 
 export const socketNameFor = (address: Gid): string => `verbwire/${ownUid()}/${address}`;
 

@@ -25,6 +25,8 @@ export const COUNTER_NAMES = [
   'bad_qkey',
   'wire_sent_pkts',
   'wire_rcvd_pkts',
+  'shm_sent_pkts',
+  'shm_rcvd_pkts',
 ] as const;
 
 export const enum Counter {
@@ -53,6 +55,8 @@ export const enum Counter {
   BadQkey,
   WireSent,
   WireReceived,
+  SharedSent,
+  SharedReceived,
 }
 
 /** Indexed by `Counter`. */

@@ -27,6 +27,14 @@ export class Extents {
     this.fields[2] = length;
   }
 
+  /** Adding here, and not in the caller, spares V8 from boxing the address. */
+  setWithin(arena: { readonly address: number }, offset: number, length: number): void {
+    this.count = length > 0 ? 1 : 0;
+    this.fields[0] = OWN_SPACE;
+    this.fields[1] = arena.address + offset;
+    this.fields[2] = length;
+  }
+
   space(index: number): number {
     return this.fields[index * FIELDS] | 0;
   }

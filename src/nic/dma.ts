@@ -62,14 +62,15 @@ export class Dma implements Copier {
     return !this.hasLoadFaulted;
   }
 
-  /** Carries out all copies, and reports faults. Only here, so that no state machine is interrupted by one. */
-  finish(): void {
+  /** Carries out all copies, and reports faults. Only here, so that no state machine is interrupted by one. True if there was one. */
+  finish(): boolean {
     this.run();
     this.scratchUsed = 0;
-    if (this.faults.length === 0) return;
+    if (this.faults.length === 0) return false;
     const { faults } = this;
     this.faults = [];
     for (const { party, psn } of faults) party.onMemoryFault(psn);
+    return true;
   }
 
   private reserve(length: number): number {
@@ -79,7 +80,7 @@ export class Dma implements Copier {
     }
     const start = this.scratchUsed;
     this.scratchUsed += length;
-    this.inScratch.setOwn(this.scratch.address + start, length);
+    this.inScratch.setWithin(this.scratch, start, length);
     return start;
   }
 

@@ -1,10 +1,10 @@
 import type { Link } from '../links/link.js';
+import type { SharedMemoryLinks } from '../links/shared-memory.js';
 import { Fifo } from '../model/collections.js';
 import { Counter, type Counters } from '../model/counters.js';
 import type { Clock } from '../model/environment.js';
-import { decodeFrame } from '../wire/codec.js';
-import { Packet } from '../wire/packet.js';
 import { Dma } from './dma.js';
+import { Inbox } from './inbox.js';
 import { Outbox, type Receiver, TURN_PACKETS } from './outbox.js';
 import { Publisher } from './publisher.js';
 import { Timers } from './timers.js';
@@ -19,6 +19,9 @@ export interface Transmitter {
 /** Enough for a request within the NIC to be answered, and to let the next one go, in one call. */
 const BATCHES_PER_CALL = 4;
 
+/** While only rings are busy, the sockets get one look in this time. */
+const LOOK_EVERY_MS = 1;
+
 /** The data path. It does a bounded amount of work when it is called, and nothing otherwise. */
 export class Engine {
   readonly dma = new Dma();
@@ -26,16 +29,22 @@ export class Engine {
   readonly timers: Timers;
   readonly outbox: Outbox;
   private readonly ready = new Fifo<Transmitter>();
-  private readonly inbound = new Packet();
+  private readonly inbox: Inbox;
+  private nextLook = 0;
+  /** Datagrams sent and received as of the last look, and whether there had been any since the one before. */
+  private datagramsSeen = 0;
+  private usesDatagrams = true;
 
   constructor(
-    private readonly link: Link,
+    link: Link,
+    private readonly memoryLinks: SharedMemoryLinks | undefined,
     readonly clock: Clock,
     private readonly counters: Counters,
     private readonly receiver: Receiver,
   ) {
     this.timers = new Timers(clock);
-    this.outbox = new Outbox(link, this.dma, counters);
+    this.outbox = new Outbox(link, memoryLinks, this.dma, counters);
+    this.inbox = new Inbox(link, counters, receiver);
   }
 
   /** Whether it should be called again without waiting for a packet or a timer. */
@@ -46,6 +55,25 @@ export class Engine {
   wake(transmitter: Transmitter): void {
     if (!transmitter.isReady) this.ready.push(transmitter);
     transmitter.isReady = true;
+  }
+
+  /** Whether peers write to rings of ours, which are cheap to poll. */
+  get hasRings(): boolean {
+    return this.memoryLinks !== undefined && this.memoryLinks.readers.length > 0;
+  }
+
+  /** Asks the peers on shared memory to wake the event loop with their next frame. False if one has come already. */
+  trySleep(): boolean {
+    return this.memoryLinks?.trySleep() ?? true;
+  }
+
+  stayAwake(): void {
+    this.memoryLinks?.stayAwake();
+  }
+
+  /** The event loop has found the link readable. */
+  expectDatagrams(): void {
+    this.usesDatagrams = true;
   }
 
   /** Receives, then fires timers, so that our own lateness is not taken for the peer's. True if frames arrived. */
@@ -70,26 +98,30 @@ export class Engine {
   }
 
   private receive(): boolean {
-    const { inbound, counters } = this;
-    const frames = this.link.receive(counters);
-    if (frames === undefined) return false;
-    const { view, address } = frames.arena;
-    counters[Counter.WireReceived] += frames.count;
-    for (let index = 0; index < frames.count; index++) {
-      const frame = frames.items[index];
-      const payloadAt = frame.length === 0 ? -1 : decodeFrame(view, frame.offset, frame.length, inbound);
-      if (payloadAt < 0) {
-        if (frame.length > 0) counters[Counter.Malformed]++;
-        this.receiver.onUnreadable(frame.source);
-        continue;
-      }
-      inbound.source = frame.source;
-      inbound.destination = frame.destination;
-      inbound.payload.setOwn(address + payloadAt, inbound.payloadLength);
-      this.receiver.deliver(inbound, undefined);
+    const { inbox, memoryLinks } = this;
+    const isLooking = memoryLinks !== undefined && this.clock.now >= this.nextLook;
+    if (isLooking) this.look(memoryLinks);
+    let hasReceived = (isLooking || this.usesDatagrams || !this.hasRings) && inbox.takeDatagrams();
+    if (hasReceived) {
+      this.usesDatagrams = true;
+      this.settle();
     }
-    this.settle();
-    return true;
+    for (let index = 0; memoryLinks !== undefined && index < memoryLinks.readers.length; index++) {
+      const ring = memoryLinks.readers[index];
+      if (!inbox.takeFrom(ring)) continue;
+      this.settle();
+      ring.release();
+      hasReceived = true;
+    }
+    return hasReceived;
+  }
+
+  private look(memoryLinks: SharedMemoryLinks): void {
+    const datagrams = this.counters[Counter.WireSent] + this.counters[Counter.WireReceived];
+    this.usesDatagrams = datagrams !== this.datagramsSeen;
+    this.datagramsSeen = datagrams;
+    this.nextLook = this.clock.now + LOOK_EVERY_MS;
+    memoryLinks.attend();
   }
 
   private sendBatches(): void {

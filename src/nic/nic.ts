@@ -1,4 +1,5 @@
 import type { Link } from '../links/link.js';
+import type { SharedMemoryLinks } from '../links/shared-memory.js';
 import { MULTICAST_QPN, type Path } from '../model/attributes.js';
 import type { EventListener } from '../model/codes.js';
 import { NumberTable } from '../model/collections.js';
@@ -68,9 +69,10 @@ export class Nic {
     link: Link,
     clock: Clock,
     readonly random: Random,
+    memoryLinks?: SharedMemoryLinks,
   ) {
     this.port = new Port(link.address, link.mtu);
-    this.engine = new Engine(link, clock, this.counters, this.switchboard);
+    this.engine = new Engine(link, memoryLinks, clock, this.counters, this.switchboard);
     this.keys = new KeyTable(random);
     this.windows = new PeerWindows(link, this.engine.timers);
     this.ethernet = new EthernetSwitch(this.engine, this.counters);

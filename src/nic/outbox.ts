@@ -1,5 +1,9 @@
+import type { FrameCopy } from '../links/frame-copy.js';
 import { Frames } from '../links/frames.js';
 import type { Link } from '../links/link.js';
+import { FrameMark, type RingWriter } from '../links/rings.js';
+import type { SharedMemoryLinks } from '../links/shared-memory.js';
+import { Fifo } from '../model/collections.js';
 import { Counter, type Counters } from '../model/counters.js';
 import { Extents } from '../model/extents.js';
 import type { Gid } from '../model/gid.js';
@@ -30,7 +34,8 @@ class Letter implements Party {
   sender: Party | undefined = undefined;
   run: Run | undefined = undefined;
   isLocal = false;
-  /** Its place among the link's frames, or -1. */
+  ring: RingWriter | undefined = undefined;
+  /** Where its frame is in the ring, or its place among the link's frames, or -1. */
   frame = -1;
   isLost = false;
 
@@ -52,10 +57,12 @@ export class Outbox {
   /** No system call copies between two other processes, so such payload stops here on its way. */
   private readonly stopover = new Arena(ENOUGH_BYTES + TURN_PACKETS * MAX_PAYLOAD_BYTES);
   private stopoverUsed = 0;
+  private readonly openRings = new Fifo<RingWriter>();
   private readonly gathered = new Extents();
 
   constructor(
     private readonly link: Link,
+    private readonly memoryLinks: SharedMemoryLinks | undefined,
     private readonly dma: Dma,
     private readonly counters: Counters,
   ) {}
@@ -78,6 +85,11 @@ export class Outbox {
     return destination.isMulticast ? destination.isIpv4 === address.isIpv4 : !destination.equals(address);
   }
 
+  /** Nothing if the run reaches the address by datagrams. */
+  ringTo(destination: Gid, run: Run | undefined): RingWriter | undefined {
+    return run?.needsDatagrams || this.staysInNic(destination) ? undefined : this.memoryLinks?.ringTo(destination);
+  }
+
   post(sender: Party | undefined, run: Run | undefined): void {
     const letter = this.letters[this.count++];
     if (this.count === this.letters.length) this.letters.push(new Letter());
@@ -90,12 +102,12 @@ export class Outbox {
     letter.run = run;
     letter.isLocal = this.staysInNic(destination);
     letter.frame = -1;
+    letter.ring = undefined;
     this.bytes += packet.payloadLength;
-    if (run?.tap === undefined && this.leavesNic(destination)) {
-      letter.frame = this.frames.count;
-      const { arena } = this.frames;
-      const { offset } = this.frames.append(frameLength(packet), address, destination);
-      this.gather(letter, arena, encodeFrame(arena.view, offset, packet));
+    if (run?.tap === undefined && (!letter.isLocal || this.leavesNic(destination))) {
+      letter.ring = letter.isLocal || run?.needsDatagrams ? undefined : this.memoryLinks?.ringTo(destination);
+      if (letter.ring === undefined) this.postDatagram(letter);
+      else this.postToRing(letter, letter.ring);
     } else if (!isInOwnSpace(packet.payload)) {
       this.gather(letter, this.stopover, this.stopoverUsed);
       this.stopoverUsed += packet.payloadLength;
@@ -104,14 +116,11 @@ export class Outbox {
 
   /** Sends the frames, and hands the local packets over. Their payload is valid until the next `post`. */
   dispatch(receiver: Receiver): void {
-    const { letters, count, frames } = this;
-    this.dma.finish();
+    const { letters, count, frames, openRings } = this;
+    if (this.dma.finish()) this.withdrawLost();
+    while (openRings.size > 0) openRings.shift()?.commit();
     if (frames.count > 0) {
-      for (let index = 0; index < count; index++) {
-        const { isLost, frame } = letters[index];
-        if (isLost && frame >= 0) frames.items[frame].length = 0;
-      }
-      this.sendNow(frames);
+      this.sendDatagrams(frames);
       frames.clear();
     }
     for (let index = 0; index < count; index++) {
@@ -125,15 +134,62 @@ export class Outbox {
     this.stopoverUsed = 0;
   }
 
-  sendNow(frames: Frames): void {
+  /** Sends at once, between batches. */
+  sendCopy(frame: FrameCopy, run: Run): void {
+    const ring = this.ringTo(frame.destination, run);
+    if (ring === undefined) {
+      this.sendDatagrams(frame.toFrames());
+      return;
+    }
+    const { bytes } = frame;
+    const at = this.appendTo(ring, bytes.length);
+    if (at < 0) return;
+    ring.bytes.set(bytes, at);
+    if (frame.flippedBit >= 0) ring.mark(at, FrameMark.Damaged);
+    ring.commit();
+  }
+
+  private postDatagram(letter: Letter): void {
+    const { packet } = letter;
+    const { frames } = this;
+    letter.frame = frames.count;
+    const { offset } = frames.append(frameLength(packet), packet.source, packet.destination);
+    this.gather(letter, frames.arena, encodeFrame(frames.arena.view, offset, packet));
+  }
+
+  private postToRing(letter: Letter, ring: RingWriter): void {
+    const isFirst = ring.isEmptyBatch;
+    letter.frame = this.appendTo(ring, frameLength(letter.packet));
+    if (letter.frame < 0) return;
+    if (isFirst) this.openRings.push(ring);
+    this.gather(letter, ring, encodeFrame(ring.view, letter.frame, letter.packet));
+  }
+
+  /** A full ring loses the frame, as a full socket does. */
+  private appendTo(ring: RingWriter, length: number): number {
+    const at = ring.append(length);
+    this.counters[at < 0 ? Counter.SendError : Counter.SharedSent]++;
+    return at;
+  }
+
+  private sendDatagrams(frames: Frames): void {
     this.counters[Counter.WireSent] += frames.count;
     this.link.send(frames, this.counters);
   }
 
+  private withdrawLost(): void {
+    for (const { isLost, frame, ring } of this.letters.slice(0, this.count)) {
+      if (!isLost || frame < 0) continue;
+      if (ring) ring.mark(frame, FrameMark.Withdrawn);
+      else this.frames.items[frame].length = 0;
+    }
+  }
+
   private gather(letter: Letter, arena: Arena, offset: number): void {
     const { packet } = letter;
-    this.gathered.setOwn(arena.address + offset, packet.payloadLength);
+    if (packet.payloadLength === 0) return;
+    this.gathered.setWithin(arena, offset, packet.payloadLength);
     this.dma.copy(packet.payload, this.gathered, letter, packet.psn);
-    packet.payload.setOwn(arena.address + offset, packet.payloadLength);
+    packet.payload.setWithin(arena, offset, packet.payloadLength);
   }
 }

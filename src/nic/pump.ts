@@ -18,7 +18,10 @@ export class Pump {
   /** Call this after anything that may have woken a queue pair or started a timer. */
   schedule(hasWork = this.engine.hasWork): void {
     if (this.isStopped) return;
-    if (hasWork) this.immediate ??= setImmediate(this.onImmediate);
+    if (this.immediate === undefined && (hasWork || !this.engine.trySleep())) {
+      this.engine.stayAwake();
+      this.immediate = setImmediate(this.onImmediate);
+    }
     if (this.engine.timers.nextCheck < this.timeoutAt) this.setTimeout();
   }
 

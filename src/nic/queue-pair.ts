@@ -427,7 +427,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.disconnect();
     this.peer = peer;
     if (!(this.requester instanceof ReliableRequester)) return;
-    const { window, leave } = this.nic.windows.join(peer);
+    const { window, leave } = this.nic.windows.join(peer, this.nic.engine.outbox.ringTo(peer, this.run) !== undefined);
     this.requester.useWindow(window);
     this.leaveWindow = leave;
   }

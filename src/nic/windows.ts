@@ -1,4 +1,5 @@
 import type { Link } from '../links/link.js';
+import { RING_WINDOW_BYTES } from '../links/rings.js';
 import type { Gid } from '../model/gid.js';
 import { SendWindow } from '../transport/send-window.js';
 import type { Timers } from './timers.js';
@@ -12,9 +13,9 @@ export class PeerWindows {
     private readonly timers: Timers,
   ) {}
 
-  join(address: Gid): { window: SendWindow; leave(): void } {
-    const name = address.toString();
-    const peer = this.peers.get(name) ?? { window: this.createWindow(address), members: 0 };
+  join(address: Gid, isByRing: boolean): { window: SendWindow; leave(): void } {
+    const name = `${address} ${isByRing}`;
+    const peer = this.peers.get(name) ?? { window: this.createWindow(address, isByRing), members: 0 };
     this.peers.set(name, peer);
     peer.members++;
     const leave = (): void => {
@@ -23,9 +24,9 @@ export class PeerWindows {
     return { window: peer.window, leave };
   }
 
-  private createWindow(address: Gid): SendWindow {
+  private createWindow(address: Gid, isByRing: boolean): SendWindow {
     // Within the NIC there is no socket to overrun.
-    const capacity = address.equals(this.link.address) ? 2 ** 30 : this.link.bufferBytes;
+    const capacity = address.equals(this.link.address) ? 2 ** 30 : isByRing ? RING_WINDOW_BYTES : this.link.bufferBytes;
     return new SendWindow(capacity, (onExpiry) => this.timers.create(onExpiry));
   }
 }

@@ -12,6 +12,8 @@ const { EADDRINUSE, EAGAIN, ECONNREFUSED } = constants.errno;
 
 const received = Buffer.alloc(16_384);
 
+export const ownUid = (): number => process.geteuid?.() ?? 0;
+
 export interface Message {
   readonly data: Buffer;
   /** The receiver must close these. */

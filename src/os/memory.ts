@@ -1,5 +1,5 @@
-import { closeSync, ftruncateSync } from 'node:fs';
-import { addon, SystemError, syscall } from './addon.js';
+import { closeSync, fstatSync, ftruncateSync } from 'node:fs';
+import { addon, SystemError, syscall, trySyscall } from './addon.js';
 
 /** The largest page of any machine that we run on, so that a multiple of it can be mapped on each. */
 export const PAGE_BYTES = process.arch === 'x64' ? 4096 : 65_536;
@@ -23,6 +23,7 @@ export class Arena {
 const MFD_CLOEXEC = 1;
 const MFD_ALLOW_SEALING = 2;
 const F_ADD_SEALS = 1033;
+const F_GET_SEALS = 1034;
 const SEAL_SIZE_FOR_GOOD = 7;
 const PUNCH_HOLE_AND_KEEP_SIZE = 3;
 
@@ -43,6 +44,12 @@ export class SharedMemory {
       throw error;
     }
     return memory;
+  }
+
+  /** Whether another process's file is of this kind, and of this size. */
+  static isSealed(fd: number, size: number): boolean {
+    const seals = trySyscall('fcntl', fd, F_GET_SEALS);
+    return seals >= 0 && (seals & SEAL_SIZE_FOR_GOOD) === SEAL_SIZE_FOR_GOOD && fstatSync(fd).size === size;
   }
 
   map(offset: number, length: number): ArrayBuffer {

@@ -1,3 +1,4 @@
+import { SharedMemoryLinks } from '../links/shared-memory.js';
 import { UdpLink } from '../links/udp.js';
 import { VerbsError } from '../model/errors.js';
 import { Gid } from '../model/gid.js';
@@ -33,23 +34,31 @@ export class EmbeddedNic implements NicHost {
   readonly nic: Nic;
   readonly run: Run;
   private readonly link: UdpLink;
+  private readonly memoryLinks: SharedMemoryLinks | undefined;
   private readonly pump: Pump;
 
   constructor(options: NicOptions) {
     const { address } = options;
     this.link = address === undefined ? linkOnFreeAddress() : new UdpLink(Gid.parse(address, 'address'));
-    this.nic = new Nic(this.link, new SystemClock(), secureRandom);
-    this.pump = new Pump(this.nic.engine, () => this.step());
-    this.link.onReadable = () => this.step();
+    const clock = new SystemClock();
+    this.memoryLinks = options.link === 'udp' ? undefined : new SharedMemoryLinks(this.link.address, clock);
+    this.nic = new Nic(this.link, clock, secureRandom, this.memoryLinks);
+    this.pump = new Pump(this.nic.engine, () => this.wake());
+    this.link.onReadable = () => {
+      this.nic.engine.expectDatagrams();
+      this.wake();
+    };
+    if (this.memoryLinks) this.memoryLinks.onReadable = () => this.wake();
     this.nic.findNeighbour = (peer) => running.find(({ nic }) => nic.port.address.equals(peer))?.nic;
     try {
       this.run = beginRun(this.nic, options);
+      this.memoryLinks?.start();
     } catch (error) {
       this.link.close();
       throw error;
     }
     addRunning(this);
-    this.step();
+    this.wake();
   }
 
   transmit(): void {
@@ -73,10 +82,18 @@ export class EmbeddedNic implements NicHost {
     removeRunning(this);
     this.run.end();
     this.pump.stop();
+    this.memoryLinks?.close();
     this.link.close();
   }
 
+  /** Whoever polls will likely poll again, so peers need not wake it until it is back in the event loop. */
   step(): void {
+    const { engine } = this.nic;
+    engine.step();
+    this.pump.schedule(engine.hasWork || engine.hasRings);
+  }
+
+  private wake(): void {
     this.nic.engine.step();
     this.pump.schedule();
   }

@@ -52,7 +52,7 @@ function onServerExit(): never {
 }
 
 export async function bench({ seconds, json }: { seconds: number; json?: boolean }): Promise<void> {
-  await using device = await open();
+  await using device = await open({ link: 'udp' });
   const listener = createServer({ noDelay: true, allowHalfOpen: true }).listen(0, '127.0.0.1');
   await once(listener, 'listening');
   const accept = async (): Promise<Socket> => (await once(listener, 'connection'))[0];

@@ -15,7 +15,10 @@ export interface Order {
 }
 
 const [greeting] = (await once(process, 'message')) as [Greeting];
-const contenders = { ours: new RdmaContender(await open()), peer: new TcpContender({ port: greeting.port }) };
+const contenders = {
+  ours: new RdmaContender(await open({ link: 'udp' })),
+  peer: new TcpContender({ port: greeting.port }),
+};
 contenders.ours.connect(greeting);
 
 process.on('disconnect', () => process.exit());

@@ -1,17 +1,18 @@
 import { rmSync } from 'node:fs';
 import { PluggableLink } from '../../links/pluggable.js';
+import { SharedMemoryLinks } from '../../links/shared-memory.js';
 import { interfaceFor, UdpLink } from '../../links/udp.js';
 import { VerbsError } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
 import { Nic } from '../../nic/nic.js';
 import { SystemClock, secureRandom } from '../../os/clock.js';
 import type { NetworkInterface } from '../../os/interfaces.js';
-import type { LocalSocket } from '../../os/local-socket.js';
+import { type LocalSocket, ownUid } from '../../os/local-socket.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
 import { Watcher } from '../../os/watch.js';
 import { largestMtuOn } from '../../wire/ip.js';
 import type { Client, DeviceFile, Host, Launcher, OpenFile } from '../call.js';
-import { type AdapterName, isControl, ownUid } from '../control.js';
+import { type AdapterName, isControl } from '../control.js';
 import { DEVICE_MODE } from '../shim-protocol.js';
 import { CM_DEVICE, createDeviceTree } from '../sysfs.js';
 import { CmFile } from '../ucma/file.js';
@@ -38,6 +39,7 @@ export class Daemon implements Host {
   readonly files = new Files(() => this.afterDeparture());
   private readonly slots = new QpSlots(() => this.runEngine());
   private readonly shims = new Set<ShimSession>();
+  private readonly memoryLinks: SharedMemoryLinks;
   private accepting: Watcher;
   private readonly idleTimer = setTimeout(() => this.stopIfIdle(), IDLE_MS);
 
@@ -47,7 +49,10 @@ export class Daemon implements Host {
   ) {
     this.device = interfaceFor(address);
     this.link = new PluggableLink(address, largestMtuOn(this.device.mtu));
-    this.nic = new Nic(this.link, new SystemClock(), secureRandom);
+    const clock = new SystemClock();
+    this.memoryLinks = new SharedMemoryLinks(address, clock);
+    this.memoryLinks.onReadable = () => this.scheduler.run(true);
+    this.nic = new Nic(this.link, clock, secureRandom, this.memoryLinks);
     this.scheduler = new Scheduler(this.nic.engine, this.slots.wake);
     listener.claim();
     this.accepting = new Watcher(listener.fd, () => this.accept());
@@ -58,8 +63,12 @@ export class Daemon implements Host {
     if (this.link.isPlugged) return undefined;
     try {
       const udp = new UdpLink(this.link.address);
-      udp.onReadable = () => this.scheduler.run(true);
+      udp.onReadable = () => {
+        this.nic.engine.expectDatagrams();
+        this.scheduler.run(true);
+      };
       this.link.plug(udp);
+      this.memoryLinks.start();
       return undefined;
     } catch (error) {
       return (error as Error).message;
@@ -102,6 +111,7 @@ export class Daemon implements Host {
 
   /** The port is free before the name is, so that the next daemon finds it free. */
   stop(exitCode: number): never {
+    this.memoryLinks.close();
     this.link.close();
     for (const root of this.roots.values()) rmSync(root, { recursive: true, force: true });
     process.exit(exitCode);

@@ -5,12 +5,11 @@ import { fileURLToPath } from 'node:url';
 import { interfaceFor } from '../../links/udp.js';
 import { VerbsError } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
-import { LocalSocket } from '../../os/local-socket.js';
+import { LocalSocket, ownUid } from '../../os/local-socket.js';
 import { Watcher } from '../../os/watch.js';
 import {
   type ControlMessage,
   type ControlRequest,
-  ownUid,
   type RunRequest,
   type Snapshot,
   sendControl,

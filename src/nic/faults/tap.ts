@@ -33,7 +33,7 @@ export class Tap {
     const { nic, run } = this;
     this.enter(packet, 'out', (frame) => {
       const { outbox } = nic.engine;
-      if (outbox.leavesNic(frame.destination)) outbox.sendNow(frame.toFrames());
+      if (outbox.leavesNic(frame.destination)) outbox.sendCopy(frame, run);
       if (outbox.staysInNic(frame.destination)) this.land(frame, (copy) => nic.switchboard.deliver(copy, run));
     });
   }

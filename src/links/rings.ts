@@ -1,0 +1,154 @@
+/**
+ * Frames in shared memory, from one NIC to another. The ring holds batches, each on its own cache lines: a word with
+ * the batch's size, then for each frame a word with its length and the frame. The size is written last, and the reader
+ * polls it, so a small batch crosses in one cache line. Memory does not corrupt frames, so they carry no ICRC.
+ */
+import type { Gid } from '../model/gid.js';
+import { Arena } from '../os/memory.js';
+import { MAX_FRAME_BYTES } from '../wire/codec.js';
+
+const LINE_BYTES = 64;
+const WORD_BYTES = 4;
+
+/** Words of the header, each on a line of its own. */
+const enum Word {
+  /** Where the reader's next batch begins. */
+  ReadAt = 0,
+  /** The first to clear it wakes the reader. */
+  Sleeping = 32,
+}
+
+/** As `SendWindow` counts, which is at least twice a frame's bytes. */
+export const RING_WINDOW_BYTES = 1 << 20;
+
+const FIRST_BATCH = 4096;
+/** Room for a send window of requests and one of read responses. A batch that begins before the end may run past it. */
+const END = FIRST_BATCH + 2 * RING_WINDOW_BYTES;
+export const RING_BYTES = END + (1 << 20);
+
+/** In a frame's word, above its length. */
+export const enum FrameMark {
+  /** A fault rule has corrupted it. */
+  Damaged = 1 << 16,
+  /** Its payload could not be read, so it is not to be looked at. */
+  Withdrawn = 1 << 17,
+}
+
+const LENGTH_MASK = FrameMark.Damaged - 1;
+
+function batchAfter(end: number): number {
+  const next = (end + LINE_BYTES - 1) & -LINE_BYTES;
+  return next >= END ? FIRST_BATCH : next;
+}
+
+export class RingWriter extends Arena {
+  private readonly words: Int32Array;
+  private batchAt = FIRST_BATCH;
+  private end = FIRST_BATCH + WORD_BYTES;
+  /** The open batch may grow up to here without another look at the reader. */
+  private limit = 0;
+
+  constructor(
+    buffer: ArrayBuffer,
+    private readonly wakeReader: () => void,
+  ) {
+    super(buffer);
+    this.words = new Int32Array(buffer);
+    this.words[Word.ReadAt] = FIRST_BATCH;
+  }
+
+  get isEmptyBatch(): boolean {
+    return this.end === this.batchAt + WORD_BYTES;
+  }
+
+  /** Adds a frame to the open batch. Returns where it goes, or -1 if the ring is full. */
+  append(length: number): number {
+    const at = this.end + WORD_BYTES;
+    if (at + length > this.limit && at + length > this.findLimit()) return -1;
+    this.words[this.end >> 2] = length;
+    this.end = at + length;
+    return at;
+  }
+
+  mark(frameAt: number, mark: FrameMark): void {
+    this.words[(frameAt >> 2) - 1] |= mark;
+  }
+
+  commit(): void {
+    const { words, batchAt, end } = this;
+    const next = batchAfter(end);
+    words[next >> 2] = 0;
+    Atomics.store(words, batchAt >> 2, end - batchAt);
+    this.batchAt = next;
+    this.end = next + WORD_BYTES;
+    if (next === FIRST_BATCH) this.limit = 0;
+    if (Atomics.load(words, Word.Sleeping) !== 0 && Atomics.exchange(words, Word.Sleeping, 0) !== 0) this.wakeReader();
+  }
+
+  /** The word that begins the next batch must be free too. */
+  private findLimit(): number {
+    const readAt = Atomics.load(this.words, Word.ReadAt);
+    if (readAt > this.batchAt) this.limit = Math.min(readAt, END) - LINE_BYTES;
+    else this.limit = readAt === FIRST_BATCH ? END - LINE_BYTES : RING_BYTES;
+    return this.limit;
+  }
+}
+
+/** The writer may be hostile, so each word is read once and checked. */
+export class RingReader extends Arena {
+  /** Of the frame that `next` found. */
+  length = 0;
+  marks = 0;
+  private readonly words: Int32Array;
+  private batchAt = FIRST_BATCH;
+  private at = 0;
+  private end = 0;
+
+  constructor(
+    buffer: ArrayBuffer,
+    readonly source: Gid,
+  ) {
+    super(buffer);
+    this.words = new Int32Array(buffer);
+  }
+
+  /** Moves to the next batch. Returns its size, which is 0 if there is none. */
+  openBatch(): number {
+    const { batchAt } = this;
+    const size = Atomics.load(this.words, batchAt >> 2);
+    if (size <= 0 || size > RING_BYTES - batchAt) return 0;
+    this.at = batchAt + WORD_BYTES;
+    this.end = batchAt + size;
+    this.batchAt = batchAfter(this.end);
+    return size;
+  }
+
+  /** Where the batch's next frame is, or -1. */
+  next(): number {
+    const at = this.at + WORD_BYTES;
+    if (at > this.end) return -1;
+    const word = this.words[this.at >> 2];
+    const length = word & LENGTH_MASK;
+    if (length > MAX_FRAME_BYTES || (length & 3) !== 0 || at + length > this.end) return -1;
+    this.length = length;
+    this.marks = word & ~LENGTH_MASK;
+    this.at = at + length;
+    return at;
+  }
+
+  /** Gives back the batches that were opened. */
+  release(): void {
+    Atomics.store(this.words, Word.ReadAt, this.batchAt);
+  }
+
+  /** Asks to be woken by the next batch. False if one has come already. */
+  trySleep(): boolean {
+    Atomics.store(this.words, Word.Sleeping, 1);
+    const size = Atomics.load(this.words, this.batchAt >> 2);
+    return size <= 0 || size > RING_BYTES - this.batchAt;
+  }
+
+  stayAwake(): void {
+    this.words[Word.Sleeping] = 0;
+  }
+}

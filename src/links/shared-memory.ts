@@ -1,0 +1,187 @@
+import type { Clock } from '../model/environment.js';
+import { Gid } from '../model/gid.js';
+import { errorCodeOf } from '../os/addon.js';
+import { closeAll, LocalSocket, type Message, ownUid } from '../os/local-socket.js';
+import { SharedMemory, unmap } from '../os/memory.js';
+import { ReadinessSet } from '../os/readiness.js';
+import { RING_BYTES, RingReader, RingWriter } from './rings.js';
+
+/** Of the greeting and of the rings. NICs of different versions do not find each other, and use datagrams. */
+const VERSION = 1;
+
+/** How long an address at which no NIC answered is not tried again. */
+const ASK_AGAIN_MS = 1000;
+
+/** Past so many, a NIC talks to further ones in datagrams. */
+const MAX_PEERS = 256;
+
+const WAKE = Uint8Array.of(0);
+
+const nameFor = (address: Gid): string => `verbwire-link/${VERSION}/${ownUid()}/${address}`;
+
+/**
+ * The way to the NICs of the same user in the same network namespace. A NIC that has something to send connects to
+ * the peer's local socket, and hands over its own address and a ring. The socket then serves only to wake the peer,
+ * and to tell either side that the other has gone.
+ */
+export class SharedMemoryLinks {
+  /** Called from the event loop when frames may wait. */
+  onReadable: () => void = () => {};
+  readers: RingReader[] = [];
+
+  private readonly sockets = new ReadinessSet(() => this.onReadable());
+  private readonly closers = new Set<() => void>();
+  /** By address: its ring, or when to ask again. */
+  private readonly peers = new Map<string, RingWriter | number>();
+  private lastAddress = Gid.ZERO;
+  private lastWriter: RingWriter | undefined = undefined;
+  private writers = 0;
+  private isStarted = false;
+
+  constructor(
+    private readonly address: Gid,
+    private readonly clock: Clock,
+  ) {}
+
+  /** Call this once the NIC has its UDP port, which is what makes the address its own. */
+  start(): void {
+    this.isStarted = true;
+    const listener = LocalSocket.listen(nameFor(this.address));
+    if (listener) this.keep(listener, () => this.accept(listener));
+  }
+
+  /** Nothing if the address is to be reached by datagrams. */
+  ringTo(address: Gid): RingWriter | undefined {
+    if (address === this.lastAddress && this.lastWriter !== undefined) return this.lastWriter;
+    const known = this.peers.get(address.toString());
+    if (typeof known === 'number' && this.clock.now < known) return undefined;
+    this.lastAddress = address;
+    this.lastWriter = known instanceof RingWriter ? known : this.connect(address);
+    return this.lastWriter;
+  }
+
+  /** Does the event loop's part, for a caller that polls and never returns to it. */
+  attend(): void {
+    this.sockets.serveReady();
+  }
+
+  trySleep(): boolean {
+    for (let index = 0; index < this.readers.length; index++) if (!this.readers[index].trySleep()) return false;
+    return true;
+  }
+
+  stayAwake(): void {
+    for (let index = 0; index < this.readers.length; index++) this.readers[index].stayAwake();
+  }
+
+  close(): void {
+    this.isStarted = false;
+    for (const close of this.closers) close();
+  }
+
+  /** Returns how to close the socket. */
+  private keep(socket: LocalSocket, onReady: () => void, onClosed?: () => void): () => void {
+    const close = (): void => {
+      this.closers.delete(close);
+      this.sockets.delete(socket.fd);
+      socket.close();
+      onClosed?.();
+    };
+    this.closers.add(close);
+    this.sockets.add(socket.fd, onReady);
+    return close;
+  }
+
+  private connect(address: Gid): RingWriter | undefined {
+    const name = address.toString();
+    const writer =
+      this.isStarted && this.writers < MAX_PEERS && !address.isMulticast ? this.tryConnect(address) : undefined;
+    if (this.peers.size > 16 * MAX_PEERS) this.forgetAbsent();
+    this.peers.set(name, writer ?? this.clock.now + ASK_AGAIN_MS);
+    return writer;
+  }
+
+  private forgetAbsent(): void {
+    for (const [name, known] of this.peers) if (typeof known === 'number') this.peers.delete(name);
+  }
+
+  /** Datagrams do the same job, so a lack of descriptors or of memory is no error. */
+  private tryConnect(address: Gid): RingWriter | undefined {
+    let socket: LocalSocket | undefined;
+    let memory: SharedMemory | undefined;
+    try {
+      socket = LocalSocket.connect(nameFor(address));
+      if (socket?.peer().uid === ownUid()) memory = SharedMemory.create('verbwire-link', RING_BYTES);
+      if (socket && memory) return this.offerRing(socket, address, memory);
+    } catch (error) {
+      if (errorCodeOf(error) === undefined) throw error;
+    } finally {
+      memory?.close();
+    }
+    socket?.close();
+    return undefined;
+  }
+
+  private offerRing(socket: LocalSocket, address: Gid, memory: SharedMemory): RingWriter {
+    const mapping = memory.map(0, RING_BYTES);
+    const writer = new RingWriter(mapping, () => socket.send(WAKE));
+    socket.send(this.address.bytes, [memory.fd]);
+    this.writers++;
+    // The peer never writes, so the socket is ready only when it has gone.
+    const close = this.keep(
+      socket,
+      () => close(),
+      () => {
+        this.peers.delete(address.toString());
+        this.lastWriter = undefined;
+        this.writers--;
+        unmap(mapping);
+      },
+    );
+    return writer;
+  }
+
+  private accept(listener: LocalSocket): void {
+    let socket: LocalSocket | undefined;
+    try {
+      socket = listener.accept();
+    } catch {
+      // Out of descriptors. With the listener gone, those who wait for it turn to datagrams.
+      this.close();
+    }
+    if (socket?.peer().uid === ownUid() && this.readers.length < MAX_PEERS) this.serve(socket);
+    else socket?.close();
+  }
+
+  private serve(socket: LocalSocket): void {
+    let reader: RingReader | undefined;
+    const onReady = (): void => {
+      const message = socket.receive();
+      if (message === undefined) return;
+      if (message !== 'closed') {
+        reader ??= this.takeRing(message);
+        closeAll(message.fds);
+        if (reader) return;
+      }
+      // What a peer sent before it went still arrives, as datagrams would.
+      if (!reader || reader.trySleep()) close();
+    };
+    const close = this.keep(socket, onReady, () => {
+      this.readers = this.readers.filter((other) => other !== reader);
+      if (reader) unmap(reader.bytes.buffer as ArrayBuffer);
+    });
+    onReady();
+  }
+
+  private takeRing({ data, fds: [fd] }: Message): RingReader | undefined {
+    if (data.length !== Gid.ZERO.bytes.length || fd === undefined || !SharedMemory.isSealed(fd, RING_BYTES))
+      return undefined;
+    try {
+      const reader = new RingReader(new SharedMemory(fd).map(0, RING_BYTES), new Gid(data));
+      this.readers = [...this.readers, reader];
+      return reader;
+    } catch {
+      return undefined;
+    }
+  }
+}
