@@ -35,6 +35,7 @@ for (const [opcode, name, completion, flow, types] of [
   [Opcode.Flush, 'flush', CompletionOpcode.Flush, Flow.Answered, RELIABLE],
   [Opcode.LocalInvalidate, 'invalidate', CompletionOpcode.LocalInvalidate, Flow.Local, CONNECTED],
   [Opcode.MapRegion, 'map', CompletionOpcode.BindWindow, Flow.Local, ANY],
+  [Opcode.Nop, 'no_operation', CompletionOpcode.Send, Flow.Local, ANY],
   [Opcode.BindWindow, 'bind', CompletionOpcode.BindWindow, Flow.Local, CONNECTED],
 ] as const) {
   operations[opcode] = { name, completion, flow, types };

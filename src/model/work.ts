@@ -81,6 +81,8 @@ export class KeyedAddress {
 
 export class ScatterElement extends KeyedAddress {
   length = 0;
+  /** Inline data among pointers: the address is in the device's own process, and there is no key. */
+  isInline = false;
 }
 
 export class ScatterList {
@@ -100,6 +102,7 @@ export class ScatterList {
     const element = this.elements[this.count++];
     element.length = Math.min(length, LIMITS.maxMessageSize + 1);
     element.key = key;
+    element.isInline = false;
     this.length = Math.min(this.length + element.length, LIMITS.maxMessageSize + 1);
     return element;
   }

@@ -1,6 +1,6 @@
 import { Access } from '../model/codes.js';
 import { VerbsError } from '../model/errors.js';
-import type { Extents } from '../model/extents.js';
+import { type Extents, OWN_SPACE } from '../model/extents.js';
 import type { Remapping } from '../model/mapping.js';
 import { describeAccess, describeRange, hex } from '../model/text.js';
 import type { KeyedAddress, ScatterList, SendWork } from '../model/work.js';
@@ -123,10 +123,14 @@ export class QueuePairKeys implements Keys {
         continue;
       }
       const taken = Math.min(left, element.length - skip);
-      const region = this.table.findLocal(element.key);
-      if (region === undefined) return this.refuseUnknown('lkey', element.key);
-      if (!this.opens('lkey', region, pd, access) || !this.locate('lkey', region, element, skip, taken, into))
-        return false;
+      if (element.isInline) {
+        into?.push(OWN_SPACE, element.address.toNumber() + skip, taken);
+      } else {
+        const region = this.table.findLocal(element.key);
+        if (region === undefined) return this.refuseUnknown('lkey', element.key);
+        if (!this.opens('lkey', region, pd, access) || !this.locate('lkey', region, element, skip, taken, into))
+          return false;
+      }
       skip = 0;
       left -= taken;
     }
