@@ -22,6 +22,8 @@ export type SyscallName =
   | 'setsockopt'
   | 'socket'
   | 'socketpair'
+  | 'timerfd_create'
+  | 'timerfd_settime'
   | 'write';
 
 /** A typed array is passed as a pointer to its first element. */

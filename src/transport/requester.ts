@@ -243,6 +243,7 @@ export abstract class Requester implements Party {
 }
 
 function changeKeys(keys: Keys, request: Request): boolean {
+  if (request.opcode === Opcode.Nop) return true;
   if (request.opcode === Opcode.BindWindow) return keys.bindWindow(request);
   if (request.opcode === Opcode.MapRegion) return keys.mapRegion(request.mapping);
   return keys.invalidate(request.immediate, false);
