@@ -70,10 +70,14 @@ export class Call {
     private readonly identified: bigint,
   ) {}
 
+  inodeOf(fd: number): bigint {
+    if (this.identified === 0n) throw new Retry(ReplyAction.Identify, fd >>> 0);
+    return this.identified;
+  }
+
   /** The file behind one of the caller's descriptors. */
   fileOf<File extends OpenFile>(fd: number, type: new (...args: never[]) => File): File {
-    if (this.identified === 0n) throw new Retry(ReplyAction.Identify, fd >>> 0);
-    const file = this.host.findFile(this.identified);
+    const file = this.host.findFile(this.inodeOf(fd));
     if (!(file instanceof type)) throw new VerbsError('EBADF', `descriptor ${fd} is not of the right kind`);
     return file;
   }
