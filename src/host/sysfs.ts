@@ -9,7 +9,6 @@ import type { NetworkInterface } from '../os/interfaces.js';
 import { type AdapterName, PACKAGE_VERSION } from './control.js';
 import { familyOf } from './uverbs/families.js';
 
-export const VERBS_DEVICE = 'uverbs0';
 export const CM_DEVICE = 'rdma_cm';
 export const SHIM_FILE = 'libverbwire-shim.so';
 

@@ -32,9 +32,13 @@ export const ODP_CAPABILITIES = new Struct('ib_uverbs_odp_caps', {
   general_caps: u64, 'per_transport_caps.rc_odp_caps': u32, 'per_transport_caps.uc_odp_caps': u32,
   'per_transport_caps.ud_odp_caps': u32, reserved: u32,
 });
+export const RSS_CAPABILITIES = new Struct('ib_uverbs_rss_caps', {
+  supported_qpts: u32, max_rwq_indirection_tables: u32, max_rwq_indirection_table_size: u32, reserved: u32,
+});
 export const EXTENDED_DEVICE = new Struct('ib_uverbs_ex_query_device_resp', {
   base: DEVICE, comp_mask: u32, response_length: u32, odp_caps: ODP_CAPABILITIES,
-  timestamp_mask: u64, hca_core_clock: u64, device_cap_flags_ex: u64, _otherCapabilities: bytes(72),
+  timestamp_mask: u64, hca_core_clock: u64, device_cap_flags_ex: u64, rss_caps: RSS_CAPABILITIES, max_wq_type_rq: u32,
+  raw_packet_caps: u32, tm_caps: bytes(24), cq_moderation_caps: bytes(8), max_dm_size: u64, xrc_odp_caps: u32, reserved: u32,
 });
 
 export const QUERY_PORT = new Struct('ib_uverbs_query_port', { response, port_num: u8 });
@@ -58,6 +62,10 @@ export const REGISTER_REGION = new Struct('ib_uverbs_reg_mr', {
   response, start: pointer, length: u64, hca_va: u64, pd_handle: u32, access_flags: u32,
 });
 export const REGISTERED_REGION = new Struct('ib_uverbs_reg_mr_resp', { mr_handle: u32, lkey: u32, rkey: u32 });
+export const REREGISTER_REGION = new Struct('ib_uverbs_rereg_mr', {
+  response, mr_handle: u32, flags: u32, start: pointer, length: u64, hca_va: u64, pd_handle: u32, access_flags: u32,
+});
+export const REREGISTERED_REGION = new Struct('ib_uverbs_rereg_mr_resp', { lkey: u32, rkey: u32 });
 export const ALLOCATE_WINDOW = new Struct('ib_uverbs_alloc_mw', { response, pd_handle: u32, mw_type: u8 });
 export const ALLOCATED_WINDOW = new Struct('ib_uverbs_alloc_mw_resp', { mw_handle: u32, rkey: u32 });
 export const SCATTER_ELEMENT = new Struct('ib_uverbs_sge', { addr: u64, length: u32, lkey: i32 });
@@ -112,6 +120,7 @@ export const MODIFY_QP = new Struct('ib_uverbs_modify_qp', {
   ...destinations, qp_handle: u32, attr_mask: u32, ...numbers, ...pkeys, ...states, en_sqd_async_notify: u8,
   ...reliability, reserved: bytes(2),
 });
+export const MODIFIED_QP = new Struct('ib_uverbs_ex_modify_qp_resp', { comp_mask: u32, response_length: u32 });
 export const QUERIED_QP = new Struct('ib_uverbs_query_qp_resp', {
   ...destinations, ...capacity, ...numbers, ...pkeys, ...states, sq_draining: u8, ...reliability, sq_sig_all: u8,
   reserved: bytes(5),
@@ -122,6 +131,9 @@ export const QP_ATTRIBUTES = new Struct('ib_uverbs_qp_attr', {
   ...reliability, reserved: bytes(5),
 });
 export const POST_SEND = new Struct('ib_uverbs_post_send', { response, qp_handle: u32, wr_count: u32, sge_count: u32, wqe_size: u32 });
+
+export const OPEN_XRC_DOMAIN = new Struct('ib_uverbs_open_xrcd', { response, fd: i32, oflags: u32 });
+export const OPEN_QP = new Struct('ib_uverbs_open_qp', { response, user_handle: u64, pd_handle: u32, qpn: u32, qp_type: u8, reserved: bytes(7) });
 
 const srqSize = { max_wr: u32, max_sge: u32, srq_limit: u32 };
 export const CREATE_SRQ = new Struct('ib_uverbs_create_srq', { response, user_handle: u64, pd_handle: u32, ...srqSize });

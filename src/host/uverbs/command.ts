@@ -69,6 +69,7 @@ export const enum CommandCode {
   CreateAddressHandle = 5,
   DestroyAddressHandle = 8,
   RegisterRegion = 9,
+  ReregisterRegion = 11,
   DeregisterRegion = 13,
   AllocateWindow = 14,
   DeallocateWindow = 16,
@@ -88,7 +89,10 @@ export const enum CommandCode {
   ModifySrq = 33,
   QuerySrq = 34,
   DestroySrq = 35,
+  OpenXrcDomain = 37,
+  CloseXrcDomain = 38,
   CreateTypedSrq = 39,
+  OpenQp = 40,
   /** Added to a code, for the command's extensible form. */
   Extended = 0x80000000,
 }

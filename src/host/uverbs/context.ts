@@ -8,7 +8,7 @@ import type { QpRequest, QueuePair } from '../../nic/queue-pair.js';
 import type { MemoryWindow, Region } from '../../nic/regions.js';
 import type { ProtectionDomain } from '../../nic/resources.js';
 import type { Run } from '../../nic/run.js';
-import type { SharedReceiveQueue } from '../../nic/shared-receive-queue.js';
+import type { SharedReceiveQueue, XrcBinding } from '../../nic/shared-receive-queue.js';
 import { SharedMemory } from '../../os/memory.js';
 import type { Call, Client, Host } from '../call.js';
 import { Handles } from '../handles.js';
@@ -59,11 +59,15 @@ export interface CqOrder {
   readonly size: number;
   /** Bits of `enum ib_uverbs_ex_create_cq_flags`. */
   readonly flags: number;
+  /** The address of the library's `ibv_cq`. */
+  readonly tag: bigint;
+  readonly hasChannel: boolean;
   readonly onNotify: () => void;
   readonly onEvent: EventListener;
 }
 
 export interface SrqOrder {
+  readonly xrc?: XrcBinding;
   readonly pd: ProtectionDomain;
   readonly size: number;
   readonly maxSge: number;
@@ -71,7 +75,7 @@ export interface SrqOrder {
 }
 
 export interface QpOrder<Cq = DeviceCq, Srq = DeviceSrq>
-  extends Pick<QpRequest, 'type' | 'pd' | 'signalAll' | 'onEvent' | 'onStateChange'> {
+  extends Pick<QpRequest, 'type' | 'variant' | 'pd' | 'signalAll' | 'onEvent' | 'onStateChange'> {
   readonly sendCq: Cq;
   readonly receiveCq: Cq;
   readonly srq: Srq | undefined;
@@ -133,10 +137,12 @@ export abstract class Context<
   /** Turns the offset of an `mmap` into one in `file`. */
   abstract map(offset: number): number;
 
-  /** The provider's part of the response to creating one. */
+  /** The provider's part of the responses to creating these. */
+  describePd?(handle: number): Buffer;
   describeAddressHandle?(handle: AddressHandle): Buffer;
   /** The provider's part of the response to the extended query. */
   describeDevice?(): Buffer;
+  onCqDestroyed?(cq: Cq): void;
   onQpCreated?(hosted: HostedQp<Qp>): void;
   onQpDestroyed?(hosted: HostedQp<Qp>): void;
 

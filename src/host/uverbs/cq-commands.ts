@@ -30,8 +30,20 @@ function createCq(
   const notice = COMPLETION_EVENT.encode({ cq_handle: request.user_handle });
   const onNotify = (): void => channel?.post(notices, notice);
   const onEvent = context.listenerFor(events);
-  const device = context.createCq({ size: request.cqe, flags, onNotify, onEvent }, command);
-  const handle = context.cqs.add({ device, events, notices, channel, destroy: () => device.destroy() });
+  const order = {
+    size: request.cqe,
+    flags,
+    tag: request.user_handle,
+    hasChannel: channel !== undefined,
+    onNotify,
+    onEvent,
+  };
+  const device = context.createCq(order, command);
+  const destroy = (): void => {
+    device.destroy();
+    context.onCqDestroyed?.(device);
+  };
+  const handle = context.cqs.add({ device, events, notices, channel, destroy });
   return { cq_handle: handle, cqe: context.sizeOf(device) };
 }
 

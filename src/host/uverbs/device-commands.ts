@@ -6,7 +6,7 @@ import { ACK_DELAY } from '../../nic/cm/connection.js';
 import { guidOf } from '../../nic/port.js';
 import type { GivensOf } from '../../os/struct.js';
 import { PACKAGE_VERSION } from '../control.js';
-import { DEVICE, EXTENDED_DEVICE, PORT, QUERY_PORT, RESPONSE_ONLY } from './abi.js';
+import { DEVICE, EXTENDED_DEVICE, type ODP_CAPABILITIES, PORT, QUERY_PORT, RESPONSE_ONLY } from './abi.js';
 import { CommandCode, type Handlers } from './command.js';
 import type { Context } from './context.js';
 
@@ -29,15 +29,16 @@ export const COMMON_CAPABILITIES = bitsAt({
   windowsOfType2b: 24,
 });
 
+/** What works with on-demand paging on a reliable transport. */
+export const PAGED_RELIABLY = Number(bitsAt({ send: 0, receive: 1, write: 2, read: 3, atomic: 4, srq: 5 }));
+
 /** No memory is ever pinned, so on-demand paging is the same as any other registration. */
-export const ON_DEMAND_PAGING = {
+export const onDemandPaging = (moreForRc = 0n): GivensOf<typeof ODP_CAPABILITIES> => ({
   general_caps: bitsAt({ explicit: 0, implicit: 1 }),
-  'per_transport_caps.rc_odp_caps': Number(
-    bitsAt({ send: 0, receive: 1, write: 2, read: 3, atomic: 4, srq: 5, flush: 6, atomicWrite: 7 }),
-  ),
+  'per_transport_caps.rc_odp_caps': PAGED_RELIABLY | Number(moreForRc),
   'per_transport_caps.uc_odp_caps': Number(bitsAt({ send: 0, receive: 1, write: 2, srq: 5 })),
   'per_transport_caps.ud_odp_caps': Number(bitsAt({ send: 0, receive: 1, srq: 5 })),
-};
+});
 
 const ATOMIC_AMONG_QUEUE_PAIRS = 1;
 

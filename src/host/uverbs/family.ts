@@ -4,6 +4,7 @@ import type { DEVICE, EXTENDED_DEVICE } from './abi.js';
 import type { Command, Handlers } from './command.js';
 import type { Context, Opening } from './context.js';
 import type { Method } from './ioctl.js';
+import type { QpMaker } from './qp-commands.js';
 
 export interface Family {
   /** The file in /dev/infiniband. Each family has its own, so the name that a program opens picks the family. */
@@ -20,5 +21,7 @@ export interface Family {
   /** Commands and methods that only this family has, or that replace the core's. They get the context that `open` made. */
   readonly commands?: Handlers<never>;
   readonly methods?: readonly Method<never>[];
+  /** Queue pairs beyond RC, UC and UD, by `enum ibv_qp_type`. */
+  readonly otherQps?: Record<number, QpMaker<never>>;
   open(opening: Opening, command: Command): Context;
 }

@@ -7,7 +7,6 @@ import { Command, CommandCode, type Handlers, NO_ROOM, readStruct, unsupported }
 import type { Context } from './context.js';
 import { CQ_COMMANDS } from './cq-commands.js';
 import { COMPLETION_VECTORS, DEVICE_COMMANDS } from './device-commands.js';
-import { familyOf } from './families.js';
 import type { Family } from './family.js';
 import type { QpSlots } from './hosted-qp.js';
 import { Ioctl, type Method, unknownMethod } from './ioctl.js';
@@ -49,7 +48,7 @@ export class VerbsFile implements DeviceFile {
     readonly pipe: OutgoingPipe,
     private readonly host: Host,
     private readonly slots: QpSlots,
-    private readonly family: Family = familyOf('rxe'),
+    private readonly family: Family,
   ) {}
 
   get context(): Context {

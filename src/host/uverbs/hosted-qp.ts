@@ -4,7 +4,6 @@ import type { QueuePair } from '../../nic/queue-pair.js';
 import type { Doorbell } from '../doorbell.js';
 import { Handles } from '../handles.js';
 import { DOORBELL_SLOTS } from '../shim-protocol.js';
-import type { Command } from './command.js';
 import type { Context, DeviceQp, QpOrder } from './context.js';
 import type { EventSource } from './events.js';
 
@@ -45,25 +44,24 @@ export class QpSlots {
   }
 }
 
+export type QpListeners = Pick<QpOrder, 'onEvent' | 'onStateChange'>;
+
 /** A stock program's queue pair. */
 export class HostedQp<Qp extends DeviceQp = DeviceQp> {
   readonly device: Qp;
   readonly qp: QueuePair;
   readonly handle: number;
-  readonly signalAll: boolean;
   /** Those of the processes that may ring for it without asking. */
   private readonly doorbells = new Set<Doorbell>();
 
   constructor(
     private readonly context: Context,
-    command: Command,
     readonly events: EventSource,
-    order: Omit<QpOrder, 'onEvent'>,
+    make: (listeners: QpListeners) => Qp,
+    readonly signalAll = false,
   ) {
-    const onStateChange = (state: QpState): void => this.onStateChange(state);
-    this.device = context.createQp({ ...order, onEvent: context.listenerFor(events), onStateChange }, command) as Qp;
+    this.device = make({ onEvent: context.listenerFor(events), onStateChange: (state) => this.onStateChange(state) });
     this.qp = this.device.qp;
-    this.signalAll = order.signalAll;
     this.handle = context.qps.add(this);
     context.onQpCreated?.(this);
   }

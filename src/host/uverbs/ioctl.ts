@@ -18,6 +18,13 @@ export const PROVIDER_OUT = 0x1001;
 export const unknownMethod = (): VerbsError =>
   new ProbeRefusal('EPROTONOSUPPORT', 'the method or an attribute is unknown');
 
+export const enum ObjectId {
+  Device = 0,
+  Region = 7,
+  DeviceMemory = 14,
+  AsyncEvent = 16,
+}
+
 export interface Method<On = Context> {
   readonly object: number;
   readonly method: number;
@@ -25,6 +32,8 @@ export interface Method<On = Context> {
   readonly attributes: number | readonly number[];
   run(on: On, ioctl: Ioctl): void;
 }
+
+const word = (value: number): Uint8Array => new Uint8Array(Uint32Array.of(value).buffer);
 
 type Attribute = ValuesOf<typeof IOCTL_ATTRIBUTE> & { readonly address: number };
 
@@ -90,6 +99,15 @@ export class Ioctl {
     const { memory } = this.call.client;
     memory.write(this.room(id).address, Buffer.concat([data], attribute.len));
     memory.write(attribute.address + IOCTL_ATTRIBUTE.offsets.flags, Uint8Array.of(attribute.flags | VALID_OUTPUT));
+  }
+
+  outputNumber(id: number, value: number): void {
+    this.output(id, word(value));
+  }
+
+  /** The handle of a new object goes into the attribute itself. */
+  outputHandle(id: number, handle: number): void {
+    this.call.client.memory.write(this.descriptorAddress(id), word(handle));
   }
 
   /** Where the number of a new descriptor goes. */

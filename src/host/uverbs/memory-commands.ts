@@ -1,7 +1,10 @@
 import { Access } from '../../model/codes.js';
-import { checkChoice, invalid } from '../../model/errors.js';
-import { checkRegionAccess } from '../../nic/regions.js';
+import { checkChoice, checkRange, invalid } from '../../model/errors.js';
+import type { Mapping } from '../../model/mapping.js';
+import { checkRegionAccess, type Region } from '../../nic/regions.js';
 import { PAGE_BYTES } from '../../os/memory.js';
+import type { ValuesOf } from '../../os/struct.js';
+import type { ProcessMemory } from '../process-memory.js';
 import {
   ALLOCATE_WINDOW,
   ALLOCATED_WINDOW,
@@ -9,10 +12,12 @@ import {
   HANDLE,
   REGISTER_REGION,
   REGISTERED_REGION,
+  REREGISTER_REGION,
+  REREGISTERED_REGION,
   RESPONSE_ONLY,
 } from './abi.js';
 import { decodePath } from './attributes.js';
-import { CommandCode, type Handlers } from './command.js';
+import { CommandCode, type Handlers, unsupported } from './command.js';
 import { LARGEST_REGION } from './device-commands.js';
 
 /** Hints, such as relaxed ordering, that a device is free to ignore. */
@@ -21,11 +26,41 @@ const OPTIONAL_ACCESS = 0x3ff00000;
 /** With on-demand paging and address 0, this length registers the whole address space. */
 const IMPLICIT_LENGTH = 2n ** 64n - 1n;
 
+const enum Change {
+  Memory = 1,
+  Domain = 2,
+  Access = 4,
+  Any = 7,
+}
+
+type Registration = Pick<ValuesOf<typeof REGISTER_REGION>, 'start' | 'length' | 'hca_va' | 'access_flags'>;
+
+/** Re-registration keeps what it does not name. */
+const registrations = new WeakMap<Region, Registration>();
+
+function mappingOf(
+  memory: ProcessMemory,
+  { start, length: wanted, hca_va: iova, access_flags }: Registration,
+): Mapping {
+  const access = access_flags & ~OPTIONAL_ACCESS;
+  const isOnDemand = (access & Access.OnDemand) !== 0;
+  const length = isOnDemand && start === 0 && wanted === IMPLICIT_LENGTH ? LARGEST_REGION : Number(wanted);
+  checkRegionAccess(access);
+  if (length === 0 || start + length > LARGEST_REGION)
+    throw invalid('the region is empty, or lies outside any address space');
+  if (Number(iova % BigInt(PAGE_BYTES)) !== start % PAGE_BYTES)
+    throw invalid('the iova lies elsewhere in its page than the address');
+  if (!isOnDemand) memory.checkMapped(start, length, (access & (Access.LocalWrite | Access.BindWindow)) !== 0);
+  return { space: memory, segments: [{ address: start, length }], iova, access };
+}
+
 /** Protection domains, and the regions, windows and address handles in them. */
 export const MEMORY_COMMANDS: Handlers = {
-  [CommandCode.AllocatePd]({ nic, run, pds }, command) {
+  [CommandCode.AllocatePd](context, command) {
     command.read(RESPONSE_ONLY, HANDLE);
-    command.respond(HANDLE, { handle: pds.add(nic.createPd(run)) });
+    const handle = context.pds.add(context.nic.createPd(context.run));
+    command.providerResponse = context.describePd?.(handle);
+    command.respond(HANDLE, { handle });
   },
 
   [CommandCode.DeallocatePd]({ pds }, command) {
@@ -33,30 +68,27 @@ export const MEMORY_COMMANDS: Handlers = {
   },
 
   [CommandCode.RegisterRegion]({ nic, pds, regions }, command) {
-    const {
-      start,
-      length: wanted,
-      hca_va: iova,
-      pd_handle,
-      access_flags,
-    } = command.read(REGISTER_REGION, REGISTERED_REGION);
-    const { memory } = command.call.client;
-    const access = access_flags & ~OPTIONAL_ACCESS;
-    const isOnDemand = (access & Access.OnDemand) !== 0;
-    const length = isOnDemand && start === 0 && wanted === IMPLICIT_LENGTH ? LARGEST_REGION : Number(wanted);
-    checkRegionAccess(access);
-    if (length === 0 || start + length > LARGEST_REGION)
-      throw invalid('the region is empty, or lies outside any address space');
-    if (Number(iova % BigInt(PAGE_BYTES)) !== start % PAGE_BYTES)
-      throw invalid('the iova lies elsewhere in its page than the address');
-    if (!isOnDemand) memory.checkMapped(start, length, (access & (Access.LocalWrite | Access.BindWindow)) !== 0);
-    const region = nic.createRegion(pds.get(pd_handle), {
-      space: memory,
-      segments: [{ address: start, length }],
-      iova,
-      access,
-    });
+    const request = command.read(REGISTER_REGION, REGISTERED_REGION);
+    const mapping = mappingOf(command.call.client.memory, request);
+    const region = nic.createRegion(pds.get(request.pd_handle), mapping);
+    registrations.set(region, request);
     command.respond(REGISTERED_REGION, { mr_handle: regions.add(region), lkey: region.lkey, rkey: region.key });
+  },
+
+  [CommandCode.ReregisterRegion]({ pds, regions }, command) {
+    const request = command.read(REREGISTER_REGION, REREGISTERED_REGION);
+    const flags = checkRange('the flags', request.flags, 1, Change.Any);
+    const region = regions.get(request.mr_handle);
+    const before = registrations.get(region);
+    if (!before) throw unsupported('way to register device memory again');
+    const { access_flags } = flags & Change.Access ? request : before;
+    const after = { ...(flags & Change.Memory ? request : before), access_flags };
+    region.remap(
+      mappingOf(command.call.client.memory, after),
+      flags & Change.Domain ? pds.get(request.pd_handle) : region.pd,
+    );
+    registrations.set(region, after);
+    command.respond(REREGISTERED_REGION, { lkey: region.lkey, rkey: region.key });
   },
 
   [CommandCode.DeregisterRegion]({ regions }, command) {

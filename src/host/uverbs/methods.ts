@@ -10,20 +10,12 @@ import { Command, NO_ROOM } from './command.js';
 import type { Context } from './context.js';
 import { COMPLETION_VECTORS, checkPort } from './device-commands.js';
 import type { VerbsFile } from './file.js';
-import { type Ioctl, type Method, PROVIDER_IN, PROVIDER_OUT } from './ioctl.js';
-
-const enum ObjectId {
-  Device = 0,
-  Region = 7,
-  AsyncEvent = 16,
-}
+import { type Ioctl, type Method, ObjectId, PROVIDER_IN, PROVIDER_OUT } from './ioctl.js';
 
 const ROCE_V2 = 2;
 const TAKES_OPTIONAL_ACCESS = 1;
 const PREFETCH_FOR_WRITING = 1;
 const LAST_ADVICE = 2;
-
-const word = (value: number): Uint8Array => new Uint8Array(Uint32Array.of(value).buffer);
 
 function gidEntry({ nic, host }: Context, index: number): Buffer | undefined {
   const gid = nic.port.gids[index];
@@ -52,8 +44,8 @@ function getContext(file: VerbsFile, ioctl: Ioctl): void {
   const command = new Command(ioctl.call, Buffer.alloc(0), NO_ROOM, ioctl.input(PROVIDER_IN));
   file.createContext(command);
   if (command.providerResponse) ioctl.output(PROVIDER_OUT, command.providerResponse);
-  ioctl.output(vectors, word(COMPLETION_VECTORS));
-  ioctl.output(coreSupport, word(TAKES_OPTIONAL_ACCESS));
+  ioctl.outputNumber(vectors, COMPLETION_VECTORS);
+  ioctl.outputNumber(coreSupport, TAKES_OPTIONAL_ACCESS);
 }
 
 function queryGidTable(context: Context, ioctl: Ioctl): void {
@@ -63,7 +55,7 @@ function queryGidTable(context: Context, ioctl: Ioctl): void {
   checkNoFlags(ioctl.number(flags));
   if (ioctl.room(table).length < entries.length * size) throw invalid(`the table has ${entries.length} entries`);
   ioctl.output(table, Buffer.concat(entries.map((entry) => Buffer.concat([entry], size))));
-  ioctl.output(count, word(entries.length));
+  ioctl.outputNumber(count, entries.length);
 }
 
 function queryGidEntry(context: Context, ioctl: Ioctl): void {

@@ -7,6 +7,7 @@ import {
   CREATED_EXTENDED_QP,
   CREATED_QP,
   EVENTS_REPORTED,
+  MODIFIED_QP,
   MODIFY_QP,
   MULTICAST,
   QUERIED_QP,
@@ -14,9 +15,9 @@ import {
 } from './abi.js';
 import { decodeChanges, encodeChanges, encodeDestination } from './attributes.js';
 import { type Command, CommandCode, type Handler, type Handlers, unsupported } from './command.js';
-import type { Context } from './context.js';
+import type { Context, DeviceQp, QpOrder } from './context.js';
 import { EventSource } from './events.js';
-import { HostedQp } from './hosted-qp.js';
+import { HostedQp, type QpListeners } from './hosted-qp.js';
 
 /** By `enum ibv_qp_type`. */
 export const QP_TYPE_CODES: Record<number, QpType | undefined> = { 2: 'rc', 3: 'uc', 4: 'ud' };
@@ -29,31 +30,51 @@ const encodeCapacity = (capacity: QpCapacity): Omit<GivensOf<typeof CREATED_QP>,
   max_inline_data: capacity.maxInline,
 });
 
-function createQp(
+/** The fields of the extended command, of which the classic one lacks the last few. */
+export type QpFields = Omit<ValuesOf<typeof CREATE_QP>, 'response'> & Partial<ValuesOf<typeof CREATE_EXTENDED_QP>>;
+
+export type QpMaker<C = Context> = (context: C, command: Command, request: QpFields) => HostedQp;
+
+/** Makes a queue pair that has a protection domain and completion queues, with the family's `createQp`. */
+export function hostQp(
   context: Context,
   command: Command,
-  request: Omit<ValuesOf<typeof CREATE_QP>, 'response'>,
-): GivensOf<typeof CREATED_QP> {
+  request: QpFields,
+  kind: Pick<QpOrder, 'type' | 'variant'>,
+): HostedQp {
   const { pds, cqs, srqs } = context;
-  const capacity = {
-    maxSend: request.max_send_wr,
-    maxReceive: request.max_recv_wr,
-    maxSendSge: request.max_send_sge,
-    maxReceiveSge: request.max_recv_sge,
-    maxInline: request.max_inline_data,
-  };
-  const type = QP_TYPE_CODES[request.qp_type];
-  if (!type) throw unsupported('queue pairs but RC, UC and UD');
-  const { handle, qp, device } = new HostedQp(context, command, new EventSource(request.user_handle), {
-    type,
-    capacity,
+  if (request.comp_mask || request.create_flags) throw unsupported('creation flags or indirection tables');
+  const order = {
+    ...kind,
+    capacity: {
+      maxSend: request.max_send_wr,
+      maxReceive: request.max_recv_wr,
+      maxSendSge: request.max_send_sge,
+      maxReceiveSge: request.max_recv_sge,
+      maxInline: request.max_inline_data,
+    },
     pd: pds.get(request.pd_handle),
     sendCq: cqs.get(request.send_cq_handle).device,
     receiveCq: cqs.get(request.recv_cq_handle).device,
     srq: request.is_srq ? srqs.get(request.srq_handle).device : undefined,
     signalAll: request.sq_sig_all !== 0,
-  });
-  return { qp_handle: handle, qpn: qp.number, ...encodeCapacity(device.capacity) };
+  };
+  const make = (listeners: QpListeners): DeviceQp => context.createQp({ ...order, ...listeners }, command);
+  return new HostedQp(context, new EventSource(request.user_handle), make, order.signalAll);
+}
+
+export const describeCreated = ({ handle, qp, device }: HostedQp): GivensOf<typeof CREATED_QP> => ({
+  qp_handle: handle,
+  qpn: qp.number,
+  ...encodeCapacity(device.capacity),
+});
+
+function createQp(context: Context, command: Command, request: QpFields): GivensOf<typeof CREATED_QP> {
+  const type = QP_TYPE_CODES[request.qp_type];
+  const make = context.family.otherQps?.[request.qp_type] as QpMaker | undefined;
+  if (make) return describeCreated(make(context, command, request));
+  if (type) return describeCreated(hostQp(context, command, request, { type }));
+  throw unsupported(`queue pairs of type ${request.qp_type}`);
 }
 
 /** The extended form only adds a rate limit, which the mask then asks for. */
@@ -71,14 +92,16 @@ export const QP_COMMANDS: Handlers = {
 
   [CommandCode.Extended + CommandCode.CreateQp](context, command) {
     const request = command.read(CREATE_EXTENDED_QP, CREATED_EXTENDED_QP);
-    if (request.comp_mask !== 0 || request.create_flags !== 0)
-      throw unsupported('creation flags or indirection tables');
     const base = createQp(context, command, request);
     command.respond(CREATED_EXTENDED_QP, { base, response_length: CREATED_EXTENDED_QP.size });
   },
 
   [CommandCode.ModifyQp]: modifyQp,
-  [CommandCode.Extended + CommandCode.ModifyQp]: modifyQp,
+
+  [CommandCode.Extended + CommandCode.ModifyQp](context, command) {
+    modifyQp(context, command);
+    command.respond(MODIFIED_QP, { response_length: MODIFIED_QP.size });
+  },
 
   [CommandCode.QueryQp]({ qps }, command) {
     const { qp, device, signalAll } = qps.get(command.read(RESPONSE_AND_HANDLE, QUERIED_QP).handle);

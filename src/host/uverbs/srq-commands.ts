@@ -1,4 +1,5 @@
 import { checkRange, invalid } from '../../model/errors.js';
+import type { XrcBinding } from '../../nic/shared-receive-queue.js';
 import type { ValuesOf } from '../../os/struct.js';
 import {
   CREATE_SRQ,
@@ -18,13 +19,23 @@ const CHANGE_SIZE = 1;
 const CHANGE_LIMIT = 2;
 
 /** The limit of a new queue is ignored, as `ibv_create_srq` says. */
-function createSrq(context: Context, command: Command, request: ValuesOf<typeof CREATE_SRQ>): void {
+export function createSrq(
+  context: Context,
+  command: Command,
+  request: ValuesOf<typeof CREATE_SRQ>,
+  xrc?: XrcBinding,
+): void {
   const events = new EventSource(request.user_handle);
   const pd = context.pds.get(request.pd_handle);
-  const order = { pd, size: request.max_wr, maxSge: request.max_sge, onEvent: context.listenerFor(events) };
+  const order = { pd, xrc, size: request.max_wr, maxSge: request.max_sge, onEvent: context.listenerFor(events) };
   const device = context.createSrq(order, command);
   const handle = context.srqs.add({ device, events, destroy: () => device.destroy() });
-  command.respond(CREATED_SRQ, { srq_handle: handle, max_wr: context.sizeOf(device), max_sge: device.maxSge });
+  command.respond(CREATED_SRQ, {
+    srq_handle: handle,
+    max_wr: context.sizeOf(device),
+    max_sge: device.maxSge,
+    srqn: device.srq.number,
+  });
 }
 
 export function readSrqChanges(command: Command): { handle: number; size?: number; limit?: number } {
@@ -44,7 +55,7 @@ export const SRQ_COMMANDS: Handlers = {
 
   [CommandCode.CreateTypedSrq](context, command) {
     const request = command.read(CREATE_TYPED_SRQ, CREATED_SRQ);
-    if (request.srq_type !== BASIC_TYPE) throw unsupported('XRC or tag matching');
+    if (request.srq_type !== BASIC_TYPE) throw unsupported('such shared receive queues');
     createSrq(context, command, request);
   },
 

@@ -2,7 +2,7 @@ import { acceptsSends } from '../../../model/attributes.js';
 import { invalid } from '../../../model/errors.js';
 import { POST_SEND, RESIZE_CQ, RESIZED_CQ } from '../abi.js';
 import { CommandCode, type Handlers, unsupported } from '../command.js';
-import { bitsAt, COMMON_CAPABILITIES, ON_DEMAND_PAGING } from '../device-commands.js';
+import { bitsAt, COMMON_CAPABILITIES, onDemandPaging } from '../device-commands.js';
 import type { Family } from '../family.js';
 import { readSrqChanges } from '../srq-commands.js';
 import { RXE_MODIFY_SRQ } from './abi.js';
@@ -54,7 +54,7 @@ export const RXE: Family = {
   providerAbi: 2,
   // Soft-RoCE's, so that programs treat the two alike.
   device: { vendor_id: 0xffffff },
-  extendedDevice: { odp_caps: ON_DEMAND_PAGING },
+  extendedDevice: { odp_caps: onDemandPaging(bitsAt({ flush: 6, atomicWrite: 7 })) },
   capabilities: COMMON_CAPABILITIES | bitsAt({ srqResize: 13, flushForVisibility: 38, atomicWrite: 40 }),
   commands: COMMANDS,
   open: (opening) => new RxeContext(opening),

@@ -1,0 +1,79 @@
+import { CompletionFlag, CompletionOpcode, Status } from '../../model/codes.js';
+import type { Clock } from '../../model/environment.js';
+import { TWO_TO_32 } from '../../model/work.js';
+import type { CompletionSink, DeviceCompletion } from '../../nic/seam.js';
+import type { CompletionRing } from './completion-ring.js';
+import { CqeAt, CqeFlag, CqeOpcode, HAS_GRH, NUMBER_MASK, RoceType, Syndrome } from './layout.js';
+import { NO_USER_INDEX } from './receive-ring.js';
+
+/** The device's clock counts nanoseconds. */
+export const TICKS_PER_MILLISECOND = 1e6;
+
+const SYNDROMES: Record<Exclude<Status, Status.Success>, Syndrome> = {
+  [Status.LocalLength]: Syndrome.LocalLength,
+  [Status.LocalQpOperation]: Syndrome.LocalQpOperation,
+  [Status.LocalProtection]: Syndrome.LocalProtection,
+  [Status.Flushed]: Syndrome.Flushed,
+  [Status.WindowBind]: Syndrome.WindowBind,
+  [Status.BadResponse]: Syndrome.BadResponse,
+  [Status.LocalAccess]: Syndrome.LocalAccess,
+  [Status.RemoteInvalidRequest]: Syndrome.RemoteInvalidRequest,
+  [Status.RemoteAccess]: Syndrome.RemoteAccess,
+  [Status.RemoteOperation]: Syndrome.RemoteOperation,
+  [Status.RetryExceeded]: Syndrome.RetryExceeded,
+  [Status.RnrRetryExceeded]: Syndrome.RnrRetryExceeded,
+};
+
+function opcodeOf({ status, isSend, opcode, flags }: DeviceCompletion): CqeOpcode {
+  if (status !== Status.Success) return isSend ? CqeOpcode.SendError : CqeOpcode.ReceiveError;
+  if (isSend) return CqeOpcode.Sent;
+  if (opcode === CompletionOpcode.ReceiveWrite) return CqeOpcode.ReceivedWrite;
+  if (flags & CompletionFlag.Immediate) return CqeOpcode.ReceivedWithImmediate;
+  return flags & CompletionFlag.Invalidated ? CqeOpcode.ReceivedWithInvalidate : CqeOpcode.Received;
+}
+
+/** Turns completions into entries. Their ids are those that `SendEntries` and `ReceiveRing` gave the requests. */
+export class CompletionEntries implements CompletionSink {
+  /** By QPN, for receives that came from a shared queue. */
+  readonly userIndices = new Map<number, number>();
+  private readonly grhBits: number;
+
+  constructor(
+    readonly ring: CompletionRing,
+    private readonly clock: Pick<Clock, 'now'>,
+    isIpv4: boolean,
+  ) {
+    this.grhBits = HAS_GRH | ((isIpv4 ? RoceType.Ipv4 : RoceType.Ipv6) << 24);
+  }
+
+  write(completion: DeviceCompletion): boolean {
+    const at = this.ring.claim();
+    if (at < 0) return false;
+    this.fill(at, completion);
+    this.ring.seal(at, opcodeOf(completion), completion.solicited ? CqeFlag.Solicited : 0);
+    return true;
+  }
+
+  publish(): void {
+    this.ring.publish();
+  }
+
+  protected fill(at: number, completion: DeviceCompletion): void {
+    const { view } = this.ring.stage;
+    const { id, qpn, status, isSend } = completion;
+    const userIndex = !isSend && id.high === NO_USER_INDEX ? (this.userIndices.get(qpn) ?? 0) : id.high;
+    view.setInt32(at + CqeAt.UserIndex, userIndex & NUMBER_MASK);
+    view.setInt32(at + CqeAt.Qpn, isSend ? (id.high & ~NUMBER_MASK) | qpn : qpn);
+    view.setUint16(at + CqeAt.Counter, id.low);
+    if (status !== Status.Success) {
+      view.setUint8(at + CqeAt.Syndrome, SYNDROMES[status]);
+      return;
+    }
+    const ticks = this.clock.now * TICKS_PER_MILLISECOND;
+    view.setInt32(at + CqeAt.Timestamp, ticks / TWO_TO_32);
+    view.setInt32(at + CqeAt.Timestamp + 4, ticks);
+    view.setInt32(at + CqeAt.Length, completion.length);
+    view.setInt32(at + CqeAt.Immediate, completion.immediate);
+    view.setInt32(at + CqeAt.Source, completion.sourceQpn | (completion.flags & CompletionFlag.Grh ? this.grhBits : 0));
+  }
+}

@@ -1,0 +1,162 @@
+/** The NIC's objects, each joined to the rings that an mlx5 driver has made for it. */
+import type { QpCapacity } from '../../model/attributes.js';
+import type { EventListener } from '../../model/codes.js';
+import { checkChoice, checkRange, invalid } from '../../model/errors.js';
+import { LIMITS } from '../../model/limits.js';
+import { checkCqSize, checkSrqSize } from '../../nic/capacity.js';
+import type { CompletionQueue } from '../../nic/completion-queue.js';
+import type { Nic } from '../../nic/nic.js';
+import type { QpRequest, QueuePair } from '../../nic/queue-pair.js';
+import type { ProtectionDomain } from '../../nic/resources.js';
+import type { Run } from '../../nic/run.js';
+import type { SharedReceiveQueue, XrcBinding } from '../../nic/shared-receive-queue.js';
+import { CompletionEntries } from './completion-entries.js';
+import { type CompletionOptions, CompletionRing } from './completion-ring.js';
+import type { RingPlace } from './driver-memory.js';
+import { CqeAt, DataAt, LARGEST_RECEIVE_ENTRY, LinkAt, NUMBER_MASK } from './layout.js';
+import { type ReceivePlace, ReceiveRing } from './receive-ring.js';
+import { SendEntries } from './send-entries.js';
+import { SendRing } from './send-ring.js';
+
+/** Half of what a 16-bit counter can tell apart. */
+export const LARGEST_RING = 32_768;
+
+/** libmlx5 gives an RC request four blocks, so this many fit into the largest ring. */
+export const MAX_QUEUE_SIZE = LARGEST_RING / 4;
+
+export const MAX_SRQ_SGE = (LARGEST_RECEIVE_ENTRY - LinkAt.End) / DataAt.End;
+
+function checkCount(name: string, count: number, most: number): void {
+  checkRange(name, count, 0, most);
+  if (count & (count - 1)) throw invalid(`${name} is ${count}; it must be a power of two`);
+}
+
+function checkReceivePlace({ count, entryBytes }: RingPlace): void {
+  checkCount('the size of a receive ring', count, LARGEST_RING);
+  if (count === 0) return;
+  checkRange('the size of a receive entry', entryBytes, DataAt.End, LARGEST_RECEIVE_ENTRY);
+  checkCount('the size of a receive entry', entryBytes, LARGEST_RECEIVE_ENTRY);
+}
+
+/** A ring has one entry more than its queue's size, which is the room for the marker of a resize. */
+function checkCqCount(count: number): void {
+  checkCqSize(count - 1);
+  checkCount('the size of a completion ring', count, LIMITS.maxCqSize + 1);
+}
+
+export interface Mlx5CqRequest extends CompletionOptions {
+  readonly run: Run;
+  readonly place: RingPlace;
+  readonly onEvent: EventListener;
+}
+
+export class Mlx5Cq {
+  readonly cq: CompletionQueue;
+  readonly ring: CompletionRing;
+  readonly entries: CompletionEntries;
+
+  constructor(nic: Nic, request: Mlx5CqRequest) {
+    const { run, place, onEvent } = request;
+    checkCqCount(place.count);
+    checkChoice('the size of a completion', place.entryBytes, [CqeAt.End, 2 * CqeAt.End]);
+    nic.admit(run, 'create_cq');
+    this.ring = new CompletionRing(place, request);
+    this.entries = new CompletionEntries(this.ring, nic.engine.clock, nic.port.address.isIpv4);
+    // Arming is by the doorbell record, so the ring does the notifying.
+    this.cq = nic.createCq({ run, sink: this.entries, onNotify: () => {}, onEvent });
+  }
+
+  resize(address: number, count: number): void {
+    checkCqCount(count);
+    this.ring.moveTo(address, count);
+  }
+
+  destroy(): void {
+    this.cq.destroy();
+  }
+}
+
+export class Mlx5Srq {
+  readonly srq: SharedReceiveQueue;
+  readonly ring: ReceiveRing;
+  readonly maxSge: number;
+
+  constructor(nic: Nic, pd: ProtectionDomain, place: ReceivePlace, onEvent: EventListener, xrc?: XrcBinding) {
+    this.maxSge = (place.entryBytes - place.headerBytes) / DataAt.End;
+    checkSrqSize(place.count - 1, this.maxSge);
+    checkReceivePlace(place);
+    nic.admit(pd.run, 'create_srq');
+    this.ring = new ReceiveRing(place, () => onEvent('srq_err'));
+    this.srq = nic.createSrq(pd, this.ring, onEvent, xrc);
+  }
+
+  destroy(): void {
+    this.srq.destroy();
+  }
+}
+
+export interface Mlx5QpRequest
+  extends Pick<QpRequest, 'type' | 'variant' | 'accessKey' | 'pd' | 'onEvent' | 'onStateChange'> {
+  readonly sendCq: Mlx5Cq;
+  readonly receiveCq: Mlx5Cq;
+  readonly srq: Mlx5Srq | undefined;
+  readonly capacity: QpCapacity;
+  /** Either ring may have no entries. */
+  readonly sends: RingPlace;
+  readonly receives: ReceivePlace;
+}
+
+export class Mlx5Qp {
+  readonly qp: QueuePair;
+  readonly capacity: QpCapacity;
+  readonly sends: SendEntries;
+  /** Absent with a shared receive queue. */
+  readonly receives: ReceiveRing | undefined;
+
+  constructor(
+    private readonly nic: Nic,
+    readonly request: Mlx5QpRequest,
+  ) {
+    const { srq, type, variant, receives, capacity } = request;
+    checkCount('the size of a send ring', request.sends.count, LARGEST_RING);
+    checkReceivePlace(receives);
+    checkRange('maxSendSge', capacity.maxSendSge, 0, LIMITS.maxSge);
+    checkRange('the user index', receives.userIndex, 0, NUMBER_MASK);
+    nic.admit(request.pd.run, 'create_qp');
+    const maxReceiveSge = receives.count === 0 ? 0 : (receives.entryBytes - receives.headerBytes) / DataAt.End;
+    this.capacity = { ...capacity, maxReceive: receives.count, maxReceiveSge };
+    this.sends = new SendEntries(nic, new SendRing(request.sends, this.onFault), variant ?? type, receives.userIndex);
+    this.receives = srq ? undefined : new ReceiveRing(receives, this.onFault);
+    this.qp = nic.createQp({
+      ...request,
+      sendCq: request.sendCq.cq,
+      receiveCq: request.receiveCq.cq,
+      sends: this.sends,
+      receives: srq?.srq ?? (this.receives as ReceiveRing),
+      // The driver marks every entry itself.
+      signalAll: false,
+    });
+    request.receiveCq.entries.userIndices.set(this.qp.number, receives.userIndex);
+  }
+
+  /** The driver may have posted sends. */
+  ring(): void {
+    if (this.request.sends.count > 0 && this.sends.ring.refresh()) this.qp.wake();
+  }
+
+  destroy(): void {
+    this.qp.destroy();
+    this.request.receiveCq.entries.userIndices.delete(this.qp.number);
+  }
+
+  /** The transport may be in the middle of reading the ring, so the failure waits for the end of the batch. */
+  private readonly onFault = (cause: string): void => {
+    const { qp } = this;
+    this.nic.engine.publisher.afterwards(() => {
+      qp.blame(cause);
+      qp.fail('qp_fatal');
+      qp.wake();
+    });
+    qp.wake();
+  };
+}

@@ -1,0 +1,113 @@
+/** mlx5 has one kind of entry for all that changes a key: binding a window, laying out an indirect key, invalidating. */
+import { Access, Opcode } from '../../model/codes.js';
+import type { IndirectElement, IndirectMemory } from '../../model/mapping.js';
+import type { SendWork } from '../../model/work.js';
+import { type Keyed, type KeyTable, MemoryWindow } from '../../nic/regions.js';
+import {
+  DataAt,
+  KEY_IS_FREE,
+  KeyAccess,
+  KeyContextAt,
+  REPEAT_MARKER,
+  RepeatAt,
+  SEGMENT_BYTES,
+  StrideAt,
+  UmrAt,
+  UmrChange,
+  UmrFlag,
+} from './layout.js';
+
+interface Settings {
+  readonly memory: IndirectMemory | undefined;
+  readonly access: number;
+  readonly iova: bigint;
+}
+
+/** An entry changes only the fields in its mask, and a key keeps the others even while it is free. */
+const settings = new WeakMap<Keyed, Settings>();
+const INITIAL: Settings = { memory: undefined, access: 0, iova: 0n };
+
+const accessOf = (bits: number): number =>
+  (bits & KeyAccess.LocalWrite ? Access.LocalWrite : 0) |
+  (bits & KeyAccess.RemoteRead ? Access.RemoteRead : 0) |
+  (bits & KeyAccess.RemoteWrite ? Access.RemoteWrite : 0) |
+  (bits & KeyAccess.RemoteAtomic ? Access.RemoteAtomic : 0);
+
+/** Reads from behind the control segment. False if the entry is malformed. */
+export function readKeyChange(keys: KeyTable, view: DataView, at: number, end: number, into: SendWork): boolean {
+  const context = at + UmrAt.End;
+  const layout = context + KeyContextAt.End;
+  const layoutEnd = layout + SEGMENT_BYTES * view.getUint16(at + UmrAt.LayoutSegments);
+  if (layoutEnd > end || !(view.getUint8(at + UmrAt.Flags) & UmrFlag.Inline)) return false;
+  const changes = view.getInt32(at + UmrAt.Changes);
+  const frees = (changes & UmrChange.Free) !== 0 && (view.getUint8(context + KeyContextAt.State) & KEY_IS_FREE) !== 0;
+  const target = keys.findByIndex(into.immediate);
+  const isWindow = target instanceof MemoryWindow;
+
+  if (frees && (!isWindow || changes & UmrChange.Qpn)) {
+    into.opcode = Opcode.LocalInvalidate;
+  } else if (isWindow || target === undefined) {
+    if (!frees && layoutEnd === layout) return false;
+    readBinding(view, context, frees, into);
+  } else {
+    return readMapping(target, view, at, layoutEnd, into);
+  }
+  return true;
+}
+
+function readBinding(view: DataView, context: number, unbinds: boolean, into: SendWork): void {
+  const { binding, remote } = into;
+  const element = context + KeyContextAt.End;
+  into.opcode = Opcode.BindWindow;
+  binding.windowKey = into.immediate;
+  binding.newKey = view.getUint8(context + KeyContextAt.Tag);
+  binding.access = 0;
+  binding.length.set(0, 0);
+  if (unbinds) return;
+  remote.key = view.getInt32(element + DataAt.Key);
+  remote.address.read(view, element + DataAt.Address, false);
+  binding.length.read(view, context + KeyContextAt.Start, false);
+  const isZeroBased = !binding.length.equals(remote.address);
+  binding.access = accessOf(view.getUint8(context + KeyContextAt.Access)) | (isZeroBased ? Access.ZeroBased : 0);
+  binding.length.read(view, context + KeyContextAt.Length, false);
+}
+
+function readMapping(target: Keyed, view: DataView, at: number, layoutEnd: number, into: SendWork): boolean {
+  const context = at + UmrAt.End;
+  const layout = context + KeyContextAt.End;
+  const changes = view.getInt32(at + UmrAt.Changes);
+  const before = settings.get(target) ?? INITIAL;
+  const memory = layoutEnd > layout ? readLayout(view, layout, layoutEnd) : before.memory;
+  if (layoutEnd > layout && memory === undefined) return false;
+  const access = changes & UmrChange.Access ? accessOf(view.getUint8(context + KeyContextAt.Access)) : before.access;
+  const iova = changes & UmrChange.Start ? view.getBigUint64(context + KeyContextAt.Start) : before.iova;
+  settings.set(target, { memory, access, iova });
+  // Rights that are set before any memory take effect with it.
+  if (memory === undefined) return true;
+  const tag = changes & UmrChange.Tag ? view.getUint8(context + KeyContextAt.Tag) : into.immediate & 0xff;
+  const replaces = !(view.getUint8(at + UmrAt.Flags) & UmrFlag.CheckFree);
+  into.opcode = Opcode.MapRegion;
+  into.mapping = { ...memory, access, iova, key: (into.immediate & ~0xff) | tag, replaces };
+  return true;
+}
+
+function readLayout(view: DataView, start: number, end: number): IndirectMemory | undefined {
+  const elements: IndirectElement[] = [];
+  const isRepeated = view.getInt32(start + RepeatAt.Marker) === REPEAT_MARKER;
+  const first = isRepeated ? start + RepeatAt.End : start;
+  const last = isRepeated ? first + StrideAt.End * view.getUint16(start + RepeatAt.Strides) : end;
+  if (last > end) return undefined;
+  for (let at = first; at < last; at += SEGMENT_BYTES) {
+    const length = isRepeated ? view.getUint16(at + StrideAt.Length) : view.getUint32(at + DataAt.Length);
+    const stride = isRepeated ? view.getUint16(at + StrideAt.Stride) : 0;
+    // A list is padded with empty segments.
+    if (length === 0) continue;
+    elements.push({
+      lkey: view.getInt32(at + DataAt.Key),
+      address: view.getBigUint64(at + DataAt.Address),
+      length,
+      stride,
+    });
+  }
+  return { elements, repeat: isRepeated ? view.getUint32(start + RepeatAt.Count) : 1 };
+}

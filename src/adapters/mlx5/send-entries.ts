@@ -1,0 +1,158 @@
+import type { QpType, QpVariant } from '../../model/attributes.js';
+import { Opcode, SendFlag, Status } from '../../model/codes.js';
+import { Flow, isAtomic, operationOf } from '../../model/operations.js';
+import type { SendWork } from '../../model/work.js';
+import type { Nic } from '../../nic/nic.js';
+import type { SendSource } from '../../nic/seam.js';
+import { alignUp } from '../../os/struct.js';
+import { Destinations } from './destinations.js';
+import { readKeyChange } from './key-entries.js';
+import {
+  AddressAt,
+  AtomicAt,
+  ControlAt,
+  ControlFlag,
+  DataAt,
+  EXTENDED_ADDRESS,
+  INLINE_DATA,
+  NUMBER_MASK,
+  RemoteAt,
+  SEGMENT_BYTES,
+  SendOpcode,
+  XrcAt,
+} from './layout.js';
+import type { SendRing } from './send-ring.js';
+
+const OPCODES: (Opcode | undefined)[] = [];
+OPCODES[SendOpcode.Nop] = Opcode.Nop;
+OPCODES[SendOpcode.SendWithInvalidate] = Opcode.SendWithInvalidate;
+OPCODES[SendOpcode.Write] = Opcode.Write;
+OPCODES[SendOpcode.WriteWithImmediate] = Opcode.WriteWithImmediate;
+OPCODES[SendOpcode.Send] = Opcode.Send;
+OPCODES[SendOpcode.SendWithImmediate] = Opcode.SendWithImmediate;
+OPCODES[SendOpcode.Read] = Opcode.Read;
+OPCODES[SendOpcode.CompareAndSwap] = Opcode.CompareAndSwap;
+OPCODES[SendOpcode.FetchAndAdd] = Opcode.FetchAndAdd;
+
+const hasRemoteSegment = (opcode: Opcode): boolean =>
+  opcode === Opcode.Write || opcode === Opcode.WriteWithImmediate || operationOf(opcode).flow === Flow.Answered;
+
+/** What a reader of segments returns, in place of where the next one starts, if its own is cut short or wrong. */
+export const MALFORMED = -1;
+
+const flagsOf = (control: number): number =>
+  (control & ControlFlag.Signaled ? SendFlag.Signaled : 0) |
+  (control & ControlFlag.Solicited ? SendFlag.Solicited : 0) |
+  (control & ControlFlag.Fence ? SendFlag.Fence : 0);
+
+/** Turns send entries into requests. An id is the entry's opcode above the user index, and then its counter. */
+export class SendEntries implements SendSource {
+  onPublish: (() => void) | undefined = undefined;
+  private readonly destinations: Destinations;
+
+  constructor(
+    private readonly nic: Nic,
+    readonly ring: SendRing,
+    private readonly kind: QpType | QpVariant,
+    private readonly userIndex: number,
+  ) {
+    this.destinations = new Destinations(nic.port);
+  }
+
+  fetch(into: SendWork): boolean {
+    const { ring } = this;
+    const counter = ring.fetched;
+    const at = ring.next();
+    if (at < 0) return false;
+    const { view } = ring.mirror;
+    const code = view.getUint8(at + ControlAt.Opcode);
+    into.id.set((code << 24) | this.userIndex, counter);
+    into.opcode = OPCODES[code] ?? Opcode.Nop;
+    into.flags = flagsOf(view.getUint8(at + ControlAt.Flags));
+    into.immediate = view.getInt32(at + ControlAt.Immediate);
+    into.list.clear();
+    const isSound = ring.entryEnd > at && this.readSegments(code, at + ControlAt.End, into);
+    into.length = into.list.length;
+    into.status = isSound ? Status.Success : Status.LocalQpOperation;
+    return true;
+  }
+
+  retire(): void {
+    this.ring.retire();
+  }
+
+  /** The driver learns of free blocks from completions alone. */
+  publish(): void {
+    this.onPublish?.();
+  }
+
+  clear(): void {
+    this.ring.clear();
+  }
+
+  /** Reads the segments that the transport puts first. */
+  protected readTransport(at: number, into: SendWork): number {
+    if (this.kind === 'ud' || this.kind === 'dc_initiator') return this.readAddress(at, into);
+    if (this.kind !== 'xrc_initiator') return at;
+    into.remoteSrq = this.ring.mirror.view.getInt32(at + XrcAt.SrqNumber) & NUMBER_MASK;
+    return at + XrcAt.End;
+  }
+
+  /** Adds `length` bytes of the entry itself to the request's list. */
+  protected addInline(at: number, length: number, into: SendWork): void {
+    const element = into.list.add(length, 0);
+    element.isInline = true;
+    element.address.setNumber(this.ring.mirror.address + at);
+  }
+
+  private readSegments(code: SendOpcode, start: number, into: SendWork): boolean {
+    const { mirror, entryEnd } = this.ring;
+    if (code === SendOpcode.Umr) return readKeyChange(this.nic.keys, mirror.view, start, entryEnd, into);
+    if (into.opcode === Opcode.Nop) return code === SendOpcode.Nop;
+    let at = this.readTransport(start, into);
+    if (at !== MALFORMED && hasRemoteSegment(into.opcode)) at = this.readRemote(at, into);
+    return at !== MALFORMED && this.readData(at, into);
+  }
+
+  private readAddress(at: number, into: SendWork): number {
+    const { view } = this.ring.mirror;
+    if (at + AddressAt.End > this.ring.entryEnd) return MALFORMED;
+    const qpn = view.getInt32(at + AddressAt.Qpn);
+    into.remoteQpn = qpn & NUMBER_MASK;
+    into.remoteQkey = view.getInt32(at + AddressAt.Key);
+    into.accessKey.read(view, at + AddressAt.Key, false);
+    into.destination = qpn & EXTENDED_ADDRESS ? this.destinations.find(this.ring.mirror, at) : undefined;
+    return into.destination === undefined ? MALFORMED : at + AddressAt.End;
+  }
+
+  private readRemote(at: number, into: SendWork): number {
+    const { view } = this.ring.mirror;
+    const operands = at + RemoteAt.End;
+    const end = isAtomic(into.opcode) ? operands + AtomicAt.End : operands;
+    if (end > this.ring.entryEnd) return MALFORMED;
+    into.remote.address.read(view, at + RemoteAt.Address, false);
+    into.remote.key = view.getInt32(at + RemoteAt.Key);
+    if (end === operands) return end;
+    into.swapOrAdd.read(view, operands + AtomicAt.SwapOrAdd, false);
+    into.compare.read(view, operands + AtomicAt.Compare, false);
+    return end;
+  }
+
+  private readData(start: number, into: SendWork): boolean {
+    const { mirror, entryEnd } = this.ring;
+    const { view } = mirror;
+    let at = start;
+    while (at < entryEnd) {
+      const length = view.getInt32(at + DataAt.Length);
+      if (length & INLINE_DATA) {
+        if (operationOf(into.opcode).flow === Flow.Answered) return false;
+        this.addInline(at + DataAt.Inline, length & ~INLINE_DATA, into);
+        at += alignUp(DataAt.Inline + (length & ~INLINE_DATA), SEGMENT_BYTES);
+      } else {
+        into.list.add(length, view.getInt32(at + DataAt.Key)).address.read(view, at + DataAt.Address, false);
+        at += DataAt.End;
+      }
+    }
+    return at === entryEnd;
+  }
+}

@@ -1,0 +1,32 @@
+import { closeSync } from 'node:fs';
+import { CLOSE_ON_EXEC, NON_BLOCKING, syscall, trySyscall } from './addon.js';
+import { Watcher } from './watch.js';
+
+const CLOCK_MONOTONIC = 1;
+
+/** Where `struct itimerspec` has the nanoseconds to the next expiry, in words. */
+const NANOSECONDS_AT = 6;
+
+/** A timer for pauses of less than a second, which unlike Node's can be shorter than a millisecond. */
+export class Alarm {
+  private readonly fd = syscall('timerfd_create', CLOCK_MONOTONIC, CLOSE_ON_EXEC | NON_BLOCKING);
+  private readonly setting = new Int32Array(8);
+  private readonly watcher: Watcher;
+
+  /** `onExpiry` returns the next pause. */
+  constructor(milliseconds: number, onExpiry: () => number) {
+    this.watcher = new Watcher(this.fd, () => this.start(onExpiry()));
+    this.start(milliseconds);
+  }
+
+  /** It replaces the pause that is under way. */
+  start(milliseconds: number): void {
+    this.setting[NANOSECONDS_AT] = Math.max(1, milliseconds * 1e6);
+    trySyscall('timerfd_settime', this.fd, 0, this.setting, 0);
+  }
+
+  close(): void {
+    this.watcher.stop();
+    closeSync(this.fd);
+  }
+}
