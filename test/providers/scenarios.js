@@ -1,8 +1,12 @@
 // What every provider whose device runs outside the program's thread must do.
 // usage: node --expose-gc scenarios.js OPTIONS-OF-OPEN SCENARIO...
 import assert from 'node:assert/strict';
+import { execFileSync } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
 import { CompletionBatch, connect, listen, open } from 'verbwire';
+
+const VERBWIRE = fileURLToPath(new URL('../../bin/verbwire.js', import.meta.url));
 
 const [options, ...names] = process.argv.slice(2);
 const here = await open(JSON.parse(options));
@@ -158,6 +162,19 @@ const scenarios = {
     await server.ended();
     listener.close();
     await assert.rejects(connect(to), { code: 'ECONNREFUSED' });
+  },
+
+  /** Only under `verbwire run`, on a NIC that has no other user. */
+  async 'dead device'() {
+    const { client, server } = connectedPair();
+    const waits = Promise.allSettled([server.receive(), client.sendCq.next()]);
+    const stat = execFileSync(process.execPath, [VERBWIRE, 'stat', '--json', '--address', here.address]);
+    await sleep(0);
+    process.kill(JSON.parse(stat).pid, 'SIGKILL');
+    while ((await here.nextEvent()).type !== 'device_fatal');
+    for (const { status } of await waits) assert.equal(status, 'rejected');
+    await assert.rejects(client.send());
+    await assert.rejects(client.send());
   },
 
   close() {

@@ -33,3 +33,7 @@ test("on the system's libibverbs", needs(VERBS_HEADER), (t) => play(t, withDevic
 test('on rdma-core 65', needs(RDMA_CORE_65), (t) =>
   play(t, withDevice, { provider: 'system' }, [...SCENARIOS, 'close'], ON_RDMA_CORE_65),
 );
+
+test('when the device goes away', needs(VERBS_HEADER), (t) =>
+  play(t, withDevice, { provider: 'system' }, ['dead device', 'close']),
+);

@@ -7,7 +7,7 @@ import type { WorkCompletion } from '../../model/work.js';
 import { Arena } from '../../os/memory.js';
 import { stepRunning } from '../running.js';
 import { CQ } from './abi.js';
-import { created, type Pointer, structAt, succeeded } from './foreign.js';
+import { created, destroyed, type Pointer, structAt, succeeded } from './foreign.js';
 import type { Operations } from './libibverbs.js';
 import type { SystemProvider } from './provider.js';
 
@@ -67,7 +67,7 @@ export class SystemCq implements ProviderCq {
 
   destroy(): void {
     const { context, events } = this.device;
-    succeeded('ibv_destroy_cq', context.verbs.ibv_destroy_cq(this.pointer));
+    destroyed('ibv_destroy_cq', context.verbs.ibv_destroy_cq(this.pointer));
     events.notices.delete(this.pointer);
     events.listeners.delete(this.pointer);
   }

@@ -12,7 +12,7 @@ import { checkRegionAccess } from '../../nic/regions.js';
 import { pin } from '../pin.js';
 import { ADDRESS, REGION, WINDOW } from './abi.js';
 import { encodePath } from './attributes.js';
-import { created, type Pointer, structAt, succeeded } from './foreign.js';
+import { created, destroyed, type Pointer, structAt } from './foreign.js';
 import type { Libibverbs } from './libibverbs.js';
 import type { SystemProvider } from './provider.js';
 import { SystemQp } from './queue-pair.js';
@@ -41,7 +41,7 @@ export class SystemPd implements ProviderPd {
     const { lkey, rkey } = structAt(REGION, pointer);
     regions.set(lkey, { pointer, memory });
     const destroy = (): void => {
-      succeeded('ibv_dereg_mr', this.verbs.ibv_dereg_mr(pointer));
+      destroyed('ibv_dereg_mr', this.verbs.ibv_dereg_mr(pointer));
       regions.delete(lkey);
     };
     return { lkey, rkey, destroy };
@@ -53,7 +53,7 @@ export class SystemPd implements ProviderPd {
     const key = structAt(WINDOW, pointer).rkey;
     windows.set(windowIndex(key), { pointer, type });
     const destroy = (): void => {
-      succeeded('ibv_dealloc_mw', context.operations.dealloc_mw(pointer));
+      destroyed('ibv_dealloc_mw', context.operations.dealloc_mw(pointer));
       windows.delete(windowIndex(key));
     };
     return { key, destroy };
@@ -69,7 +69,7 @@ export class SystemPd implements ProviderPd {
     addressHandles.set(number, word);
     const destroy = (): void => {
       this.device.postStaged();
-      succeeded('ibv_destroy_ah', this.verbs.ibv_destroy_ah(pointer));
+      destroyed('ibv_destroy_ah', this.verbs.ibv_destroy_ah(pointer));
       addressHandles.delete(number);
     };
     return { number, destroy };
@@ -84,6 +84,6 @@ export class SystemPd implements ProviderPd {
   }
 
   destroy(): void {
-    succeeded('ibv_dealloc_pd', this.verbs.ibv_dealloc_pd(this.pointer));
+    destroyed('ibv_dealloc_pd', this.verbs.ibv_dealloc_pd(this.pointer));
   }
 }

@@ -4,7 +4,7 @@ import { EVENT_TYPES, type EventListener } from '../../model/codes.js';
 import { Watcher } from '../../os/watch.js';
 import { ASYNC_EVENT, COMPLETION_CHANNEL, CONTEXT } from './abi.js';
 import type { Context } from './context.js';
-import { clearErrno, created, lastErrno, type Pointer, structAt, succeeded } from './foreign.js';
+import { clearErrno, created, lastErrno, type Pointer, structAt } from './foreign.js';
 
 /** The events whose element is a port, or nothing. */
 const OF_THE_DEVICE = /^(device|port|lid|pkey|sm|client|gid)_/;
@@ -41,7 +41,8 @@ export class DeviceEvents {
 
   close(): void {
     this.stop();
-    succeeded('ibv_destroy_comp_channel', this.context.verbs.ibv_destroy_comp_channel(this.channel));
+    // This fails only if the device has gone, and with it the means to destroy the channel's queues.
+    this.context.verbs.ibv_destroy_comp_channel(this.channel);
   }
 
   /** One for each turn of the loop: there is rarely a second, and looking for it costs a system call. */
@@ -80,6 +81,8 @@ export class DeviceEvents {
   private fail(): void {
     if (!this.hasFailed) this.onDeviceEvent('device_fatal');
     this.hasFailed = true;
+    // Whoever sleeps on a completion queue must look again, and find its flushed requests or its error.
+    for (const notice of this.notices.values()) notice();
   }
 
   private stop(): void {

@@ -1,4 +1,5 @@
 /** Calls into C libraries. Only this file knows koffi. */
+import { constants } from 'node:os';
 import { getSystemErrorMap } from 'node:util';
 import koffi, { type TypeObject } from 'koffi';
 import { type ErrorCode, VerbsError } from '../../model/errors.js';
@@ -91,4 +92,9 @@ export function succeeded(call: string, result: number): void {
 export function created(call: string, result: Pointer | null, hints?: Hints): Pointer {
   if (result === null) throw refusal(call, lastErrno(), hints);
   return result;
+}
+
+/** For a call that destroys an object. A device that has gone answers EIO, and has taken its objects with it. */
+export function destroyed(call: string, result: number): void {
+  if (result !== constants.errno.EIO) succeeded(call, result);
 }

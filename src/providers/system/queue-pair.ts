@@ -20,7 +20,7 @@ import { decodeChanges, encodeChanges, QUERY_MASK } from './attributes.js';
 import { ReceiveChain } from './chain.js';
 import type { SystemCq } from './completion-queue.js';
 import type { SystemPd } from './domain.js';
-import { created, type Pointer, structAt, succeeded } from './foreign.js';
+import { created, destroyed, type Pointer, structAt, succeeded } from './foreign.js';
 import type { Libibverbs } from './libibverbs.js';
 import type { SystemProvider } from './provider.js';
 import { SendChain } from './sends.js';
@@ -164,13 +164,13 @@ export class SystemQp implements ProviderQp {
   }
 
   detach(group: Gid): void {
-    succeeded('ibv_detach_mcast', this.verbs.ibv_detach_mcast(this.pointer, group.bytes, 0));
+    destroyed('ibv_detach_mcast', this.verbs.ibv_detach_mcast(this.pointer, group.bytes, 0));
     this.groups.delete(group.toString());
   }
 
   destroy(): void {
     for (const group of this.groups.values()) this.detach(group);
-    succeeded('ibv_destroy_qp', this.verbs.ibv_destroy_qp(this.pointer));
+    destroyed('ibv_destroy_qp', this.verbs.ibv_destroy_qp(this.pointer));
     this.device.queuePairs.delete(this.number);
     this.device.events.listeners.delete(this.pointer);
   }

@@ -6,7 +6,7 @@ import type { GivensOf, ValuesOf } from '../../os/struct.js';
 import { SRQ_ATTRIBUTES, SRQ_REQUEST } from './abi.js';
 import { ReceiveChain } from './chain.js';
 import type { SystemPd } from './domain.js';
-import { created, type Pointer, succeeded } from './foreign.js';
+import { created, destroyed, type Pointer, succeeded } from './foreign.js';
 import type { SystemProvider } from './provider.js';
 
 /** `enum ibv_srq_attr_mask` */
@@ -61,7 +61,7 @@ export class SystemSrq implements ProviderSrq {
   }
 
   destroy(): void {
-    succeeded('ibv_destroy_srq', this.device.context.verbs.ibv_destroy_srq(this.pointer));
+    destroyed('ibv_destroy_srq', this.device.context.verbs.ibv_destroy_srq(this.pointer));
     this.device.events.listeners.delete(this.pointer);
   }
 
