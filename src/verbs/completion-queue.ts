@@ -153,7 +153,17 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
   private readonly service = (): void => {
     this.isServiceDue = false;
     this.handOut();
-    if (!this.isAwaited) return;
+    try {
+      if (this.isAwaited) this.serveWaiters();
+    } catch (error) {
+      // A device that has gone refuses the polling or the arming, and no caller is here to hear it.
+      if (!(error instanceof VerbsError)) throw error;
+      this.promised.rejectAll(error);
+      this.failWaiters(error);
+    }
+  };
+
+  private serveWaiters(): void {
     let hasFound = this.drain();
     if (!hasFound) {
       this.provider.arm(!this.wantsAll && [...this.watchers.all].every(({ detail }) => detail));
@@ -166,7 +176,7 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
       this.promised.rejectAll(this.overrun);
       this.failWaiters(this.overrun);
     }
-  };
+  }
 
   /** Returns how many completions there were, those of promises included. */
   private fill(batch: CompletionBatch): number {

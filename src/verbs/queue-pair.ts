@@ -217,8 +217,14 @@ export abstract class QueuePair<Request extends AnyRequest = AnyRequest> extends
   }
 
   private ringIfDue(): void {
-    if (this.isDoorbellDue) this.provider.ringSend();
+    if (!this.isDoorbellDue) return;
     this.isDoorbellDue = false;
+    try {
+      this.provider.ringSend();
+    } catch (error) {
+      if (!(error instanceof VerbsError)) throw error;
+      this.cancelPromises(error);
+    }
   }
 
   private cancelPromises(error: Error): void {
