@@ -73,18 +73,27 @@ const scenarios = {
   async 'full queue'() {
     const { client, server } = connectedPair({ maxSend: 100, maxReceive: 300 });
     const { maxSend } = client.capacity;
-    const memory = server.pd.alloc(maxSend);
-    const sends = Array.from({ length: maxSend + 5 }, (_, id) => ({
+    const memory = server.pd.alloc(256);
+    const sends = Array.from({ length: 256 }, (_, id) => ({
       opcode: 'send',
       id,
       local: Buffer.of(id),
-      signaled: id % 10 === 0 || id === maxSend - 1,
+      signaled: id % 10 === 0,
     }));
     for (let round = 0; round < 3; round++) {
-      assert.throws(() => client.postSend(sends), { code: 'ENOMEM', index: maxSend });
-      await Promise.all(sends.slice(0, maxSend).map(({ id }) => server.receive(memory.slice(id, id + 1))));
-      while ((await client.sendCq.next()).idNumber !== maxSend - 1);
-      assert.ok(memory.bytes.every((byte, index) => byte === index % 256));
+      let posted;
+      assert.throws(
+        () => client.postSend(sends),
+        ({ code, index }) => {
+          posted = index;
+          return code === 'ENOMEM';
+        },
+      );
+      assert.ok(posted >= maxSend);
+      await Promise.all(sends.slice(0, posted).map(({ id }) => server.receive(memory.slice(id, id + 1))));
+      assert.ok(memory.bytes.subarray(0, posted).every((byte, index) => byte === index));
+      for (let id = 0; id < posted; id += 10) assert.equal((await client.sendCq.next()).idNumber, id);
+      await Promise.all([server.receive(), client.send()]);
       memory.bytes.fill(0);
     }
   },

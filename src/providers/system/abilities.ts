@@ -5,6 +5,7 @@ import { COUNTER_NAMES, type CounterValues } from '../../model/counters.js';
 import { FEATURES, type Feature } from '../../model/features.js';
 import { type DeviceLimits, LIMITS } from '../../model/limits.js';
 import type { Context } from './context.js';
+import type { Findings } from './probe.js';
 
 /** The bits of `device_cap_flags_ex`. */
 const enum Capability {
@@ -16,7 +17,7 @@ const enum Capability {
   AtomicWrite = 40,
 }
 
-export function limitsOf(context: Context): DeviceLimits {
+export function limitsOf(context: Context, { maxInline }: Findings): DeviceLimits {
   const device = context.queryDevice().orig_attr;
   return Object.freeze({
     maxPd: device.max_pd,
@@ -33,20 +34,20 @@ export function limitsOf(context: Context): DeviceLimits {
     maxCqSize: device.max_cqe,
     maxQueueSize: device.max_qp_wr,
     maxSge: device.max_sge,
-    // Nor this. A driver that takes less refuses the queue pair.
-    maxInline: LIMITS.maxInline,
+    maxInline,
     maxReadAtomic: Math.min(device.max_qp_rd_atom, device.max_qp_init_rd_atom, LIMITS.maxReadAtomic),
     maxMessageSize: Math.min(context.queryPort().max_msg_sz, LIMITS.maxMessageSize),
   });
 }
 
-/** A feature that no verb reports counts as present, and the driver refuses the call if it is not. */
-export function featuresOf(context: Context): Feature[] {
+/** The features that are neither reported nor probed are those that the specification demands. */
+export function featuresOf(context: Context, findings: Findings): Feature[] {
   const { orig_attr: device, device_cap_flags_ex } = context.queryDevice();
   const flags = device_cap_flags_ex | BigInt(device.device_cap_flags);
   const has = (capability: Capability): boolean => ((flags >> BigInt(capability)) & 1n) === 1n;
   const hasType2 = has(Capability.WindowsOfType2a) || has(Capability.WindowsOfType2b);
   const reported: Partial<Record<Feature, boolean>> = {
+    ...findings.features,
     read: device.max_qp_init_rd_atom > 0,
     atomic: device.atomic_cap !== 0,
     atomic_write: has(Capability.AtomicWrite),

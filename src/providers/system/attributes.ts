@@ -14,6 +14,9 @@ import { Gid } from '../../model/gid.js';
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
 import { type ADDRESS, QP_ATTRIBUTES } from './abi.js';
 
+/** `enum ibv_qp_type` */
+export const QP_TYPE_CODES = { rc: 2, uc: 3, ud: 4 };
+
 type Fields = ValuesOf<typeof QP_ATTRIBUTES>;
 
 /** Each attribute's field, and its bit in `enum ibv_qp_attr_mask`. */

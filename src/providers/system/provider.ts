@@ -16,6 +16,7 @@ import { Context } from './context.js';
 import { SystemPd } from './domain.js';
 import { DeviceEvents } from './events.js';
 import type { Pointer } from './foreign.js';
+import { probe } from './probe.js';
 import type { SystemQp } from './queue-pair.js';
 
 export function openSystem({ device }: { readonly device?: string }): SystemProvider {
@@ -51,9 +52,10 @@ export class SystemProvider implements Provider {
   private isHeld = false;
 
   constructor(readonly context: Context) {
+    const findings = probe(context);
     this.name = context.name;
-    this.limits = limitsOf(context);
-    this.features = featuresOf(context);
+    this.limits = limitsOf(context, findings);
+    this.features = featuresOf(context, findings);
     this.events = new DeviceEvents(context, (type) => {
       if (type === 'gid_change') this.gidTable = undefined;
       this.listener?.(type);

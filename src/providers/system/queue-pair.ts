@@ -16,7 +16,7 @@ import type { ReceiveWork, SendWork, WorkCompletion } from '../../model/work.js'
 import { checkTransition } from '../../nic/transitions.js';
 import type { GivensOf } from '../../os/struct.js';
 import { QP, QP_ATTRIBUTES, type QP_CAPACITY, QP_REQUEST } from './abi.js';
-import { decodeChanges, encodeChanges, QUERY_MASK } from './attributes.js';
+import { decodeChanges, encodeChanges, QP_TYPE_CODES, QUERY_MASK } from './attributes.js';
 import { ReceiveChain } from './chain.js';
 import type { SystemCq } from './completion-queue.js';
 import type { SystemPd } from './domain.js';
@@ -25,9 +25,6 @@ import type { Libibverbs } from './libibverbs.js';
 import type { SystemProvider } from './provider.js';
 import { SendChain } from './sends.js';
 import type { SystemSrq } from './shared-receive-queue.js';
-
-/** `enum ibv_qp_type` */
-const TYPE_CODES = { rc: 2, uc: 3, ud: 4 };
 
 /** `IBV_QP_INIT_ATTR_PD` and `IBV_QP_INIT_ATTR_SEND_OPS_FLAGS`, with `IBV_QP_EX_WITH_ATOMIC_WRITE`. */
 const WITH_ATOMIC_WRITE = { comp_mask: 1 | (1 << 6), send_ops_flags: 1 << 12 };
@@ -50,7 +47,7 @@ function createQp(pd: SystemPd, request: QpRequest): [Pointer, QpCapacity] {
     recv_cq: (request.receiveCq as SystemCq).pointer,
     srq: srq?.pointer,
     cap: encodeCapacity(srq ? { ...request.capacity, maxReceive: 0, maxReceiveSge: 0 } : request.capacity, limits),
-    qp_type: TYPE_CODES[request.type],
+    qp_type: QP_TYPE_CODES[request.type],
     pd: pd.pointer,
     ...(isExtended && WITH_ATOMIC_WRITE),
   });
@@ -80,6 +77,7 @@ export class SystemQp implements ProviderQp {
   private readonly sends: SendChain;
   private readonly receives: ReceiveChain;
   private readonly hasSrq: boolean;
+  private readonly canQuery: boolean;
   private readonly groups = new Map<string, Gid>();
 
   constructor(pd: SystemPd, request: QpRequest) {
@@ -92,6 +90,7 @@ export class SystemQp implements ProviderQp {
     this.device = device;
     this.verbs = device.context.verbs;
     this.hasSrq = request.srq !== undefined;
+    this.canQuery = device.features.includes('query');
     this.sends = new SendChain(device, pointer, request.type === 'ud', capacity);
     this.receives =
       (request.srq as SystemSrq | undefined)?.receives ??
@@ -101,7 +100,7 @@ export class SystemQp implements ProviderQp {
       );
     device.queuePairs.set(this.number, this);
     device.events.listeners.set(pointer, (type) => {
-      this.knownState = undefined;
+      if (type.startsWith('qp_')) this.noteFailure();
       request.onEvent(type);
     });
   }
@@ -118,7 +117,7 @@ export class SystemQp implements ProviderQp {
       succeeded('ibv_modify_qp', this.verbs.ibv_modify_qp(this.pointer, ...encodeChanges(changes, this.device.gids())));
     } catch (error) {
       // The device decides, but gives only an errno. If the state machine knows the reason, that is the better error.
-      checkTransition(this.type, this.query().state, changes);
+      checkTransition(this.type, this.canQuery ? this.query().state : this.state, changes);
       throw error;
     }
     this.knownState = changes.state ?? this.knownState;
@@ -153,7 +152,7 @@ export class SystemQp implements ProviderQp {
 
   /** A failed completion does not say which queue it is from, so it frees no room that we know of. */
   noteCompletion({ status, opcode }: WorkCompletion): void {
-    if (status !== Status.Success) this.knownState = this.knownState === 'error' ? 'error' : undefined;
+    if (status !== Status.Success) this.noteFailure();
     else if (opcode >= CompletionOpcode.Receive) this.receives.retire(1);
     else this.sends.noteCompletion();
   }
@@ -173,5 +172,10 @@ export class SystemQp implements ProviderQp {
     destroyed('ibv_destroy_qp', this.verbs.ibv_destroy_qp(this.pointer));
     this.device.queuePairs.delete(this.number);
     this.device.events.listeners.delete(this.pointer);
+  }
+
+  /** The news may be older than a reset, or mean only that the send queue has stopped. */
+  private noteFailure(): void {
+    this.knownState = this.canQuery && this.knownState !== 'error' ? undefined : 'error';
   }
 }
