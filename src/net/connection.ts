@@ -1,4 +1,4 @@
-import { invalid, VerbsError } from '../model/errors.js';
+import { invalid } from '../model/errors.js';
 import { checkWaitOptions } from '../verbs/arguments.js';
 import type { Completion } from '../verbs/completion.js';
 import type { RcQp } from '../verbs/connected.js';
@@ -7,6 +7,7 @@ import type { Region } from '../verbs/memory.js';
 import type { ProtectionDomain } from '../verbs/protection-domain.js';
 import type { Remote } from '../verbs/remote.js';
 import type { FenceOption, Local, Part, Registered, SendOptions, Source, WriteOptions } from '../verbs/requests.js';
+import { showSummaries } from '../verbs/summary.js';
 import type { WaitOptions } from '../verbs/waiters.js';
 import { type Address, toAddress } from './addresses.js';
 import { ConnectionError } from './errors.js';
@@ -94,7 +95,7 @@ export class Connection implements Disposable, AsyncDisposable {
     checkWaitOptions('ended', options);
     await this.session.ended(options.signal);
     const { reason } = this.session;
-    if (reason instanceof VerbsError || (reason instanceof ConnectionError && reason.code === 'ECONNRESET')) return;
+    if (this.session.wasClosedHere || (reason instanceof ConnectionError && reason.code === 'ECONNRESET')) return;
     throw reason;
   }
 
@@ -151,3 +152,5 @@ export class Connection implements Disposable, AsyncDisposable {
     return post(isList(local) ? local.flatMap(registered) : registered(local));
   }
 }
+
+showSummaries(Connection);

@@ -1,5 +1,5 @@
 import type { ConnectionEvent, Offer, ProviderCmId, SocketAddress } from '../model/connection-manager.js';
-import { VerbsError } from '../model/errors.js';
+import { type ErrorCode, VerbsError } from '../model/errors.js';
 import { Gid } from '../model/gid.js';
 import { CompletionError } from '../verbs/completion.js';
 import type { RcQp } from '../verbs/connected.js';
@@ -23,6 +23,8 @@ const GRACE_MS = 2000;
 const NOWHERE = { address: 0n, rkey: 0 };
 
 type EventOf<Type> = ConnectionEvent & { type: Type };
+
+const hasCode = (error: unknown, code: ErrorCode): boolean => error instanceof VerbsError && error.code === code;
 
 function createQp(pd: ProtectionDomain, { maxSend, maxReceive }: Settings): RcQp {
   const cq = pd.device.createCq({ size: maxSend + 1 + maxReceive });
@@ -101,6 +103,10 @@ export class Session extends Resource {
     return describe(this.ends.destination);
   }
 
+  get wasClosedHere(): boolean {
+    return hasCode(this.reason, 'ECANCELED');
+  }
+
   /** Returns the peer's private data. */
   async connect(privateData: Uint8Array): Promise<Uint8Array> {
     const depth = Math.min(READ_DEPTH, this.qp.pd.device.limits.maxReadAtomic);
@@ -132,7 +138,7 @@ export class Session extends Resource {
       this.end(failure(this.peer, error));
       return error.code === 'wr_flush_err' ? this.reason : error;
     }
-    const isFromClosing = error instanceof VerbsError && (error.code === 'ECANCELED' || error.code === 'EBADF');
+    const isFromClosing = hasCode(error, 'ECANCELED') || hasCode(error, 'EBADF');
     return isFromClosing && this.closed ? this.reason : error;
   }
 
@@ -228,7 +234,10 @@ export class Session extends Resource {
   private keepAlive(): void {
     if (this.reason !== undefined || this.settings.keepAlive === 0) return;
     const probe = async (): Promise<void> => {
-      await this.qp.write(undefined, NOWHERE).catch((error) => this.blame(error));
+      await this.qp.write(undefined, NOWHERE).catch((error) => {
+        // The caller's own batches may have filled the queue.
+        if (!hasCode(error, 'ENOMEM')) this.end(this.blame(error));
+      });
       this.keepAlive();
     };
     this.startTimer(this.settings.keepAlive, probe);

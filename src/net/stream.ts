@@ -3,7 +3,7 @@
  * A side starts with `WINDOW` credits, spends one on each message of data, and gets it back when that has been read.
  */
 import { Duplex } from 'node:stream';
-import { checkRange, invalid, VerbsError } from '../model/errors.js';
+import { checkRange, invalid } from '../model/errors.js';
 import { type Completion, CompletionError } from '../verbs/completion.js';
 import type { Region, Slice } from '../verbs/memory.js';
 import { cancelled } from '../verbs/resource.js';
@@ -170,7 +170,7 @@ export class ConnectionStream extends Duplex {
   /** It is an error only if it cut data off, in either direction. */
   private onConnectionEnd(): void {
     const reason = this.session.reason as Error;
-    if (reason instanceof VerbsError) this.destroy();
+    if (this.session.wasClosedHere) this.destroy();
     else if (!this.peerHasEnded || this.onWritten || (this.mayHaveLostData && !this.writableFinished))
       this.destroy(reason);
     else this.finishWriting();

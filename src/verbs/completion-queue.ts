@@ -60,6 +60,7 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
   }
 
   get size(): number {
+    this.checkAlive();
     return this.provider.size;
   }
 

@@ -66,11 +66,13 @@ export class Device extends Resource implements AsyncDisposable {
   }
 
   get port(): PortAttributes {
+    this.checkAlive();
     return this.provider.port();
   }
 
   /** The GID table, with its empty slots. */
   get gids(): (string | undefined)[] {
+    this.checkAlive();
     return this.provider.gids().map((gid) => gid?.toString());
   }
 
@@ -81,6 +83,7 @@ export class Device extends Resource implements AsyncDisposable {
 
   /** Packets, bytes and errors so far. */
   counters(): CounterValues {
+    this.checkAlive();
     this.checkHas('counters');
     return this.provider.counters();
   }

@@ -238,7 +238,8 @@ function encodeRemote({ remote, remoteOffset = 0 }: Pick<ReadRequest, 'remote' |
     offset.setNumber(checkRange('remoteOffset', remoteOffset, 0, Number.MAX_SAFE_INTEGER));
     address.setSum(address, offset.high, offset.low);
   }
-  if (remote.length !== undefined && remoteOffset + work.length > remote.length) {
+  if (remote.length === undefined) return;
+  if (remoteOffset + work.length > checkRange('remote.length', remote.length, 0, Number.MAX_SAFE_INTEGER)) {
     throw invalid(`${work.length} bytes at offset ${remoteOffset} go past the remote range of ${remote.length}`);
   }
 }

@@ -7,6 +7,7 @@ import type { Device } from './device.js';
 import type { ProtectionDomain } from './protection-domain.js';
 import { RemoteRange } from './remote.js';
 import { Resource } from './resource.js';
+import { showSummaries } from './summary.js';
 
 /** A range of a region. Make it once and post it as often as you like. */
 export class Slice {
@@ -39,6 +40,8 @@ export class Slice {
     return new Slice(this.region, this.bytes.subarray(start, end), this.address + BigInt(start));
   }
 }
+
+showSummaries(Slice);
 
 export class Region extends Resource {
   readonly lkey: number;
@@ -86,6 +89,7 @@ export class Region extends Resource {
 
   /** Whether all of `bytes` lies in the region. */
   covers(bytes: ArrayBufferView): boolean {
+    if (!ArrayBuffer.isView(bytes)) throw invalid(`covers takes a view of a buffer, not ${quote(bytes)}`);
     const own = this.bytes;
     const start = bytes.byteOffset - own.byteOffset;
     return bytes.buffer === own.buffer && start >= 0 && start + bytes.byteLength <= own.length;

@@ -80,11 +80,13 @@ export class SharedReceiveQueue extends Resource {
   }
 
   get size(): number {
+    this.checkAlive();
     return this.provider.size;
   }
 
   /** 0 when it is not armed. */
   get limit(): number {
+    this.checkAlive();
     return this.provider.limit;
   }
 

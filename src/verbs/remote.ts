@@ -18,18 +18,23 @@ export interface RemoteJson {
 }
 
 const INTEGER = /^\s*(0x[0-9a-f]{1,16}|[0-9]{1,20})\s*$/i;
+const word = new Word64();
 
 /** A `Remote` that travels as bytes or as JSON. */
 export class RemoteRange implements Remote {
   /** The address (8), the key (4) and the length (8), each big-endian. */
   static readonly BYTES = 20;
 
-  /** @internal */
-  constructor(
-    readonly address: bigint,
-    readonly rkey: number,
-    readonly length: number,
-  ) {}
+  readonly address: bigint;
+  readonly rkey: number;
+  readonly length: number;
+
+  constructor(address: bigint, rkey: number, length: number) {
+    setWord('address', address, word);
+    this.address = BigInt(address);
+    this.rkey = checkRange('rkey', rkey, 0, 0xffffffff);
+    this.length = checkRange('length', length, 0, Number.MAX_SAFE_INTEGER);
+  }
 
   /** Reads what `toBytes` or `toJSON` made. Bytes that follow, such as the padding of private data, are ignored. */
   static from(source: Uint8Array | RemoteJson | Required<Remote>): RemoteRange {
@@ -37,10 +42,8 @@ export class RemoteRange implements Remote {
       throw invalid(`a remote range is read from bytes, or from address, rkey and length, not from ${quote(source)}`);
     }
     const { address, rkey, length } = source instanceof Uint8Array ? fieldsOf(source) : source;
-    const word = new Word64();
-    setWord('address', typeof address === 'string' && INTEGER.test(address) ? BigInt(address) : address, word);
-    checkRange('rkey', rkey, 0, 0xffffffff);
-    return new RemoteRange(word.toBigInt(), rkey, checkRange('length', length, 0, Number.MAX_SAFE_INTEGER));
+    const isWritten = typeof address === 'string' && INTEGER.test(address);
+    return new RemoteRange(isWritten ? BigInt(address) : (address as bigint), rkey, length);
   }
 
   /** From `start` up to `end`, which default to the whole. A range that does not fit is refused, not cut. */

@@ -1,5 +1,6 @@
 import { VerbsError } from '../model/errors.js';
 import type { Destroyable } from '../model/provider.js';
+import { showSummaries } from './summary.js';
 
 /**
  * Objects close in any order. A closed one refuses further calls at once, but goes on serving the objects that depend
@@ -40,6 +41,11 @@ export abstract class Resource implements Disposable {
   /** @internal */
   checkOpen(): void {
     if (this.isClosed) throw new VerbsError('EBADF', `the ${this.kind} is closed`);
+  }
+
+  /** @internal For queries, which a closed object answers for as long as its children keep it. */
+  checkAlive(): void {
+    if (this.isDestroyed) this.checkOpen();
   }
 
   /** @internal */
@@ -89,5 +95,7 @@ export abstract class Resource implements Disposable {
     return true;
   }
 }
+
+showSummaries(Resource);
 
 export const cancelled = (kind: string): VerbsError => new VerbsError('ECANCELED', `the ${kind} was closed`);

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { createSocket } from 'node:dgram';
+import { setMaxListeners } from 'node:events';
 import { test } from 'node:test';
 import { inspect } from 'node:util';
 import fc from 'fast-check';
@@ -94,6 +95,7 @@ test('whatever stands in the place of an argument or an option, only a VerbsErro
   };
   const path = { gid: device.address, sourceGidIndex: 1, hopLimit: 1, trafficClass: 0, flowLabel: 0, serviceLevel: 0 };
   const signal = new AbortController().signal;
+  setMaxListeners(0, signal);
   const calls = [
     [() => device, 'createCq', { size: 1 }],
     [() => device, 'indexOfGid', '::1'],

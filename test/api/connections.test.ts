@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
 import { test } from 'node:test';
 import { ConnectionError, connect, listen, open, RemoteRange } from 'verbwire';
-import { freshAddress, inNamespace, start, succeed, until } from '../support/processes.js';
+import { freshAddress, inNamespace, start, succeed } from '../support/processes.js';
 import { NAMESPACES, needs } from '../support/tools.js';
 import { ALL_RIGHTS, connectionPair, openFor, script, textOf } from './support.js';
 
@@ -241,7 +241,7 @@ test('a peer that is killed is noticed, also by a side that only waits', async (
   peer.kill();
   await peer.ended;
   await Promise.all([received, assert.rejects(sending.send(), { code: 'retry_exc_err' })]);
-  await until('both have closed', () => waiting.closed && sending.closed);
+  assert.deepEqual([waiting.closed, sending.closed], [true, true]);
 });
 
 test('a program that exits tells its peers', async () => {

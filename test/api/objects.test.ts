@@ -193,6 +193,7 @@ test('using closes an object, and a device with all that it made, and settles th
   }
   await Promise.all(pending.map((promise) => assert.rejects(promise, { code: 'ECANCELED' })));
   assert.equal(region.pd.closed, true);
+  assert.throws(() => region.pd.device.port, { code: 'EBADF' });
 });
 
 test('an object prints what its user knows of it, and none of the NIC', async (t) => {
@@ -226,7 +227,7 @@ test('indirect keys join and interleave parts of regions, for peers and for requ
 
     assert.throws(() => pd.createIndirectKey(parts, { repeat: 4 }), { code: 'EINVAL', message: /leave the region/ });
     assert.throws(() => pd.createIndirectKey([]), { code: 'EINVAL', message: /number of elements is 0/ });
-    await assert.rejects(qp.send([Buffer.alloc(1), list]), { code: 'EINVAL', message: /cannot go inline/ });
+    await assert.rejects(qp.send(list, { inline: true }), { code: 'EINVAL', message: /cannot go inline/ });
     letters.close();
     await qp.write(Buffer.from('X..Y..Z..'), interleaved.remote);
     assert.deepEqual([String(letters.bytes), String(digits.bytes)], ['XbcYefZh', '......']);

@@ -94,7 +94,5 @@ export async function connections(): Promise<[bigint, number, number]> {
   await peer.write(peer.privateData, range);
   // @ts-expect-error: a descriptor that is still bytes
   await peer.write(peer.privateData, peer.privateData);
-  // @ts-expect-error: it is made by `from`, or by a region
-  new RemoteRange();
   return [range.address, range.rkey, range.length];
 }
