@@ -30,12 +30,12 @@ export class SystemCq implements ProviderCq {
   ) {
     const { context, events } = device;
     this.checkSize(size);
-    this.operations = context.operations;
     this.pointer = created(
       'ibv_create_cq',
       context.verbs.ibv_create_cq(context.pointer, size, null, events.channel, 0),
     );
     this.size = structAt(CQ, this.pointer).cqe;
+    this.operations = context.operations;
     events.notices.set(this.pointer, onNotify);
     events.listeners.set(this.pointer, onEvent);
   }
@@ -44,7 +44,7 @@ export class SystemCq implements ProviderCq {
     let count = 0;
     for (let found = COMPLETIONS_PER_CALL; found === COMPLETIONS_PER_CALL && count < into.length; ) {
       found = this.operations.poll_cq(this.pointer, Math.min(into.length - count, found), polledPointer);
-      if (found < 0) throw new VerbsError('EIO', `ibv_poll_cq failed with ${found}`);
+      if (found < 0) throw new VerbsError('EIO', `the device has failed: ibv_poll_cq returns ${found}`);
       for (let index = 0; index < found; index++) {
         const completion = into[count++];
         readCompletion(polled.view, index * CompletionAt.End, completion);

@@ -46,10 +46,10 @@ function choose(devices: readonly Pointer[], name: string | undefined): Pointer 
 export class Context {
   readonly verbs = libibverbs();
   readonly pointer: Pointer;
-  readonly operations: Operations;
   readonly name: string;
   readonly sysfsPath: string;
   private readonly isIwarp: boolean;
+  private bound: { table: Buffer; operations: Operations } | undefined = undefined;
 
   /** Without a name, the first device. */
   constructor(name: string | undefined) {
@@ -57,10 +57,17 @@ export class Context {
       created('ibv_open_device', this.verbs.ibv_open_device(choose(devices, name))),
     );
     const device = structAt(DEVICE, structAt(CONTEXT, this.pointer).device);
-    this.operations = operationsOf(this.pointer);
     this.name = textOf(device.name);
     this.sysfsPath = textOf(device.ibdev_path);
     this.isIwarp = device.transport_type === IWARP;
+  }
+
+  /** Making an object can change the table, as it does under `verbwire run`. So ask after that. */
+  get operations(): Operations {
+    const table = memoryAt(this.pointer, CONTEXT.size);
+    if (!this.bound?.table.equals(table))
+      this.bound = { table: Buffer.from(table), operations: operationsOf(this.pointer) };
+    return this.bound.operations;
   }
 
   get network(): 'RoCE' | 'InfiniBand' | 'iWARP' {

@@ -13,6 +13,9 @@ export interface Findings {
   readonly maxInline: number;
 }
 
+const INLINE_SIZES = [LIMITS.maxInline, 256, 128, 64, 32];
+const LEAST_INLINE = 16;
+
 const { EINVAL, ENOSYS, EOPNOTSUPP } = constants.errno;
 
 /** Any other failure, such as a lack of memory, says nothing about the device. */
@@ -33,8 +36,8 @@ function probeWith({ verbs, operations }: Context, pd: Pointer, cq: Pointer): Fi
   };
   const query = (qp: Pointer): number => verbs.ibv_query_qp(qp, QP_ATTRIBUTES.encode({}), 1, QP_REQUEST.encode({}));
 
-  let maxInline = LIMITS.maxInline;
-  while (maxInline > 0 && !isSupported(tryQp('rc', maxInline))) maxInline = maxInline > 16 ? maxInline / 2 : 0;
+  const takesInline = (bytes: number): boolean => isSupported(tryQp('rc', bytes));
+  const maxInline = takesInline(LEAST_INLINE) ? (INLINE_SIZES.find(takesInline) ?? LEAST_INLINE) : 0;
   const features = {
     rc: maxInline > 0 || isSupported(tryQp('rc', 0)),
     uc: isSupported(tryQp('uc', 0)),
