@@ -59,6 +59,8 @@ export interface QpRequest {
   readonly sends?: SendSource;
   readonly receives?: ReceiveSource | SharedReceiveQueue;
   readonly signalAll: boolean;
+  /** What it sends to a group does not come back to it. */
+  readonly ignoresOwnMulticast?: boolean;
   /** Its number is a multiple of this. */
   readonly qpnAlignment?: number;
   /** Or lies this far past such a multiple. */

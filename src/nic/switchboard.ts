@@ -62,7 +62,12 @@ export class Switchboard implements Receiver {
   private deliverToGroup(packet: Packet, from: Run | undefined): void {
     const members = this.nic.multicast.membersOf(packet.destination);
     if (packet.qpn !== MULTICAST_QPN) this.drop(packet, from, Counter.Foreign);
-    else for (let index = 0; index < members.length; index++) this.deliverTo(members[index], packet, from);
+    else
+      for (let index = 0; index < members.length; index++) {
+        const qp = members[index];
+        const isOwn = packet.sourceQpn === qp.number && packet.source.equals(qp.address);
+        if (!(isOwn && qp.request.ignoresOwnMulticast)) this.deliverTo(qp, packet, from);
+      }
   }
 
   private drop(packet: Packet, from: Run | undefined, counter: Counter.BadPkey | Counter.Foreign): void {
