@@ -1,8 +1,10 @@
 import { CompletionFlag, CompletionOpcode, Status } from '../../model/codes.js';
 import type { Clock } from '../../model/environment.js';
+import type { RingDump } from '../../model/ring-dump.js';
 import { TWO_TO_32 } from '../../model/work.js';
 import type { CompletionSink, DeviceCompletion } from '../../nic/seam.js';
 import type { CompletionRing } from './completion-ring.js';
+import { dumpCompletions } from './dump.js';
 import { CqeAt, CqeFlag, CqeOpcode, HAS_GRH, NUMBER_MASK, RoceType, Syndrome } from './layout.js';
 import { NO_USER_INDEX } from './receive-ring.js';
 
@@ -56,6 +58,10 @@ export class CompletionEntries implements CompletionSink {
 
   publish(): void {
     this.ring.publish();
+  }
+
+  dump(): RingDump {
+    return dumpCompletions(this.ring.place, this.ring.produced);
   }
 
   protected fill(at: number, completion: DeviceCompletion): void {

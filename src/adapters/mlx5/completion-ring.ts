@@ -1,7 +1,7 @@
 import { invalid } from '../../model/errors.js';
 import { Arena } from '../../os/memory.js';
-import { planWrite, type RingPlace, readRecord, transfer } from './driver-memory.js';
-import { CQ_INDEX_MASK, CqeAt, CqeFlag, CqeOpcode, RecordAt, SOLICITED_ONLY } from './layout.js';
+import { planRead, planWrite, type RingPlace, readRecord, transfer } from './driver-memory.js';
+import { CQ_INDEX_MASK, CqeAt, CqeFlag, CqeOpcode, isCompleted, RecordAt, SOLICITED_ONLY } from './layout.js';
 
 /** The most entries that go to the driver in one copy. */
 export const STAGE_ENTRIES = 128;
@@ -23,6 +23,7 @@ export class CompletionRing {
   /** Indices of entries. The driver may have consumed more than we have seen. */
   produced = 0;
   consumed = 0;
+  onProgress: (() => void) | undefined = undefined;
   private staged = 0;
   private armWord = NEVER_ARMED;
   private isArmed = false;
@@ -69,6 +70,7 @@ export class CompletionRing {
 
   publish(): void {
     this.copyOut();
+    this.onProgress?.();
     if (this.options.onNotify) this.onArmWord(readRecord(this.place)?.getInt32(RecordAt.Arm) ?? this.armWord);
   }
 
@@ -95,6 +97,15 @@ export class CompletionRing {
     this.copyOut();
     this.consumed = (this.consumed + 1) & CQ_INDEX_MASK;
     this.place = { ...this.place, address, count };
+  }
+
+  /** Takes over from a device that had produced at least so many. */
+  resumeFrom(produced: number): void {
+    const { space, address, count, entryBytes } = this.place;
+    for (this.produced = produced; ; this.produced = (this.produced + 1) & CQ_INDEX_MASK) {
+      planRead(space, address + ((this.produced & (count - 1)) + 1) * entryBytes - 1, this.stage, 0, 1);
+      if (!transfer() || !isCompleted(this.stage.bytes[0], this.produced, count)) return;
+    }
   }
 
   private hasRoomFor(count: number): boolean {

@@ -3,7 +3,7 @@ import type { QpCapacity } from '../../model/attributes.js';
 import type { EventListener } from '../../model/codes.js';
 import { checkChoice, checkRange, invalid } from '../../model/errors.js';
 import { LIMITS } from '../../model/limits.js';
-import { checkCqSize, checkSrqSize } from '../../nic/capacity.js';
+import { checkCqSize } from '../../nic/capacity.js';
 import type { CompletionQueue } from '../../nic/completion-queue.js';
 import type { Nic } from '../../nic/nic.js';
 import type { QpRequest, QueuePair } from '../../nic/queue-pair.js';
@@ -83,7 +83,6 @@ export class Mlx5Srq {
 
   constructor(nic: Nic, pd: ProtectionDomain, place: ReceivePlace, onEvent: EventListener, xrc?: XrcBinding) {
     this.maxSge = (place.entryBytes - place.headerBytes) / DataAt.End;
-    checkSrqSize(place.count - 1, this.maxSge);
     checkReceivePlace(place);
     nic.admit(pd.run, 'create_srq');
     this.ring = new ReceiveRing(place, () => onEvent('srq_err'));

@@ -1,8 +1,10 @@
 import { Status } from '../../model/codes.js';
+import type { RingDump } from '../../model/ring-dump.js';
 import type { ReceiveWork } from '../../model/work.js';
 import type { ReceiveSource } from '../../nic/seam.js';
 import { Arena } from '../../os/memory.js';
 import { planRead, type RingPlace, readRecord, transfer } from './driver-memory.js';
+import { dumpReceives } from './dump.js';
 import { COUNTER_MASK, DataAt, END_OF_LIST, LinkAt, RecordAt } from './layout.js';
 
 /** Entries are read ahead, this many bytes at a time. */
@@ -25,7 +27,7 @@ export class ReceiveRing implements ReceiveSource {
   taken = 0;
   /** The slot of the next entry. */
   head = 0;
-  onPublish: (() => void) | undefined = undefined;
+  onProgress: (() => void) | undefined = undefined;
   private readonly window = new Arena(WINDOW_BYTES);
   private windowSlot = 0;
   private windowCount = 0;
@@ -64,12 +66,17 @@ export class ReceiveRing implements ReceiveSource {
 
   /** The driver learns of free entries from completions alone. */
   publish(): void {
-    this.onPublish?.();
+    this.onProgress?.();
   }
 
   clear(): void {
     this.posted = this.taken = this.head = this.windowCount = 0;
     this.isBroken = false;
+    this.onProgress?.();
+  }
+
+  dump(): RingDump {
+    return dumpReceives(this.place, this.taken, this.head);
   }
 
   private refresh(): void {

@@ -1,11 +1,13 @@
 import type { QpType, QpVariant } from '../../model/attributes.js';
 import { Opcode, SendFlag, Status } from '../../model/codes.js';
 import { Flow, isAtomic, operationOf } from '../../model/operations.js';
+import type { RingDump } from '../../model/ring-dump.js';
 import type { SendWork } from '../../model/work.js';
 import type { Nic } from '../../nic/nic.js';
 import type { SendSource } from '../../nic/seam.js';
 import { alignUp } from '../../os/struct.js';
 import { Destinations } from './destinations.js';
+import { dumpSends } from './dump.js';
 import { readKeyChange } from './key-entries.js';
 import {
   AddressAt,
@@ -47,7 +49,6 @@ const flagsOf = (control: number): number =>
 
 /** Turns send entries into requests. An id is the entry's opcode above the user index, and then its counter. */
 export class SendEntries implements SendSource {
-  onPublish: (() => void) | undefined = undefined;
   private readonly destinations: Destinations;
 
   constructor(
@@ -83,11 +84,15 @@ export class SendEntries implements SendSource {
 
   /** The driver learns of free blocks from completions alone. */
   publish(): void {
-    this.onPublish?.();
+    this.ring.onProgress?.();
   }
 
   clear(): void {
     this.ring.clear();
+  }
+
+  dump(): RingDump {
+    return dumpSends(this.ring.place, this.ring.retired);
   }
 
   /** Reads the segments that the transport puts first. */

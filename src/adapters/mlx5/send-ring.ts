@@ -20,6 +20,7 @@ export class SendRing {
   retired = 0;
   /** Where the entry that `next` found ends. If its size is impossible, that is where it starts. */
   entryEnd = 0;
+  onProgress: (() => void) | undefined = undefined;
   private readonly blocks: Uint16Array;
   private isBroken = false;
 
@@ -80,6 +81,7 @@ export class SendRing {
   clear(): void {
     this.posted = this.fetched = this.retired = 0;
     this.isBroken = false;
+    this.onProgress?.();
   }
 
   private break(why: string): false {

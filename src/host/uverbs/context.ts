@@ -8,7 +8,7 @@ import type { QpRequest, QueuePair } from '../../nic/queue-pair.js';
 import type { MemoryWindow, Region } from '../../nic/regions.js';
 import type { ProtectionDomain } from '../../nic/resources.js';
 import type { Run } from '../../nic/run.js';
-import type { SharedReceiveQueue, XrcBinding } from '../../nic/shared-receive-queue.js';
+import type { SharedReceiveQueue } from '../../nic/shared-receive-queue.js';
 import { SharedMemory } from '../../os/memory.js';
 import type { Call, Client, Host } from '../call.js';
 import { Handles } from '../handles.js';
@@ -66,8 +66,8 @@ export interface CqOrder {
   readonly onEvent: EventListener;
 }
 
-export interface SrqOrder {
-  readonly xrc?: XrcBinding;
+export interface SrqOrder<Cq = DeviceCq> {
+  readonly xrc?: { readonly domain: ProtectionDomain; readonly cq: Cq };
   readonly pd: ProtectionDomain;
   readonly size: number;
   readonly maxSge: number;
@@ -75,7 +75,10 @@ export interface SrqOrder {
 }
 
 export interface QpOrder<Cq = DeviceCq, Srq = DeviceSrq>
-  extends Pick<QpRequest, 'type' | 'variant' | 'pd' | 'signalAll' | 'onEvent' | 'onStateChange'> {
+  extends Pick<
+    QpRequest,
+    'type' | 'variant' | 'ignoresOwnMulticast' | 'pd' | 'signalAll' | 'onEvent' | 'onStateChange'
+  > {
   readonly sendCq: Cq;
   readonly receiveCq: Cq;
   readonly srq: Srq | undefined;
@@ -130,7 +133,7 @@ export abstract class Context<
   }
 
   abstract createCq(order: CqOrder, command: Command): Cq;
-  abstract createSrq(order: SrqOrder, command: Command): Srq;
+  abstract createSrq(order: SrqOrder<Cq>, command: Command): Srq;
   abstract createQp(order: QpOrder<Cq, Srq>, command: Command): Qp;
   /** How many entries a queue has room for. */
   abstract sizeOf(queue: Cq | Srq): number;
@@ -143,6 +146,7 @@ export abstract class Context<
   /** The provider's part of the response to the extended query. */
   describeDevice?(): Buffer;
   onCqDestroyed?(cq: Cq): void;
+  onSrqDestroyed?(srq: Srq): void;
   onQpCreated?(hosted: HostedQp<Qp>): void;
   onQpDestroyed?(hosted: HostedQp<Qp>): void;
 

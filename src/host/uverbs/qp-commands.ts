@@ -22,6 +22,8 @@ import { HostedQp, type QpListeners } from './hosted-qp.js';
 /** By `enum ibv_qp_type`. */
 export const QP_TYPE_CODES: Record<number, QpType | undefined> = { 2: 'rc', 3: 'uc', 4: 'ud' };
 
+const BLOCK_OWN_MULTICAST = 2;
+
 const encodeCapacity = (capacity: QpCapacity): Omit<GivensOf<typeof CREATED_QP>, 'reserved'> => ({
   max_send_wr: capacity.maxSend,
   max_recv_wr: capacity.maxReceive,
@@ -43,7 +45,9 @@ export function hostQp(
   kind: Pick<QpOrder, 'type' | 'variant'>,
 ): HostedQp {
   const { pds, cqs, srqs } = context;
-  if (request.comp_mask || request.create_flags) throw unsupported('creation flags or indirection tables');
+  const flags = request.create_flags ?? 0;
+  if (request.comp_mask || flags & ~BLOCK_OWN_MULTICAST)
+    throw unsupported('such creation flags, and no indirection table for this type');
   const order = {
     ...kind,
     capacity: {
@@ -57,6 +61,7 @@ export function hostQp(
     sendCq: cqs.get(request.send_cq_handle).device,
     receiveCq: cqs.get(request.recv_cq_handle).device,
     srq: request.is_srq ? srqs.get(request.srq_handle).device : undefined,
+    ignoresOwnMulticast: (flags & BLOCK_OWN_MULTICAST) !== 0,
     signalAll: request.sq_sig_all !== 0,
   };
   const make = (listeners: QpListeners): DeviceQp => context.createQp({ ...order, ...listeners }, command);

@@ -1,5 +1,4 @@
 import { checkRange, invalid } from '../../model/errors.js';
-import type { XrcBinding } from '../../nic/shared-receive-queue.js';
 import type { ValuesOf } from '../../os/struct.js';
 import {
   CREATE_SRQ,
@@ -11,7 +10,7 @@ import {
   RESPONSE_AND_HANDLE,
 } from './abi.js';
 import { type Command, CommandCode, type Handlers, unsupported } from './command.js';
-import type { Context } from './context.js';
+import type { Context, SrqOrder } from './context.js';
 import { EventSource } from './events.js';
 
 const BASIC_TYPE = 0;
@@ -23,13 +22,17 @@ export function createSrq(
   context: Context,
   command: Command,
   request: ValuesOf<typeof CREATE_SRQ>,
-  xrc?: XrcBinding,
+  xrc?: SrqOrder['xrc'],
 ): void {
   const events = new EventSource(request.user_handle);
   const pd = context.pds.get(request.pd_handle);
   const order = { pd, xrc, size: request.max_wr, maxSge: request.max_sge, onEvent: context.listenerFor(events) };
   const device = context.createSrq(order, command);
-  const handle = context.srqs.add({ device, events, destroy: () => device.destroy() });
+  const destroy = (): void => {
+    device.destroy();
+    context.onSrqDestroyed?.(device);
+  };
+  const handle = context.srqs.add({ device, events, destroy });
   command.respond(CREATED_SRQ, {
     srq_handle: handle,
     max_wr: context.sizeOf(device),

@@ -18,6 +18,7 @@ import type { AddressHandle } from '../../../nic/address-handle.js';
 import { macOf } from '../../../nic/port.js';
 import type { Region } from '../../../nic/regions.js';
 import type { ValuesOf } from '../../../os/struct.js';
+import { ProbeRefusal } from '../../call.js';
 import { Handles } from '../../handles.js';
 import { ContextAt, hookContextOf, hookObject } from '../../hooks.js';
 import { HookEffect } from '../../shim-protocol.js';
@@ -38,6 +39,7 @@ import {
   QpFlag,
 } from './abi.js';
 import { DeviceMemories } from './device-memory.js';
+import { Ledger } from './ledger.js';
 import { placeOfMapping, writeClockPage } from './pages.js';
 import { Poll } from './poll.js';
 import { Registers } from './registers.js';
@@ -46,6 +48,9 @@ import type { OpenDomain, OpenTarget } from './xrc.js';
 const WANTS_DEVX = 1;
 const CQ_IGNORES_OVERRUN = 2;
 const CQ_HAS_TIMESTAMPS = 1;
+
+/** All 128 bytes of such an entry are always written. */
+const PADS_LONG_COMPLETIONS = 2;
 
 /** The place of `wr_complete` in `struct ibv_qp_ex`. */
 const COMPLETE_REQUESTS_AT = 328;
@@ -106,13 +111,17 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
   readonly xrcDomains = new Handles<OpenDomain>('XRC domain');
   readonly deviceMemories = new DeviceMemories(this.file);
   readonly registers = new Registers(this.file);
+  readonly ledger = new Ledger(this.file, this.opener.pid, this.nic.engine.publisher);
   private readonly stopPolling = Poll.watch(this.host, this.registers);
   private lastCqNumber = 0;
 
   static open(opening: Opening, command: Command): Mlx5Context {
-    const { flags, max_cqe_version } = command.readProviderPart(MLX5_GET_CONTEXT, MLX5_GET_CONTEXT.offsets.lib_caps);
+    const { flags, max_cqe_version } = command.readProviderPart(
+      MLX5_GET_CONTEXT,
+      MLX5_GET_CONTEXT.offsets.max_cqe_version,
+    );
     // libmlx5 then asks again without it.
-    if (flags & WANTS_DEVX) throw unsupported('DEVX');
+    if (flags & WANTS_DEVX) throw new ProbeRefusal('EOPNOTSUPP', 'the device has no DEVX');
     if (max_cqe_version === 0) throw unsupported('completions without a user index');
     const context = new Mlx5Context(opening);
     writeClockPage(context.file, context.nic.engine.clock);
@@ -135,15 +144,17 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
       onEvent,
     });
     if (hasChannel) this.registers.notifiers.add(cq);
+    this.ledger.addCq(cq);
     command.providerResponse = MLX5_NUMBER.encode({ pdn: ++this.lastCqNumber });
     return cq;
   }
 
   override onCqDestroyed(cq: Mlx5Cq): void {
     this.registers.notifiers.delete(cq);
+    this.ledger.delete(cq.ring);
   }
 
-  createSrq({ pd, xrc, size, maxSge, onEvent }: SrqOrder, command: Command): Mlx5Srq {
+  createSrq({ pd, xrc, size, maxSge, onEvent }: SrqOrder<Mlx5Cq>, command: Command): Mlx5Srq {
     const { buf_addr, db_addr, uidx } = command.readProviderPart(MLX5_CREATE_SRQ);
     const place = checkPlace(command, {
       address: buf_addr,
@@ -154,9 +165,14 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
       headerBytes: LinkAt.End,
       userIndex: xrc ? uidx & NUMBER_MASK : NO_USER_INDEX,
     });
-    const srq = new Mlx5Srq(this.nic, pd, place, onEvent, xrc);
+    const srq = new Mlx5Srq(this.nic, pd, place, onEvent, xrc && { domain: xrc.domain, cq: xrc.cq.cq });
+    if (xrc) this.ledger.addSrq(srq, xrc.cq);
     command.providerResponse = MLX5_NUMBER.encode({ pdn: srq.srq.number });
     return srq;
+  }
+
+  override onSrqDestroyed({ ring }: Mlx5Srq): void {
+    this.ledger.delete(ring);
   }
 
   createQp(order: QpOrder<Mlx5Cq, Mlx5Srq>, command: Command): Mlx5Qp {
@@ -183,11 +199,15 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
   }
 
   override onQpCreated({ device }: HostedQp<AnyQp>): void {
-    if (device instanceof Mlx5Qp && device.sends.ring.place.count > 0) this.registers.senders.add(device);
+    if (!(device instanceof Mlx5Qp)) return;
+    if (device.request.sends.count > 0) this.registers.senders.add(device);
+    this.ledger.addQp(device);
   }
 
   override onQpDestroyed({ device }: HostedQp<AnyQp>): void {
-    if (device instanceof Mlx5Qp) this.registers.senders.delete(device);
+    if (!(device instanceof Mlx5Qp)) return;
+    this.registers.senders.delete(device);
+    this.ledger.deleteQp(device);
   }
 
   /** What was posted before the change comes before it, and what was posted too early goes out after it. */
@@ -228,13 +248,14 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
   }
 
   override describeDevice(): Buffer {
-    return MLX5_DEVICE.encode({ response_length: MLX5_DEVICE.size });
+    return MLX5_DEVICE.encode({ response_length: MLX5_DEVICE.size, flags: PADS_LONG_COMPLETIONS });
   }
 
   override close(): void {
     this.stopPolling();
     this.registers.close();
     super.close();
+    this.ledger.close();
   }
 
   protected override destroyKeys(): void {

@@ -88,7 +88,7 @@ function register({ nic, pds, regions, deviceMemories }: Mlx5Context, ioctl: Ioc
     segments: [
       {
         address: memory.arena.address + start,
-        length: checkRange('the length', ioctl.number(length), 1, memory.length - start),
+        length: checkRange('the length', ioctl.number(length), 0, memory.length - start),
       },
     ],
     iova: 0n,

@@ -25,13 +25,14 @@ const hostDcQp: QpMaker<Mlx5Context> = (context, command, request) => {
 };
 
 const COMMANDS: Handlers<Mlx5Context> = {
-  [CommandCode.ResizeCq]({ cqs }, command) {
+  [CommandCode.ResizeCq]({ cqs, ledger }, command) {
     const { cq_handle, cqe } = command.read(RESIZE_CQ, RESIZED_CQ);
     const { buf_addr, cqe_size } = command.readProviderPart(MLX5_RESIZE_CQ);
     const { device } = cqs.get(cq_handle);
     if (cqe_size !== device.ring.place.entryBytes) throw unsupported('way to change the size of its completions');
     const { address, count } = checkPlace(command, { ...device.ring.place, address: buf_addr, count: cqe + 1 });
     device.resize(address, count);
+    ledger.addCq(device);
     command.respond(RESIZED_CQ, { cqe });
   },
 };

@@ -130,7 +130,7 @@ export const XRC_COMMANDS: Handlers<Mlx5Context> = {
     const request = command.read(CREATE_TYPED_SRQ, CREATED_SRQ);
     if (request.srq_type !== XRC_SRQ_TYPE) return SRQ_COMMANDS[CommandCode.CreateTypedSrq](context, command);
     const domain = context.xrcDomains.get(request.xrcd_handle).pd;
-    createSrq(context, command, request, { domain, cq: context.cqs.get(request.cq_handle).device.cq });
+    createSrq(context, command, request, { domain, cq: context.cqs.get(request.cq_handle).device });
   },
 
   [CommandCode.OpenQp](context, command) {
