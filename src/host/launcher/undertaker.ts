@@ -8,6 +8,7 @@ import { SharedMemory } from '../../os/memory.js';
 import { Watcher } from '../../os/watch.js';
 import { ASYNC_EVENT } from '../uverbs/abi.js';
 import { readLedger } from '../uverbs/ledger.js';
+import { mlx5FlushersOf } from '../uverbs/mlx5/remains.js';
 
 const FLUSH_EVERY_MS = 10;
 
@@ -85,7 +86,7 @@ export class Undertaker {
       trySyscall('write', remains.eventPipe, fatal, fatal.length);
       this.release(remains);
       try {
-        return flushersOf(remains.memory);
+        return [...flushersOf(remains.memory), ...mlx5FlushersOf(remains.memory.fd)];
       } catch {
         // The program has scribbled on its rings.
         return [];
