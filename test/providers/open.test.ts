@@ -108,3 +108,7 @@ test("polling a worker's queue drives the NICs of this thread", async () => {
   while (client.sendCq.poll(batch) === 0);
   assert.equal(batch.at(0).status, 'success');
 });
+
+test('a worker that ends with a system device open shuts its peers out', needs(VERBS_HEADER), async () => {
+  await succeed(underRun({ address: freshAddress() }, process.execPath, inProject('test/providers/ended-worker.js')));
+});

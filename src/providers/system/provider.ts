@@ -1,4 +1,5 @@
 /** The `system` provider: the verbs API on the machine's own libibverbs and librdmacm. */
+import { isMainThread } from 'node:worker_threads';
 import type { PortAttributes } from '../../model/attributes.js';
 import type { EventListener } from '../../model/codes.js';
 import type { ProviderCmId } from '../../model/connection-manager.js';
@@ -10,6 +11,7 @@ import type { DeviceLimits } from '../../model/limits.js';
 import type { Provider } from '../../model/provider.js';
 import type { Word64 } from '../../model/work.js';
 import { countersOf, featuresOf, limitsOf } from './abilities.js';
+import { encodeChanges } from './attributes.js';
 import { SystemCq } from './completion-queue.js';
 import { ConnectionChannel } from './connections.js';
 import { Context } from './context.js';
@@ -60,6 +62,7 @@ export class SystemProvider implements Provider {
       if (type === 'gid_change') this.gidTable = undefined;
       this.listener?.(type);
     });
+    if (!isMainThread) process.on('exit', this.shutOutPeers);
   }
 
   port(): PortAttributes {
@@ -107,8 +110,15 @@ export class SystemProvider implements Provider {
   }
 
   destroy(): void {
+    process.off('exit', this.shutOutPeers);
     this.connections?.close();
     this.events.close();
     this.context.close();
   }
+
+  /** A worker's memory is freed when it ends, but a device that it left open lives as long as the process. */
+  private readonly shutOutPeers = (): void => {
+    const [attributes, mask] = encodeChanges({ state: 'error' }, []);
+    for (const { pointer } of this.queuePairs.values()) this.context.verbs.ibv_modify_qp(pointer, attributes, mask);
+  };
 }

@@ -31,7 +31,7 @@ const opened = new Set<WorkerProvider>();
 
 // A worker is stopped without warning, and may still owe a peer an acknowledgement, or us an explanation.
 process.on('exit', () => {
-  for (const provider of opened) provider.destroy();
+  for (const provider of opened) provider.thread.catchUp();
 });
 
 /** A worker's own standard error goes through this thread's event loop, which may never turn again. */
@@ -90,8 +90,8 @@ class WorkerProvider extends Handle<Provider> implements Provider {
   }
 
   override destroy(): void {
-    if (!opened.delete(this)) return;
     super.destroy();
+    opened.delete(this);
     this.thread.close();
   }
 }

@@ -9,6 +9,7 @@ import type { Objects, Queue } from './objects.js';
 import {
   CALLBACKS,
   type Call,
+  DEVICE,
   type Id,
   type Notice,
   pack,
@@ -96,6 +97,12 @@ export class NicThread {
       if (!notice) return;
       this.deliver(notice.message);
     }
+  }
+
+  /** Waits until the NIC has sent what is posted and finished its step, and hears what it has to say. */
+  catchUp(): void {
+    if (Atomics.load(this.words, Word.Reply) !== ReplyState.Never) this.call('use', DEVICE, 'name', []);
+    this.takeNotices();
   }
 
   hold(waiting: boolean): void {
