@@ -232,6 +232,6 @@ test('indirect keys join and interleave parts of regions, for peers and for requ
     await qp.write(Buffer.from('X..Y..Z..'), interleaved.remote);
     assert.deepEqual([String(letters.bytes), String(digits.bytes)], ['XbcYefZh', '......']);
     interleaved.close();
-    await assert.rejects(qp.write(Buffer.alloc(1), interleaved.remote), { code: 'rem_access_err' });
+    await assert.rejects(qp.write(Buffer.alloc(1), interleaved.remote), { message: /names no registered memory/ });
   }
 });
