@@ -12,10 +12,15 @@ export function ipv4Checksum(view: DataView, at: number): number {
   return ~(sum + (sum >> 16)) & 0xffff;
 }
 
-/** The sender that a GRH names. A card may leave anything before an IPv4 header, so its checksum decides. */
+/**
+ * The sender that a GRH names. A card may leave anything before an IPv4 header, so where that looks like IPv6 the
+ * checksum decides. Elsewhere it does not count: Soft-RoCE sets none within one device.
+ */
 export function grhSource(grh: Uint8Array): Gid | undefined {
   if (grh.length < GRH_BYTES) return undefined;
   const view = new DataView(grh.buffer, grh.byteOffset, GRH_BYTES);
-  if (grh[IPV4_IN_GRH] === 0x45 && ipv4Checksum(view, IPV4_IN_GRH) === 0) return Gid.ofIpv4(grh.subarray(32, 36));
-  return grh[0] >> 4 === 6 ? new Gid(grh.subarray(8, 24)) : undefined;
+  const mayBeIpv6 = grh[0] >> 4 === 6;
+  const isIpv4 = grh[IPV4_IN_GRH] === 0x45 && (!mayBeIpv6 || ipv4Checksum(view, IPV4_IN_GRH) === 0);
+  if (isIpv4) return Gid.ofIpv4(grh.subarray(32, 36));
+  return mayBeIpv6 ? new Gid(grh.subarray(8, 24)) : undefined;
 }
