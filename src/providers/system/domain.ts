@@ -1,3 +1,4 @@
+import { constants } from 'node:os';
 import type { Path } from '../../model/attributes.js';
 import type { EventListener } from '../../model/codes.js';
 import type {
@@ -41,7 +42,9 @@ export class SystemPd implements ProviderPd {
     const { lkey, rkey } = structAt(REGION, pointer);
     regions.set(lkey, { pointer, memory });
     const destroy = (): void => {
-      destroyed('ibv_dereg_mr', this.verbs.ibv_dereg_mr(pointer));
+      const result = this.verbs.ibv_dereg_mr(pointer);
+      // That is how the kernel's Soft-RoCE says that a window is still bound.
+      destroyed('ibv_dereg_mr', result === constants.errno.EINVAL ? constants.errno.EBUSY : result);
       regions.delete(lkey);
     };
     return { lkey, rkey, destroy };
