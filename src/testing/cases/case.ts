@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { QpState, QpType } from '../../model/attributes.js';
+import { STATUS_NAMES } from '../../model/codes.js';
 import { type ErrorCode, VerbsError } from '../../model/errors.js';
 import type { Remote } from '../../verbs/remote.js';
 import type { Fixture } from '../fixture.js';
@@ -29,6 +30,9 @@ export const label = (type: QpType): string => type.toUpperCase();
 /** Too long to go inline, so that the device has to use its key. */
 export const KEYED_BYTES = 1000;
 
+/** For a case that is about what follows a failure, and not about its status. */
+export const ANY_ERROR = STATUS_NAMES.filter((status) => status !== 'success' && status !== 'wr_flush_err');
+
 /** Long enough for what should not happen to show itself. */
 export const pause = (): Promise<void> => sleep(30);
 
@@ -55,6 +59,13 @@ export function checkRefused(call: () => unknown, ...codes: ErrorCode[]): VerbsE
   }
   (result as Partial<Disposable> | undefined)?.[Symbol.dispose]?.();
   return assert.fail(`the call should have been refused with ${codes.join(' or ')}`);
+}
+
+/** Posts more than a queue can hold, and returns the ids that it took. A device may round its size up. */
+export function overfill(size: number, post: (ids: number[]) => void): number[] {
+  const { index = 0 } = checkRefused(() => post(range(2 * size + 2)), 'ENOMEM');
+  assert.ok(index >= size, `a queue of ${size} took only ${index} requests`);
+  return range(index);
 }
 
 const STATE_TRIES = 100;

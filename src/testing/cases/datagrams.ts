@@ -7,7 +7,7 @@ import { secureRandom } from '../../os/clock.js';
 import type { Fixture } from '../fixture.js';
 import { checkBytes, checkPattern, fillPattern } from '../patterns.js';
 import type { Side } from '../side.js';
-import { checkQuiet, checkRefused, group, pause, range } from './case.js';
+import { ANY_ERROR, checkQuiet, checkRefused, group, pause, range } from './case.js';
 import { offer, ping, post, SEND } from './transfer.js';
 
 export const datagrams = group('datagrams', {
@@ -105,7 +105,7 @@ export const datagrams = group('datagrams', {
     post(a, SEND, a.alloc(101));
     post(a, SEND, a.alloc(7));
     // Devices either fail the receive, or keep it for the next datagram.
-    const { ok, length } = await b.received({ status: ['loc_len_err', 'success'] });
+    const { ok, length } = await b.received({ status: [...ANY_ERROR, 'success'] });
     if (ok) assert.equal(length, GRH_BYTES + 7);
     checkPattern(beyond);
   },

@@ -6,7 +6,18 @@ import type { Region } from '../../verbs/memory.js';
 import type { Pair } from '../pair.js';
 import { checkPattern, fillPattern } from '../patterns.js';
 import type { Side } from '../side.js';
-import { type Bodies, checkQuiet, checkState, group, KEYED_BYTES, label, pause, range, unchecked } from './case.js';
+import {
+  ANY_ERROR,
+  type Bodies,
+  checkQuiet,
+  checkState,
+  group,
+  KEYED_BYTES,
+  label,
+  pause,
+  range,
+  unchecked,
+} from './case.js';
 import {
   needsFor,
   type Operation,
@@ -223,7 +234,7 @@ export const errors = group(
       using bad = foreignRegion(a, KEYED_BYTES);
       const [good, { remote }] = [a.alloc(50_000), b.alloc(50_000)];
       a.qp.postSend([good, bad, good].map((local, id) => ({ opcode: 'write', id, local, remote })));
-      const statuses = ['success', 'loc_prot_err', 'wr_flush_err'] as const;
+      const statuses = ['success', ANY_ERROR, 'wr_flush_err'] as const;
       for (const [id, status] of statuses.entries()) await a.sent({ id, status });
     },
 

@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import type { QpCapacity } from '../../model/attributes.js';
 import type { DeviceLimits } from '../../model/limits.js';
-import { type Bodies, checkRefused, group, range } from './case.js';
+import { type Bodies, checkRefused, group, overfill, range } from './case.js';
 import { required, stepTo } from './steps.js';
 import { ping, READ, SEND, transfer, WRITE } from './transfer.js';
 
@@ -52,9 +52,7 @@ export const limits = group(
 
     async 'a full send queue refuses the next request, and loses none'(fixture) {
       const { a, b } = fixture.pair('rc', { maxSend: 8 });
-      const ids = range(a.qp.capacity.maxSend);
-      const batch = [...ids, ids.length].map((id) => ({ opcode: 'send', id }) as const);
-      assert.equal(checkRefused(() => a.qp.postSend(batch), 'ENOMEM').index, ids.length);
+      const ids = overfill(a.qp.capacity.maxSend, (all) => a.qp.postSend(all.map((id) => ({ opcode: 'send', id }))));
       for (const id of ids) {
         b.postReceive();
         await a.sent({ id });
@@ -65,9 +63,7 @@ export const limits = group(
 
     async 'a full receive queue refuses the next request, and loses none'(fixture) {
       const { a, b } = fixture.pair('rc', { maxReceive: 8 });
-      const ids = range(b.qp.capacity.maxReceive);
-      const batch = [...ids, ids.length].map((id) => ({ id }));
-      assert.equal(checkRefused(() => b.qp.postReceive(batch), 'ENOMEM').index, ids.length);
+      const ids = overfill(b.qp.capacity.maxReceive, (all) => b.qp.postReceive(all.map((id) => ({ id }))));
       for (const id of ids) {
         await a.qp.send();
         await b.received({ id });

@@ -5,7 +5,7 @@ import type { SharedReceiveQueue } from '../../verbs/receives.js';
 import type { Fixture, PairOptions } from '../fixture.js';
 import type { Pair } from '../pair.js';
 import { checkPattern, fillPattern } from '../patterns.js';
-import { type Bodies, checkQuiet, checkRefused, group, label, pause, range } from './case.js';
+import { ANY_ERROR, type Bodies, checkQuiet, checkRefused, group, label, overfill, pause, range } from './case.js';
 import { post, SEND, transfer, WRITE_IMMEDIATE } from './transfer.js';
 
 /** Side b's shared queue holds receives with the ids from 0. */
@@ -64,12 +64,10 @@ export const sharedReceives = group('srq', ...QP_TYPES.map(onTransport), {
     await b.received();
   },
 
-  async 'it holds as many receives as its size says, and no more'(fixture) {
+  async 'when it is full it refuses the next receive, and loses none'(fixture) {
     const [pair, srq] = stocked(fixture, 0, { maxReceive: 10 });
     assert.ok(srq.size >= 10, `the size is ${srq.size}`);
-    srq.postReceive(range(srq.size).map((id) => ({ id })));
-    checkRefused(() => srq.postReceive({}), 'ENOMEM');
-    await consume(pair, ...range(srq.size));
+    await consume(pair, ...overfill(srq.size, (ids) => srq.postReceive(ids.map((id) => ({ id })))));
   },
 
   async 'its receives use the keys of its own domain'(fixture) {
@@ -104,8 +102,8 @@ export const sharedReceives = group('srq', ...QP_TYPES.map(onTransport), {
     const [pair] = stocked(fixture, 2);
     const { a, b } = pair.sibling().connect();
     post(a, SEND, a.alloc(1));
-    await a.sent({ status: 'rem_inv_req_err' });
-    await b.received({ id: 0, status: 'loc_len_err' });
+    await a.sent({ status: ANY_ERROR });
+    await b.received({ id: 0, status: ANY_ERROR });
     await consume(pair, 1);
   },
 

@@ -3,7 +3,17 @@ import assert from 'node:assert/strict';
 import { QP_TYPES, type QpType } from '../../model/attributes.js';
 import type { QpSettings } from '../../verbs/queue-pair.js';
 import { checkPattern, fillPattern } from '../patterns.js';
-import { type Bodies, checkQuiet, checkRefused, checkState, group, KEYED_BYTES, label, range } from './case.js';
+import {
+  ANY_ERROR,
+  type Bodies,
+  checkQuiet,
+  checkRefused,
+  checkState,
+  group,
+  KEYED_BYTES,
+  label,
+  range,
+} from './case.js';
 import { foreignRegion, writeAmiss } from './errors.js';
 import { required, type Settings, STEPS, stepTo } from './steps.js';
 import { offer, ping, post, SEND, transfer, WRITE } from './transfer.js';
@@ -81,7 +91,7 @@ const sendErrorState = (type: QpType): Bodies => ({
     const { a, b } = pair;
     using bad = foreignRegion(a, KEYED_BYTES);
     post(a, SEND, bad);
-    await a.sent({ status: 'loc_prot_err' });
+    await a.sent({ status: ANY_ERROR });
     await checkState(a, 'sqe');
     await ping({ a: b, b: a });
     a.qp.modify({ state: 'rts' });

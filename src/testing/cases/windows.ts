@@ -6,7 +6,7 @@ import type { Fixture } from '../fixture.js';
 import type { Pair } from '../pair.js';
 import { checkPattern, fillPattern } from '../patterns.js';
 import type { Side } from '../side.js';
-import { type Bodies, group, unchecked } from './case.js';
+import { ANY_ERROR, type Bodies, group, unchecked } from './case.js';
 import { checkDenied, checkWritable } from './keys.js';
 
 interface Scene<Type extends 'rc' | 'uc'> extends Disposable {
@@ -182,7 +182,8 @@ function ofType(type: 1 | 2): Bodies {
       fixture.needs('invalidate');
       b.postReceive();
       a.qp.postSend({ opcode: 'send', invalidate: (window.remote.rkey ^ 0x40_0000) >>> 0 });
-      await a.sent({ status: ['rem_access_err', 'rem_inv_req_err', 'rem_op_err'] });
+      // The message may be acknowledged before the key is looked at, so only the receiver is sure to hear of it.
+      await b.received({ status: ANY_ERROR });
     }),
   };
 
