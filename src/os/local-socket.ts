@@ -59,11 +59,8 @@ export class LocalSocket {
     return fd === -EAGAIN ? undefined : new LocalSocket(checked('accept', fd));
   }
 
-  /** The process id is 0 if the peer is in a PID namespace that we cannot see into. */
   peer(): { pid: number; uid: number } {
-    const credentials = new Uint32Array(3);
-    syscall('getsockopt', this.fd, SOL_SOCKET, SO_PEERCRED, credentials, Int32Array.of(credentials.byteLength));
-    return { pid: credentials[0], uid: credentials[1] };
+    return peerOf(this.fd);
   }
 
   /** False if the peer has gone, or does not read. */
@@ -91,4 +88,11 @@ export class LocalSocket {
 
 export function closeAll(fds: readonly number[]): void {
   for (const fd of fds) closeSync(fd);
+}
+
+/** Who is at the other end of a local socket. The process id is 0 if that is in a PID namespace that we cannot see into. */
+export function peerOf(fd: number): { pid: number; uid: number } {
+  const credentials = new Uint32Array(3);
+  syscall('getsockopt', fd, SOL_SOCKET, SO_PEERCRED, credentials, Int32Array.of(credentials.byteLength));
+  return { pid: credentials[0], uid: credentials[1] };
 }
