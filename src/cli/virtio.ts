@@ -1,0 +1,44 @@
+import { resolve } from 'node:path';
+import { BORROWED_CLASS, MAX_QUEUE_SIZE, QUEUE_COUNT } from '../adapters/virtio/layout.js';
+import { type GuestLimits, USUAL_LIMITS } from '../adapters/virtio/limits.js';
+import { LaunchedRun, type RunOptions } from '../host/launcher/run.js';
+import { handOver, listenAt } from '../host/launcher/virtio.js';
+import { hex } from '../model/text.js';
+import { Watcher } from '../os/watch.js';
+import { printable, warn } from './output.js';
+
+const forShell = (word: string): string =>
+  /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+
+/** Any QEMU has a vhost-user block device, which passes on the queues without looking into them. */
+function qemuArguments(path: string): string[] {
+  const socket = `socket,id=rdma,path=${resolve(path).replaceAll(',', ',,')}`;
+  const queues = `num-queues=${QUEUE_COUNT},queue-size=${MAX_QUEUE_SIZE}`;
+  return [
+    '-m 2G -object memory-backend-memfd,id=ram,size=2G,share=on -machine memory-backend=ram',
+    `-chardev ${printable(forShell(socket))}`,
+    `-device vhost-user-blk-pci,chardev=rdma,${queues},disable-legacy=on,class=${hex(BORROWED_CLASS)}`,
+  ];
+}
+
+export async function virtio(options: Omit<RunOptions, 'warn'> & GuestLimits & { socket: string }): Promise<never> {
+  const stopped = new Promise((resolve) => {
+    for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.once(signal, resolve);
+  });
+  const limits = { ...USUAL_LIMITS };
+  for (const name of Object.keys(limits) as (keyof GuestLimits)[]) limits[name] = options[name];
+  const listener = listenAt(options.socket);
+  const run = await LaunchedRun.begin({ ...options, warn });
+  run.onMessage = (message) => message ?? process.exit(1);
+  new Watcher(listener.fd, () => {
+    const frontEnd = listener.accept();
+    if (frontEnd) handOver(run, frontEnd, limits);
+  });
+  console.log(
+    `A virtio-rdma device at ${options.address} waits on ${printable(options.socket)}. Give QEMU these arguments:`,
+  );
+  console.log(`  ${qemuArguments(options.socket).join(' \\\n  ')}`);
+  await stopped;
+  await run.end();
+  return process.exit(0);
+}

@@ -1,0 +1,46 @@
+import { closeSync, readlinkSync } from 'node:fs';
+import { CLOSE_ON_EXEC, NON_BLOCKING, syscall, trySyscall } from './addon.js';
+
+const F_SETFL = 4;
+const POLLIN = 1;
+const ONE = BigUint64Array.of(1n);
+const drained = new BigUint64Array(1);
+
+export const isEventFd = (fd: number): boolean => readlinkSync(`/proc/self/fd/${fd}`) === 'anon_inode:[eventfd]';
+
+/** A counter by which two processes wake each other. */
+export class EventFd {
+  private readonly isForeign: boolean;
+  readonly fd: number;
+
+  /** Makes a new one, or takes over one that another process made. */
+  constructor(foreignFd?: number) {
+    this.isForeign = foreignFd !== undefined;
+    this.fd = foreignFd ?? syscall('eventfd2', 0, CLOSE_ON_EXEC | NON_BLOCKING);
+  }
+
+  signal(): void {
+    this.transfer('write', ONE);
+  }
+
+  clear(): void {
+    this.transfer('read', drained);
+  }
+
+  close(): void {
+    closeSync(this.fd);
+  }
+
+  /** Its maker shares its flags, and may have made it blocking since the last time. */
+  private transfer(call: 'read' | 'write', count: BigUint64Array): void {
+    if (this.isForeign) trySyscall('fcntl', this.fd, F_SETFL, NON_BLOCKING);
+    trySyscall(call, this.fd, count, count.byteLength);
+  }
+}
+
+/** Blocks the thread until one of `fds` can be read or has hung up, a signal comes, or the time is over. Says which can. */
+export function awaitReadable(fds: readonly number[], seconds: number): boolean[] {
+  const requests = Int32Array.from(fds.flatMap((fd) => [fd, POLLIN]));
+  trySyscall('ppoll', requests, fds.length, BigInt64Array.of(BigInt(seconds), 0n), 0, 0);
+  return fds.map((_, index) => requests[2 * index + 1] >>> 16 !== 0);
+}
