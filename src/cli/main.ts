@@ -2,6 +2,7 @@ import { Command, InvalidArgumentError } from 'commander';
 import { ADAPTERS, PACKAGE_VERSION } from '../host/control.js';
 import { addressOption, choiceOption, withRunOptions } from './options.js';
 import { warn } from './output.js';
+import { withVirtioOptions } from './virtio-options.js';
 
 function parseSeconds(text: string): number {
   const seconds = Number(text.trim().replace(/\s*s$/i, ''));
@@ -75,6 +76,10 @@ program
   .description("list the software NIC's providers and the machine's RDMA devices")
   .option('--json', 'print JSON')
   .action(async (options) => (await import('./devices.js')).devices(options));
+
+withRunOptions(withVirtioOptions(program.command('virtio')))
+  .description('give virtual machines an RDMA device, as a vhost-user back end')
+  .action(async (options) => (await import('./virtio.js')).virtio(options));
 
 program
   .command('doctor')

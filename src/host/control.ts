@@ -1,6 +1,7 @@
 /** What the commands `run` and `stat` and the daemon say to each other: JSON, on the socket that shims use too. */
 
 import { readFileSync } from 'node:fs';
+import type { GuestLimits } from '../adapters/virtio/limits.js';
 import type { QpState, QpType } from '../model/attributes.js';
 import type { CounterValues } from '../model/counters.js';
 import type { Gid } from '../model/gid.js';
@@ -33,7 +34,9 @@ export interface RunRequest {
 }
 
 export interface ControlRequest extends RunRequest {
-  readonly type: 'run' | 'end' | 'stat' | 'dump';
+  readonly type: 'run' | 'virtio' | 'end' | 'stat' | 'dump';
+  /** With `virtio`, which brings the run a front end's `socket`. */
+  readonly limits?: GuestLimits;
   /** What each descriptor that comes with it is. */
   readonly files?: readonly string[];
   readonly version: string;

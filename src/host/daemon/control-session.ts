@@ -11,6 +11,7 @@ import type { Launcher } from '../call.js';
 import { type ControlMessage, type ControlRequest, sendControl, VERSION } from '../control.js';
 import type { Daemon } from './daemon.js';
 import { takeDump } from './dump.js';
+import { attachGuest, detachGuests } from './guests.js';
 import { takeSnapshot } from './snapshot.js';
 
 const RETRY_MS = 5;
@@ -74,6 +75,7 @@ export class ControlSession implements Launcher {
   close(): void {
     this.isClosed = true;
     clearTimeout(this.retry);
+    detachGuests(this.run);
     this.run.end();
     if (this.runId !== undefined) this.daemon.runs.delete(this.runId);
   }
@@ -87,6 +89,8 @@ export class ControlSession implements Launcher {
       if (type === 'run') this.daemon.stopIfIdle();
     } else if (type === 'run' && this.runId === undefined) {
       this.begin(request, takeFile);
+    } else if (type === 'virtio' && request.limits && this.isClient) {
+      attachGuest(this.daemon, this.run, takeFile('socket') as number, request.limits, this.warn);
     } else if (type === 'end') {
       this.tell({ type: 'ended', counts: this.run.end() });
     } else if (type === 'stat' || type === 'dump') {

@@ -77,6 +77,11 @@ export class DaemonConnection {
     sendControl(this.socket, { ...request, files: Object.keys(files), version: VERSION }, Object.values(files));
   }
 
+  /** From now on it does not keep the process alive. */
+  unref(): void {
+    this.watcher.hold(false);
+  }
+
   close(): void {
     if (this.isClosed) return;
     this.isClosed = true;
