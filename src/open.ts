@@ -8,11 +8,14 @@ import { Device } from './verbs/device.js';
 export interface OpenOptions extends SoftOptions {
   /** Who drives the device. By default `'system'` if a `device` is named, and else `'soft'`, the software NIC. */
   readonly provider?: ProviderName;
-  /** A device of the machine's libibverbs, such as `'mlx5_0'`. By default, the system provider takes the first. */
+  /**
+   * A device of the machine's libibverbs, such as `'mlx5_0'`; by default, the system provider takes the first. For
+   * `'virtio'`, the socket of a `verbwire virtio` or, in a guest, a PCI address.
+   */
   readonly device?: string;
 }
 
-export type ProviderName = 'soft' | 'system' | 'mana';
+export type ProviderName = 'soft' | 'system' | 'mana' | 'virtio';
 
 interface Choice {
   /** The options that apply to it. */
@@ -31,6 +34,10 @@ const PROVIDERS: Record<ProviderName, Choice> = {
     start: async (options) => (await import('./providers/system/provider.js')).openSystem(options),
   },
   mana: { takes: NIC_OPTIONS, start: async (options) => (await import('./providers/mana.js')).openMana(options) },
+  virtio: {
+    takes: ['device', ...NIC_OPTIONS],
+    start: async (options) => (await import('./open-virtio.js')).openVirtio(options),
+  },
 };
 
 export const PROVIDER_NAMES = Object.keys(PROVIDERS) as ProviderName[];
