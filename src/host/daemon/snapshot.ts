@@ -6,6 +6,7 @@ import type { QpSnapshot, Snapshot } from '../control.js';
 import { CmFile } from '../ucma/file.js';
 import { VerbsFile } from '../uverbs/file.js';
 import type { Daemon } from './daemon.js';
+import { listGuests } from './guests.js';
 
 function describeQp({ number, type, attributes, peer, counters }: QueuePair): QpSnapshot {
   const remote = attributes.path ? { address: peer.toString(), qpn: attributes.remoteQpn } : null;
@@ -20,12 +21,13 @@ const listenersOf = (daemon: Daemon): Snapshot['listeners'] =>
 /** A queue pair is listed under the process that opened its context. */
 export function takeSnapshot(daemon: Daemon): Snapshot {
   const { nic } = daemon;
-  const processes = new Map<Client, QpSnapshot[]>(daemon.clients().map((client) => [client, []]));
+  const processes = new Map<Pick<Client, 'pid'>, QpSnapshot[]>(daemon.clients().map((client) => [client, []]));
   for (const file of daemon.files.values()) {
     if (!(file instanceof VerbsFile) || !file.opened) continue;
     const { opener, qps } = file.opened;
     processes.set(opener, (processes.get(opener) ?? []).concat([...qps.values()].map(({ qp }) => describeQp(qp))));
   }
+  for (const guest of listGuests()) processes.set(guest, guest.queuePairs.map(describeQp));
   const quotas = Object.entries({ ...nic.quotas, connectionId: nic.cm.quota });
   return {
     address: nic.port.address.toString(),
