@@ -1,0 +1,52 @@
+import { accessSync, closeSync, constants, openSync, readSync, statSync } from 'node:fs';
+import { join } from 'node:path';
+
+/** What the kernel makes of a file that it is asked to run. */
+export type Executable =
+  | { readonly kind: 'script'; readonly interpreter: readonly string[] }
+  /** `machine` also tells 32 bits from 64. A static program has no `loader`. */
+  | { readonly kind: 'elf'; readonly machine: string; readonly loader: string | undefined }
+  | { readonly kind: 'other' };
+
+const ELF_MAGIC = '\x7fELF';
+const ELF_64_BITS = 2;
+const PT_INTERP = 3;
+/** The program headers and the loader's name lie at the start of a file. */
+const HEAD_BYTES = 65_536;
+
+function isRunnable(path: string): boolean {
+  try {
+    accessSync(path, constants.X_OK);
+    return statSync(path).isFile();
+  } catch {
+    return false;
+  }
+}
+
+/** Looks as a shell does. */
+export function findProgram(name: string): string | undefined {
+  const folders = (process.env.PATH ?? '').split(':');
+  return (name.includes('/') ? [name] : folders.map((folder) => join(folder, name))).find(isRunnable);
+}
+
+function loaderOf(head: Buffer): string | undefined {
+  const [table, entryBytes, count] = [Number(head.readBigUInt64LE(32)), head.readUInt16LE(54), head.readUInt16LE(56)];
+  for (let index = 0, at = table; index < count && at + 16 <= head.length; index++, at += entryBytes) {
+    if (head.readUInt32LE(at) !== PT_INTERP) continue;
+    const start = Math.min(Number(head.readBigUInt64LE(at + 8)), head.length);
+    return head.toString('latin1', start).split('\0', 1)[0];
+  }
+  return undefined;
+}
+
+export function readExecutable(path: string): Executable {
+  const head = Buffer.alloc(HEAD_BYTES);
+  const fd = openSync(path, 'r');
+  readSync(fd, head);
+  closeSync(fd);
+  const line = /^#!([^\n\0]*)/.exec(head.toString('utf8', 0, 256));
+  if (line) return { kind: 'script', interpreter: line[1].trim().split(/\s+/) };
+  if (head.toString('latin1', 0, 4) !== ELF_MAGIC) return { kind: 'other' };
+  const machine = `${head[4]}/${head.readUInt16LE(18)}`;
+  return { kind: 'elf', machine, loader: head[4] === ELF_64_BITS ? loaderOf(head) : undefined };
+}
