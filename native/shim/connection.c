@@ -8,6 +8,7 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -58,6 +59,7 @@ static int greet(int socket, int *fds) {
 }
 
 static int connect_to_daemon(void) {
+  connection = wake_fd = -1;
   int fds[MAX_DESCRIPTORS], fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
   if (fd < 0) return errno;
   int error = greet(fd, fds);
@@ -75,8 +77,33 @@ static int connect_to_daemon(void) {
   return error;
 }
 
-// A program may have closed every descriptor, ours among them, and reused the number.
+// A program may have closed ours by a bare system call, and reused the number.
 static bool is_connected(void) { return connection >= 0 && inode_of(connection) == connection_inode; }
+
+// The lowest of our descriptors in a range, or -1.
+static int private_fd_in(unsigned first, unsigned last) {
+  int found = -1;
+  if (connection >= 0 && (unsigned)connection >= first && (unsigned)connection <= last) last = found = connection;
+  if (wake_fd >= 0 && (unsigned)wake_fd >= first && (unsigned)wake_fd <= last) found = wake_fd;
+  return found >= 0 && is_connected() ? found : -1;
+}
+
+// A program that closes all the descriptors that it does not know must not lose its registered memory with ours.
+EXPORT int close(int fd) { return private_fd_in(fd, fd) < 0 ? NEXT(close)(fd) : (errno = EBADF, -1); }
+
+#ifdef SYS_close_range
+EXPORT int close_range(unsigned first, unsigned last, int flags) {
+  for (int kept; (kept = private_fd_in(first, last)) >= 0; first = kept + 1) {
+    if ((unsigned)kept > first && syscall(SYS_close_range, first, kept - 1, flags)) return -1;
+    if ((unsigned)kept == last) return 0;
+  }
+  return syscall(SYS_close_range, first, last, flags);
+}
+
+EXPORT void closefrom(int first) {
+  if (close_range(first < 0 ? 0 : first, ~0u, 0)) NEXT(closefrom)(first);
+}
+#endif
 
 int ask_daemon(const struct request *request, struct reply *reply, int *fd) {
   int fds[MAX_DESCRIPTORS] = {-1}, cancel_state;
@@ -108,8 +135,8 @@ bool ring_doorbell(uint32_t slot) {
 static void forget_parent_connection(void) {
   pthread_mutex_init(&lock, NULL);
   if (is_connected()) {
-    close(connection);
-    close(wake_fd);
+    syscall(SYS_close, connection);
+    syscall(SYS_close, wake_fd);
   }
   if (doorbell) munmap(doorbell, sizeof *doorbell);
   doorbell = NULL;

@@ -17,7 +17,7 @@
 
 #define TRACKED_FDS 65536
 
-// Descriptors last seen to be devices, so that a doorbell costs no system call.
+// Descriptors once seen to be devices, so that a doorbell costs no system call. Nothing else is written in its form.
 static _Atomic bool known_devices[TRACKED_FDS];
 
 static bool has_device_mode(mode_t mode) { return mode == (S_IFIFO | DEVICE_MODE); }
@@ -82,11 +82,6 @@ EXPORT ssize_t write(int fd, const void *data, size_t size) {
   if (written >= 0 || errno != EBADF || !is_device(fd)) return written;
   if (tracked) known_devices[fd] = true;
   return forward(fd, REQUEST_WRITE, data, size) ? -1 : (ssize_t)size;
-}
-
-EXPORT int close(int fd) {
-  if (fd >= 0 && fd < TRACKED_FDS && known_devices[fd]) known_devices[fd] = false;
-  return NEXT(close)(fd);
 }
 
 EXPORT int ioctl(int fd, unsigned long operation, ...) {
