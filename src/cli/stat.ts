@@ -49,7 +49,7 @@ const errorsIn = (counters: CounterValues): string =>
     .map(([name, count]) => `${name} ${count}`)
     .join(', ');
 
-function render({ address, pid, link, objects, counters, rates, processes }: Report): string {
+function render({ address, pid, link, objects, counters, rates, processes, listeners }: Report): string {
   const rows = processes.flatMap((owner) => {
     const who = [String(owner.pid), printable(owner.command)];
     if (owner.queuePairs.length === 0) return [[...who, '-', '', '', '', '', '', '', '']];
@@ -75,6 +75,7 @@ function render({ address, pid, link, objects, counters, rates, processes }: Rep
       .map(([name, count]) => `${name} ${count}`)
       .join(', ')}`,
     `errors   ${errorsIn(counters) || 'none'}`,
+    ...listeners.map((listener) => `listens  ${listener.address} port ${listener.port}`),
     '',
     rows.length > 0 ? table([heading, ...rows], 7) : 'No process uses it.',
   ].join('\n');

@@ -53,6 +53,15 @@ export class ProcessMemory implements AddressSpace {
     throw fault(address, length, `are not all mapped for ${forWriting ? 'writing' : 'reading'}`);
   }
 
+  /** A dying process loses its memory, and so its list of mappings, a moment before it loses its descriptors. */
+  hasEnded(): boolean {
+    try {
+      return !this.isReachable || (this.fds.length > 0 && this.mappings().next().done === true);
+    } catch {
+      return true;
+    }
+  }
+
   close(): void {
     this.isReachable = false;
     closeAll(this.fds);
