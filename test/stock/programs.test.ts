@@ -65,6 +65,6 @@ describe('on rdma-core 65', needs('ibv_devinfo', 'ib_send_lat', 'rping', VERBS_H
     assert.match(stdout, /PORT_ACTIVE/);
   });
 
-  const names = /pingpong( -[eN])?$|write_bw|atomic|on (RC|UC|UD)$/;
+  const names = /pingpong( -[eN])?$|write_bw|atomic|rping|on (RC|UC|UD)$/;
   for (const [name, pair] of Object.entries(PAIRS)) if (names.test(name)) test(name, () => runPair(pair, ...sides));
 });

@@ -46,6 +46,13 @@ function canRun([file, ...args]) {
   }
 }
 
+/** The network namespace of a process. */
+export function networkOf(pid) {
+  const enter = ['nsenter', '--target', pid, '--net', ...(isRoot ? [] : ['--user', '--preserve-credentials'])];
+  const wrap = (words) => [...enter, ...words];
+  return { ...HERE, wrap, pid, shell: (script) => succeed(wrap(['sh', '-ec', script])) };
+}
+
 /** A network namespace with only `lo`, which lasts until the test file ends. Those `within` one can be joined by links. */
 export async function newNetwork(within) {
   const hold = ['sh', '-c', 'ip link set lo up && echo up && exec cat'];
@@ -53,9 +60,7 @@ export async function newNetwork(within) {
   const holder = start(command, { input: null, seconds: 900 });
   await holder.printed(/up/);
   holder.detach();
-  const enter = ['nsenter', '--target', holder.pid, '--net', ...(isRoot ? [] : ['--user', '--preserve-credentials'])];
-  const wrap = (words) => [...enter, ...words];
-  return { ...HERE, wrap, pid: holder.pid, shell: (script) => succeed(wrap(['sh', '-ec', script])) };
+  return networkOf(holder.pid);
 }
 
 /**

@@ -59,7 +59,11 @@ class Program {
     }
     if (input !== null) this.child.stdin.on('error', () => {}).end(input);
     running.add(this);
-    const timer = setTimeout(() => this.kill(), 1000 * seconds).unref();
+    const timer = setTimeout(() => {
+      this.kill();
+      // A child in a session of its own may still hold the pipes.
+      for (const stream of this.child.stdio) stream.destroy();
+    }, 1000 * seconds).unref();
     /** Resolves with the program itself, which then has `code` and `signal`. */
     this.ended = new Promise((resolve, reject) => {
       this.child.on('error', reject).on('close', (code, signal) => {
@@ -81,8 +85,8 @@ class Program {
   }
 
   /** Returns the match. */
-  printed(pattern) {
-    return this.#until(`${pattern}`, () => this.output.match(pattern));
+  printed(pattern, seconds) {
+    return this.#until(`${pattern}`, () => this.output.match(pattern), seconds);
   }
 
   listensOnTcp(port) {
@@ -104,12 +108,16 @@ class Program {
     }
   }
 
-  #until(what, check) {
-    return until(`${what} from ${this.command}`, () => {
-      const result = check();
-      assert.ok(result || !this.hasEnded, `${this.command} ended before ${what}:\n${this.output}`);
-      return result;
-    });
+  #until(what, check, seconds) {
+    return until(
+      `${what} from ${this.command}`,
+      () => {
+        const result = check();
+        assert.ok(result || !this.hasEnded, `${this.command} ended before ${what}:\n${this.output}`);
+        return result;
+      },
+      seconds,
+    );
   }
 }
 

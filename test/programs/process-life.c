@@ -1,0 +1,226 @@
+// What real processes do while they have a device open. The first argument names the scenario.
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <pthread.h>
+#include <rdma/rdma_cma.h>
+#include <signal.h>
+#include <stddef.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+
+#include "loop.h"
+
+static void *use_context(void *context) {
+  for (int i = 0; i < 10; i++) {
+    struct loop l = open_loop(context);
+    transfer(&l);
+    close_loop(&l);
+  }
+  return NULL;
+}
+
+static void threads(char **arguments) {
+  struct ibv_context *context = open_context();
+  pthread_t all[8];
+  for (size_t i = 0; i < COUNT(all); i++) MUST(pthread_create(&all[i], NULL, use_context, context) == 0);
+  for (size_t i = 0; i < COUNT(all); i++) pthread_join(all[i], NULL);
+}
+
+static _Atomic bool is_done;
+
+static void *query_until_done(void *context) {
+  struct ibv_device_attr attributes;
+  while (!is_done) MUST(ibv_query_device(context, &attributes) == 0);
+  return NULL;
+}
+
+// The children come while another thread is in the middle of a call. Some use the parent's context, some their own.
+static void forks(char **arguments) {
+  struct loop l = open_loop(open_context());
+  pthread_t busy;
+  MUST(pthread_create(&busy, NULL, query_until_done, l.context) == 0);
+  for (int i = 0, status; i < 6; i++) {
+    pid_t child = fork();
+    if (child == 0) {
+      struct loop own = open_loop(open_context());
+      transfer(&own);
+      exit(0);
+    }
+    transfer(&l);
+    MUST(waitpid(child, &status, 0) == child && status == 0);
+    MUST(system("true") == 0);
+    transfer(&l);
+  }
+  is_done = true;
+  pthread_join(busy, NULL);
+}
+
+// As a server does that leaves its terminal: the context outlives the process that opened it.
+static void inherits(char **arguments) {
+  struct ibv_context *context = open_context();
+  int parent_alive[2];
+  char nothing;
+  MUST(pipe(parent_alive) == 0);
+  if (fork() != 0) return;
+  close(parent_alive[1]);
+  MUST(read(parent_alive[0], &nothing, 1) == 0);
+  use_context(context);
+  say("the child has used the context");
+}
+
+static void execs(char **arguments) {
+  struct loop l = open_loop(open_context());
+  transfer(&l);
+  MUST(execvp(arguments[0], arguments) == 0);
+}
+
+static void dups(char **arguments) {
+  struct loop l = open_loop(open_context());
+  int first = l.context->cmd_fd, ends[2];
+  transfer(&l);
+  MUST(dup2(fcntl(dup(first), F_DUPFD_CLOEXEC, 100), 200) == 200 && pipe(ends) == 0 && dup2(ends[1], first) == first);
+  l.context->cmd_fd = 200;
+  transfer(&l);
+  use_context(l.context);
+  char text[32] = "the old number is a pipe again", echo[32];
+  MUST(write(first, text, 32) == 32 && read(ends[0], echo, 32) == 32 && strcmp(text, echo) == 0);
+}
+
+static void closes_others(char **arguments) {
+  struct loop l = open_loop(open_context());
+  int first_other = l.channel->fd + 20;
+  transfer(&l);
+  for (int fd = first_other; fd < 2000; fd++) close(fd);
+  transfer(&l);
+  MUST(dup2(0, 1000) == 1000 && close_range(first_other, ~0u, 0) == 0 && fcntl(1000, F_GETFD) == -1);
+  transfer(&l);
+  MUST(dup2(0, 600) == 600);
+  closefrom(first_other);
+  MUST(fcntl(600, F_GETFD) == -1);
+  transfer(&l);
+  closefrom(3);
+  use_context(open_context());
+}
+
+static void on_signal(int number) {}
+
+static void signals(char **arguments) {
+  MUST(sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_signal}, NULL) == 0);
+  MUST(setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, NULL) == 0);
+  struct loop l = open_loop(open_context());
+  use_context(l.context);
+  struct ibv_cq *cq;
+  struct rdma_cm_event *event;
+  void *unused;
+  MUST(ibv_get_cq_event(l.channel, &cq, &unused) == -1 && errno == EINTR);
+  MUST(rdma_get_cm_event(rdma_create_event_channel(), &event) == -1 && errno == EINTR);
+}
+
+static void transfers(char **arguments) { use_context(open_context()); }
+
+static void bad_memory(char **arguments) {
+  struct loop l = open_loop(open_context());
+  void *pages = mmap(NULL, HALF, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  MUST(!ibv_reg_mr(l.pd, pages, HALF, IBV_ACCESS_LOCAL_WRITE) && errno == EFAULT);
+  struct ibv_mr *mr = ibv_reg_mr(l.pd, pages, HALF, 0);
+  MUST(mr && munmap(pages, HALF) == 0);
+  MUST(!ibv_reg_mr(l.pd, pages, HALF, 0) && errno == EFAULT);
+  MUST(post_receive(&l) == 0 && post_send(&l, mr) == 0);
+  enum ibv_wc_status status;
+  while ((status = next_status(&l)) != IBV_WC_LOC_PROT_ERR) MUST(status != IBV_WC_SUCCESS);
+}
+
+static void hides_memory(char **arguments) {
+  MUST(prctl(PR_SET_DUMPABLE, 0) == 0);
+  open_context();
+}
+
+// Runs a command as a container's filter might.
+static void forbids_process_vm(char **arguments) {
+  struct sock_filter filter[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 1, 0),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  };
+  MUST(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+  MUST(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(filter), filter}) == 0);
+  MUST(syscall(SYS_process_vm_readv, getpid(), NULL, 0, NULL, 0, 0) == -1 && errno == EPERM);
+  MUST(execvp(arguments[0], arguments) == 0);
+}
+
+static void outlives_daemon(char **arguments) {
+  struct loop l = open_loop(open_context());
+  struct rdma_event_channel *channel = rdma_create_event_channel();
+  struct rdma_cm_event *cm_event;
+  struct ibv_async_event event;
+  struct ibv_cq *cq;
+  void *unused;
+  transfer(&l);
+  MUST(channel && post_receive(&l) == 0);
+  say("ready");
+  MUST(rdma_get_cm_event(channel, &cm_event) == -1);
+  MUST(ibv_get_async_event(l.context, &event) == 0 && event.event_type == IBV_EVENT_DEVICE_FATAL);
+  MUST(next_status(&l) == IBV_WC_WR_FLUSH_ERR);
+  MUST(post_send(&l, l.mr) != 0 || next_status(&l) == IBV_WC_WR_FLUSH_ERR);
+  MUST(ibv_get_cq_event(l.channel, &cq, &unused) == -1);
+  MUST(!ibv_alloc_pd(l.context) && errno == EIO);
+}
+
+static void idles(char **arguments) {
+  struct loop l = open_loop(open_context());
+  transfer(&l);
+  MUST(post_receive(&l) == 0);
+  printf("queue pairs %u %u of process %d\n", l.qps[0]->qp_num, l.qps[1]->qp_num, getpid());
+  say("ready");
+  pause();
+}
+
+// Makes a step at a time, and reports each by a byte.
+static void live_until_killed(int progress) {
+#define STEP(action) action, MUST(write(progress, "", 1) == 1)
+  struct sockaddr_in address = {.sin_family = AF_INET};
+  struct rdma_cm_id *listener, *id;
+  struct rdma_event_channel *channel;
+  struct rdma_cm_event *event;
+  struct loop l;
+  STEP((void)0);
+  STEP(l.context = open_context());
+  STEP(l = open_loop(l.context));
+  STEP(transfer(&l));
+  STEP(MUST(channel = rdma_create_event_channel()));
+  MUST(rdma_create_id(channel, &listener, NULL, RDMA_PS_TCP) == 0 && rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP) == 0);
+  STEP(MUST(rdma_bind_addr(listener, (struct sockaddr *)&address) == 0 && rdma_listen(listener, 1) == 0));
+  MUST(rdma_resolve_addr(id, NULL, rdma_get_local_addr(listener), 1000) == 0 && rdma_resolve_route(id, 1000) == 0);
+  MUST(rdma_migrate_id(id, channel) == 0 && rdma_connect(id, &(struct rdma_conn_param){.qp_num = 99}) == 0);
+  STEP(MUST(rdma_get_cm_event(channel, &event) == 0));
+  for (;;) transfer(&l);
+}
+
+// Starts so many clients, one after the other, and kills each at a random point of its life.
+static void kills_clients(char **arguments) {
+  srand(atoi(arguments[0]));
+  for (int left = atoi(arguments[0]), progress[2], status; left > 0; left--) {
+    char step;
+    MUST(pipe(progress) == 0);
+    pid_t child = fork();
+    if (child == 0) live_until_killed(progress[1]);
+    close(progress[1]);
+    for (int steps = 1 + rand() % 7; steps > 0; steps--) MUST(read(progress[0], &step, 1) == 1);
+    usleep(rand() % 1000);
+    MUST(kill(child, SIGKILL) == 0 && waitpid(child, &status, 0) == child && WIFSIGNALED(status));
+    close(progress[0]);
+  }
+}
+
+MAIN(SCENARIO(threads), SCENARIO(forks), SCENARIO(inherits), SCENARIO(execs), SCENARIO(dups), SCENARIO(closes_others),
+     SCENARIO(signals), SCENARIO(transfers), SCENARIO(bad_memory), SCENARIO(hides_memory), SCENARIO(forbids_process_vm),
+     SCENARIO(outlives_daemon), SCENARIO(idles), SCENARIO(kills_clients))

@@ -1,0 +1,70 @@
+import assert from 'node:assert/strict';
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { test } from 'node:test';
+import * as protocol from '../../dist/host/shim-protocol.js';
+import * as ucma from '../../dist/host/ucma/abi.js';
+import * as uverbs from '../../dist/host/uverbs/abi.js';
+import * as rxe from '../../dist/host/uverbs/rxe/abi.js';
+import { Struct } from '../../dist/os/struct.js';
+import { run } from '../support/processes.js';
+import { inProject, needs, scratchFolder, VERBS_HEADER } from '../support/tools.js';
+
+/** What the C compiler has to find true of the structures of a module. */
+function claimsOf(module) {
+  const structs = Object.values(module).filter((value) => value instanceof Struct);
+  assert.ok(structs.length > 0);
+  return structs.flatMap(({ name, size, offsets }) => [
+    // Some leave out the end of theirs, which is reserved or is for newer libraries.
+    `sizeof(struct ${name}) ${MAY_BE_LONGER.test(name) ? '>=' : '=='} ${size}`,
+    ...Object.entries(offsets)
+      .filter(([field]) => !field.startsWith('_'))
+      .map(([field, offset]) => `offsetof(struct ${name}, ${C_NAMES[`${name}.${field}`] ?? field}) == ${offset}`),
+  ]);
+}
+
+const MAY_BE_LONGER = /^rdma_ucm_(connect|accept|event_resp)$/;
+const C_NAMES = { 'ib_uverbs_dealloc_pd.handle': 'pd_handle', 'ib_uverbs_destroy_qp.handle': 'qp_handle' };
+
+async function check(headers, claims) {
+  const source = join(scratchFolder(), 'claims.c');
+  const lines = ['stddef.h', ...headers].map((header) => `#include "${header}"`);
+  writeFileSync(source, [...lines, ...claims.map((claim) => `_Static_assert(${claim}, "${claim}");`)].join('\n'));
+  const { code, stderr } = await run(['cc', '-fsyntax-only', source]);
+  assert.equal(code, 0, stderr.match(/error: .*/g)?.join('\n'));
+}
+
+const TOOLS = needs(VERBS_HEADER);
+
+test('the structures of uverbs are those of the headers', TOOLS, () =>
+  check(['rdma/ib_user_verbs.h', 'rdma/rdma_user_ioctl_cmds.h', 'rdma/ib_user_ioctl_verbs.h'], claimsOf(uverbs)),
+);
+
+test('so are those of the rxe provider', TOOLS, () => check(['rdma/rdma_user_rxe.h'], claimsOf(rxe)));
+
+test('so are those of the connection manager', TOOLS, () => check(['rdma/rdma_user_cm.h'], claimsOf(ucma)));
+
+test('the shim and the daemon agree on their protocol', () => {
+  const { DoorbellWord, RequestKind, ReplyAction, HookEffect, PROTOCOL_VERSION, DEVICE_MODE, DOORBELL_SLOTS } =
+    protocol;
+  const inC = (name) => name.replace(/(?<=.)[A-Z]/g, '_$&').toUpperCase();
+  const members = (prefix, values) =>
+    Object.entries(values).flatMap(([name, value]) =>
+      typeof value === 'number' ? `${prefix}_${inC(name)} == ${value}` : [],
+    );
+  const words = { sleeping: 'Sleeping', rung_top: 'Top', rung_middle: 'Middle', rung: 'Rung', allowed: 'Allowed' };
+  return check(
+    [inProject('native/shim/protocol.h')],
+    [
+      ...claimsOf(protocol),
+      ...Object.entries({ PROTOCOL_VERSION, DEVICE_MODE, DOORBELL_SLOTS }).map((pair) => pair.join(' == ')),
+      ...members('REQUEST', RequestKind),
+      ...members('REPLY', ReplyAction),
+      ...members('HOOK', HookEffect),
+      ...Object.entries(words).map(
+        ([field, word]) => `offsetof(struct doorbell, ${field}) == 4 * ${DoorbellWord[word]}`,
+      ),
+      `sizeof(struct doorbell) == 4 * ${DoorbellWord.End}`,
+    ],
+  );
+});

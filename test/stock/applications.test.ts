@@ -1,0 +1,118 @@
+import assert from 'node:assert/strict';
+import { before, describe, test } from 'node:test';
+import { countDuring, countersOf, holdNic, startOn } from '../support/nic.js';
+import { onCm, perftest, rping, runPair, ucxPerftest } from '../support/pairs.js';
+import { newHosts } from '../support/places.js';
+import { NAMESPACES, needs, ON_RDMA_CORE_65, RDMA_CORE_65 } from '../support/tools.js';
+
+const UDADDY_PORT = 7174;
+
+const onPort = (program, ...flags) => ({
+  server: (port) => [program, '-p', port, ...flags],
+  client: (port, host) => [program, '-p', port, '-s', host, ...flags],
+  ready: onCm,
+});
+
+const fabric = (endpoint) => ({
+  server: (port) => ['fi_pingpong', '-p', 'verbs', '-e', endpoint, '-c', '-I', 20, '-S', 1000, '-B', port],
+  client: (port, host) => ['fi_pingpong', '-p', 'verbs', '-e', endpoint, '-c', '-I', 20, '-S', 1000, '-P', port, host],
+});
+
+function fio(verb) {
+  const common = (port) => [
+    'fio',
+    '--thread',
+    '--name=job',
+    '--ioengine=rdma',
+    `--port=${port}`,
+    '--bs=64k',
+    '--size=1m',
+  ];
+  return {
+    // fio never retries a send that finds no receive, so all of them must be posted at once.
+    server: (port) => [...common(port), '--rw=read', '--iodepth=16'],
+    client: (port, host) => [...common(port), '--rw=write', `--hostname=${host}`, `--verb=${verb}`],
+    ready: onCm,
+  };
+}
+
+/** Each with the bytes that must at least cross the wire. */
+const LIBRDMACM_PROGRAMS = {
+  'rping -V': [rping('-S', 5000), 10 * 5000],
+  'rping -V on queue pairs of its own': [rping('-q'), 10 * 64],
+  'rdma_server and rdma_client': [
+    { server: (port) => ['rdma_server', '-p', port], client: onPort('rdma_client').client, ready: onCm },
+    2 * 16,
+  ],
+  ucmatose: [onPort('ucmatose', '-c', 8, '-m'), 8 * 10 * 100],
+  udaddy: [
+    {
+      server: () => ['udaddy', '-c', 2],
+      client: (_, host) => ['udaddy', '-c', 2, '-s', host],
+      ready: (server, _, side) => onCm(server, UDADDY_PORT, side),
+    },
+    2 * 10 * 100,
+  ],
+};
+
+const OTHER_PROGRAMS = {
+  'ib_send_bw -R': [perftest('ib_send_bw', '-R'), 200 * 65_536],
+  'ib_write_bw -R': [perftest('ib_write_bw', '-R', '-s', 8192), 200 * 8192],
+  'ib_read_lat -R': [perftest('ib_read_lat', '-R'), 200 * 2],
+  'ucx_perftest on rc_verbs': [
+    ucxPerftest('-t', 'put_bw', '-D', 'zcopy', '-s', 9000, '-x', 'rc_verbs', '-d', 'rxe0:1'),
+    200 * 9000,
+  ],
+  'ucx_perftest on ud_verbs': [
+    ucxPerftest('-t', 'am_bw', '-D', 'bcopy', '-s', 900, '-x', 'ud_verbs', '-d', 'rxe0:1'),
+    200 * 900,
+  ],
+  'fi_pingpong, connected': [fabric('msg'), 20 * 1000],
+  'fi_pingpong, reliable datagrams': [fabric('rdm'), 20 * 1000],
+  'fi_pingpong, datagrams': [fabric('dgram'), 20 * 1000],
+  'fio, writing': [fio('write'), 1 << 20],
+  'fio, sending': [fio('send'), 1 << 20],
+};
+
+describe('between two hosts', needs(NAMESPACES, 'rping', 'ib_send_bw', 'ucx_perftest', 'fi_pingpong', 'fio'), () => {
+  let hosts = [];
+  before(async () => {
+    hosts = await newHosts(2);
+    await Promise.all(hosts.map(holdNic));
+  });
+
+  /** The server's counters, as of the end of the last program. */
+  let counted = { sent_bytes: 0, rcvd_bytes: 0, wire_rcvd_pkts: 0 };
+
+  async function crosses([pair, bytes], more = {}) {
+    await runPair(pair, ...hosts.map((host) => ({ ...host, seconds: 60, ...more })));
+    const earlier = counted;
+    counted = await countersOf(hosts[0]);
+    const rise = (name) => counted[name] - earlier[name];
+    assert.ok(rise('sent_bytes') + rise('rcvd_bytes') >= bytes && rise('wire_rcvd_pkts') > 0);
+  }
+
+  for (const [name, program] of Object.entries({ ...LIBRDMACM_PROGRAMS, ...OTHER_PROGRAMS }))
+    test(name, () => crosses(program));
+
+  const env = { ...ON_RDMA_CORE_65, PATH: `${RDMA_CORE_65}/bin:${process.env.PATH}` };
+  for (const [name, program] of Object.entries(LIBRDMACM_PROGRAMS))
+    if (!name.startsWith('rping'))
+      test(`${name}, of rdma-core 65`, needs(RDMA_CORE_65), () => crosses(program, { env }));
+
+  test('rping -V over IPv6, to a wildcard listener', async () => {
+    const pair = { ...rping(), server: (port) => rping().server(port, '::') };
+    await runPair(pair, ...hosts.map(({ address6, place }) => ({ address: address6, place })));
+  });
+
+  test('mckey', async () => {
+    const mckey = (host, ...flags) =>
+      startOn({ ...host, seconds: 30 }, ['mckey', '-m', '239.1.2.3', '-b', host.address, ...flags]);
+    const [received] = await countDuring(hosts, async () => {
+      const receiver = mckey(hosts[0]);
+      await mckey(hosts[1], '-s').succeeded();
+      await receiver.succeeded();
+    });
+    assert.ok(received.rdma_recvs >= 10 && received.wire_rcvd_pkts >= 10);
+  });
+});
