@@ -6,6 +6,8 @@ export interface AddressSpace {
   readonly id: number;
   /** False once the memory has gone. It is asked before every copy. */
   readonly isReachable: boolean;
+  /** Whether it was a process's that has ended. It is slow, and asked only after an error. */
+  hasEnded?(): boolean;
   /** For a space whose addresses are not those of `id`, such as a guest's: adds where a range lies now, if it does. */
   translate?(address: number, length: number, into: Extents | undefined): boolean;
 }

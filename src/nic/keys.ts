@@ -92,6 +92,10 @@ export class QueuePairKeys implements Keys {
     return true;
   }
 
+  hasOwnerEnded(): boolean {
+    return this.pd.space?.hasEnded?.() === true;
+  }
+
   private bindTo(window: MemoryWindow, place: KeyedAddress, length: number, access: number): boolean {
     const region = this.table.findLocal(place.key) ?? this.table.find(place.key);
     if (!(region instanceof Region)) return this.refuseUnknown('lkey', place.key);

@@ -161,6 +161,7 @@ export class Region extends Keyed {
     // The driver makes up the keys of a fast region, and takes them to be equal.
     this.lkeyBit = pd.run.strict && !this.isFast ? STRICT_LKEY_BIT : 0;
     if (mapping && layout) this.adopt(layout, mapping);
+    if (mapping && 'space' in mapping) pd.space = mapping.space;
   }
 
   /** For scatter lists. Peers use `key`, and only in a strict run do the two differ. */

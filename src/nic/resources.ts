@@ -1,4 +1,5 @@
 import { VerbsError } from '../model/errors.js';
+import type { AddressSpace } from '../model/mapping.js';
 import type { Run } from './run.js';
 
 /** Counts the objects of one kind against their limit. */
@@ -47,6 +48,9 @@ export abstract class Resource {
 }
 
 export class ProtectionDomain extends Resource {
+  /** That of its newest region. */
+  space: AddressSpace | undefined = undefined;
+
   constructor(
     quota: Quota,
     readonly run: Run,

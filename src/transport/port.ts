@@ -42,6 +42,8 @@ export interface Keys {
   bindWindow(work: SendWork): boolean;
   mapRegion(mapping: Remapping | undefined): boolean;
   invalidate(key: number, byPeer: boolean): boolean;
+  /** Whether the process that the memory belongs to has ended. */
+  hasOwnerEnded(): boolean;
 }
 
 /** A completion that the program cannot see yet. */

@@ -259,7 +259,8 @@ export class ReliableResponder extends Responder {
     const packet = this.port.draft(this.port.service | PacketKind.Acknowledge, psn);
     packet.syndrome = this.due;
     packet.msn = this.msn;
-    this.port.send(this);
+    // A card keeps a dead process's memory until its queue pairs have gone, so its peers meet silence and no refusal.
+    if (!this.isFailing || !this.port.keys.hasOwnerEnded()) this.port.send(this);
     this.due = NOTHING_DUE;
     if (this.isFailing) this.port.fail(this.failureEvent);
   }
