@@ -1,6 +1,5 @@
 import { isReceiving } from '../../model/attributes.js';
 import { Counter } from '../../model/counters.js';
-import type { NumberedWork } from '../../transport/port.js';
 import type { Requester } from '../../transport/requester.js';
 import type { Responder } from '../../transport/responder.js';
 import { QueuePair } from '../queue-pair.js';
@@ -44,11 +43,6 @@ export class RawQueuePair extends QueuePair {
   /** No RoCE packet is for it. */
   override hears(): boolean {
     return false;
-  }
-
-  override fetchSend(into: NumberedWork): boolean {
-    into.headerLength = 0;
-    return super.fetchSend(into);
   }
 
   override destroy(): void {

@@ -2,7 +2,6 @@ import { Access, Opcode, SendFlag, Status } from '../../model/codes.js';
 import { Batch } from '../../model/collections.js';
 import { Counter } from '../../model/counters.js';
 import { Extents } from '../../model/extents.js';
-import { Flow } from '../../model/operations.js';
 import type { Party } from '../../transport/port.js';
 import { type Request, Requester } from '../../transport/requester.js';
 import { FRAME_SIZES, isFrameLength } from '../../wire/ethernet.js';
@@ -55,14 +54,6 @@ export class RawRequester extends Requester {
     return 0;
   }
 
-  /** The keys are checked as the frame is gathered, since its inline header needs none. */
-  protected override begin(request: Request): void {
-    request.started = true;
-    request.firstPsn = this.nextPsn;
-    request.packets = 1;
-    request.flow = Flow.Outbound;
-  }
-
   private readonly resume = (): void => this.qp.wake();
 
   /** Returns how many bytes of the arena it took. */
@@ -70,13 +61,14 @@ export class RawRequester extends Requester {
     const { dma } = this.ethernet.engine;
     const address = this.ethernet.arena.address + offset;
     const { length, firstPsn } = request;
-    const inlineLength = request.flags & SendFlag.Inline ? length : request.headerLength;
     const { keys } = this.qp;
     if (request.opcode !== Opcode.Send) {
       request.fail(Status.LocalQpOperation, 'a raw-packet queue pair can only send, and without immediate data');
     } else if (!isFrameLength(length)) {
       request.fail(Status.LocalLength, `it has ${length} bytes, and an Ethernet frame has ${FRAME_SIZES}`);
-    } else if (!keys.findLocal(request.list, 0, length - inlineLength, Access.LocalRead, from)) {
+    } else if (request.flags & SendFlag.Inline) {
+      from.setOwn(request.inlineAddress.toNumber(), length);
+    } else if (!keys.findLocal(request.list, 0, length, Access.LocalRead, from)) {
       request.fail(Status.LocalProtection, keys.refusal);
     }
     if (request.status !== Status.Success) return 0;
@@ -87,10 +79,7 @@ export class RawRequester extends Requester {
     item.length = length;
     item.sendFlags = request.flags;
     item.isLost = false;
-    to.setOwn(address + inlineLength, length - inlineLength);
-    dma.copy(from, to, item, firstPsn);
-    from.setOwn(request.inlineAddress.toNumber(), inlineLength);
-    to.setOwn(address, inlineLength);
+    to.setOwn(address, length);
     dma.copy(from, to, item, firstPsn);
 
     this.nextPsn = request.endPsn;

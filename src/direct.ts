@@ -1,0 +1,5 @@
+export { type SendEntry, SendEntryBuilder, type SendQueueMemory } from './direct/builder.js';
+export type { ReceiverOptions } from './direct/options.js';
+export { openReceiver, type Receiver } from './direct/receiver.js';
+export { PacketFlag, traceFrame } from './direct/trace.js';
+export type { Frame } from './model/packet-frame.js';

@@ -1,0 +1,133 @@
+import { STATUS_NAMES, Status } from '../model/codes.js';
+import { VerbsError } from '../model/errors.js';
+import { Frame, type PacketQueue } from '../model/packet-frame.js';
+import { Arena } from '../os/memory.js';
+import { type Backend, type Defer, flowsFor } from './backend.js';
+import { type ReceiverOptions, type Settings, settle } from './options.js';
+
+/** Buffers go back to the device once this many are free. */
+const REFILL_BATCH = 32;
+
+class Lane {
+  /** The buffer of the next packet. */
+  head = 0;
+
+  constructor(
+    readonly queue: PacketQueue,
+    readonly offset: number,
+    /** Buffers that the device does not have. */
+    public free: number,
+  ) {}
+
+  refill(): void {
+    if (this.free < REFILL_BATCH) return;
+    this.queue.post(this.free);
+    this.free = 0;
+  }
+}
+
+/** Polls raw Ethernet packets, a frame of up to 256 at a time. It allocates nothing for them. */
+export class Receiver implements Disposable {
+  /** The mode that it runs in. */
+  readonly mode: 'ibv' | 'dv';
+  /** Where the packets lie. */
+  readonly buffer: Uint8Array;
+  private readonly frame = new Frame();
+  private readonly lanes: readonly Lane[];
+  private readonly size: number;
+  private readonly bufferSize: number;
+  private isClosed = false;
+  private isExhausted = false;
+
+  /** @internal */
+  constructor(
+    private readonly backend: Backend,
+    { queues, size, bufferSize, mac }: Settings,
+    private readonly undo: () => void,
+  ) {
+    const memory = new Arena(new SharedArrayBuffer(queues * size * bufferSize));
+    const key = backend.register(memory);
+    this.mode = backend.mode;
+    this.buffer = memory.bytes;
+    this.size = size;
+    this.bufferSize = bufferSize;
+    this.lanes = Array.from({ length: queues }, (_, index) => {
+      const offset = index * size * bufferSize;
+      const buffers = { address: memory.address + offset, key, count: size, bytes: bufferSize };
+      return new Lane(backend.createQueue(buffers), offset, size);
+    });
+    for (const lane of this.lanes) lane.refill();
+    backend.listen(flowsFor(mac));
+  }
+
+  /** Whether a poll has found that the last packet of `replay` was taken. */
+  get ended(): boolean {
+    return this.isExhausted;
+  }
+
+  /** Takes back the last frame's buffers, and returns the next frame, which is empty if no queue has packets. */
+  poll(): Frame {
+    if (this.isClosed) throw new VerbsError('EBADF', 'the receiver is closed');
+    this.lanes[this.frame.queue].refill();
+    if (this.readAny()) return this.frame;
+    this.backend.advance();
+    if (!this.readAny()) this.isExhausted = this.backend.hasEnded;
+    return this.frame;
+  }
+
+  /** Closing twice does nothing. */
+  close(): void {
+    this.isClosed = true;
+    this.undo();
+  }
+
+  [Symbol.dispose](): void {
+    this.close();
+  }
+
+  /** The queues take turns. */
+  private readAny(): boolean {
+    const { frame, lanes } = this;
+    for (let left = lanes.length; left > 0; left--) {
+      frame.queue = (frame.queue + 1) & (lanes.length - 1);
+      const lane = lanes[frame.queue];
+      if (lane.queue.failure !== Status.Success) throw this.failureOf(lane);
+      lane.queue.read(frame);
+      if (frame.count > 0) return this.locate(lane);
+      if (lane.queue.failure !== Status.Success) throw this.failureOf(lane);
+    }
+    return false;
+  }
+
+  private locate(lane: Lane): true {
+    const { size, bufferSize } = this;
+    const { count, offsets } = this.frame;
+    const { head, offset } = lane;
+    for (let index = 0; index < count; index++) offsets[index] = offset + ((head + index) & (size - 1)) * bufferSize;
+    lane.head = (head + count) & (size - 1);
+    lane.free += count;
+    return true;
+  }
+
+  private failureOf({ queue: { failure } }: Lane): VerbsError {
+    const why = failure === Status.LocalLength ? `: a packet is longer than bufferSize, ${this.bufferSize}` : '';
+    return new VerbsError('EIO', `queue ${this.frame.queue} has stopped with ${STATUS_NAMES[failure]}${why}`);
+  }
+}
+
+/** Opens a receiver. If the mode that was asked for cannot be had, it fails. */
+export async function openReceiver(options: ReceiverOptions): Promise<Receiver> {
+  const settings = settle(options);
+  const steps: (() => void)[] = [];
+  const defer: Defer = (step) => steps.push(step);
+  const undo = (): void => {
+    while (steps.length > 0) steps.pop()?.();
+  };
+  try {
+    const { openBackend } = await (settings.provider === 'soft' ? import('./soft.js') : import('./system.js'));
+    return new Receiver(openBackend(settings, defer), settings, undo);
+  } catch (error) {
+    undo();
+    throw error;
+  }
+}
