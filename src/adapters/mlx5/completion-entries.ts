@@ -4,7 +4,9 @@ import type { RingDump } from '../../model/ring-dump.js';
 import { TWO_TO_32 } from '../../model/work.js';
 import type { CompletionSink, DeviceCompletion } from '../../nic/seam.js';
 import type { CompletionRing } from './completion-ring.js';
+import type { Compressor } from './compression.js';
 import { dumpCompletions } from './dump.js';
+import { writeFrameReport } from './ethernet.js';
 import { CqeAt, CqeFlag, CqeOpcode, HAS_GRH, NUMBER_MASK, RoceType, Syndrome } from './layout.js';
 import { NO_USER_INDEX } from './receive-ring.js';
 
@@ -26,6 +28,9 @@ const SYNDROMES: Record<Exclude<Status, Status.Success>, Syndrome> = {
   [Status.RnrRetryExceeded]: Syndrome.RnrRetryExceeded,
 };
 
+export const statusOf = (syndrome: Syndrome): Status =>
+  Number(Object.entries(SYNDROMES).find(([, known]) => known === syndrome)?.[0] ?? Status.LocalQpOperation);
+
 function opcodeOf({ status, isSend, opcode, flags }: DeviceCompletion): CqeOpcode {
   if (status !== Status.Success) return isSend ? CqeOpcode.SendError : CqeOpcode.ReceiveError;
   if (isSend) return CqeOpcode.Sent;
@@ -44,6 +49,7 @@ export class CompletionEntries implements CompletionSink {
     readonly ring: CompletionRing,
     private readonly clock: Pick<Clock, 'now'>,
     isIpv4: boolean,
+    private readonly compressor?: Compressor,
   ) {
     this.grhBits = HAS_GRH | ((isIpv4 ? RoceType.Ipv4 : RoceType.Ipv6) << 24);
   }
@@ -51,6 +57,7 @@ export class CompletionEntries implements CompletionSink {
   write(completion: DeviceCompletion): boolean {
     const at = this.ring.claim();
     if (at < 0) return false;
+    if (this.compressor?.fold(at, completion)) return true;
     this.fill(at, completion);
     this.ring.seal(at, opcodeOf(completion), completion.solicited ? CqeFlag.Solicited : 0);
     return true;
@@ -64,7 +71,7 @@ export class CompletionEntries implements CompletionSink {
     return dumpCompletions(this.ring.place, this.ring.produced);
   }
 
-  protected fill(at: number, completion: DeviceCompletion): void {
+  private fill(at: number, completion: DeviceCompletion): void {
     const { view } = this.ring.stage;
     const { id, qpn, status, isSend } = completion;
     const userIndex = !isSend && id.high === NO_USER_INDEX ? (this.userIndices.get(qpn) ?? 0) : id.high;
@@ -81,5 +88,6 @@ export class CompletionEntries implements CompletionSink {
     view.setInt32(at + CqeAt.Length, completion.length);
     view.setInt32(at + CqeAt.Immediate, completion.immediate);
     view.setInt32(at + CqeAt.Source, completion.sourceQpn | (completion.flags & CompletionFlag.Grh ? this.grhBits : 0));
+    if (completion.frameFlags !== 0) writeFrameReport(view, at, completion);
   }
 }

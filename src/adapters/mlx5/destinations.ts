@@ -2,10 +2,9 @@ import { VerbsError } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
 import type { Port } from '../../nic/port.js';
 import type { Arena } from '../../os/memory.js';
-import { AddressAt } from './layout.js';
+import { AddressAt, SOURCE_INDEX_SHIFT } from './layout.js';
 
 const MAX_REMEMBERED = 4096;
-const SOURCE_INDEX_SHIFT = 20;
 
 interface Route {
   readonly gid: Gid;

@@ -12,6 +12,7 @@ import type { Run } from '../../nic/run.js';
 import type { SharedReceiveQueue, XrcBinding } from '../../nic/shared-receive-queue.js';
 import { CompletionEntries } from './completion-entries.js';
 import { type CompletionOptions, CompletionRing } from './completion-ring.js';
+import { Compressor } from './compression.js';
 import type { RingPlace } from './driver-memory.js';
 import { CqeAt, DataAt, LARGEST_RECEIVE_ENTRY, LinkAt, NUMBER_MASK } from './layout.js';
 import { type ReceivePlace, ReceiveRing } from './receive-ring.js';
@@ -47,6 +48,8 @@ function checkCqCount(count: number): void {
 export interface Mlx5CqRequest extends CompletionOptions {
   readonly run: Run;
   readonly place: RingPlace;
+  /** It folds bursts of raw frames into sessions. */
+  readonly compresses?: boolean;
   readonly onEvent: EventListener;
 }
 
@@ -61,7 +64,8 @@ export class Mlx5Cq {
     checkChoice('the size of a completion', place.entryBytes, [CqeAt.End, 2 * CqeAt.End]);
     nic.admit(run, 'create_cq');
     this.ring = new CompletionRing(place, request);
-    this.entries = new CompletionEntries(this.ring, nic.engine.clock, nic.port.address.isIpv4);
+    const compressor = request.compresses ? new Compressor(this.ring.stage.view) : undefined;
+    this.entries = new CompletionEntries(this.ring, nic.engine.clock, nic.port.address.isIpv4, compressor);
     // Arming is by the doorbell record, so the ring does the notifying.
     this.cq = nic.createCq({ run, sink: this.entries, onNotify: () => {}, onEvent });
   }

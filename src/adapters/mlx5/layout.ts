@@ -77,6 +77,7 @@ export const enum AddressAt {
   /** The Q_Key, or the 64 bits of a DC access key. */
   Key = 0,
   Qpn = 8,
+  SourcePort = 14,
   Mac = 20,
   TrafficClass = 26,
   HopLimit = 27,
@@ -85,6 +86,8 @@ export const enum AddressAt {
   Gid = 32,
   End = 48,
 }
+
+export const SOURCE_INDEX_SHIFT = 20;
 
 /** In the word of the QPN. Without it the vector ends after one segment, and has a LID but no GID. */
 export const EXTENDED_ADDRESS = 1 << 31;
@@ -211,7 +214,7 @@ export const enum CqeAt {
   Checksum = 20,
   /** `HAS_GRH`, the `RoceType` from bit 24, and the sender's QPN. */
   Source = 24,
-  /** Sixteen bits of `PacketFlag`. */
+  /** Sixteen bits of `FrameFlag`. */
   PacketFlags = 28,
   Vlan = 30,
   UserIndex = 32,
@@ -258,18 +261,6 @@ export const HAS_GRH = 1 << 28;
 export const enum RoceType {
   Ipv6 = 1,
   Ipv4 = 2,
-}
-
-export const enum PacketFlag {
-  VlanStripped = 1 << 0,
-  IpOptions = 1 << 1,
-  Ipv6 = 1 << 2,
-  Ipv4 = 2 << 2,
-  L4Type = 7 << 4,
-  Fragment = 1 << 7,
-  L2Ok = 1 << 8,
-  L3Ok = 1 << 9,
-  L4Ok = 1 << 10,
 }
 
 export const enum Syndrome {

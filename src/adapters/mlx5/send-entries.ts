@@ -8,6 +8,7 @@ import type { SendSource } from '../../nic/seam.js';
 import { alignUp } from '../../os/struct.js';
 import { Destinations } from './destinations.js';
 import { dumpSends } from './dump.js';
+import { checksumsWanted } from './ethernet.js';
 import { readKeyChange } from './key-entries.js';
 import {
   AddressAt,
@@ -15,6 +16,7 @@ import {
   ControlAt,
   ControlFlag,
   DataAt,
+  EthernetAt,
   EXTENDED_ADDRESS,
   INLINE_DATA,
   NUMBER_MASK,
@@ -96,15 +98,16 @@ export class SendEntries implements SendSource {
   }
 
   /** Reads the segments that the transport puts first. */
-  protected readTransport(at: number, into: SendWork): number {
+  private readTransport(at: number, into: SendWork): number {
     if (this.kind === 'ud' || this.kind === 'dc_initiator') return this.readAddress(at, into);
+    if (this.kind === 'raw') return this.readEthernet(at, into);
     if (this.kind !== 'xrc_initiator') return at;
     into.remoteSrq = this.ring.mirror.view.getInt32(at + XrcAt.SrqNumber) & NUMBER_MASK;
     return at + XrcAt.End;
   }
 
   /** Adds `length` bytes of the entry itself to the request's list. */
-  protected addInline(at: number, length: number, into: SendWork): void {
+  private addInline(at: number, length: number, into: SendWork): void {
     const element = into.list.add(length, 0);
     element.isInline = true;
     element.address.setNumber(this.ring.mirror.address + at);
@@ -128,6 +131,16 @@ export class SendEntries implements SendSource {
     into.accessKey.read(view, at + AddressAt.Key, false);
     into.destination = qpn & EXTENDED_ADDRESS ? this.destinations.find(this.ring.mirror, at) : undefined;
     return into.destination === undefined ? MALFORMED : at + AddressAt.End;
+  }
+
+  private readEthernet(at: number, into: SendWork): number {
+    const { view } = this.ring.mirror;
+    const headerLength = view.getUint16(at + EthernetAt.HeaderLength);
+    const end = at + alignUp(EthernetAt.Header + headerLength, SEGMENT_BYTES);
+    if (end > this.ring.entryEnd) return MALFORMED;
+    into.flags |= checksumsWanted(view, at);
+    if (headerLength > 0) this.addInline(at + EthernetAt.Header, headerLength, into);
+    return end;
   }
 
   private readRemote(at: number, into: SendWork): number {

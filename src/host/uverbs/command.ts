@@ -39,6 +39,12 @@ export class Command {
     return readStruct(layout, this.input);
   }
 
+  /** What follows the structure that was read, in a command whose size varies. */
+  readTail(length: number): Buffer {
+    if (this.input.length < this.coreBytes + length) throw tooShort('command');
+    return this.input.subarray(this.coreBytes, this.coreBytes + length);
+  }
+
   /** Call `read` first. An older provider may end its part after `leastBytes`; the other fields are then zero. */
   readProviderPart<S extends Struct>(layout: S, leastBytes = layout.size): ValuesOf<S> {
     const part = this.providerInput ?? this.input.subarray(this.coreBytes);

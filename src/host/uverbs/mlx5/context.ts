@@ -24,6 +24,8 @@ import { ContextAt, hookContextOf, hookObject } from '../../hooks.js';
 import { HookEffect } from '../../shim-protocol.js';
 import { type Command, unsupported } from '../command.js';
 import { Context, type CqOrder, type Opening, type QpOrder, type SrqOrder } from '../context.js';
+import { MLX5_ETHERNET, wantsCompression } from '../ethernet/capabilities.js';
+import { EthernetObjects } from '../ethernet/objects.js';
 import type { HostedQp } from '../hosted-qp.js';
 import {
   MLX5_CONTEXT,
@@ -109,6 +111,7 @@ type AnyQp = Mlx5Qp | OpenTarget;
 export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
   readonly indirectKeys = new Handles<Region>('indirect key');
   readonly xrcDomains = new Handles<OpenDomain>('XRC domain');
+  readonly ethernet: EthernetObjects = new EthernetObjects(this);
   readonly deviceMemories = new DeviceMemories(this.file);
   readonly registers = new Registers(this.file);
   readonly ledger = new Ledger(this.file, this.opener.pid, this.nic.engine.publisher);
@@ -130,8 +133,9 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
   }
 
   createCq({ size, flags, tag, hasChannel, onNotify, onEvent }: CqOrder, command: Command): Mlx5Cq {
-    const { buf_addr, db_addr, cqe_size, cqe_comp_en } = command.readProviderPart(MLX5_CREATE_CQ);
-    if (flags & ~(CQ_HAS_TIMESTAMPS | CQ_IGNORES_OVERRUN) || cqe_comp_en) throw unsupported('such completion queues');
+    const request = command.readProviderPart(MLX5_CREATE_CQ);
+    const { buf_addr, db_addr, cqe_size } = request;
+    if (flags & ~(CQ_HAS_TIMESTAMPS | CQ_IGNORES_OVERRUN)) throw unsupported('such completion queues');
     hookContextOf(command.call, tag, {
       [ContextAt.PostSend]: HookEffect.Ring,
       [ContextAt.BindWindow]: HookEffect.Ring,
@@ -139,6 +143,7 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
     const cq = new Mlx5Cq(this.nic, {
       run: this.run,
       place: checkPlace(command, { address: buf_addr, record: db_addr, count: size + 1, entryBytes: cqe_size }),
+      compresses: wantsCompression(request),
       ignoresOverrun: (flags & CQ_IGNORES_OVERRUN) !== 0,
       onNotify: hasChannel ? onNotify : undefined,
       onEvent,
@@ -188,7 +193,8 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
       headerBytes: flags & QpFlag.Signature ? SEGMENT_BYTES : 0,
       userIndex: request.uidx,
     });
-    const address = buf_addr + receives.count * receives.entryBytes;
+    const address =
+      order.variant === 'raw' ? Number(request.access_key) : buf_addr + receives.count * receives.entryBytes;
     const sends = checkPlace(command, { address, record, count: request.sq_wqe_count, entryBytes: BLOCK_BYTES });
     const qp = new Mlx5Qp(this.nic, { ...order, sends, receives, accessKey: request.access_key });
     // Register 0 is the one without BlueFlame, which would only copy each entry to where we do not read it.
@@ -248,7 +254,7 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
   }
 
   override describeDevice(): Buffer {
-    return MLX5_DEVICE.encode({ response_length: MLX5_DEVICE.size, flags: PADS_LONG_COMPLETIONS });
+    return MLX5_DEVICE.encode({ ...MLX5_ETHERNET, response_length: MLX5_DEVICE.size, flags: PADS_LONG_COMPLETIONS });
   }
 
   override close(): void {
@@ -256,6 +262,11 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
     this.registers.close();
     super.close();
     this.ledger.close();
+  }
+
+  protected override destroyQueues(): void {
+    this.ethernet.destroyAll();
+    super.destroyQueues();
   }
 
   protected override destroyKeys(): void {

@@ -4,6 +4,8 @@ import { invalid } from '../../../model/errors.js';
 import { RESIZE_CQ, RESIZED_CQ } from '../abi.js';
 import { CommandCode, type Handlers, unsupported } from '../command.js';
 import { bitsAt, COMMON_CAPABILITIES, onDemandPaging, PAGED_RELIABLY } from '../device-commands.js';
+import { ETHERNET_CAPABILITIES, ETHERNET_DEVICE } from '../ethernet/capabilities.js';
+import { ETHERNET_COMMANDS, ETHERNET_QPS } from '../ethernet/commands.js';
 import type { Family } from '../family.js';
 import { hostQp, type QpMaker } from '../qp-commands.js';
 import { MLX5_RESIZE_CQ, QpFlag } from './abi.js';
@@ -51,6 +53,7 @@ export const MLX5: Family = {
   },
   device: { vendor_id: 0x02c9, vendor_part_id: 0x1017, max_qp_wr: MAX_QUEUE_SIZE, max_srq_sge: MAX_SRQ_SGE },
   extendedDevice: {
+    ...ETHERNET_DEVICE,
     odp_caps: onDemandPaging(),
     xrc_odp_caps: PAGED_RELIABLY,
     timestamp_mask: 2n ** 63n - 1n,
@@ -58,9 +61,9 @@ export const MLX5: Family = {
     hca_core_clock: TICKS_PER_MILLISECOND,
     max_dm_size: DEVICE_MEMORY_BYTES,
   },
-  capabilities: COMMON_CAPABILITIES | bitsAt({ xrc: 20 }),
-  commands: { ...COMMANDS, ...XRC_COMMANDS },
-  otherQps: { ...XRC_QPS, [DRIVER_QP_TYPE]: hostDcQp },
+  capabilities: COMMON_CAPABILITIES | ETHERNET_CAPABILITIES | bitsAt({ xrc: 20 }),
+  commands: { ...COMMANDS, ...XRC_COMMANDS, ...ETHERNET_COMMANDS },
+  otherQps: { ...XRC_QPS, ...ETHERNET_QPS, [DRIVER_QP_TYPE]: hostDcQp },
   methods: [...DEVICE_MEMORY_METHODS, ...INDIRECT_KEY_METHODS],
   open: Mlx5Context.open,
 };
