@@ -125,8 +125,6 @@ export class SendWork {
   length = 0;
   /** Where a device finds the inline data, in its own process. */
   readonly inlineAddress = new Word64();
-  /** Of a raw frame: so many bytes from there come before those of the list, and count in `length`. */
-  headerLength = 0;
   /** Immediate data, the key to invalidate, or `FlushMode` bits. */
   immediate = 0;
   readonly remote = new KeyedAddress();

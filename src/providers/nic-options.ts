@@ -29,7 +29,7 @@ export interface NicOptions extends RunOptions {
 export const RUN_OPTIONS: readonly (keyof RunOptions)[] = ['faults', 'seed', 'capture', 'strict', 'explain'];
 export const NIC_OPTIONS: readonly (keyof NicOptions)[] = ['address', 'link', ...RUN_OPTIONS];
 
-function warn(text: string): void {
+export function warn(text: string): void {
   process.stderr.write(`verbwire: ${text}\n`);
 }
 
