@@ -91,9 +91,13 @@ export class ReceiveDriver implements PacketQueue {
     const { cq } = this;
     const wrap = this.cqCount * CqeAt.End - 1;
     const end = Math.min(FRAME_PACKETS, start + size - this.expanded);
-    for (let count = start, index = this.expanded; count < end; count++, index++) {
-      lengths[count] = cq.getInt32(((titleAt + miniOffset(index)) & wrap) + MiniAt.Length);
-      flags[count] = found;
+    for (let count = start; count < end; ) {
+      const index = this.expanded + count - start;
+      const arrayEnd = Math.min(end, count + 8 - (index & 7));
+      for (let at = (titleAt + miniOffset(index)) & wrap; count < arrayEnd; count++, at += MiniAt.End) {
+        lengths[count] = cq.getInt32(at + MiniAt.Length);
+        flags[count] = found;
+      }
     }
     this.expanded += end - start;
     return end;

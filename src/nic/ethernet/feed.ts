@@ -14,8 +14,8 @@ export abstract class Feed implements Transmitter {
   isReady = false;
   /** It has no more frames, and never will. */
   hasEnded = false;
-  /** The spare byte lets a read show that its frame is too long. */
-  protected readonly arena = new Arena(TURN_BYTES + MAX_ETHERNET_FRAME_BYTES + 1);
+  /** It has room for a frame that proves too long. */
+  protected readonly arena = new Arena(TURN_BYTES + 2 * MAX_ETHERNET_FRAME_BYTES);
   private readonly frame = new Frame();
 
   constructor(

@@ -4,7 +4,14 @@ import { errorCodeOf } from '../../os/addon.js';
 import { isKnownLinkType, LinkType, NetworkLayer } from '../../wire/capture/link-layer.js';
 import type { CapturedPacket } from '../../wire/capture/packet.js';
 import { CaptureReader } from '../../wire/capture/reader.js';
-import { ETHER_TYPE_AT, ETHERNET_HEADER_BYTES, FRAME_SIZES, isFrameLength, MAC_BYTES } from '../../wire/ethernet.js';
+import {
+  ETHER_TYPE_AT,
+  ETHERNET_HEADER_BYTES,
+  FRAME_SIZES,
+  isFrameLength,
+  MAC_BYTES,
+  MAX_ETHERNET_FRAME_BYTES,
+} from '../../wire/ethernet.js';
 import type { Run } from '../run.js';
 import type { HeapTimer } from '../timers.js';
 import { Feed } from './feed.js';
@@ -55,6 +62,14 @@ export function openCapture(path: string): number {
     if (fd !== undefined) closeSync(fd);
     throw invalid(`cannot replay ${path}: ${OPEN_FAILURES[errorCodeOf(error) ?? ''] ?? (error as Error).message}`);
   }
+}
+
+/** `Buffer.copy` would make a view for each packet. */
+function copyFrame(from: DataView, start: number, length: number, to: DataView, offset: number): void {
+  if (length > MAX_ETHERNET_FRAME_BYTES) return;
+  let at = 0;
+  for (; at + 4 <= length; at += 4) to.setInt32(offset + at, from.getInt32(start + at, true), true);
+  for (; at < length; at++) to.setUint8(offset + at, from.getUint8(start + at));
 }
 
 /** Plays a capture once, as fast as the run posts receives. A frame waits for its queue, so none is lost. */
@@ -119,14 +134,14 @@ export class Replay extends Feed {
   private copy(packet: CapturedPacket, offset: number): number {
     const { layer, arena } = this;
     if (packet.interface.linkType === LinkType.Ethernet) {
-      packet.bytes.copy(arena.bytes, offset, packet.offset, packet.offset + packet.length);
+      copyFrame(packet.view, packet.offset, packet.length, arena.view, offset);
       return packet.length;
     }
     if (!layer.locate(packet)) return 0;
     arena.bytes.set(this.mac, offset);
     arena.bytes.fill(0, offset + MAC_BYTES, offset + ETHER_TYPE_AT);
     arena.view.setUint16(offset + ETHER_TYPE_AT, layer.etherType);
-    packet.bytes.copy(arena.bytes, offset + ETHERNET_HEADER_BYTES, layer.offset, layer.offset + layer.length);
+    copyFrame(packet.view, layer.offset, layer.length, arena.view, offset + ETHERNET_HEADER_BYTES);
     return ETHERNET_HEADER_BYTES + layer.length;
   }
 
