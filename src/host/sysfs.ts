@@ -1,19 +1,24 @@
 import { mkdirSync, mkdtempSync, symlinkSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { dirname, join } from 'node:path';
+import { dirname, join, relative } from 'node:path';
 import { DEFAULT_PKEY, PORT_NUMBER } from '../model/attributes.js';
 import { Gid } from '../model/gid.js';
+import { hex } from '../model/text.js';
 import { guidOf, type Port } from '../nic/port.js';
 import { builtFile } from '../os/addon.js';
 import type { NetworkInterface } from '../os/interfaces.js';
 import { type AdapterName, PACKAGE_VERSION } from './control.js';
 import { familyOf } from './uverbs/families.js';
+import type { Family } from './uverbs/family.js';
 
 export const CM_DEVICE = 'rdma_cm';
 export const SHIM_FILE = 'libverbwire-shim.so';
 
 /** The device nodes are links to /dev/null, so that `stat` finds a character device with the number given here. */
 const NULL_DEVICE_NUMBER = '1:3';
+
+/** In a domain that no real machine has. */
+const PCI_ADDRESS = '7677:00:00.0';
 
 function portFiles(port: Port, device: NetworkInterface): Record<string, string> {
   const files: Record<string, string> = {
@@ -44,12 +49,37 @@ function writeFiles(folder: string, files: Record<string, string>): void {
   }
 }
 
+function link(path: string, target: string): void {
+  mkdirSync(dirname(path), { recursive: true });
+  symlinkSync(relative(dirname(path), target), path);
+}
+
+/** Makes the device's folder a child of a PCI function's, and its name in the class a link to that. */
+function plugIntoBus(sys: string, deviceName: string, { vendor, device, driver }: NonNullable<Family['pci']>): void {
+  const card = join(sys, 'devices', PCI_ADDRESS);
+  const folder = join(card, 'infiniband', deviceName);
+  const [v, d] = [vendor, device].map((id) => id.toString(16).toUpperCase().padStart(8, '0'));
+  writeFiles(card, {
+    vendor: hex(vendor),
+    device: hex(device),
+    subsystem_vendor: hex(vendor),
+    subsystem_device: hex(device),
+    class: '0x020000',
+    numa_node: '-1',
+    modalias: `pci:v${v}d${d}sv${v}sd${d}bc02sc00i00`,
+    uevent: `DRIVER=${driver}\nPCI_SLOT_NAME=${PCI_ADDRESS}`,
+  });
+  link(join(folder, 'device'), card);
+  link(join(sys, 'class/infiniband', deviceName), folder);
+}
+
 /** Writes what the kernel would show of the device into a new folder, which the shim lays over /sys and /dev. */
 export function createDeviceTree(adapter: AdapterName, port: Port, device: NetworkInterface): string {
-  const { node, deviceName, providerAbi, sysfs } = familyOf(adapter);
+  const { node, deviceName, providerAbi, pci, sysfs } = familyOf(adapter);
   const root = mkdtempSync(join(tmpdir(), 'verbwire-'));
   const classes = join(root, 'sys/class');
   const guid = new Gid(guidOf(port.address)).toFullString().slice(0, 19);
+  if (pci) plugIntoBus(join(root, 'sys'), deviceName, pci);
   writeFiles(classes, {
     'infiniband_verbs/abi_version': '6',
     [`infiniband_verbs/${node}/ibdev`]: deviceName,

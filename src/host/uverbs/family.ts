@@ -11,6 +11,8 @@ export interface Family {
   readonly node: string;
   readonly deviceName: string;
   readonly providerAbi: number;
+  /** For a provider or a library that looks for the card on its bus. */
+  readonly pci?: { readonly vendor: number; readonly device: number; readonly driver: string };
   /** More files for the device's folder in sysfs. */
   readonly sysfs?: Record<string, string>;
   /** These replace the NIC's own values in the answer to `ibv_query_device`. */

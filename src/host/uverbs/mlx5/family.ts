@@ -44,13 +44,8 @@ export const MLX5: Family = {
   node: 'uverbs1',
   deviceName: 'mlx5_0',
   providerAbi: 1,
-  sysfs: {
-    'device/modalias': 'pci:v000015B3d00001017sv000015B3sd00000007bc02sc00i00',
-    'device/vendor': '0x15b3',
-    'device/device': '0x1017',
-    hca_type: 'MT4119',
-    board_id: 'verbwire',
-  },
+  pci: { vendor: 0x15b3, device: 0x1017, driver: 'mlx5_core' },
+  sysfs: { hca_type: 'MT4119', board_id: 'verbwire' },
   device: { vendor_id: 0x02c9, vendor_part_id: 0x1017, max_qp_wr: MAX_QUEUE_SIZE, max_srq_sge: MAX_SRQ_SGE },
   extendedDevice: {
     ...ETHERNET_DEVICE,
