@@ -17,6 +17,7 @@ napi_value syscall_numbers(napi_env env) {
       CALL(accept4), CALL(bind),         CALL(connect), CALL(eventfd2), CALL(fallocate), CALL(fcntl),      CALL(getsockopt),
       CALL(ioctl),   CALL(memfd_create), CALL(listen),  CALL(pipe2),    CALL(read),      CALL(setsockopt), CALL(setpgid),
       CALL(socket),  CALL(write), CALL(timerfd_create), CALL(timerfd_settime),        CALL(madvise), CALL(mlock),    CALL(ppoll),     CALL(socketpair),
+      CALL(close),
   };
   napi_value table;
   napi_create_object(env, &table);

@@ -5,6 +5,7 @@ import { getSystemErrorMap } from 'node:util';
 export type SyscallName =
   | 'accept4'
   | 'bind'
+  | 'close'
   | 'connect'
   | 'eventfd2'
   | 'fallocate'
@@ -88,6 +89,9 @@ export const trySyscall = (name: SyscallName, ...args: SyscallArgument[]): numbe
 
 export const syscall = (name: SyscallName, ...args: SyscallArgument[]): number =>
   checked(name, trySyscall(name, ...args));
+
+/** For a descriptor that `node:fs` did not open. In a worker thread, `closeSync` prints a warning for each of those. */
+export const closeDescriptor = (fd: number): number => syscall('close', fd);
 
 /** The same bits serve open, pipe2, socket, accept4 and eventfd. */
 export const CLOSE_ON_EXEC = 0o2000000;

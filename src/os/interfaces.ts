@@ -1,7 +1,6 @@
-import { closeSync } from 'node:fs';
 import { BlockList, isIPv4 } from 'node:net';
 import { networkInterfaces } from 'node:os';
-import { syscall } from './addon.js';
+import { closeDescriptor, syscall } from './addon.js';
 import { AF_INET, openDatagramSocket } from './udp.js';
 
 export interface NetworkInterface {
@@ -21,7 +20,7 @@ function ask(name: string, question: number): number {
   try {
     syscall('ioctl', fd, question, request);
   } finally {
-    closeSync(fd);
+    closeDescriptor(fd);
   }
   return request.readInt32LE(16);
 }

@@ -1,6 +1,5 @@
-import { closeSync } from 'node:fs';
 import { constants } from 'node:os';
-import { addon, CLOSE_ON_EXEC, checked, NON_BLOCKING, syscall, trySyscall } from './addon.js';
+import { addon, CLOSE_ON_EXEC, checked, closeDescriptor, NON_BLOCKING, syscall, trySyscall } from './addon.js';
 
 export const AF_UNIX = 1;
 const SOCK_SEQPACKET = 5;
@@ -82,12 +81,12 @@ export class LocalSocket {
   }
 
   close(): void {
-    closeSync(this.fd);
+    closeDescriptor(this.fd);
   }
 }
 
 export function closeAll(fds: readonly number[]): void {
-  for (const fd of fds) closeSync(fd);
+  for (const fd of fds) closeDescriptor(fd);
 }
 
 /** Who is at the other end of a local socket. The process id is 0 if that is in a PID namespace that we cannot see into. */

@@ -1,5 +1,5 @@
-import { closeSync, fstatSync, ftruncateSync } from 'node:fs';
-import { addon, SystemError, syscall, trySyscall } from './addon.js';
+import { fstatSync, ftruncateSync } from 'node:fs';
+import { addon, closeDescriptor, SystemError, syscall, trySyscall } from './addon.js';
 
 /** The largest page of any machine that we run on, so that a multiple of it can be mapped on each. */
 export const PAGE_BYTES = process.arch === 'x64' ? 4096 : 65_536;
@@ -64,7 +64,7 @@ export class SharedMemory {
   }
 
   close(): void {
-    closeSync(this.fd);
+    closeDescriptor(this.fd);
   }
 }
 

@@ -1,5 +1,5 @@
 import { closeSync, constants, fchmodSync, fstatSync, openSync } from 'node:fs';
-import { CLOSE_ON_EXEC, NON_BLOCKING, syscall, trySyscall } from './addon.js';
+import { CLOSE_ON_EXEC, closeDescriptor, NON_BLOCKING, syscall, trySyscall } from './addon.js';
 import { Watcher } from './watch.js';
 
 const drained = Buffer.alloc(1 << 20);
@@ -43,8 +43,8 @@ export class OutgoingPipe {
 
   close(): void {
     this.watcher.stop();
-    closeSync(this.fd);
-    if (this.readEnd >= 0) closeSync(this.takeReadEnd());
+    closeDescriptor(this.fd);
+    if (this.readEnd >= 0) closeDescriptor(this.takeReadEnd());
   }
 }
 
@@ -64,6 +64,6 @@ export class Waker {
 
   close(): void {
     this.watcher.stop();
-    closeSync(this.fd);
+    closeDescriptor(this.fd);
   }
 }

@@ -1,5 +1,4 @@
-import { closeSync } from 'node:fs';
-import { addon, CLOSE_ON_EXEC, NON_BLOCKING, syscall, trySyscall } from './addon.js';
+import { addon, CLOSE_ON_EXEC, closeDescriptor, NON_BLOCKING, syscall, trySyscall } from './addon.js';
 
 export const AF_INET = 2;
 export const AF_INET6 = 10;
@@ -106,7 +105,7 @@ export class UdpSocket {
   }
 
   close(): void {
-    closeSync(this.fd);
+    closeDescriptor(this.fd);
   }
 
   private setUp(steps: (socket: UdpSocket) => void): UdpSocket {
