@@ -5,7 +5,7 @@ import { fileURLToPath } from 'node:url';
 
 const DEBIAN_PACKAGES = `busybox-static chromium cpio ethtool fio ibverbs-providers ibverbs-utils iperf3 iproute2 kmod
   libfabric-bin libibverbs-dev libopenmpi-dev librdmacm-dev openmpi-bin perftest python3-pyverbs python3-scapy
-  qemu-system-x86 rdma-core rdmacm-utils strace tshark ucx-utils`.split(/\s+/);
+  qemu-system-x86 rdma-core rdmacm-utils strace time tshark ucx-utils`.split(/\s+/);
 
 /** Environments from conda-forge, by their folder in build/. */
 const CONDA_ENVIRONMENTS = { 'rdma-core-65': 'rdma-core=65', 'newest-node': 'nodejs' };

@@ -38,7 +38,7 @@ withRunOptions(program.command('run'))
 program
   .command('bench')
   .description('measure latency, bandwidth and message rate between two processes, beside node:net')
-  .option('--seconds <seconds>', 'the length of each measurement', parseSeconds, 0.3)
+  .option('--seconds <seconds>', 'the length of each measurement', parseSeconds, 0.2)
   .option('--json', 'print JSON')
   .action(async (options) => (await import('./bench/bench.js')).bench(options));
 

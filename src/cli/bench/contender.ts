@@ -13,7 +13,25 @@ export type Task = 'latency' | 'promise-latency' | 'bandwidth' | 'rate';
 export interface Tally {
   readonly messages: number;
   readonly seconds: number;
+  /** Of the one-way time, in microseconds, where single round trips were timed. */
+  readonly p99?: number;
 }
+
+const oneWay = ({ messages, seconds }: Tally): number => (1e6 * seconds) / messages / 2;
+
+export const MEASURES: Record<Task, { title: string; unit: string; figure(tally: Tally): number }> = {
+  latency: { title: '8-byte send, one way, polling', unit: 'µs', figure: oneWay },
+  'promise-latency': { title: '8-byte send, one way, promises', unit: 'µs', figure: oneWay },
+  bandwidth: {
+    title: '64 KiB writes',
+    unit: 'Gb/s',
+    figure: ({ messages, seconds }) => (8 * LARGE_BYTES * messages) / seconds / 1e9,
+  },
+  rate: { title: '8-byte writes', unit: 'M/s', figure: ({ messages, seconds }) => messages / seconds / 1e6 },
+};
+
+export const median = (values: readonly number[]): number =>
+  values.toSorted((left, right) => left - right)[values.length >> 1];
 
 /** One side of a connection between the two processes. */
 export interface Contender {

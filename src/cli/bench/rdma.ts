@@ -29,6 +29,8 @@ const STOP = -1;
 /** Writes go in batches, of which the last is signalled. So many batches are in flight. */
 const DEPTH = 8;
 const LARGE_BATCH = BUFFER_BYTES / LARGE_BYTES / DEPTH;
+/** Reading the clock costs a good part of a round trip, so only one in so many is timed by itself. */
+const PINGS_PER_SAMPLE = 32;
 /** A process that polls cannot hear that its peer has died. */
 const MAX_EMPTY_POLLS = 2 ** 25;
 
@@ -38,6 +40,7 @@ export class RdmaContender implements Contender {
   readonly greeting: RdmaGreeting;
   private readonly qp: RcQp;
   private readonly batch = new CompletionBatch();
+  private readonly samples = new Float64Array(65_536);
   private readonly data: Slice;
   private readonly inbox: Slice;
   private readonly outbox: Slice;
@@ -70,7 +73,7 @@ export class RdmaContender implements Contender {
     else if (task === 'promise-latency') messages = await this.pingWithPromises(watch);
     else if (task === 'bandwidth') messages = this.write(watch, task, LARGE_BYTES, LARGE_BATCH);
     else messages = this.write(watch, task, SMALL_BYTES, SMALL_BATCH);
-    const tally = { messages, seconds: watch.seconds };
+    const tally = { messages, seconds: watch.seconds, p99: task === 'latency' ? this.p99Of(messages) : undefined };
     this.outbox.bytes.writeInt32LE(STOP);
     await this.qp.send(this.outbox);
     return tally;
@@ -83,19 +86,31 @@ export class RdmaContender implements Contender {
 
   private ping(watch: Stopwatch): number {
     let count = 0;
-    for (; count % 64 !== 0 || !watch.isOver; count++) {
-      this.qp.postReceive(this.receive);
-      this.send(count);
-      checkEcho(count, this.awaitMessage());
+    for (; !watch.isOver; count += PINGS_PER_SAMPLE) {
+      const start = performance.now();
+      this.pingOnce(count);
+      this.samples[(count / PINGS_PER_SAMPLE) % this.samples.length] = performance.now() - start;
+      for (let more = 1; more < PINGS_PER_SAMPLE; more++) this.pingOnce(count + more);
     }
     return count;
+  }
+
+  private pingOnce(number: number): void {
+    this.send(number);
+    this.qp.postReceive(this.receive);
+    checkEcho(number, this.awaitMessage());
+  }
+
+  private p99Of(pings: number): number {
+    const roundTrips = this.samples.slice(0, pings / PINGS_PER_SAMPLE).sort();
+    return (1000 * roundTrips[Math.floor(0.99 * roundTrips.length)]) / 2;
   }
 
   private echo(): void {
     this.qp.postReceive(this.receive);
     for (let number = this.awaitMessage(); number !== STOP; number = this.awaitMessage()) {
-      this.qp.postReceive(this.receive);
       this.send(number);
+      this.qp.postReceive(this.receive);
     }
   }
 

@@ -5,7 +5,10 @@ import { bytesWrittenBy, digestOf, type Task } from './contender.js';
 import { RdmaContender, type RdmaGreeting } from './rdma.js';
 import { TcpContender } from './tcp.js';
 
+export type Link = 'auto' | 'udp';
+
 export interface Greeting extends RdmaGreeting {
+  readonly link: Link;
   readonly port: number;
 }
 
@@ -16,7 +19,7 @@ export interface Order {
 
 const [greeting] = (await once(process, 'message')) as [Greeting];
 const contenders = {
-  ours: new RdmaContender(await open({ link: 'udp' })),
+  ours: new RdmaContender(await open({ link: greeting.link })),
   peer: new TcpContender({ port: greeting.port }),
 };
 contenders.ours.connect(greeting);

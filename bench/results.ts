@@ -1,0 +1,39 @@
+import { table } from '../dist/cli/output.js';
+import type { Sample } from './entrants.js';
+
+export interface Result {
+  readonly id: string;
+  readonly ours: number;
+  /** What ours is measured against: another program, the same program under less load, or a limit. */
+  readonly peer: number;
+  readonly unit: string;
+  /** For ours divided by the peer's. */
+  readonly atMost?: number;
+  readonly atLeast?: number;
+  readonly detail?: Record<'ours' | 'peer', Omit<Sample, 'figure'>>;
+}
+
+const digits = (value: number | undefined): string => (value === undefined ? '' : String(Number(value.toPrecision(3))));
+
+function verdictOn({ ours, peer, atMost, atLeast }: Result): string[] {
+  if (atMost !== undefined) return [`≤ ${atMost}`, ours / peer <= atMost ? 'met' : 'missed'];
+  return atLeast === undefined ? ['', ''] : [`≥ ${atLeast}`, ours / peer >= atLeast ? 'met' : 'missed'];
+}
+
+export function render(results: readonly Result[]): string {
+  const rows = results.map((result) => {
+    const { id, unit, ours, peer, detail } = result;
+    const both = (name: keyof Omit<Sample, 'figure'>): string =>
+      detail?.ours[name] === undefined ? '' : `${digits(detail.ours[name])} / ${digits(detail.peer[name])}`;
+    return [
+      id,
+      unit,
+      ...[ours, peer, ours / peer].map(digits),
+      ...verdictOn(result),
+      both('p99'),
+      both('cpuSeconds'),
+      both('peakMegabytes'),
+    ];
+  });
+  return table([['', '', 'ours', 'peer', 'ratio', 'goal', '', 'p99', 'CPU s', 'peak MB'], ...rows], 2);
+}
