@@ -11,7 +11,7 @@ import type { ValuesOf } from '../../os/struct.js';
 import { AF_INET, AF_INET6, socketAddress } from '../../os/udp.js';
 import { Watcher } from '../../os/watch.js';
 import { CM_EVENT, CM_ID, CM_PARAMETERS, EVENT_CHANNEL, QP_ATTRIBUTES } from './abi.js';
-import { decodeChanges } from './attributes.js';
+import { decodeQpAttributes } from './attributes.js';
 import { deviceNameOf } from './context.js';
 import { type Calls, created, lastErrno, loadLibrary, memoryAt, type Pointer, structAt, succeeded } from './foreign.js';
 import type { SystemProvider } from './provider.js';
@@ -182,7 +182,7 @@ class SystemCmId implements ProviderCmId {
     const attributes = QP_ATTRIBUTES.encode({ qp_state: QP_STATES.indexOf(state) });
     const mask = new Int32Array(1);
     succeeded('rdma_init_qp_attr', this.cm.rdma_init_qp_attr(this.pointer, attributes, mask));
-    return decodeChanges(attributes, mask[0]);
+    return decodeQpAttributes(attributes, mask[0]);
   }
 
   connect(offer: Offer): void {

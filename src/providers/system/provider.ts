@@ -11,7 +11,7 @@ import type { DeviceLimits } from '../../model/limits.js';
 import type { Provider } from '../../model/provider.js';
 import type { Word64 } from '../../model/work.js';
 import { countersOf, featuresOf, limitsOf } from './abilities.js';
-import { encodeChanges } from './attributes.js';
+import { encodeQpAttributes } from './attributes.js';
 import { SystemCq } from './completion-queue.js';
 import { ConnectionChannel } from './connections.js';
 import { Context } from './context.js';
@@ -118,7 +118,7 @@ export class SystemProvider implements Provider {
 
   /** A worker's memory is freed when it ends, but a device that it left open lives as long as the process. */
   private readonly shutOutPeers = (): void => {
-    const [attributes, mask] = encodeChanges({ state: 'error' }, []);
+    const [attributes, mask] = encodeQpAttributes({ state: 'error' }, []);
     for (const { pointer } of this.queuePairs.values()) this.context.verbs.ibv_modify_qp(pointer, attributes, mask);
   };
 }

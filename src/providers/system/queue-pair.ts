@@ -16,7 +16,7 @@ import type { ReceiveWork, SendWork, WorkCompletion } from '../../model/work.js'
 import { checkTransition } from '../../nic/transitions.js';
 import type { GivensOf } from '../../os/struct.js';
 import { QP, QP_ATTRIBUTES, type QP_CAPACITY, QP_REQUEST } from './abi.js';
-import { decodeChanges, encodeChanges, QP_TYPE_CODES, QUERY_MASK } from './attributes.js';
+import { decodeQpAttributes, encodeQpAttributes, QP_TYPE_CODES, QUERY_MASK } from './attributes.js';
 import { ReceiveChain } from './chain.js';
 import type { SystemCq } from './completion-queue.js';
 import type { SystemPd } from './domain.js';
@@ -114,7 +114,10 @@ export class SystemQp implements ProviderQp {
     checkChoice('state', changes.state ?? this.state, QP_STATES);
     checkChoice('currentState', changes.currentState ?? this.state, QP_STATES);
     try {
-      succeeded('ibv_modify_qp', this.verbs.ibv_modify_qp(this.pointer, ...encodeChanges(changes, this.device.gids())));
+      succeeded(
+        'ibv_modify_qp',
+        this.verbs.ibv_modify_qp(this.pointer, ...encodeQpAttributes(changes, this.device.gids())),
+      );
     } catch (error) {
       // The device decides, but gives only an errno. If the state machine knows the reason, that is the better error.
       checkTransition(this.type, this.canQuery ? this.query().state : this.state, changes);
@@ -129,7 +132,7 @@ export class SystemQp implements ProviderQp {
   query(): QpAttributes {
     const answer = QP_ATTRIBUTES.encode({});
     succeeded('ibv_query_qp', this.verbs.ibv_query_qp(this.pointer, answer, QUERY_MASK, QP_REQUEST.encode({})));
-    const attributes = decodeChanges(answer, QUERY_MASK) as QpAttributes;
+    const attributes = decodeQpAttributes(answer, QUERY_MASK) as QpAttributes;
     this.knownState = attributes.state;
     return attributes;
   }
