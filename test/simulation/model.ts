@@ -15,11 +15,27 @@ const RC_OPCODES = [
   'fetch_and_add',
   'compare_and_swap',
   'atomic_write',
+  'bind',
 ];
 
 const randomWord = (dice) => (BigInt(dice.below(2 ** 32)) << 32n) | BigInt(dice.below(2 ** 32));
 
-export function planRequests(dice, mtu, type) {
+/** What can be wrong with a request that has bytes. Neither it nor any behind it may take effect. */
+const MISTAKES = {
+  send: ['local key', 'room'],
+  write: ['local key', 'remote key', 'range'],
+  read: ['local key', 'remote key', 'range'],
+  fetch_and_add: ['remote key', 'range'],
+};
+
+export function planRequests(dice, mtu, type, mayErr) {
+  return planSoundRequests(dice, mtu, type).map((request) => {
+    const errs = mayErr && type === 'rc' && request.length > 0 && request.opcode in MISTAKES && dice.chance(0.04);
+    return errs ? { ...request, mistake: dice.pick(MISTAKES[request.opcode]) } : request;
+  });
+}
+
+function planSoundRequests(dice, mtu, type) {
   const count = dice.between(1, 24);
   const lengths = () => [
     0,
@@ -67,10 +83,11 @@ export function checkAfterFailure(memory, initial, requests, succeeded) {
   const model = Buffer.from(initial);
   for (const [id, request] of requests.entries()) {
     const before = Buffer.from(model);
-    apply(request, model);
+    if (!request.mistake) apply(request, model);
     if (id < succeeded) continue;
     const done = memory.findIndex((byte, at) => byte !== model[at]);
     if (done < 0 || memory.subarray(done).equals(before.subarray(done))) return;
+    if (request.mistake) break;
   }
   assert.fail(`no prefix of the requests from ${succeeded} on explains the memory`);
 }
