@@ -1,5 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { CASES } from '../../dist/testing/cases/index.js';
+import { Conformance } from '../../dist/testing/conformance.js';
 import { freshAddress, run, succeed, underRun, VERBWIRE } from '../support/processes.js';
 import { needs, ON_RDMA_CORE_65, RDMA_CORE_65, VERBS_HEADER } from '../support/tools.js';
 
@@ -33,6 +35,20 @@ test('the embedded NIC passes every case', async () => {
 test('it passes every case in a worker thread', async () => {
   assert.equal((await passes([...CHECK, '--thread', 'worker'])).skipped, 0);
 });
+
+for (const [where, options] of [
+  ['over UDP', { link: 'udp' }],
+  ['in a strict run', { strict: true }],
+  ['within one NIC', { address: freshAddress() }],
+]) {
+  test(`it passes every case ${where}`, async () => {
+    using conformance = await Conformance.open(options);
+    for (const each of CASES) {
+      const { group, name, status, reason } = await conformance.run(each);
+      assert.equal(status, 'passed', `${group}: ${name}: ${reason}`);
+    }
+  });
+}
 
 for (const [version, tool, env] of [
   ["Debian's rdma-core", VERBS_HEADER, {}],

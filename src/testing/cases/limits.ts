@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import type { QpCapacity } from '../../model/attributes.js';
 import type { DeviceLimits } from '../../model/limits.js';
+import { Skip } from '../skip.js';
 import { type Bodies, checkRefused, group, overfill, range } from './case.js';
 import { required, stepTo } from './steps.js';
 import { ping, READ, SEND, transfer, WRITE } from './transfer.js';
@@ -46,7 +47,9 @@ export const limits = group(
     async 'a read depth past the limit is refused'(fixture) {
       const { a, b } = fixture.pair('rc', { connect: false });
       stepTo('init', a, b);
-      const maxDestReadAtomic = Math.min(255, 2 * a.device.limits.maxReadAtomic + 1);
+      const { name, limits } = a.device;
+      if (limits.maxReadAtomic >= 255) throw new Skip(`the device ${name} has no read depth that could be refused`);
+      const maxDestReadAtomic = Math.min(255, 2 * limits.maxReadAtomic + 1);
       checkRefused(() => a.qp.modify({ ...required('rtr', a, b), state: 'rtr', maxDestReadAtomic }), 'EINVAL');
     },
 
