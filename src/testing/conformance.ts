@@ -42,7 +42,7 @@ export class Conformance implements Disposable {
       await within(seconds, body(fixture));
     } catch (error) {
       if (error instanceof Skip) return outcome('skipped', error.message);
-      // Whatever the case has left behind must not fail the next one.
+      // The devices are opened anew, so that what this case has left behind cannot fail the next.
       return outcome('failed', [error, ...this.closeDevices()].map(describe).join('\n'));
     }
     return outcome('passed');

@@ -42,6 +42,13 @@ export async function checkQuiet(...sides: Side[]): Promise<void> {
   for (const side of sides) side.checkIdle();
 }
 
+/** The side's device raises no event, even after a while. */
+export async function checkNoEvent({ device }: Side): Promise<void> {
+  await pause();
+  const event = device.pollEvent();
+  if (event) assert.fail(`an event came that was not due: ${event.type}`);
+}
+
 /** Without the length, which would let the library refuse the request before the device sees it. */
 export const unchecked = ({ address, rkey }: Remote, offset = 0): Remote => ({
   address: address + BigInt(offset),

@@ -1,6 +1,5 @@
 /** ibv_get_async_event(3): what no completion reports. */
-import assert from 'node:assert/strict';
-import { checkState, group, pause, range } from './case.js';
+import { checkNoEvent, checkState, group, pause, range } from './case.js';
 import { writeAmiss } from './errors.js';
 import { stepTo } from './steps.js';
 import { ping, post, SEND, transfer, WRITE } from './transfer.js';
@@ -8,9 +7,9 @@ import { ping, post, SEND, transfer, WRITE } from './transfer.js';
 export const events = group('events', {
   async 'traffic that succeeds raises none'(fixture) {
     fixture.needs('events');
-    await transfer(fixture.pair('rc'), WRITE, { length: 10_000 });
-    await pause();
-    for (const device of fixture.devices) assert.equal(device.pollEvent()?.type, undefined);
+    const pair = fixture.pair('rc');
+    await transfer(pair, WRITE, { length: 10_000 });
+    await Promise.all([pair.a, pair.b].map(checkNoEvent));
   },
 
   async 'comm_est: the first packet reaches a queue pair in rtr'(fixture) {
@@ -20,8 +19,7 @@ export const events = group('events', {
     await ping(pair);
     await pair.b.raised('comm_est');
     await ping(pair);
-    await pause();
-    assert.equal(pair.b.device.pollEvent()?.type, undefined);
+    await checkNoEvent(pair.b);
   },
 
   async 'qp_access_err: the peer uses a key that does not allow its write'(fixture) {
@@ -50,8 +48,7 @@ export const events = group('events', {
     post(a, SEND);
     await pause();
     a.qp.modify({ state: 'sqd', notifyDrained: true });
-    await pause();
-    assert.equal(a.device.pollEvent()?.type, undefined);
+    await checkNoEvent(a);
     b.postReceive();
     await a.raised('sq_drained');
     await a.sent();
@@ -76,6 +73,6 @@ export const events = group('events', {
     writeAmiss(pair);
     await pair.a.sent({ status: 'rem_access_err' });
     pair.b.qp.close();
-    assert.equal(pair.b.device.pollEvent()?.type, undefined);
+    await checkNoEvent(pair.b);
   },
 });

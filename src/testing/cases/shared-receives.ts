@@ -5,7 +5,17 @@ import type { SharedReceiveQueue } from '../../verbs/receives.js';
 import type { Fixture, PairOptions } from '../fixture.js';
 import type { Pair } from '../pair.js';
 import { checkPattern, fillPattern } from '../patterns.js';
-import { ANY_ERROR, type Bodies, checkQuiet, checkRefused, group, label, overfill, pause, range } from './case.js';
+import {
+  ANY_ERROR,
+  type Bodies,
+  checkNoEvent,
+  checkQuiet,
+  checkRefused,
+  group,
+  label,
+  overfill,
+  range,
+} from './case.js';
 import { post, SEND, transfer, WRITE_IMMEDIATE } from './transfer.js';
 
 /** Side b's shared queue holds receives with the ids from 0. */
@@ -112,25 +122,21 @@ export const sharedReceives = group('srq', ...QP_TYPES.map(onTransport), {
     b.qp.modify({ state: 'error' });
     await b.raised('qp_last_wqe_reached');
     b.qp.modify({ state: 'error' });
-    await pause();
-    assert.equal(b.device.pollEvent()?.type, undefined);
+    await checkNoEvent(b);
   },
 
   async 'the limit raises one event when fewer receives remain'(fixture) {
     fixture.needs('srq_limit', 'events');
     const [pair, srq] = stocked(fixture, 6);
-    const { device } = pair.b;
     srq.setLimit(4);
     assert.equal(srq.limit, 4);
     await consume(pair, 0, 1);
-    await pause();
-    assert.equal(device.pollEvent()?.type, undefined);
+    await checkNoEvent(pair.b);
     await consume(pair, 2);
     await pair.b.raised('srq_limit_reached', srq);
     assert.equal(srq.limit, 0);
     await consume(pair, 3);
-    await pause();
-    assert.equal(device.pollEvent()?.type, undefined);
+    await checkNoEvent(pair.b);
   },
 
   async 'the limit cannot be above the size'(fixture) {
