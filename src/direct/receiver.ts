@@ -71,7 +71,9 @@ export class Receiver implements Disposable {
     this.lanes[this.frame.queue].refill();
     if (this.readAny()) return this.frame;
     this.backend.advance();
-    if (!this.readAny()) this.isExhausted = this.backend.hasEnded;
+    // Asked first, since reading one queue can bring the last packets to another.
+    const { hasEnded } = this.backend;
+    if (!this.readAny()) this.isExhausted = hasEnded;
     return this.frame;
   }
 

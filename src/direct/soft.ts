@@ -76,6 +76,7 @@ class SoftBackend implements Backend {
     const qp = new RawQueuePair(nic, { ...RAW, pd: this.pd, signalAll: false, onEvent: ignore });
     qp.spreadBy(new Rss(nic.ethernet.createTable(this.queues), HASH_KEY, HASH_FIELDS));
     for (const flow of flows) nic.ethernet.createFlow(qp, flow);
+    this.advance();
   }
 
   advance(): void {
