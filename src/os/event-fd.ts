@@ -1,12 +1,14 @@
-import { closeSync, readlinkSync } from 'node:fs';
-import { CLOSE_ON_EXEC, NON_BLOCKING, syscall, trySyscall } from './addon.js';
+import { readlinkSync } from 'node:fs';
+import { CLOSE_ON_EXEC, closeDescriptor, NON_BLOCKING, syscall, trySyscall } from './addon.js';
 
 const F_SETFL = 4;
 const POLLIN = 1;
 const ONE = BigUint64Array.of(1n);
 const drained = new BigUint64Array(1);
 
-export const isEventFd = (fd: number): boolean => readlinkSync(`/proc/self/fd/${fd}`) === 'anon_inode:[eventfd]';
+/** The end of a pipe serves too. */
+export const isEventFd = (fd: number): boolean =>
+  /^(anon_inode:\[eventfd\]|pipe:)/.test(readlinkSync(`/proc/self/fd/${fd}`));
 
 /** A counter by which two processes wake each other. */
 export class EventFd {
@@ -23,18 +25,19 @@ export class EventFd {
     this.transfer('write', ONE);
   }
 
-  clear(): void {
-    this.transfer('read', drained);
+  /** False if it is a pipe that nobody can write to any more. */
+  clear(): boolean {
+    return this.transfer('read', drained) !== 0;
   }
 
   close(): void {
-    closeSync(this.fd);
+    closeDescriptor(this.fd);
   }
 
   /** Its maker shares its flags, and may have made it blocking since the last time. */
-  private transfer(call: 'read' | 'write', count: BigUint64Array): void {
+  private transfer(call: 'read' | 'write', count: BigUint64Array): number {
     if (this.isForeign) trySyscall('fcntl', this.fd, F_SETFL, NON_BLOCKING);
-    trySyscall(call, this.fd, count, count.byteLength);
+    return trySyscall(call, this.fd, count, count.byteLength);
   }
 }
 

@@ -41,13 +41,8 @@ export class PciDevice {
     if (existsSync(this.path('driver'))) writeFileSync(this.path('driver/unbind'), this.address);
     if (Number(readFileSync(this.path('enable'), 'utf8')) === 0) writeFileSync(this.path('enable'), '1');
     const fd = openSync(this.path('config'), 'r+');
-    writeSync(
-      fd,
-      new Uint8Array(Uint16Array.of(Command.Memory | Command.BusMaster | Command.NoInterrupts).buffer),
-      0,
-      2,
-      ConfigAt.Command,
-    );
+    const command = Uint16Array.of(Command.Memory | Command.BusMaster | Command.NoInterrupts);
+    writeSync(fd, command, 0, command.byteLength, ConfigAt.Command);
     closeSync(fd);
   }
 
@@ -60,11 +55,11 @@ export class PciDevice {
   }
 
   mapBar(index: number): ArrayBuffer {
-    const file = new SharedMemory(openSync(this.path(`resource${index}`), 'r+'));
+    const fd = openSync(this.path(`resource${index}`), 'r+');
     try {
-      return file.map(0, fstatSync(file.fd).size);
+      return new SharedMemory(fd).map(0, fstatSync(fd).size);
     } finally {
-      file.close();
+      closeSync(fd);
     }
   }
 

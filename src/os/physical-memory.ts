@@ -1,4 +1,4 @@
-import { closeSync, openSync, readFileSync, readSync } from 'node:fs';
+import { closeSync, existsSync, openSync, readFileSync, readSync } from 'node:fs';
 import { syscall, trySyscall } from './addon.js';
 import { PAGE_BYTES } from './memory.js';
 
@@ -9,7 +9,8 @@ const FRAME_MASK = 2n ** 55n - 1n;
 export const COMPACTION_SETTING = '/proc/sys/vm/compact_unevictable_allowed';
 
 /** By default the kernel moves even locked pages, to make room for huge ones. */
-export const lockedPagesMove = (): boolean => readFileSync(COMPACTION_SETTING, 'utf8').trim() !== '0';
+export const lockedPagesMove = (): boolean =>
+  existsSync(COMPACTION_SETTING) && readFileSync(COMPACTION_SETTING, 'utf8').trim() !== '0';
 
 /**
  * Locks the pages of a range, and returns their physical addresses: zeros, without CAP_SYS_ADMIN. Locks do not nest

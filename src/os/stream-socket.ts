@@ -1,6 +1,6 @@
-import { chmodSync, closeSync } from 'node:fs';
+import { chmodSync } from 'node:fs';
 import { constants } from 'node:os';
-import { addon, CLOSE_ON_EXEC, checked, NON_BLOCKING, syscall, trySyscall } from './addon.js';
+import { addon, CLOSE_ON_EXEC, checked, closeDescriptor, NON_BLOCKING, syscall, trySyscall } from './addon.js';
 import { AF_UNIX, MAX_DESCRIPTORS } from './local-socket.js';
 
 const SOCK_STREAM = 1;
@@ -63,6 +63,6 @@ export class StreamSocket {
   }
 
   close(): void {
-    closeSync(this.fd);
+    closeDescriptor(this.fd);
   }
 }

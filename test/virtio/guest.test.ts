@@ -9,7 +9,8 @@ import { checkPattern, fillPattern } from 'verbwire/testing';
 import { Gid } from '../../dist/model/gid.js';
 import { freshAddress, freshPort, start, succeed, underRun, until } from '../support/processes.js';
 import { inProject, NAMESPACES, needs, scratchFolder } from '../support/tools.js';
-import { startDevice } from './support.js';
+import { attachQemu } from './qemu.js';
+import { connectToRaw, startDevice } from './support.js';
 
 const BIG = 16 << 20;
 const SECONDS = 280;
@@ -103,7 +104,7 @@ test(
       checkPattern(exposed, 2);
     });
 
-    await t.test('is killed in mid-transfer: all is freed, and the next front end is served', async () => {
+    await t.test('is killed in mid-transfer: all is freed, and a new guest attaches', async () => {
       exposed.bytes.fill(0);
       await until('more writes', () => exposed.bytes.subarray(0, 64).some(Boolean));
       const { processes } = await device.stat();
@@ -115,12 +116,13 @@ test(
       await guest.program.ended;
       await device.isEmptied();
 
-      await using next = await open({ provider: 'virtio', device: device.socket });
-      const there = next.createPd().createQp({ type: 'rc', cq: next.createCq() });
-      const here = qp.pd.createQp({ type: 'rc', cq: qp.sendCq });
-      there.connect(here.endpoint);
-      here.connect(there.endpoint);
-      await there.write(Buffer.from('again'), exposed.remote);
+      const next = await (await attachQemu(t, device)).side();
+      await connectToRaw(qp.pd.createQp({ type: 'rc', cq: qp.sendCq }), next, device);
+      const target = [
+        [40, 8, exposed.address],
+        [48, 4, exposed.rkey],
+      ];
+      assert.equal(await next.perform(0, [next.local(Buffer.from('again'))], ...target), 0);
       assert.equal(exposed.bytes.toString('utf8', 0, 5), 'again');
       assert.equal(device.program.stderr, '');
     });

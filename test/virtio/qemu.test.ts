@@ -4,7 +4,7 @@ import { open } from 'verbwire';
 import { needs } from '../support/tools.js';
 import { attachQemu } from './qemu.js';
 import { element, words } from './raw-driver.js';
-import { startDevice } from './support.js';
+import { connectToRaw, startDevice } from './support.js';
 
 const QEMU = needs('qemu-system-x86_64');
 const device = await startDevice(['--max-cq', '60']);
@@ -51,9 +51,7 @@ test(
     const side = await driver.side();
     await using host = await open();
     const qp = host.createPd().createQp({ type: 'rc', cq: host.createCq() });
-    qp.connect({ gid: device.address, qpn: side.qpn, psn: 77, mtu: 1024 });
-    const gid = Buffer.of(...Array(10).fill(0), 0xff, 0xff, ...host.address.split('.').map(Number));
-    await side.connect({ ...qp.endpoint, gid });
+    await connectToRaw(qp, side, device);
     const address = driver.allocate(3);
     const remote = { address: BigInt(address), rkey: side.dma.rkey };
     await qp.write(Buffer.from('one'), remote);

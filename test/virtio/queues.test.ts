@@ -1,6 +1,10 @@
 import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
+import { closeSync, ftruncateSync, readSync } from 'node:fs';
 import { test } from 'node:test';
+import { syscall } from '../../dist/os/addon.js';
+import { EventFd } from '../../dist/os/event-fd.js';
+import { succeed, VERBWIRE } from '../support/processes.js';
 import {
   EVENT_INDEX,
   element,
@@ -13,7 +17,7 @@ import {
   VERSION_1,
   words,
 } from './raw-driver.js';
-import { ALL_FEATURES, attach, HIGH, isSignalled } from './raw-front-end.js';
+import { ALL_FEATURES, attach, HALF, HIGH, isSignalled, LOW_REGION } from './raw-front-end.js';
 import { startDevice } from './support.js';
 
 const device = await startDevice();
@@ -178,3 +182,56 @@ for (const [name, features] of [
     }
   });
 }
+
+test('regions follow a new memory table, which may be larger than any buffer', async (t) => {
+  const driver = await attach(t, device);
+  const { transport } = driver;
+  const [a, b] = await driver.pair();
+  const write = (address) => a.perform(0, [a.local(Buffer.from('moved'))], [40, 8, address], [48, 4, b.dma.rkey]);
+  const huge = 2 ** 36;
+  ftruncateSync(transport.file, HALF + huge);
+  assert.deepEqual(await transport.shareMemory([LOW_REGION, [2 * HIGH, huge, 0, HALF]]), quads([0]));
+  assert.equal(await write(2 * HIGH + huge - 5), 0);
+  const found = Buffer.alloc(5);
+  readSync(transport.file, found, 0, 5, HALF + huge - 5);
+  assert.equal(String(found), 'moved');
+  assert.equal(await write(HIGH), 10);
+});
+
+test('RESET_DEVICE frees everything, and the queues start again', async (t) => {
+  const driver = await attach(t, device);
+  const [{ pdn }] = await driver.pair();
+  await driver.transport.confirm(34);
+  await driver.start();
+  await driver.refused(15, words(pdn), 0, /no protection domain/);
+});
+
+test('a pipe serves as a kick descriptor, until its writer has gone', async (t) => {
+  const driver = await attach(t, device);
+  const ends = new Int32Array(2);
+  syscall('pipe2', ends, 0);
+  const ring = driver.transport.rings.get(0);
+  await driver.transport.confirm(12, quads([0]), [ends[0]]);
+  closeSync(ends[0]);
+  const original = ring.kick;
+  ring.kick = new EventFd(ends[1]);
+  await barrier(driver);
+  ring.kick.close();
+  ring.kick = original;
+  await driver.transport.confirm(12, quads([0]), [original.fd]);
+  await barrier(driver);
+});
+
+test('verbwire dump shows what waits in each queue, and takes none of it', async (t) => {
+  const own = await startDevice();
+  const driver = await attach(t, own);
+  const [a, b] = await driver.pair({ buffers: 0 });
+  a.receive(0x71, []);
+  a.send(0x72, 0, []);
+  await a.sends.next();
+  const { stdout } = await succeed([...VERBWIRE, 'dump', '--json', '--address', own.address]);
+  assert.deepEqual(stdout.match(/(?<="wr_id": ?")\w+/g).sort(), ['0x71', '0x72']);
+  assert.equal(await b.perform(2, []), 0);
+  a.completions.post([48]);
+  assert.deepEqual([(await a.completion()).id, (await a.completion()).id], [0x72, 0x71]);
+});

@@ -12,6 +12,7 @@ import { EVENT_INDEX, INDIRECT_DESCRIPTORS, quads, RawDriver, soon, VERSION_1, w
 export const HALF = 16 << 20;
 export const HIGH = 2 ** 32;
 const FRONT = 0x7f00_0000_0000;
+export const LOW_REGION = [0, HALF, FRONT, 0];
 export const ALL_FEATURES = VERSION_1 | INDIRECT_DESCRIPTORS | EVENT_INDEX | (1n << 30n);
 
 export const isSignalled = ({ fd }) => awaitReadable([fd], 0)[0];
@@ -50,12 +51,7 @@ export class RawFrontEnd {
   }
 
   /** Each region is a guest address, a length, an address in the front end and an offset in the file. */
-  shareMemory(
-    regions = [
-      [0, HALF, FRONT, 0],
-      [HIGH, HALF, FRONT + HALF, HALF],
-    ],
-  ) {
+  shareMemory(regions = [LOW_REGION, [HIGH, HALF, FRONT + HALF, HALF]]) {
     return this.ask(
       5,
       Buffer.concat([words(regions.length, 0), ...regions.map(quads)]),

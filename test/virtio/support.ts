@@ -37,3 +37,9 @@ export function connectedPair(one, other, options) {
   b.connect(a.endpoint, options);
   return [a, b];
 }
+
+/** Connects a queue pair of the library to one of the raw driver's. */
+export function connectToRaw(qp, side, { address }) {
+  qp.connect({ gid: address, qpn: side.qpn, psn: 77, mtu: 1024 });
+  return side.connect({ ...qp.endpoint, gid: Gid.parse(qp.endpoint.gid).bytes });
+}

@@ -27,8 +27,8 @@ export function freePair({ queues }: Guest): number {
 }
 
 /** Requests stay in their virtqueue until they are done, so it must have room for as many as are promised. */
-export const checkDepth = (name: string, depth: number, { rings }: Virtqueue): number =>
-  checkRange(name, depth, 0, rings?.size ?? MAX_QUEUE_SIZE);
+export const checkDepth = (name: string, depth: number, { size }: Virtqueue): number =>
+  checkRange(name, depth, 0, size || MAX_QUEUE_SIZE);
 
 const checkCqSize = (cqe: number): number => checkRange('the size of a completion queue', cqe, 1, MAX_CQ_SIZE);
 

@@ -21,6 +21,10 @@ export class Rings {
     this.used = new Uint16Array(parts.used);
     this.usedEntries = new DataView(parts.used);
   }
+
+  headAt(index: number): number {
+    return this.available[RingWord.Entries + (index & (this.size - 1))];
+  }
 }
 
 /** The device's side of a split virtqueue. One that is stopped or broken looks empty. */
@@ -33,6 +37,7 @@ export class Virtqueue {
   /** The newest used entries, which the driver must not see yet. */
   private withheld = 0;
   private published = 0;
+  private isNew = true;
   private isBroken = false;
 
   constructor(
@@ -43,18 +48,25 @@ export class Virtqueue {
   /** From where it had stopped, it goes on with the buffers that it holds. From anywhere else, it begins anew. */
   start(rings: Rings, base: number): void {
     this.rings = rings;
-    if (base !== this.nextAvailable) {
+    if (base !== this.nextAvailable || this.isNew) {
       this.nextUsed = this.published = rings.used[RingWord.Index];
       this.withheld = 0;
     }
     this.nextAvailable = base;
+    this.isNew = false;
   }
 
   /** Its owner has gone with the whole device, and nothing is given back. */
   abandon(): void {
     this.onKick = undefined;
     this.withheld = 0;
+    this.isNew = this.rings === undefined;
     this.isBroken = false;
+  }
+
+  /** 0 while it is stopped. */
+  get size(): number {
+    return this.rings?.size ?? 0;
   }
 
   get isLive(): boolean {
@@ -89,9 +101,16 @@ export class Virtqueue {
         `the available index has moved from ${this.nextAvailable} to ${end}, in a ring of ${rings.size}`,
       );
     }
-    const head = rings.available[RingWord.Entries + (this.nextAvailable & (rings.size - 1))];
+    const head = rings.headAt(this.nextAvailable);
     this.nextAvailable = wrap(this.nextAvailable + 1);
     return this.load(chain, head);
+  }
+
+  /** Finds the chain that `take` would, and changes nothing. */
+  peek(chain: Chain): boolean {
+    const { rings, memory } = this;
+    if (!rings || !memory.isReachable || this.unread === 0) return false;
+    return chain.load(memory, rings.descriptors, rings.size, rings.headAt(this.nextAvailable)) === undefined;
   }
 
   /** Finds again the buffers of a chain that was taken earlier. */

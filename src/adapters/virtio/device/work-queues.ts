@@ -6,12 +6,14 @@ import { invalid } from '../../../model/errors.js';
 import { LIMITS } from '../../../model/limits.js';
 import type { Remapping } from '../../../model/mapping.js';
 import { ATOMIC_BYTES, Flow, operationOf } from '../../../model/operations.js';
+import type { RingDump } from '../../../model/ring-dump.js';
 import type { ReceiveWork, ScatterList, SendWork, WorkCompletion } from '../../../model/work.js';
 import type { CompletionSink, ReceiveSource, SendSource } from '../../../nic/seam.js';
 import { Arena } from '../../../os/memory.js';
 import { LITTLE, readElements, readSendHeader, writeCompletion } from '../entries.js';
 import { CompletionAt, ElementAt, MAX_QUEUE_SIZE, ReceiveAt, SendAt } from '../layout.js';
 import { Chain } from './chain.js';
+import { dumpCompletions, dumpReceives, dumpSends } from './dump.js';
 import type { Virtqueue } from './virtqueue.js';
 
 const STATUS_BYTES = 4;
@@ -103,6 +105,10 @@ export class SendQueue extends WorkQueue implements SendSource {
     this.queue.release();
   }
 
+  dump(): RingDump {
+    return dumpSends(this.queue);
+  }
+
   private readBody(length: number, work: SendWork): Status {
     const { view } = entry;
     if (length < SendAt.End || view.getInt32(SendAt.Qpn, LITTLE) !== this.qpn || !isKnown(work.opcode)) {
@@ -162,6 +168,10 @@ export class ReceiveQueue extends WorkQueue implements ReceiveSource {
     giveBack(this.queue, into.status);
     return true;
   }
+
+  dump(): RingDump {
+    return dumpReceives(this.queue);
+  }
 }
 
 /** Completions pass through a ring of our own, where up to `size` of them can wait for the driver's buffers. */
@@ -194,12 +204,19 @@ export class CompletionBuffers extends WorkQueue implements CompletionSink {
     if (size < this.count) throw invalid(`${this.count} completions wait, so the queue cannot shrink to ${size}`);
     const backlog = new Arena(size * CompletionAt.End);
     for (let index = 0; index < this.count; index++) {
-      const at = this.offsetOf(index);
-      backlog.bytes.set(this.backlog.bytes.subarray(at, at + CompletionAt.End), index * CompletionAt.End);
+      backlog.bytes.set(this.entryAt(index), index * CompletionAt.End);
     }
     this.backlog = backlog;
     this.size = size;
     this.first = 0;
+  }
+
+  dump(): RingDump {
+    return dumpCompletions(this.queue, this.count, this.entryAt(0));
+  }
+
+  private entryAt(index: number): Uint8Array {
+    return this.backlog.bytes.subarray(this.offsetOf(index), this.offsetOf(index) + CompletionAt.End);
   }
 
   private offsetOf(index: number): number {

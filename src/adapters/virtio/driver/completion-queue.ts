@@ -1,8 +1,9 @@
+import { PORT_NUMBER } from '../../../model/attributes.js';
 import { type EventListener, Status } from '../../../model/codes.js';
 import { checkRange, invalid } from '../../../model/errors.js';
 import type { ProviderCq } from '../../../model/provider.js';
 import { WorkCompletion } from '../../../model/work.js';
-import { readCompletion } from '../entries.js';
+import { LITTLE, readCompletion } from '../entries.js';
 import { CompletionAt, completionQueueOf, DescriptorFlag, wrap } from '../layout.js';
 import type { VirtioDriver } from './driver.js';
 import type { DriverQueue } from './virtqueue.js';
@@ -46,7 +47,7 @@ export class CqDriver implements ProviderCq {
     control.collect();
     if (control.isGone) return this.drain(into) || this.drainOrphans(into);
     // The device fills the buffers that it has before it answers any command.
-    if (this.isBehind) control.release('QUERY_PKEY', { port: 1 });
+    if (this.isBehind) control.release('QUERY_PKEY', { port: PORT_NUMBER });
     this.isBehind = false;
     return this.drain(into);
   }
@@ -89,7 +90,7 @@ export class CqDriver implements ProviderCq {
   /** Completes a request that the device never will. */
   flush(qpn: number, entries: DataView, idAt: number): void {
     const completion = new WorkCompletion();
-    completion.id.read(entries, idAt, true);
+    completion.id.read(entries, idAt, LITTLE);
     completion.qpn = qpn;
     completion.status = Status.Flushed;
     this.orphans.push(completion);

@@ -1,4 +1,5 @@
 import { constants } from 'node:os';
+import { Fifo } from '../../../model/collections.js';
 import { type ErrorCode, VerbsError } from '../../../model/errors.js';
 import { addressOf } from '../../../os/memory.js';
 import type { GivensOf, Struct, ValuesOf } from '../../../os/struct.js';
@@ -45,6 +46,7 @@ export class Control {
   private readonly queue: DriverQueue;
   private readonly area: DmaArea;
   private readonly page: Buffer;
+  private readonly events = new Fifo<ValuesOf<typeof EVENT>>();
   private isAnswered = false;
 
   constructor(
@@ -85,17 +87,22 @@ export class Control {
     }
   }
 
-  /** Reads what the device has answered, and hands on the events. */
+  /** Hands on the events that have come. A listener may give a command, so none is called while one is under way. */
   collect(): void {
+    this.reap();
+    for (let event = this.events.shift(); event; event = this.events.shift())
+      this.listener.onEvent(event.type, event.handle);
+  }
+
+  private reap(): void {
     const { queue, page } = this;
     while (!this.isGone && queue.reaped !== queue.usedIndex) {
       for (let head = queue.reap(); head >= 0; head = queue.reap()) {
         if (head === COMMAND_HEAD) {
           this.isAnswered = true;
         } else if (page[eventAt(head) + EVENT.size] === ControlStatus.Ok) {
-          const { type, handle } = EVENT.read(page, eventAt(head));
+          this.events.push(EVENT.read(page, eventAt(head)));
           queue.offer(head);
-          this.listener.onEvent(type, handle);
         }
       }
       queue.announce();
@@ -125,7 +132,7 @@ export class Control {
   private awaitAnswer(): void {
     const giveUpAt = performance.now() + ANSWER_MS;
     this.isAnswered = false;
-    for (this.collect(); !this.isAnswered; this.collect()) {
+    for (this.reap(); !this.isAnswered; this.reap()) {
       if (!this.bus.block() || performance.now() > giveUpAt) this.listener.onGone();
       this.checkAlive();
     }

@@ -212,7 +212,7 @@ export class BackEnd {
     const ring = this.ringAt(Number(value & RING_INDEX_MASK));
     const isKick = code === Code.SetVringKick;
     const hasNone = (value & NO_DESCRIPTOR) !== 0n;
-    if (hasNone ? isKick : fds.length !== 1 || !isEventFd(fds[0])) throw invalid('it must bring one eventfd');
+    if (hasNone ? isKick : fds.length !== 1 || !isEventFd(fds[0])) throw invalid('it must bring one eventfd or pipe');
     const descriptor = hasNone ? undefined : new EventFd(fds.pop());
     ring.setDescriptor(isKick ? 'kick' : code === Code.SetVringCall ? 'call' : 'error', descriptor);
     if (isKick && !(this.features & HAS_PROTOCOL_FEATURES)) ring.isEnabled = true;

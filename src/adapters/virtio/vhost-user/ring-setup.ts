@@ -32,7 +32,7 @@ export class RingSetup {
     this.descriptors[role] = descriptor;
     if (role !== 'kick' || !descriptor) return;
     this.watcher = new Watcher(descriptor.fd, () => {
-      descriptor.clear();
+      if (!descriptor.clear()) this.watcher?.stop();
       this.device.kick(this.index);
     });
   }
