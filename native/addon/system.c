@@ -14,10 +14,10 @@ napi_value syscall_numbers(napi_env env) {
     const char *name;
     long number;
   } calls[] = {
-      CALL(accept4), CALL(bind),         CALL(connect), CALL(eventfd2), CALL(fallocate), CALL(fcntl),      CALL(getsockopt),
-      CALL(ioctl),   CALL(memfd_create), CALL(listen),  CALL(pipe2),    CALL(read),      CALL(setsockopt), CALL(setpgid),
-      CALL(socket),  CALL(write), CALL(timerfd_create), CALL(timerfd_settime),        CALL(madvise), CALL(mlock),    CALL(ppoll),     CALL(socketpair),
-      CALL(close),
+      CALL(accept4), CALL(bind), CALL(close), CALL(connect), CALL(eventfd2), CALL(fallocate), CALL(fcntl),
+      CALL(getsockopt), CALL(ioctl), CALL(listen), CALL(madvise), CALL(memfd_create), CALL(mlock), CALL(pipe2),
+      CALL(ppoll), CALL(read), CALL(setpgid), CALL(setsockopt), CALL(socket), CALL(socketpair), CALL(timerfd_create),
+      CALL(timerfd_settime), CALL(write),
   };
   napi_value table;
   napi_create_object(env, &table);
