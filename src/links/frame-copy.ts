@@ -70,7 +70,7 @@ export class FrameCopy {
     const payloadAt = decodeFrame(arena.view, 0, intact.length, packet);
     packet.source = this.source;
     packet.destination = this.destination;
-    packet.payload.setOwn(arena.address + payloadAt, packet.payloadLength);
+    packet.payload.setWithin(arena, payloadAt, packet.payloadLength);
     return packet;
   }
 }

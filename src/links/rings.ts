@@ -3,8 +3,10 @@
  * the batch's size, then for each frame a word with its length and the frame. The size is written last, and the reader
  * polls it, so a small batch crosses in one cache line. Memory does not corrupt frames, so they carry no ICRC.
  */
+
 import type { Gid } from '../model/gid.js';
 import { Arena } from '../os/memory.js';
+import { loadAcquire, storeRelease } from '../os/ordering.js';
 import { MAX_FRAME_BYTES } from '../wire/codec.js';
 
 const LINE_BYTES = 64;
@@ -82,12 +84,12 @@ export class RingWriter extends Arena {
     this.batchAt = next;
     this.end = next + WORD_BYTES;
     if (next === FIRST_BATCH) this.limit = 0;
-    if (Atomics.load(words, Word.Sleeping) !== 0 && Atomics.exchange(words, Word.Sleeping, 0) !== 0) this.wakeReader();
+    if (loadAcquire(words, Word.Sleeping) !== 0 && Atomics.exchange(words, Word.Sleeping, 0) !== 0) this.wakeReader();
   }
 
   /** The word that begins the next batch must be free too. */
   private findLimit(): number {
-    const readAt = Atomics.load(this.words, Word.ReadAt);
+    const readAt = loadAcquire(this.words, Word.ReadAt);
     if (readAt > this.batchAt) this.limit = Math.min(readAt, END) - LINE_BYTES;
     else this.limit = readAt === FIRST_BATCH ? END - LINE_BYTES : RING_BYTES;
     return this.limit;
@@ -115,7 +117,7 @@ export class RingReader extends Arena {
   /** Moves to the next batch. Returns its size, which is 0 if there is none. */
   openBatch(): number {
     const { batchAt } = this;
-    const size = Atomics.load(this.words, batchAt >> 2);
+    const size = loadAcquire(this.words, batchAt >> 2);
     if (size <= 0 || size > RING_BYTES - batchAt) return 0;
     this.at = batchAt + WORD_BYTES;
     this.end = batchAt + size;
@@ -138,7 +140,7 @@ export class RingReader extends Arena {
 
   /** Gives back the batches that were opened. */
   release(): void {
-    Atomics.store(this.words, Word.ReadAt, this.batchAt);
+    storeRelease(this.words, Word.ReadAt, this.batchAt);
   }
 
   /** Asks to be woken by the next batch. False if one has come already. */

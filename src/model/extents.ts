@@ -1,3 +1,5 @@
+import { TWO_TO_32, type Word64 } from './work.js';
+
 /** The address space of the engine's own process. `os/copy` says how others are numbered. */
 export const OWN_SPACE = 0;
 
@@ -32,6 +34,13 @@ export class Extents {
     this.count = length > 0 ? 1 : 0;
     this.fields[0] = OWN_SPACE;
     this.fields[1] = arena.address + offset;
+    this.fields[2] = length;
+  }
+
+  setPast(address: Word64, offset: number, length: number): void {
+    this.count = length > 0 ? 1 : 0;
+    this.fields[0] = OWN_SPACE;
+    this.fields[1] = (address.high >>> 0) * TWO_TO_32 + (address.low >>> 0) + offset;
     this.fields[2] = length;
   }
 

@@ -10,6 +10,15 @@ import type { Remapping } from './mapping.js';
 
 export const TWO_TO_32 = 2 ** 32;
 
+/** For a byte order that is not a constant: V8 calls a `DataView` method with one, where it would inline it. */
+export const getWord32 = (view: DataView, at: number, littleEndian: boolean): number =>
+  littleEndian ? view.getInt32(at, true) : view.getInt32(at);
+
+export function setWord32(view: DataView, at: number, value: number, littleEndian: boolean): void {
+  if (littleEndian) view.setInt32(at, value, true);
+  else view.setInt32(at, value);
+}
+
 export class Word64 {
   high = 0;
   low = 0;
@@ -42,13 +51,18 @@ export class Word64 {
   }
 
   read(view: DataView, at: number, littleEndian: boolean): void {
-    this.high = view.getInt32(littleEndian ? at + 4 : at, littleEndian);
-    this.low = view.getInt32(littleEndian ? at : at + 4, littleEndian);
+    this.high = littleEndian ? view.getInt32(at + 4, true) : view.getInt32(at);
+    this.low = littleEndian ? view.getInt32(at, true) : view.getInt32(at + 4);
   }
 
   write(view: DataView, at: number, littleEndian: boolean): void {
-    view.setInt32(littleEndian ? at + 4 : at, this.high, littleEndian);
-    view.setInt32(littleEndian ? at : at + 4, this.low, littleEndian);
+    if (littleEndian) {
+      view.setInt32(at, this.low, true);
+      view.setInt32(at + 4, this.high, true);
+    } else {
+      view.setInt32(at, this.high);
+      view.setInt32(at + 4, this.low);
+    }
   }
 
   equals(other: Word64): boolean {

@@ -158,7 +158,7 @@ export abstract class Requester implements Party {
   protected attachPayload(packet: Packet, request: Request, offset: number, length: number): Packet | undefined {
     packet.payloadLength = length;
     if (request.flags & SendFlag.Inline) {
-      packet.payload.setOwn(request.inlineAddress.toNumber() + offset, length);
+      packet.payload.setPast(request.inlineAddress, offset, length);
     } else if (!this.port.keys.findLocal(request.list, offset, length, Access.LocalRead, packet.payload)) {
       request.fail(Status.LocalProtection, this.port.keys.refusal);
       return undefined;

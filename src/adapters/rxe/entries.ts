@@ -2,7 +2,14 @@
 import { PORT_NUMBER } from '../../model/attributes.js';
 import { CompletionFlag, FlushMode, Opcode, SendFlag, Status } from '../../model/codes.js';
 import { Flow, isAtomic, operationOf } from '../../model/operations.js';
-import type { ReceiveWork, ScatterList, SendWork, WorkCompletion } from '../../model/work.js';
+import {
+  getWord32,
+  type ReceiveWork,
+  type ScatterList,
+  type SendWork,
+  setWord32,
+  type WorkCompletion,
+} from '../../model/work.js';
 import { CompletionAt, DataAt, ElementAt, ReceiveAt, type Ring, SendAt } from './layout.js';
 
 const LITTLE = true;
@@ -50,7 +57,7 @@ export function readSend(ring: Ring, at: number, itemBytes: number, isDatagram: 
   work.id.read(view, at + SendAt.Id, LITTLE);
   work.opcode = opcode;
   work.flags = view.getInt32(at + SendAt.Flags, LITTLE);
-  work.immediate = view.getInt32(at + SendAt.Immediate, isKey(opcode));
+  work.immediate = getWord32(view, at + SendAt.Immediate, isKey(opcode));
   work.remote.address.read(view, at + SendAt.RemoteAddress, LITTLE);
   work.remote.key = view.getInt32(at + SendAt.RdmaKey, LITTLE);
   work.status = Status.Success;
@@ -115,7 +122,7 @@ export function writeSend(
   work.id.write(view, at + SendAt.Id, LITTLE);
   view.setInt32(at + SendAt.Opcode, work.opcode, LITTLE);
   view.setInt32(at + SendAt.Flags, work.flags, LITTLE);
-  view.setInt32(at + SendAt.Immediate, work.immediate, isKey(work.opcode));
+  setWord32(view, at + SendAt.Immediate, work.immediate, isKey(work.opcode));
   if (isDatagram) writeDatagram(view, at, work);
   else writeOperands(view, at, work);
 
@@ -167,7 +174,7 @@ export function writeCompletion(view: DataView, at: number, completion: WorkComp
   view.setInt32(at + CompletionAt.Status, completion.status, LITTLE);
   view.setInt32(at + CompletionAt.Opcode, completion.opcode, LITTLE);
   view.setInt32(at + CompletionAt.Length, completion.length, LITTLE);
-  view.setInt32(at + CompletionAt.Immediate, completion.immediate, (flags & CompletionFlag.Invalidated) !== 0);
+  setWord32(view, at + CompletionAt.Immediate, completion.immediate, (flags & CompletionFlag.Invalidated) !== 0);
   view.setInt32(at + CompletionAt.Qpn, completion.qpn, LITTLE);
   view.setInt32(at + CompletionAt.SourceQpn, completion.sourceQpn, LITTLE);
   view.setInt32(at + CompletionAt.Flags, flags, LITTLE);
@@ -181,7 +188,7 @@ export function readCompletion(view: DataView, at: number, completion: WorkCompl
   completion.status = view.getInt32(at + CompletionAt.Status, LITTLE);
   completion.opcode = view.getInt32(at + CompletionAt.Opcode, LITTLE);
   completion.length = view.getInt32(at + CompletionAt.Length, LITTLE);
-  completion.immediate = view.getInt32(at + CompletionAt.Immediate, (flags & CompletionFlag.Invalidated) !== 0);
+  completion.immediate = getWord32(view, at + CompletionAt.Immediate, (flags & CompletionFlag.Invalidated) !== 0);
   completion.qpn = view.getInt32(at + CompletionAt.Qpn, LITTLE);
   completion.sourceQpn = view.getInt32(at + CompletionAt.SourceQpn, LITTLE);
   completion.flags = flags;

@@ -1,5 +1,7 @@
 /** The rings of Linux's Soft-RoCE, as `rdma_user_rxe.h` has them. All is little-endian but immediate data. */
+
 import { Arena } from '../../os/memory.js';
+import { loadAcquire, storeRelease } from '../../os/ordering.js';
 
 /** `struct rxe_queue_buf` */
 export const enum RingAt {
@@ -124,19 +126,19 @@ export class Ring extends Arena {
   }
 
   get producer(): number {
-    return Atomics.load(this.header, RingAt.Producer / 4) & this.mask;
+    return loadAcquire(this.header, RingAt.Producer / 4) & this.mask;
   }
 
   set producer(index: number) {
-    Atomics.store(this.header, RingAt.Producer / 4, index);
+    storeRelease(this.header, RingAt.Producer / 4, index);
   }
 
   get consumer(): number {
-    return Atomics.load(this.header, RingAt.Consumer / 4) & this.mask;
+    return loadAcquire(this.header, RingAt.Consumer / 4) & this.mask;
   }
 
   set consumer(index: number) {
-    Atomics.store(this.header, RingAt.Consumer / 4, index);
+    storeRelease(this.header, RingAt.Consumer / 4, index);
   }
 
   get used(): number {

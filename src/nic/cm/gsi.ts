@@ -50,7 +50,7 @@ export class GeneralServices implements Transmitter {
       packet.qkey = GSI_QKEY;
       packet.sourceQpn = GSI_QPN;
       packet.payloadLength = MAD_BYTES;
-      packet.payload.setOwn(this.slots.address + slot, MAD_BYTES);
+      packet.payload.setWithin(this.slots, slot, MAD_BYTES);
       this.counters[Counter.SentPackets]++;
       this.counters[Counter.SentBytes] += frameLength(packet);
       outbox.post(undefined, run);
