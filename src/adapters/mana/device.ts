@@ -3,12 +3,14 @@ import type { QpCapacity, QpState } from '../../model/attributes.js';
 import { CompletionFlag, CompletionOpcode, type EventListener, Status } from '../../model/codes.js';
 import { checkRange, VerbsError } from '../../model/errors.js';
 import { type DeviceLimits, LIMITS } from '../../model/limits.js';
+import type { RingDump } from '../../model/ring-dump.js';
 import { checkQpCapacity } from '../../nic/capacity.js';
 import type { CompletionQueue } from '../../nic/completion-queue.js';
 import type { Nic } from '../../nic/nic.js';
 import type { QpRequest, QueuePair } from '../../nic/queue-pair.js';
 import type { Run } from '../../nic/run.js';
 import type { CompletionSink, DeviceCompletion } from '../../nic/seam.js';
+import { dumpCompletions } from './dump.js';
 import { CqeAt, CqeType, DoorbellWord, ERROR_CODES, ownerOf, QPN_ALIGNMENT, type Queue, Tail } from './layout.js';
 import { QueueReader, ReceiveReader, SendReader } from './sources.js';
 
@@ -116,6 +118,12 @@ export class ManaCq implements CompletionSink {
     }
     queue.store(start, count * CqeAt.End);
     this.published = written;
+  }
+
+  /** Where the driver does not say what it has read, this shows the newest entry. */
+  dump(): RingDump {
+    const { written } = this;
+    return dumpCompletions(this.queue, written, this.consumed ?? (written === 0 ? 0 : written - 1));
   }
 
   offsetOf(index: number): number {

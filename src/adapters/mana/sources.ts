@@ -1,11 +1,13 @@
 /** How the device reads a queue pair's work queues. */
 import type { QpAttributes } from '../../model/attributes.js';
 import { Opcode, Status } from '../../model/codes.js';
+import type { RingDump } from '../../model/ring-dump.js';
 import { type ReceiveWork, ScatterList, type SendWork } from '../../model/work.js';
 import type { ReceiveSource, SendSource } from '../../nic/seam.js';
 import { type Psn, packetCount, psnAdd, psnDistance } from '../../wire/psn.js';
+import { dumpWork } from './dump.js';
 import { Numbering, readPsnAt, readReceive, readSend } from './entries.js';
-import { type DoorbellWord, type Queue, UNIT_BYTES } from './layout.js';
+import { DoorbellWord, type Queue, UNIT_BYTES } from './layout.js';
 
 const given = new Numbering();
 const skipped = new ScatterList();
@@ -43,6 +45,10 @@ export class QueueReader {
   }
 
   publish(): void {}
+
+  dump(): RingDump {
+    return dumpWork(this.queue, this.word === DoorbellWord.Sends, this.producer, this.position);
+  }
 
   clear(): void {
     Atomics.store(this.doorbells, this.word, 0);
