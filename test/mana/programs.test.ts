@@ -37,6 +37,6 @@ describe('MANA', LIBMANA, () => {
     const pair = checkedTransfer({ ops, qps: 64, threads: 2, sges: 2, sizes: [1, 5000], iterations: 4 });
     const sides = [far, near].map((side) => ({ ...side, fault: 'drop=2%', seed: 7 }));
     const [, client] = await countDuring(sides, () => runPair(pair, ...sides));
-    console.log(client);
+    assert.ok(client.completer_retry_err + client.rcvd_seq_err > 0, 'packets were sent again');
   });
 });
