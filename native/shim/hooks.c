@@ -86,7 +86,6 @@ static int call(const struct wrapped *wrapped, void *object, uintptr_t second, u
   if (effects & HOOK_RING) ring_doorbell(((struct qp *)object)->handle);
   if (effects & HOOK_ARM && result == 0) return arm(object, (int)second);
   if (effects & HOOK_POLL && result == 0 && has_daemon_died(object)) return -EIO;
-  if (effects & HOOK_START_POLL && result == ENOENT && has_daemon_died(object)) return EIO;
   return result;
 }
 

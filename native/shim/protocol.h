@@ -11,14 +11,7 @@
 
 enum request_kind { REQUEST_HELLO = 1, REQUEST_OPEN, REQUEST_WRITE, REQUEST_IOCTL, REQUEST_MAP, REQUEST_NETLINK };
 enum reply_action { REPLY_DONE, REPLY_WAIT, REPLY_IDENTIFY, REPLY_INSTALL, REPLY_PAUSE };
-enum hook_effect {
-  HOOK_RING = 1,
-  HOOK_LATCH_SEND = 2,
-  HOOK_LATCH_RECEIVE = 4,
-  HOOK_ARM = 8,
-  HOOK_POLL = 16,
-  HOOK_START_POLL = 32,
-};
+enum hook_effect { HOOK_RING = 1, HOOK_LATCH_SEND = 2, HOOK_LATCH_RECEIVE = 4, HOOK_ARM = 8, HOOK_POLL = 16 };
 
 struct request {
   uint32_t kind, version;

@@ -11,7 +11,6 @@ export const enum ContextAt {
   BindWindow = 72,
   PollCq = 96,
   ArmCq = 104,
-  PostSrqReceive = 168,
   PostSend = 208,
   PostReceive = 216,
 }

@@ -56,8 +56,6 @@ export const enum HookEffect {
   Arm = 8,
   /** Turns a result of 0 into -EIO once the daemon has died. */
   Poll = 16,
-  /** Turns ENOENT into EIO once the daemon has died. */
-  StartPoll = 32,
 }
 
 /** `pointer` is where the program keeps the function's address. One that is wrapped already is left alone. */

@@ -75,7 +75,7 @@ async function withSpoiledEntry(fixture, opcode, spoil) {
   spoil(pair.a.qp.provider.sends);
   const status = await spoiled.then(
     () => 'success',
-    (error) => error.status,
+    (error) => error.code,
   );
   assert.equal(pair.a.qp.state, status === 'success' ? 'rts' : 'error');
   await bystander.a.qp[opcode](local, remote);

@@ -64,3 +64,9 @@ test(
     assert.match(stderr, /libmana of rdma-core 44, and the mana adapter needs 65 or later/);
   },
 );
+
+test('a libibverbs that is loaded with dlopen is wrapped too', LIBMANA, async () => {
+  const check = [...VERBWIRE, 'check', '--provider', 'system', '--only', 'uc', '--json'];
+  const { passed, failed } = JSON.parse((await succeedOn(side, ...check)).stdout);
+  assert.ok(passed > 0 && failed === 0);
+});

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import type { Client, Launcher } from '../../call.js';
 
-/** The release whose libmana the device follows. Those before 61 misplace scatter lists, or have no RC at all. */
+/** The release whose libmana the device follows. Earlier ones differ in their queues, or have no RC at all. */
 const NEEDED_RELEASE = 65;
 
 const warned = new WeakSet<Launcher>();
