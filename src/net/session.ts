@@ -19,6 +19,7 @@ const RNR_TIMER = 12;
 const ACK_TIMEOUT_UNIT_MS = 0.004096;
 /** How long `disconnect` waits for requests in flight, and then for the peer's answer. */
 const GRACE_MS = 2000;
+const RESENDS_AWAITED = 4;
 /** An empty write is acknowledged without a look at its address or key. */
 const NOWHERE = { address: 0n, rkey: 0 };
 
@@ -64,13 +65,15 @@ export class Session extends Resource {
   readonly ends: { source: SocketAddress; destination: SocketAddress };
   /** Why it has ended, or is ending. */
   reason: unknown = undefined;
+  /** A disconnect can overtake a lost acknowledgement, so a request that did arrive gets time to go again. */
+  awaitsLateAcks = true;
   /** Called when this side chooses to close or disconnect, while it can still send. */
   onLeaving: (() => void) | undefined = undefined;
   /** Called once it has ended. */
   onEnd: (() => void) | undefined = undefined;
   private readonly readers: Waiters<ConnectionEvent>;
   private readonly mourners: Waiters<void>;
-  /** The keep-alive, or the patience of `disconnect`. */
+  /** The keep-alive, or the patience of a disconnect. */
   private timer: NodeJS.Timeout | undefined = undefined;
 
   /** It owns the id from here on, also if it throws. */
@@ -156,9 +159,7 @@ export class Session extends Resource {
     if (this.reason === undefined) {
       this.onLeaving?.();
       this.reason = cancelled('connection');
-      this.sends.onIdle = () => this.takeLeave();
-      if (this.sends.running === 0) this.takeLeave();
-      else this.startTimer(GRACE_MS, () => this.takeLeave());
+      this.afterSends(GRACE_MS, () => this.takeLeave());
     }
     return this.ended();
   }
@@ -217,11 +218,23 @@ export class Session extends Resource {
 
   private onDisconnected(): void {
     this.qp.sendCq.catchUp();
-    this.end(new ConnectionError('ECONNRESET', `${this.peer} has disconnected`));
+    const mayLackAcks = this.reason === undefined && this.sends.running > 0 && this.awaitsLateAcks;
+    this.reason ??= new ConnectionError('ECONNRESET', `${this.peer} has disconnected`);
+    if (mayLackAcks) this.afterSends(Math.min(RESENDS_AWAITED * this.settings.ackTimeout, GRACE_MS), () => this.close());
+    else this.close();
+  }
+
+  private afterSends(patience: number, action: () => void): void {
+    const act = (): void => {
+      this.sends.onIdle = undefined;
+      action();
+    };
+    this.sends.onIdle = act;
+    if (this.sends.running === 0) act();
+    else this.startTimer(patience, act);
   }
 
   private takeLeave(): void {
-    this.sends.onIdle = undefined;
     this.startTimer(GRACE_MS, () => this.close());
     try {
       this.id.disconnect();

@@ -147,6 +147,7 @@ export class ConnectionStream extends Duplex {
     qp.postReceive(this.inSlots.map((local, id) => ({ id, local })));
     qp.receiveCq.consume((completion) => this.onMessage(completion));
     this.updateHold();
+    this.session.awaitsLateAcks = false;
     // As with a socket, leaving ends the stream, unless that would pass a part off as the whole.
     this.session.onLeaving = () => {
       if (!this.hasSentEnd && this.writableLength === 0) this.sendEnd();

@@ -231,6 +231,38 @@ test('disconnect lets the requests in flight finish', async (t) => {
   assert.ok(target.bytes.equals(data));
 });
 
+test('a message that arrived counts as sent, though its acknowledgement was lost and the peer has left', async (t) => {
+  const listener = await listen({ device: await openFor(t, { faults: ['drop,opcode=ack,direction=out,nth=1'] }) });
+  const client = await connect({ ...listener.address, device: await openFor(t), ackTimeout: 200 });
+  const server = await listener.accept();
+  await Promise.all([server.receive().then(() => server.disconnect()), client.send()]);
+});
+
+test('a device that refuses a step fails that one attempt, and nothing is left behind', async (t) => {
+  const failing = (verb) => openFor(t, { faults: [`fail,verb=${verb},nth=1`] });
+  const attempt = async (device, listenerDevice, code) => {
+    const listener = await listen({ device: listenerDevice });
+    await assert.rejects(connect({ ...listener.address, device }), { code });
+    await (await connect({ ...listener.address, device })).disconnect();
+    listener.close();
+    for (const side of [device, listenerDevice]) assert.deepEqual(side.openDescendants(), ['protection domain']);
+  };
+  for (const verb of ['create_id', 'create_cq', 'create_qp', 'modify_qp', 'resolve_addr', 'connect']) {
+    await attempt(await failing(`${verb},errno=ENOMEM`), await openFor(t), 'ENOMEM');
+  }
+  for (const verb of ['create_cq', 'create_qp', 'modify_qp', 'accept']) {
+    await attempt(await openFor(t), await failing(verb), 'ECONNREFUSED');
+  }
+});
+
+test('a device that fails ends its connections and streams', async (t) => {
+  const listener = await listen({ device: await openFor(t) });
+  const device = await openFor(t, { faults: ['device-fatal,after=1s'] });
+  const [first, second] = await Promise.all([1, 2].map(() => connect({ ...listener.address, device })));
+  const failure = { name: 'ConnectionError', code: 'ECONNABORTED' };
+  await Promise.all([assert.rejects(first.receive(), failure), assert.rejects(second.stream().toArray(), failure)]);
+});
+
 test('a peer that is killed is noticed, also by a side that only waits', async () => {
   const host = freshAddress();
   const peer = start(script(`await listen({ host: '${host}', port: 1 }); console.log('ready');`));
