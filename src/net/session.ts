@@ -220,7 +220,8 @@ export class Session extends Resource {
     this.qp.sendCq.catchUp();
     const mayLackAcks = this.reason === undefined && this.sends.running > 0 && this.awaitsLateAcks;
     this.reason ??= new ConnectionError('ECONNRESET', `${this.peer} has disconnected`);
-    if (mayLackAcks) this.afterSends(Math.min(RESENDS_AWAITED * this.settings.ackTimeout, GRACE_MS), () => this.close());
+    if (mayLackAcks)
+      this.afterSends(Math.min(RESENDS_AWAITED * this.settings.ackTimeout, GRACE_MS), () => this.close());
     else this.close();
   }
 

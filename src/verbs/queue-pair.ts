@@ -118,7 +118,12 @@ export abstract class QueuePair<Request extends AnyRequest = AnyRequest> extends
     const { maxReceive, maxReceiveSge } = this.capacity;
     if (!srq)
       this.receives = new ReceivePoster(provider, 'maxReceiveSge', maxReceiveSge, () => `maxReceive is ${maxReceive}`);
-    this.initialize(type);
+    try {
+      this.initialize(type);
+    } catch (error) {
+      this.close();
+      throw error;
+    }
   }
 
   get state(): QpState {
