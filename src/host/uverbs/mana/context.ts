@@ -68,9 +68,7 @@ export class ManaContext extends Context<ManaCq, never, ManaQp> {
     throw lacking('shared receive queues');
   }
 
-  createQp(wanted: QpOrder<ManaCq, never>, command: Command): ManaQp {
-    // Many programs ask for inline data just in case. They are told that they got none.
-    const order = { ...wanted, capacity: { ...wanted.capacity, maxInline: 0 } };
+  createQp(order: QpOrder<ManaCq, never>, command: Command): ManaQp {
     checkManaQp(order);
     const device = new ManaQp(this.nic, order, order.type === 'rc' ? rcQueuesOf(command) : ucQueuesOf(command));
     command.providerResponse = Buffer.from(Uint32Array.from(queueIdsOf(device.qp.number, order.type)).buffer);
