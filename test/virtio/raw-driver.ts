@@ -131,7 +131,7 @@ export class RawDriver {
     return this.ram.subarray(address, address + length);
   }
 
-  /** Framed as the proposal's driver does it: code, request, response and status each have a descriptor. */
+  /** The usual framing: code, request, response and status each have a descriptor. */
   async command(code, request = Buffer.alloc(0), responseBytes = 0) {
     this.control.post([Buffer.of(code), request, responseBytes, 1].filter((part) => (part.length ?? part) > 0));
     const { data, length } = await this.control.next();
