@@ -16,8 +16,8 @@ napi_value syscall_numbers(napi_env env) {
   } calls[] = {
       CALL(accept4), CALL(bind), CALL(close), CALL(connect), CALL(eventfd2), CALL(fallocate), CALL(fcntl),
       CALL(getsockopt), CALL(ioctl), CALL(listen), CALL(madvise), CALL(memfd_create), CALL(mlock), CALL(pipe2),
-      CALL(ppoll), CALL(read), CALL(setpgid), CALL(setsockopt), CALL(socket), CALL(socketpair), CALL(timerfd_create),
-      CALL(timerfd_settime), CALL(write),
+      CALL(ppoll), CALL(read), CALL(sched_yield), CALL(setpgid), CALL(setsockopt), CALL(socket), CALL(socketpair),
+      CALL(timerfd_create), CALL(timerfd_settime), CALL(write),
   };
   napi_value table;
   napi_create_object(env, &table);

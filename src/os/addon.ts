@@ -19,6 +19,7 @@ export type SyscallName =
   | 'pipe2'
   | 'ppoll'
   | 'read'
+  | 'sched_yield'
   | 'setpgid'
   | 'setsockopt'
   | 'socket'
