@@ -131,6 +131,16 @@ bool ring_doorbell(uint32_t slot) {
   return true;
 }
 
+// The daemon cannot reach our memory by our process id once the main thread has left. A second greeting says so.
+EXPORT void pthread_exit(void *result) {
+  struct request hello = {REQUEST_HELLO, PROTOCOL_VERSION, .file = run};
+  struct reply reply;
+  int none;
+  if (syscall(SYS_gettid) == getpid()) ask_daemon(&hello, &reply, &none);
+  NEXT(pthread_exit)(result);
+  __builtin_unreachable();
+}
+
 // A child has other memory, so it makes a connection of its own when it needs one.
 static void forget_parent_connection(void) {
   pthread_mutex_init(&lock, NULL);

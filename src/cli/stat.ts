@@ -11,7 +11,8 @@ const WATCH_INTERVAL_MS = 1000;
 const CLEAR_SCREEN = '\x1b[H\x1b[2J';
 
 const RATES = ['sent_pkts', 'rcvd_pkts', 'sent_bytes', 'rcvd_bytes'] as const;
-const NOT_ERRORS: readonly string[] = [...RATES, 'rdma_sends', 'rdma_recvs', 'wire_sent_pkts', 'wire_rcvd_pkts'];
+/** Counts of traffic, by any way. All others are of errors. */
+const TRAFFIC = /(sent|rcvd)_(pkts|bytes)$|^rdma_/;
 
 /** For each second. */
 type Rates = Record<(typeof RATES)[number], number>;
@@ -45,7 +46,7 @@ const gbps = (bytesPerSecond: number): string => ((8 * bytesPerSecond) / 1e9).to
 
 const errorsIn = (counters: CounterValues): string =>
   Object.entries(counters)
-    .filter(([name, count]) => count > 0 && !NOT_ERRORS.includes(name))
+    .filter(([name, count]) => count > 0 && !TRAFFIC.test(name))
     .map(([name, count]) => `${name} ${count}`)
     .join(', ');
 

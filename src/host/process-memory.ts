@@ -1,12 +1,10 @@
-import { readSync } from 'node:fs';
 import { VerbsError } from '../model/errors.js';
 import { OWN_SPACE } from '../model/extents.js';
 import type { AddressSpace } from '../nic/seam.js';
 import { copyNow, spaceOfMemoryFile } from '../os/copy.js';
 import { closeAll } from '../os/local-socket.js';
+import { hasMappings, isMapped } from '../os/mappings.js';
 import { addressOf } from '../os/memory.js';
-
-const mapsChunk = Buffer.alloc(16_384);
 
 const fault = (address: number, length: number, why: string): VerbsError =>
   new VerbsError('EFAULT', `the ${length} bytes at 0x${address.toString(16)} ${why}`);
@@ -16,14 +14,16 @@ export class ProcessMemory implements AddressSpace {
   isReachable = true;
 
   private constructor(
-    readonly id: number,
+    public id: number,
     private readonly fds: readonly number[],
   ) {}
 
   /** Takes the first way by which `known` is found at `address`, and can be written there. `fds` are maps and mem. */
   static reach(pid: number, fds: readonly number[], address: number, known: Buffer): ProcessMemory | undefined {
     const spaces = [...(pid > 0 ? [pid] : []), ...fds.slice(1, 2).map(spaceOfMemoryFile)];
-    return spaces.map((id) => new ProcessMemory(id, fds)).find((memory) => memory.holds(address, known));
+    const ways = spaces.map((id) => new ProcessMemory(id, fds));
+    // One that was killed in the middle of its greeting hides nothing.
+    return ways.find((memory) => memory.holds(address, known) || memory.hasEnded());
   }
 
   read(address: number, length: number): Buffer {
@@ -40,26 +40,18 @@ export class ProcessMemory implements AddressSpace {
 
   /** Refuses what the kernel could not pin. /proc/PID/mem would write even through a read-only page. */
   checkMapped(address: number, length: number, forWriting: boolean): void {
-    if (this.fds.length === 0) return;
-    let checkedTo = address;
-    for (const line of this.mappings()) {
-      const [start, end] = line.split(/[- ]/, 2).map((digits) => Number.parseInt(digits, 16));
-      if (end <= checkedTo) continue;
-      const rights = line.slice(line.indexOf(' ') + 1);
-      if (start > checkedTo || rights[0] !== 'r' || (forWriting && rights[1] !== 'w')) break;
-      checkedTo = end;
-      if (checkedTo >= address + length) return;
-    }
+    if (this.fds.length === 0 || isMapped(this.fds[0], address, address + length, forWriting)) return;
     throw fault(address, length, `are not all mapped for ${forWriting ? 'writing' : 'reading'}`);
   }
 
   /** A dying process loses its memory, and so its list of mappings, a moment before it loses its descriptors. */
   hasEnded(): boolean {
-    try {
-      return !this.isReachable || (this.fds.length > 0 && this.mappings().next().done === true);
-    } catch {
-      return true;
-    }
+    return !this.isReachable || (this.fds.length > 0 && !hasMappings(this.fds[0]));
+  }
+
+  /** A process id leads to no memory once the main thread has left, although other threads go on. */
+  doWithoutProcessId(): void {
+    if (this.fds.length > 1) this.id = spaceOfMemoryFile(this.fds[1]);
   }
 
   close(): void {
@@ -74,18 +66,6 @@ export class ProcessMemory implements AddressSpace {
       return true;
     } catch {
       return false;
-    }
-  }
-
-  private *mappings(): Generator<string> {
-    let unfinished = '';
-    for (let position = 0; ; ) {
-      const length = readSync(this.fds[0], mapsChunk, 0, mapsChunk.length, position);
-      if (length === 0) return;
-      position += length;
-      const lines = (unfinished + mapsChunk.toString('latin1', 0, length)).split('\n');
-      unfinished = lines.pop() as string;
-      yield* lines;
     }
   }
 }

@@ -1,6 +1,5 @@
 import { spawnSync } from 'node:child_process';
-import { accessSync, constants, existsSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { existsSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { fetchSnapshot } from '../../host/launcher/connection.js';
 import { needsPort } from '../../host/launcher/run.js';
@@ -8,6 +7,7 @@ import { SHIM_FILE } from '../../host/sysfs.js';
 import { interfaceFor, UdpLink } from '../../links/udp.js';
 import type { Gid } from '../../model/gid.js';
 import { builtFile, errorCodeOf } from '../../os/addon.js';
+import { temporaryFolder } from '../../os/temporary.js';
 import { loadLibrary } from '../../providers/system/foreign.js';
 import { largestMtuOn, ROCE_PORT } from '../../wire/ip.js';
 import { ok, problem, type Verdict, warning } from './verdict.js';
@@ -23,12 +23,9 @@ export const examineShim = (): Verdict =>
     : problem(`${builtFile(SHIM_FILE)} is missing`, 'run `npm run build` in the clone');
 
 export function examineTemporaryFolder(): Verdict {
-  try {
-    accessSync(tmpdir(), constants.W_OK | constants.X_OK);
-    return ok(`${tmpdir()} is writable`);
-  } catch {
-    return problem(`${tmpdir()} cannot be written, and the device's files go there`, 'set TMPDIR to a folder that can');
-  }
+  const folder = temporaryFolder();
+  if (folder) return ok(`${folder} is writable`);
+  return problem("no temporary folder can be written, and the device's files need one", 'set TMPDIR to one that can');
 }
 
 function loads(file: string): boolean {

@@ -1,0 +1,65 @@
+/** What a process has mapped, asked of a descriptor of its /proc/PID/maps. */
+import { readSync } from 'node:fs';
+import { constants } from 'node:os';
+import { trySyscall } from './addon.js';
+import { bytes, pointer, Struct, u64 } from './struct.js';
+
+/** Since Linux 6.11. Before that, only the whole list can be read, which takes longer the more is mapped. */
+const PROCMAP_QUERY = 0xc0686611;
+const QUERY = new Struct('procmap_query', {
+  size: u64,
+  query_flags: u64,
+  query_addr: pointer,
+  vma_start: pointer,
+  vma_end: pointer,
+  _rest: bytes(64),
+});
+const READABLE = 1;
+const WRITABLE = 2;
+
+const chunk = Buffer.alloc(16_384);
+
+function* linesOf(maps: number): Generator<string> {
+  let unfinished = '';
+  for (let position = 0; ; ) {
+    const length = readSync(maps, chunk, 0, chunk.length, position);
+    if (length === 0) return;
+    position += length;
+    const lines = (unfinished + chunk.toString('latin1', 0, length)).split('\n');
+    unfinished = lines.pop() as string;
+    yield* lines;
+  }
+}
+
+function isListed(maps: number, from: number, to: number, forWriting: boolean): boolean {
+  let checkedTo = from;
+  for (const line of linesOf(maps)) {
+    const [start, end] = line.split(/[- ]/, 2).map((digits) => Number.parseInt(digits, 16));
+    if (end <= checkedTo) continue;
+    const rights = line.slice(line.indexOf(' ') + 1);
+    if (start > checkedTo || rights[0] !== 'r' || (forWriting && rights[1] !== 'w')) return false;
+    checkedTo = end;
+    if (checkedTo >= to) return true;
+  }
+  return false;
+}
+
+export function isMapped(maps: number, from: number, to: number, forWriting: boolean): boolean {
+  const query_flags = READABLE | (forWriting ? WRITABLE : 0);
+  for (let checkedTo = from; checkedTo < to; ) {
+    const query = QUERY.encode({ size: QUERY.size, query_flags, query_addr: checkedTo });
+    const result = trySyscall('ioctl', maps, PROCMAP_QUERY, query);
+    if (result < 0) return result !== -constants.errno.ENOENT && isListed(maps, from, to, forWriting);
+    checkedTo = QUERY.read(query).vma_end;
+  }
+  return true;
+}
+
+/** Only a process that has ended has nothing mapped. */
+export function hasMappings(maps: number): boolean {
+  try {
+    return readSync(maps, chunk, 0, 1, 0) > 0;
+  } catch {
+    return false;
+  }
+}
