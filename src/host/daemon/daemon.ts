@@ -1,4 +1,4 @@
-import { rmSync } from 'node:fs';
+import { existsSync, rmSync } from 'node:fs';
 import { PluggableLink } from '../../links/pluggable.js';
 import { SharedMemoryLinks } from '../../links/shared-memory.js';
 import { interfaceFor, UdpLink } from '../../links/udp.js';
@@ -77,7 +77,9 @@ export class Daemon implements Host {
 
   /** The folder that holds an adapter's part of /sys and /dev. */
   rootFor(adapter: AdapterName): string {
-    const root = this.roots.get(adapter) ?? createDeviceTree(adapter, this.nic.port, this.device);
+    const known = this.roots.get(adapter);
+    // It may have gone with the TMPDIR of an earlier run.
+    const root = known && existsSync(known) ? known : createDeviceTree(adapter, this.nic.port, this.device);
     this.roots.set(adapter, root);
     return root;
   }
