@@ -7,6 +7,7 @@ import { hex } from '../model/text.js';
 import { guidOf, type Port } from '../nic/port.js';
 import { builtFile } from '../os/addon.js';
 import type { NetworkInterface } from '../os/interfaces.js';
+import { temporaryFolder } from '../os/temporary.js';
 import { type AdapterName, PACKAGE_VERSION } from './control.js';
 import { familyOf } from './uverbs/families.js';
 import type { Family } from './uverbs/family.js';
@@ -76,7 +77,7 @@ function plugIntoBus(sys: string, deviceName: string, { vendor, device, driver }
 /** Writes what the kernel would show of the device into a new folder, which the shim lays over /sys and /dev. */
 export function createDeviceTree(adapter: AdapterName, port: Port, device: NetworkInterface): string {
   const { node, deviceName, providerAbi, pci, sysfs } = familyOf(adapter);
-  const root = mkdtempSync(join(tmpdir(), 'verbwire-'));
+  const root = mkdtempSync(join(temporaryFolder() ?? tmpdir(), 'verbwire-'));
   const classes = join(root, 'sys/class');
   const guid = new Gid(guidOf(port.address)).toFullString().slice(0, 19);
   if (pci) plugIntoBus(join(root, 'sys'), deviceName, pci);
