@@ -10,7 +10,10 @@ export const PROTOCOL_VERSION = 1;
 export const DEVICE_MODE = 0o1600;
 
 export const enum RequestKind {
-  /** `file` is the run, and `address` the request's own. It brings /proc/self/maps and /proc/self/mem. */
+  /**
+   * `file` is the run, and `address` the request's own. It brings /proc/self/maps and /proc/self/mem.
+   * A second one says that the main thread is leaving.
+   */
   Hello = 1,
   /** `address` and `length` give a name in /dev/infiniband. */
   Open,

@@ -77,6 +77,10 @@ export class ShimSession {
       if (length > LONGEST_COMMAND) throw invalid(`a command has at most ${LONGEST_COMMAND} bytes`);
       return client.memory.read(address, length);
     };
+    if (kind === RequestKind.Hello) {
+      client.memory.doWithoutProcessId();
+      return {};
+    }
     if (kind === RequestKind.Open) return { fds: giveAway(this.daemon.openDevice(readInput().toString())) };
     if (kind === RequestKind.Netlink) {
       const answer = answerNetlink(readInput(), this.daemon.nic.port.address);
