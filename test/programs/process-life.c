@@ -33,6 +33,26 @@ static void threads(char **arguments) {
   for (size_t i = 0; i < COUNT(all); i++) pthread_join(all[i], NULL);
 }
 
+static pthread_t main_thread;
+
+static void *go_on_alone(void *loop) {
+  pthread_join(main_thread, NULL);
+  for (int i = 0; loop && i < 100; i++) transfer(loop);
+  use_context(open_context());
+  say("the last thread has used the device");
+  return NULL;
+}
+
+// With an argument, it has opened the device by then.
+static void main_thread_leaves(char **arguments) {
+  static struct loop l;
+  pthread_t other;
+  if (arguments[0]) l = open_loop(open_context());
+  main_thread = pthread_self();
+  MUST(pthread_create(&other, NULL, go_on_alone, arguments[0] ? &l : NULL) == 0);
+  pthread_exit(NULL);
+}
+
 static _Atomic bool is_done;
 
 static void *query_until_done(void *context) {
@@ -142,12 +162,15 @@ static void hides_memory(char **arguments) {
   open_context();
 }
 
-// Runs a command as a container's filter might.
+// Runs a command as a container's filter might, and as on a kernel that lacks the ioctl PROCMAP_QUERY.
 static void forbids_process_vm(char **arguments) {
   struct sock_filter filter[] = {
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 1, 0),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 0, 1),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 4, 0),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 3, 0),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 3),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0xc0686611, 0, 1),
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
   };
@@ -221,6 +244,7 @@ static void kills_clients(char **arguments) {
   }
 }
 
-MAIN(SCENARIO(threads), SCENARIO(forks), SCENARIO(inherits), SCENARIO(execs), SCENARIO(dups), SCENARIO(closes_others),
+MAIN(SCENARIO(threads), SCENARIO(main_thread_leaves),
+     SCENARIO(forks), SCENARIO(inherits), SCENARIO(execs), SCENARIO(dups), SCENARIO(closes_others),
      SCENARIO(signals), SCENARIO(transfers), SCENARIO(bad_memory), SCENARIO(hides_memory), SCENARIO(forbids_process_vm),
      SCENARIO(outlives_daemon), SCENARIO(idles), SCENARIO(kills_clients))

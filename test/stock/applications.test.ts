@@ -97,8 +97,7 @@ describe('between two hosts', needs(NAMESPACES, 'rping', 'ib_send_bw', 'ucx_perf
 
   const env = { ...ON_RDMA_CORE_65, PATH: `${RDMA_CORE_65}/bin:${process.env.PATH}` };
   for (const [name, program] of Object.entries(LIBRDMACM_PROGRAMS))
-    if (!name.startsWith('rping'))
-      test(`${name}, of rdma-core 65`, needs(RDMA_CORE_65), () => crosses(program, { env }));
+    test(`${name}, of rdma-core 65`, needs(RDMA_CORE_65), () => crosses(program, { env }));
 
   test('rping -V over IPv6, to a wildcard listener', async () => {
     const pair = { ...rping(), server: (port) => rping().server(port, '::') };

@@ -179,14 +179,12 @@ describe('doctor', needs('ibv_devinfo'), () => {
     assert.match((await doctor(elsewhere(), { env })).libibverbs, /^problem: .*install libibverbs1/);
   });
 
-  test('names a port in use, a wrong address and a wrong TMPDIR', async () => {
+  test('names a port in use, and a wrong address', async () => {
     const address = freshAddress();
     const holder = await holdRocePort(address);
     assert.match((await doctor(['--address', address])).port, /^problem: UDP port 4791 of .* is in use; `ss /);
     holder.kill();
-    const found = await doctor(['--address', '198.51.100.1'], { env: { TMPDIR: '/no/such/folder' } });
-    assert.match(found.address, /^problem: no running interface/);
-    assert.match(found.tmpdir, /^problem: .*set TMPDIR/);
+    assert.match((await doctor(['--address', '198.51.100.1'])).address, /^problem: no running interface/);
   });
 
   test('names a static binary', needs('/bin/busybox'), async () => {

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { existsSync, readFileSync, readlinkSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, readlinkSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -9,7 +9,7 @@ import { HERE, holdNic, startOn, statOf, succeedOn } from '../support/nic.js';
 import { pingpong, runPair } from '../support/pairs.js';
 import { asUser, copyPackage, newNetwork } from '../support/places.js';
 import { until } from '../support/processes.js';
-import { NAMESPACES, needs } from '../support/tools.js';
+import { NAMESPACES, needs, scratchFolder } from '../support/tools.js';
 import { COMPILER, freshSide, holdRocePort, scenario, statusOf, untilEnded } from './support.js';
 
 function placeOfCopy(name, change = (text) => text) {
@@ -89,6 +89,15 @@ test("another version's daemon makes room if it is idle, and is named if it is n
   release();
   await succeedOn(side, 'true');
   await untilEnded(pid);
+});
+
+test('a daemon outlives the TMPDIR of the run that started it', needs('ibv_devices'), async () => {
+  const [side, TMPDIR] = [freshSide(), scratchFolder()];
+  const first = startOn({ ...side, env: { TMPDIR } }, ['sh', '-c', 'echo started; cat'], { input: null });
+  await first.printed(/started/);
+  rmSync(TMPDIR, { recursive: true });
+  assert.match((await succeedOn(side, 'ibv_devices')).stdout, /rxe0/);
+  first.kill();
 });
 
 test('the package works from a folder with a space and a colon in its name', needs('ibv_devices'), async () => {

@@ -2,9 +2,9 @@ import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { holdNic, startOn, statOf, succeedOn } from '../support/nic.js';
 import { ALL_OPERATIONS, checkedTransfer, perftest, rping, runPair, startPair } from '../support/pairs.js';
-import { asUser } from '../support/places.js';
+import { asUser, newNetwork } from '../support/places.js';
 import { until } from '../support/processes.js';
-import { compile, needs } from '../support/tools.js';
+import { compile, NAMESPACES, needs } from '../support/tools.js';
 import { COMPILER, freshSide, scenario, untilEmpty, untilEnded } from './support.js';
 
 const life = (...words) => scenario('process-life', ...words);
@@ -23,6 +23,11 @@ describe('a process with a device', COMPILER, () => {
 
   test('leaves its context to a child that outlives the run', async () => {
     assert.match((await succeedOn(side, ...life('inherits'))).output, /the child has used the context/);
+  });
+
+  test('goes on after its main thread has left', async () => {
+    for (const words of [[], ['opened']])
+      assert.match((await succeedOn(side, ...life('main_thread_leaves', ...words))).stdout, /the last thread has used/);
   });
 
   test('loses its objects by exec, and can open the device again', async () => {
@@ -44,6 +49,19 @@ describe('a process with a device', COMPILER, () => {
   test('may be built with AddressSanitizer', async () => {
     const program = compile('test/programs/process-life.c', '-O0', '-fsanitize=address', '-libverbs', '-lrdmacm');
     await succeedOn({ ...side, env: { ASAN_OPTIONS: 'detect_leaks=0' } }, program, 'transfers');
+  });
+
+  test('may be in a PID namespace of its own, or outside that of its daemon', needs(NAMESPACES), async () => {
+    const network = await newNetwork();
+    const apart = ['unshare', '--pid', '--fork', '--kill-child', '--mount-proc'];
+    await succeedOn({ place: network }, ...apart, ...life('transfers'));
+    const { address } = freshSide();
+    const release = await holdNic({
+      address,
+      place: { ...network, wrap: (words) => network.wrap([...apart, ...words]) },
+    });
+    await succeedOn({ address, place: network }, ...life('transfers'));
+    release();
   });
 
   test('is told why, if it lets nobody read its memory', async () => {
