@@ -1,8 +1,10 @@
 import { Argument, program } from 'commander';
+import { GROWTH, SOAK } from './growth.js';
+import { GUEST } from './guest.js';
 import { type Result, render } from './results.js';
-import { speed } from './speed.js';
+import { SPEED } from './speed.js';
 
-const PARTS = { speed };
+const PARTS = { speed: SPEED, growth: GROWTH, soak: SOAK, guest: GUEST };
 
 program
   .name('npm run bench --')
@@ -12,9 +14,9 @@ program
   .option('--json', 'print JSON')
   .action(async (part: keyof typeof PARTS, { only, json }: { only: string; json?: boolean }) => {
     const results: Result[] = [];
-    for await (const result of PARTS[part]((id) => id.includes(only))) {
-      if (process.stderr.isTTY) console.error(`${result.id} is measured`);
-      results.push(result);
+    for (const [id, measure] of Object.entries(PARTS[part]).filter(([id]) => id.includes(only))) {
+      if (process.stderr.isTTY) console.error(`measuring ${id}`);
+      results.push({ id, ...(await measure()) });
     }
     if (results.length === 0) program.error(`no id of the part ${part} contains ${JSON.stringify(only)}`);
     console.log(json ? JSON.stringify(results) : render(results));

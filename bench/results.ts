@@ -13,6 +13,10 @@ export interface Result {
   readonly detail?: Record<'ours' | 'peer', Omit<Sample, 'figure'>>;
 }
 
+export type Measurement = () => Promise<Omit<Result, 'id'>>;
+
+export const ROUNDS = 5;
+
 const digits = (value: number | undefined): string => (value === undefined ? '' : String(Number(value.toPrecision(3))));
 
 function verdictOn({ ours, peer, atMost, atLeast }: Result): string[] {

@@ -1,9 +1,7 @@
 import { median } from '../dist/cli/bench/contender.js';
 import { api, type Entrant, iperf3, type Kind, perftest, type Sample, UNITS, ucx } from './entrants.js';
 import { HeldNic, inProject, timed, timedPair } from './programs.js';
-import type { Result } from './results.js';
-
-const ROUNDS = 5;
+import { type Measurement, ROUNDS } from './results.js';
 
 const SHARED = 'posix,cma';
 const TCP_LATENCY = ucx('tcp', 'latency', 50_000);
@@ -46,25 +44,25 @@ async function checkStockPath(nic: HeldNic): Promise<void> {
   await timedPair(server, (port) => [...server(port), '127.0.0.1']);
 }
 
-export async function* speed(isWanted: (id: string) => boolean): AsyncGenerator<Result> {
-  using nic = await HeldNic.start();
-  await checkStockPath(nic);
-  for (const [path, kind, ours, peer, goal] of CONTESTS) {
-    const id = `${path}-${kind}`;
-    if (!isWanted(id)) continue;
-    const rounds: [Sample, Sample][] = [];
-    for (let round = 0; round < ROUNDS; round++) rounds.push([await ours(nic), await peer(nic)]);
-    const [{ figure: ourFigure, ...ourDetail }, { figure: peerFigure, ...peerDetail }] = [0, 1].map((side) =>
-      mediansOf(rounds.map((round) => round[side])),
-    );
-    const limit = kind === 'latency' ? { atMost: goal } : { atLeast: goal };
-    yield {
-      id,
-      ours: ourFigure,
-      peer: peerFigure,
-      unit: UNITS[kind],
-      ...limit,
-      detail: { ours: ourDetail, peer: peerDetail },
-    };
-  }
-}
+export const SPEED: Record<string, Measurement> = Object.fromEntries(
+  CONTESTS.map(([path, kind, ours, peer, goal]) => [
+    `${path}-${kind}`,
+    async () => {
+      using nic = await HeldNic.start();
+      if (path === 'stock') await checkStockPath(nic);
+      const rounds: [Sample, Sample][] = [];
+      for (let round = 0; round < ROUNDS; round++) rounds.push([await ours(nic), await peer(nic)]);
+      const [{ figure: ourFigure, ...ourDetail }, { figure: peerFigure, ...peerDetail }] = [0, 1].map((side) =>
+        mediansOf(rounds.map((round) => round[side])),
+      );
+      const limit = kind === 'latency' ? { atMost: goal } : { atLeast: goal };
+      return {
+        ours: ourFigure,
+        peer: peerFigure,
+        unit: UNITS[kind],
+        ...limit,
+        detail: { ours: ourDetail, peer: peerDetail },
+      };
+    },
+  ]),
+);

@@ -1,0 +1,101 @@
+import { randomInt } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { median } from '../dist/cli/bench/contender.js';
+import { perftest } from './entrants.js';
+import { HeldNic, inProject, timed, VERBWIRE } from './programs.js';
+import { type Measurement, type Result, ROUNDS } from './results.js';
+
+type Figure = 'rate' | 'latency' | 'kibibytesEach';
+
+async function crowd(figure: Figure, settings: object): Promise<number> {
+  const { output } = await timed([
+    process.execPath,
+    '--expose-gc',
+    inProject('bench/crowd.js'),
+    JSON.stringify(settings),
+  ]);
+  return JSON.parse(output)[figure];
+}
+
+/** Medians, of measurements that take turns. */
+async function inTurn(
+  ours: () => Promise<number>,
+  peer: () => Promise<number>,
+): Promise<Pick<Result, 'ours' | 'peer'>> {
+  const rounds: number[][] = [];
+  for (let round = 0; round < ROUNDS; round++) rounds.push([await ours(), await peer()]);
+  return { ours: median(rounds.map(([figure]) => figure)), peer: median(rounds.map(([, figure]) => figure)) };
+}
+
+async function coldStart(): Promise<number> {
+  const start = performance.now();
+  await timed([...VERBWIRE, 'run', '--address', `127.${randomInt(1, 255)}.${randomInt(1, 255)}.1`, '--', 'true']);
+  const seconds = (performance.now() - start) / 1000;
+  await sleep(500);
+  return seconds;
+}
+
+const IDLE_SECONDS = 10;
+
+/** After it has served a transfer. */
+async function idleDaemon(): Promise<{ megabytes: number; percent: number }> {
+  using nic = await HeldNic.start();
+  await perftest('bandwidth', 5000)(nic);
+  const before = nic.usage.cpuSeconds;
+  await sleep(1000 * IDLE_SECONDS);
+  return { megabytes: nic.usage.megabytes, percent: (100 * (nic.usage.cpuSeconds - before)) / IDLE_SECONDS };
+}
+
+export const GROWTH: Record<string, Measurement> = {
+  'idle-qps-rate': async () => ({
+    ...(await inTurn(
+      () => crowd('rate', { idle: 10_000 }),
+      () => crowd('rate', {}),
+    )),
+    unit: 'M/s',
+    atLeast: 0.9,
+  }),
+  'idle-qps-memory': async () => ({
+    ours: await crowd('kibibytesEach', { idle: 10_000 }),
+    peer: 16,
+    unit: 'KiB',
+    atMost: 1,
+  }),
+  'active-qps-rate': async () => ({
+    ...(await inTurn(
+      () => crowd('rate', { active: 1000 }),
+      () => crowd('rate', {}),
+    )),
+    unit: 'M/s',
+    atLeast: 0.5,
+  }),
+  'beside-bulk-latency': async () => ({
+    ...(await inTurn(
+      () => crowd('latency', { task: 'latency', hasBulk: true }),
+      () => crowd('latency', { task: 'latency' }),
+    )),
+    unit: 'µs',
+  }),
+  'idle-daemon-memory': async () => ({ ours: (await idleDaemon()).megabytes, peer: 80, unit: 'MB', atMost: 1 }),
+  'idle-daemon-cpu': async () => ({ ours: (await idleDaemon()).percent, peer: 1, unit: '%', atMost: 1 }),
+  'cold-start': async () => ({ ...(await inTurn(coldStart, async () => 0.5)), unit: 's', atMost: 1 }),
+};
+
+const SOAK_MINUTES = 10;
+
+/** The daemon's memory at the end, against that after the first minute. Clients come and go all the time. */
+export const SOAK: Record<string, Measurement> = {
+  async 'soak-memory'() {
+    using nic = await HeldNic.start();
+    const start = performance.now();
+    const loadUntil = async (minute: number): Promise<number> => {
+      while (performance.now() - start < 60_000 * minute) {
+        for (const kind of ['bandwidth', 'rate', 'latency'] as const)
+          await perftest(kind, kind === 'rate' ? 1e6 : 20_000)(nic);
+      }
+      return nic.usage.megabytes;
+    };
+    const peer = await loadUntil(1);
+    return { ours: await loadUntil(SOAK_MINUTES), peer, unit: 'MB', atMost: 1.1 };
+  },
+};
