@@ -24,6 +24,7 @@ static uint64_t run;
 static int connection = -1, wake_fd = -1;
 static uint64_t connection_inode;
 static struct doorbell *_Atomic doorbell;
+static sigset_t callers_signals;
 
 static int make_private(int fd) {
   int moved = fcntl(fd, F_DUPFD_CLOEXEC, FIRST_PRIVATE_FD);
@@ -35,8 +36,11 @@ static int make_private(int fd) {
 // Sends the first `count` of `fds`, and replaces them by those of the reply.
 static int exchange(int socket, const struct request *request, struct reply *reply, int *fds, size_t count) {
   if (send_with_descriptors(socket, request, sizeof *request, fds, count) < 0) return EIO;
-  if (receive_with_descriptors(socket, reply, sizeof *reply, fds) != sizeof *reply) return EIO;
-  return reply->error;
+  ssize_t received;
+  // A daemon that is stopped must not make this process deaf to Ctrl-C.
+  while ((received = receive_with_descriptors(socket, reply, sizeof *reply, fds)) < 0 && errno == EAGAIN)
+    pthread_sigmask(SIG_SETMASK, &callers_signals, NULL);
+  return received == sizeof *reply ? (int)reply->error : EIO;
 }
 
 static int greet(int socket, int *fds) {
@@ -45,6 +49,7 @@ static int greet(int socket, int *fds) {
   socklen_t name_size = offsetof(struct sockaddr_un, sun_path) + 1 + strlen(daemon_name.sun_path + 1);
   if (TEMP_FAILURE_RETRY(connect(socket, (struct sockaddr *)&daemon_name, name_size))) return ENODEV;
   if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) || peer.uid != geteuid()) return EACCES;
+  setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = 1}, sizeof(struct timeval));
   if (peer.pid > 0) prctl(PR_SET_PTRACER, peer.pid, 0, 0, 0);
 
   // The daemon tries its access to our memory on the request itself, and falls back on /proc/self/mem.
@@ -105,13 +110,19 @@ EXPORT void closefrom(int first) {
 }
 #endif
 
+// As with a system call, no signal handler runs in the middle of it: one that cleans up would wait for its own lock.
 int ask_daemon(const struct request *request, struct reply *reply, int *fd) {
   int fds[MAX_DESCRIPTORS] = {-1}, cancel_state;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  sigset_t all, mask;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &mask);
   pthread_mutex_lock(&lock);
+  callers_signals = mask;
   int error = is_connected() ? 0 : connect_to_daemon();
   if (!error) error = exchange(connection, request, reply, fds, 0);
   pthread_mutex_unlock(&lock);
+  pthread_sigmask(SIG_SETMASK, &mask, NULL);
   pthread_setcancelstate(cancel_state, NULL);
   *fd = fds[0];
   return error;

@@ -129,12 +129,21 @@ static void closes_others(char **arguments) {
   use_context(open_context());
 }
 
-static void on_signal(int number) {}
+static struct ibv_context *context_of_handler;
+
+static void alarm_soon(void) { MUST(setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {0, 200}}, NULL) == 0); }
+
+static void on_signal(int number) {
+  int saved = errno;
+  MUST(ibv_query_device(context_of_handler, &(struct ibv_device_attr){0}) == 0);
+  alarm_soon();
+  errno = saved;
+}
 
 static void signals(char **arguments) {
+  struct loop l = open_loop(context_of_handler = open_context());
   MUST(sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_signal}, NULL) == 0);
-  MUST(setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, NULL) == 0);
-  struct loop l = open_loop(open_context());
+  alarm_soon();
   use_context(l.context);
   struct ibv_cq *cq;
   struct rdma_cm_event *event;

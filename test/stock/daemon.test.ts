@@ -75,6 +75,23 @@ for (const signal of ['SIGKILL', 'SIGTERM']) {
   );
 }
 
+test('a program that waits for a stopped daemon can be interrupted', COMPILER, async () => {
+  const side = freshSide();
+  const script = `echo started; read line; exec ${scenario('process-life', 'transfers').join(' ')}`;
+  const program = startOn(side, ['sh', '-c', `echo $$; ${script}`], { input: null });
+  const [, child] = await program.printed(/(\d+)\nstarted/);
+  const { pid } = await statOf(side);
+  process.kill(pid, 'SIGSTOP');
+  try {
+    program.child.stdin.end('\n');
+    await until('its call', () => /SigBlk:\s*[^0\s]/.test(readFileSync(`/proc/${child}/status`, 'utf8')));
+    program.kill('SIGINT');
+    assert.equal((await program.ended).signal, 'SIGINT');
+  } finally {
+    process.kill(pid, 'SIGCONT');
+  }
+});
+
 test("another version's daemon makes room if it is idle, and is named if it is not", async () => {
   const side = freshSide();
   const older = {

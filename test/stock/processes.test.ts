@@ -16,7 +16,7 @@ describe('a process with a device', COMPILER, () => {
     forks: 'forks while another thread is in a call',
     dups: 'moves its descriptor',
     closes_others: 'closes every descriptor that it does not know',
-    signals: 'takes a signal every 200 µs, and has its waits interrupted',
+    signals: 'makes calls from a signal handler every 200 µs, and has its waits interrupted',
     bad_memory: 'gets errors for memory that is read-only or unmapped',
   };
   for (const [name, what] of Object.entries(SCENARIOS)) test(what, () => succeedOn(side, ...life(name)));
