@@ -28,7 +28,12 @@ async function bootGuest(device) {
     inProject('build/virtio'),
     inProject('test/virtio/guest-program.ts'),
   ]);
-  const command = `echo 0 > /proc/sys/vm/compact_unevictable_allowed && ${process.execPath} build/virtio/guest-program.js`;
+  const command = [
+    // A distribution's guest takes the device for a disk at first.
+    'modprobe virtio_blk && test -e /sys/block/vda',
+    'echo 0 > /proc/sys/vm/compact_unevictable_allowed',
+    `${process.execPath} build/virtio/guest-program.js`,
+  ].join(' && ');
   const flags = ['-c', 1, '-t', SECONDS, '-s', scratch, '-q', device.qemuArguments];
   const program = start([inProject('test/tools/rxe-guest'), ...flags, command], {
     cwd: inProject(''),
