@@ -63,7 +63,7 @@ test('faults, a capture and explanations apply to its guests', needs('tshark'), 
   ]);
   await using guest = await open({ provider: 'virtio', device: socket });
   await using host = await open();
-  const [a, b] = connectedPair(guest, host, { timeout: 10 });
+  const [a, b] = connectedPair(guest, host);
   const [source, target] = [a.pd.alloc(200_000), b.pd.alloc(200_000, { access: ['local_write', 'remote_write'] })];
   source.bytes.fill('checked');
   await a.write(source, target.remote);

@@ -159,6 +159,7 @@ test('interrupts and kicks follow the event indices', async (t) => {
   for (let count = 1; count <= 4; count++) {
     await barrier(driver);
     await soon('the next kick to be asked for', () => ram.readUInt16LE(control.used + 4 + 8 * control.size) === count);
+    await transport.ask(17);
     heard.push(isSignalled(call));
     call.clear();
   }
@@ -177,6 +178,7 @@ for (const [name, features] of [
       ram.writeUInt16LE(isQuiet, control.available);
       await barrier(driver);
       await soon('kicks to be wanted', () => ram.readUInt16LE(control.used) === 0);
+      await transport.ask(17);
       assert.equal(isSignalled(call), !isQuiet);
       call.clear();
     }

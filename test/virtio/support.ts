@@ -31,10 +31,10 @@ export async function startDevice(flags = [], { address = freshAddress(), name =
   };
 }
 
-export function connectedPair(one, other, options) {
+export function connectedPair(one, other) {
   const [a, b] = [one, other].map((device) => device.createPd().createQp({ type: 'rc', cq: device.createCq() }));
-  a.connect(b.endpoint, options);
-  b.connect(a.endpoint, options);
+  a.connect(b.endpoint);
+  b.connect(a.endpoint);
   return [a, b];
 }
 
