@@ -36,6 +36,7 @@ const OF_INIT = byType(['pkeyIndex', 'port', 'qkey'], ['pkeyIndex', 'port', 'acc
 });
 const WHILE_SENDING = byType(['currentState', 'qkey'], ['currentState', 'access'], ['minRnrTimer']);
 
+/** As in Linux, either end of XRC takes all that RC needs, and has no use for the other end's part. */
 const MOVES: Record<QpState, Partial<Record<QpState, Move>>> = {
   reset: { init: { required: OF_INIT, optional: NOTHING } },
   init: {
@@ -46,7 +47,10 @@ const MOVES: Record<QpState, Partial<Record<QpState, Move>>> = {
         dc_initiator: ['mtu'],
         dc_target: ['path', 'mtu', 'minRnrTimer'],
       }),
-      optional: byType(['pkeyIndex', 'qkey'], ['pkeyIndex', 'access'], [], { dc_initiator: ['pkeyIndex', 'path'] }),
+      optional: byType(['pkeyIndex', 'qkey'], ['pkeyIndex', 'access'], [], {
+        xrc_initiator: ['pkeyIndex', 'access', 'maxDestReadAtomic', 'minRnrTimer'],
+        dc_initiator: ['pkeyIndex', 'path'],
+      }),
     },
   },
   rtr: {
@@ -54,7 +58,7 @@ const MOVES: Record<QpState, Partial<Record<QpState, Move>>> = {
       required: byType(['sendPsn'], ['sendPsn'], ['timeout', 'retryCount', 'rnrRetry', 'maxReadAtomic'], {
         xrc_target: ['sendPsn', 'timeout'],
       }),
-      optional: WHILE_SENDING,
+      optional: { ...WHILE_SENDING, xrc_target: [...WHILE_SENDING.rc, 'retryCount', 'rnrRetry', 'maxReadAtomic'] },
     },
   },
   rts: { rts: taking(WHILE_SENDING), sqd: taking(byType(['notifyDrained'], ['notifyDrained'])) },
