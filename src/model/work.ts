@@ -155,8 +155,9 @@ export class SendWork {
   readonly accessKey = new Word64();
   readonly binding = new WindowBinding();
   mapping: Remapping | undefined = undefined;
-  /** An adapter sets an error here when the entry is malformed. */
+  /** An adapter sets an error here when the entry is malformed, and may say why. */
   status = Status.Success;
+  cause = '';
 }
 
 export class ReceiveWork {

@@ -16,7 +16,6 @@ export class Request extends SendWork implements NumberedWork {
   firstPsn = 0;
   /** 0 until it starts, and for one that sends nothing. */
   packets = 0;
-  cause = '';
 
   fail(status: Status, cause: string): void {
     this.status = status;
