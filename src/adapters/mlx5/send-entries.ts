@@ -2,6 +2,7 @@ import type { QpType, QpVariant } from '../../model/attributes.js';
 import { Opcode, SendFlag, Status } from '../../model/codes.js';
 import { Flow, isAtomic, operationOf } from '../../model/operations.js';
 import type { RingDump } from '../../model/ring-dump.js';
+import { hex } from '../../model/text.js';
 import type { SendWork } from '../../model/work.js';
 import type { Nic } from '../../nic/nic.js';
 import type { SendSource } from '../../nic/seam.js';
@@ -42,7 +43,13 @@ const hasRemoteSegment = (opcode: Opcode): boolean =>
   opcode === Opcode.Write || opcode === Opcode.WriteWithImmediate || operationOf(opcode).flow === Flow.Answered;
 
 /** What a reader of segments returns, in place of where the next one starts, if its own is cut short or wrong. */
-export const MALFORMED = -1;
+const MALFORMED = -1;
+
+function refuse(work: SendWork, cause: string): number {
+  work.status = Status.LocalQpOperation;
+  work.cause = cause;
+  return MALFORMED;
+}
 
 const flagsOf = (control: number): number =>
   (control & ControlFlag.Signaled ? SendFlag.Signaled : 0) |
@@ -74,9 +81,11 @@ export class SendEntries implements SendSource {
     into.flags = flagsOf(view.getUint8(at + ControlAt.Flags));
     into.immediate = view.getInt32(at + ControlAt.Immediate);
     into.list.clear();
-    const isSound = ring.entryEnd > at && this.readSegments(code, at + ControlAt.End, into);
+    into.status = Status.Success;
+    if (ring.entryEnd > at) this.readSegments(code, at + ControlAt.End, into);
+    else
+      refuse(into, `the entry claims ${view.getUint8(at + ControlAt.Segments)} segments, which is not what was posted`);
     into.length = into.list.length;
-    into.status = isSound ? Status.Success : Status.LocalQpOperation;
     return true;
   }
 
@@ -102,6 +111,7 @@ export class SendEntries implements SendSource {
     if (this.kind === 'ud' || this.kind === 'dc_initiator') return this.readAddress(at, into);
     if (this.kind === 'raw') return this.readEthernet(at, into);
     if (this.kind !== 'xrc_initiator') return at;
+    if (at + XrcAt.End > this.ring.entryEnd) return refuse(into, 'the entry ends before its XRC segment');
     into.remoteSrq = this.ring.mirror.view.getInt32(at + XrcAt.SrqNumber) & NUMBER_MASK;
     return at + XrcAt.End;
   }
@@ -113,31 +123,39 @@ export class SendEntries implements SendSource {
     element.address.setNumber(this.ring.mirror.address + at);
   }
 
-  private readSegments(code: SendOpcode, start: number, into: SendWork): boolean {
+  private readSegments(code: SendOpcode, start: number, into: SendWork): void {
     const { mirror, entryEnd } = this.ring;
-    if (code === SendOpcode.Umr) return readKeyChange(this.nic.keys, mirror.view, start, entryEnd, into);
-    if (into.opcode === Opcode.Nop) return code === SendOpcode.Nop;
-    let at = this.readTransport(start, into);
-    if (at !== MALFORMED && hasRemoteSegment(into.opcode)) at = this.readRemote(at, into);
-    return at !== MALFORMED && this.readData(at, into);
+    if (code === SendOpcode.Umr) {
+      if (!readKeyChange(this.nic.keys, mirror.view, start, entryEnd, into)) {
+        refuse(into, 'the UMR entry is cut short, or its layout is not inline');
+      }
+    } else if (into.opcode !== Opcode.Nop) {
+      let at = this.readTransport(start, into);
+      if (at !== MALFORMED && hasRemoteSegment(into.opcode)) at = this.readRemote(at, into);
+      if (at !== MALFORMED) this.readData(at, into);
+    } else if (code !== SendOpcode.Nop) {
+      refuse(into, `the device has no opcode ${hex(code)}`);
+    }
   }
 
   private readAddress(at: number, into: SendWork): number {
     const { view } = this.ring.mirror;
-    if (at + AddressAt.End > this.ring.entryEnd) return MALFORMED;
+    if (at + AddressAt.End > this.ring.entryEnd) return refuse(into, 'the entry ends before its address vector does');
     const qpn = view.getInt32(at + AddressAt.Qpn);
     into.remoteQpn = qpn & NUMBER_MASK;
     into.remoteQkey = view.getInt32(at + AddressAt.Key);
     into.accessKey.read(view, at + AddressAt.Key, false);
     into.destination = qpn & EXTENDED_ADDRESS ? this.destinations.find(this.ring.mirror, at) : undefined;
-    return into.destination === undefined ? MALFORMED : at + AddressAt.End;
+    return into.destination
+      ? at + AddressAt.End
+      : refuse(into, 'the address vector has no GID that the port can reach');
   }
 
   private readEthernet(at: number, into: SendWork): number {
     const { view } = this.ring.mirror;
     const headerLength = view.getUint16(at + EthernetAt.HeaderLength);
     const end = at + alignUp(EthernetAt.Header + headerLength, SEGMENT_BYTES);
-    if (end > this.ring.entryEnd) return MALFORMED;
+    if (end > this.ring.entryEnd) return refuse(into, 'the entry ends before its Ethernet segment does');
     into.flags |= checksumsWanted(view, at);
     if (headerLength > 0) this.addInline(at + EthernetAt.Header, headerLength, into);
     return end;
@@ -147,7 +165,7 @@ export class SendEntries implements SendSource {
     const { view } = this.ring.mirror;
     const operands = at + RemoteAt.End;
     const end = isAtomic(into.opcode) ? operands + AtomicAt.End : operands;
-    if (end > this.ring.entryEnd) return MALFORMED;
+    if (end > this.ring.entryEnd) return refuse(into, 'the entry ends before its remote address or its operands');
     into.remote.address.read(view, at + RemoteAt.Address, false);
     into.remote.key = view.getInt32(at + RemoteAt.Key);
     if (end === operands) return end;
@@ -156,14 +174,15 @@ export class SendEntries implements SendSource {
     return end;
   }
 
-  private readData(start: number, into: SendWork): boolean {
+  private readData(start: number, into: SendWork): number {
     const { mirror, entryEnd } = this.ring;
     const { view } = mirror;
     let at = start;
     while (at < entryEnd) {
       const length = view.getInt32(at + DataAt.Length);
       if (length & INLINE_DATA) {
-        if (operationOf(into.opcode).flow === Flow.Answered) return false;
+        if (operationOf(into.opcode).flow === Flow.Answered)
+          return refuse(into, 'only data that goes out can be inline');
         this.addInline(at + DataAt.Inline, length & ~INLINE_DATA, into);
         at += alignUp(DataAt.Inline + (length & ~INLINE_DATA), SEGMENT_BYTES);
       } else {
@@ -171,6 +190,6 @@ export class SendEntries implements SendSource {
         at += DataAt.End;
       }
     }
-    return at === entryEnd;
+    return at === entryEnd ? at : refuse(into, 'the inline data runs past the end of the entry');
   }
 }
