@@ -8,7 +8,8 @@ import { compile, NAMESPACES, needs, ON_RDMA_CORE_65, RDMA_CORE_65, VERBS_HEADER
 const programs = new Map();
 
 function scenario(program, ...words) {
-  if (!programs.has(program)) programs.set(program, compile(`test/programs/mlx5-${program}.c`, '-Wno-unused-parameter', '-Wno-missing-field-initializers', '-libverbs', '-lmlx5'));
+  const flags = ['-Wno-unused-parameter', '-Wno-missing-field-initializers', '-libverbs', '-lmlx5'];
+  if (!programs.has(program)) programs.set(program, compile(`test/programs/mlx5-${program}.c`, ...flags));
   return [programs.get(program), ...words];
 }
 
