@@ -99,3 +99,14 @@ test('a device that cannot be had is named', async () => {
   await refused({ device: 7 }, /a socket's path or a PCI address/);
   await refused({ device: 'rdma.sock', strict: true }, /"strict" cannot be set/);
 });
+
+test("a run's faults reach its own guest as refusals and events, and no other", async () => {
+  await using other = await open({ provider: 'virtio' });
+  await using refusing = await open({ provider: 'virtio', faults: ['fail,verb=create_cq,nth=1,errno=EACCES'] });
+  assert.throws(() => refusing.createCq(), { code: 'EACCES' });
+  refusing.createCq();
+
+  await using unplugged = await open({ provider: 'virtio', faults: ['link-down,after=1s'] });
+  if (unplugged.port.state === 'active') assert.equal((await unplugged.nextEvent()).type, 'port_err');
+  assert.deepEqual([unplugged.port.state, other.port.state, other.pollEvent()], ['down', 'active', undefined]);
+});
