@@ -87,10 +87,11 @@ export class EmbeddedNic implements NicHost {
   }
 
   /** Whoever polls will likely poll again, so peers need not wake it until it is back in the event loop. */
-  step(): void {
+  step(): boolean {
     const { engine } = this.nic;
-    engine.step();
+    const hasReceived = engine.step();
     this.pump.schedule(engine.hasWork || engine.hasRings);
+    return hasReceived;
   }
 
   private wake(): void {

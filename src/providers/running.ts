@@ -1,8 +1,10 @@
 import type { Nic } from '../nic/nic.js';
+import { trySyscall } from '../os/addon.js';
 
 interface Running {
   readonly nic: Nic;
-  step(): void;
+  /** True if packets arrived. */
+  step(): boolean;
 }
 
 /** The embedded NICs of this thread. */
@@ -16,7 +18,14 @@ export function removeRunning(host: Running): void {
   running = running.filter((other) => other !== host);
 }
 
+/** A loop that polls in vain may hold the very core that its peer needs, so after this many polls it offers the core. */
+const POLLS_PER_YIELD = 256;
+let vainPolls = 0;
+
 /** For a poll that has found nothing, on any provider: a loop of those would otherwise starve these NICs. */
 export function stepRunning(): void {
-  for (let index = 0; index < running.length; index++) running[index].step();
+  for (let index = 0; index < running.length; index++) if (running[index].step()) vainPolls = 0;
+  if (++vainPolls < POLLS_PER_YIELD) return;
+  vainPolls = 0;
+  trySyscall('sched_yield');
 }
