@@ -2,9 +2,10 @@
 import { existsSync } from 'node:fs';
 
 const main = new URL('../dist/cli/main.js', import.meta.url);
-if (existsSync(main)) {
+try {
+  if (!existsSync(main)) throw new Error('not built yet; run `npm run build` in the clone');
   await import(main.href);
-} else {
-  console.error('verbwire: not built yet; run `npm run build` in the clone');
+} catch (error) {
+  console.error(`verbwire: ${error.message}`);
   process.exitCode = 1;
 }
