@@ -30,6 +30,9 @@ struct qp {
   uint32_t handle;
 };
 
+// The place of `wr_complete` in `struct ibv_qp_ex`.
+#define COMPLETE_REQUESTS_AT 328
+
 // Every function that is wrapped takes an object and at most two more words.
 typedef int operation(void *object, uintptr_t second, uintptr_t third);
 
@@ -78,12 +81,15 @@ static bool has_daemon_died(const struct cq *cq) {
   return false;
 }
 
+static void ring_on_completing(struct qp *qp);
+
 static int call(const struct wrapped *wrapped, void *object, uintptr_t second, uintptr_t third) {
   uint32_t effects = wrapped->effects;
   int result = effects & (HOOK_LATCH_SEND | HOOK_LATCH_RECEIVE) ? call_latched(wrapped, object, second, third)
                                                                 : wrapped->original(object, second, third);
   // Also after a failure, since the requests before the bad one were posted.
   if (effects & HOOK_RING) ring_doorbell(((struct qp *)object)->handle);
+  if (effects & HOOK_START_REQUESTS) ring_on_completing(object);
   if (effects & HOOK_ARM && result == 0) return arm(object, (int)second);
   if (effects & HOOK_POLL && result == 0 && has_daemon_died(object)) return -EIO;
   return result;
@@ -115,11 +121,15 @@ static int map_latch(int device) {
   return 0;
 }
 
+static bool is_wrapper(operation *function) {
+  for (size_t row = 0; row < ROWS; row++)
+    if (function == wrappers[row]) return true;
+  return false;
+}
+
 static int install(int device, operation *_Atomic *pointer, uint32_t effects) {
   operation *original = *pointer;
-  if (!original) return 0;
-  for (size_t row = 0; row < ROWS; row++)
-    if (original == wrappers[row]) return 0;
+  if (!original || is_wrapper(original)) return 0;
   size_t row = 0;
   while (row < ROWS && table[row].original && (table[row].original != original || table[row].effects != effects)) row++;
   if (row == ROWS) return ENOMEM;
@@ -128,6 +138,14 @@ static int install(int device, operation *_Atomic *pointer, uint32_t effects) {
   table[row] = (struct wrapped){original, effects};
   *pointer = wrappers[row];
   return 0;
+}
+
+static void ring_on_completing(struct qp *qp) {
+  operation *_Atomic *pointer = (void *)((char *)qp + COMPLETE_REQUESTS_AT);
+  if (is_wrapper(*pointer)) return;
+  pthread_mutex_lock(&lock);
+  install(qp->context->device_fd, pointer, HOOK_RING);
+  pthread_mutex_unlock(&lock);
 }
 
 int install_hooks(int device, const struct reply *reply) {

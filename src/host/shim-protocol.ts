@@ -59,6 +59,8 @@ export const enum HookEffect {
   Arm = 8,
   /** Turns a result of 0 into -EIO once the daemon has died. */
   Poll = 16,
+  /** For `wr_start`: gives `wr_complete` the effect `Ring`, since a provider may set that pointer again at any time. */
+  StartRequests = 32,
 }
 
 /** `pointer` is where the program keeps the function's address. One that is wrapped already is left alone. */
