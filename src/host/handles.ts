@@ -1,8 +1,8 @@
 import { NumberTable } from '../model/collections.js';
 import { invalid } from '../model/errors.js';
 
-/** Handles are unique across all clients, so that one client's can never name an object of another by chance. */
-const anyHandles = new NumberTable<unknown>(1, 2 ** 30);
+/** Handles are unique across all clients, so that one client's can never name an object of another by chance. mlx5 needs them within 24 bits. */
+const anyHandles = new NumberTable<unknown>(1, 0xffffff);
 
 /** The objects of one kind that one file can name. */
 export class Handles<T> {
@@ -12,6 +12,10 @@ export class Handles<T> {
     private readonly kind: string,
     private readonly numbers: NumberTable<T> = anyHandles as NumberTable<T>,
   ) {}
+
+  get size(): number {
+    return this.own.size;
+  }
 
   add(object: T): number {
     const handle = this.numbers.add(object);

@@ -32,7 +32,7 @@ export class CompletionRing {
 
   constructor(
     public place: RingPlace,
-    private readonly options: CompletionOptions,
+    readonly options: CompletionOptions,
   ) {
     this.stage = new Arena(STAGE_ENTRIES * place.entryBytes);
     if (!options.onNotify) return;
@@ -104,8 +104,9 @@ export class CompletionRing {
     const { space, address, count, entryBytes } = this.place;
     for (this.produced = produced; ; this.produced = (this.produced + 1) & CQ_INDEX_MASK) {
       planRead(space, address + ((this.produced & (count - 1)) + 1) * entryBytes - 1, this.stage, 0, 1);
-      if (!transfer() || !isCompleted(this.stage.bytes[0], this.produced, count)) return;
+      if (!transfer() || !isCompleted(this.stage.bytes[0], this.produced, count)) break;
     }
+    this.consumed = (this.produced - count) & CQ_INDEX_MASK;
   }
 
   private hasRoomFor(count: number): boolean {

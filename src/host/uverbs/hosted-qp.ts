@@ -1,6 +1,7 @@
 import { acceptsSends, type QpState } from '../../model/attributes.js';
 import { NumberTable } from '../../model/collections.js';
 import type { QueuePair } from '../../nic/queue-pair.js';
+import { Quota } from '../../nic/resources.js';
 import type { Doorbell } from '../doorbell.js';
 import { Handles } from '../handles.js';
 import { DOORBELL_SLOTS } from '../shim-protocol.js';
@@ -12,6 +13,8 @@ const LONGEST_PAUSE_MS = 64;
 /** The queue pairs of all contexts, by their place in the doorbell pages. */
 export class QpSlots {
   private readonly table = new NumberTable<HostedQp>(0, DOORBELL_SLOTS - 1);
+  /** Every opening of an XRC target takes a slot too, so the NIC's own limit does not keep them from running out. */
+  readonly quota = new Quota('open queue pairs', DOORBELL_SLOTS);
   private readonly failed = new Set<HostedQp>();
   private timer: NodeJS.Timeout | undefined = undefined;
 
@@ -60,9 +63,11 @@ export class HostedQp<Qp extends DeviceQp = DeviceQp> {
     make: (listeners: QpListeners) => Qp,
     readonly signalAll = false,
   ) {
+    context.slots.quota.check();
     this.device = make({ onEvent: context.listenerFor(events), onStateChange: (state) => this.onStateChange(state) });
     this.qp = this.device.qp;
     this.handle = context.qps.add(this);
+    context.slots.quota.used++;
     context.onQpCreated?.(this);
   }
 
@@ -77,6 +82,7 @@ export class HostedQp<Qp extends DeviceQp = DeviceQp> {
 
   destroy(): void {
     this.device.destroy();
+    this.context.slots.quota.used--;
     this.onStateChange('reset');
     this.context.onQpDestroyed?.(this);
   }

@@ -54,8 +54,8 @@ const CQ_HAS_TIMESTAMPS = 1;
 /** All 128 bytes of such an entry are always written. */
 const PADS_LONG_COMPLETIONS = 2;
 
-/** The place of `wr_complete` in `struct ibv_qp_ex`. */
-const COMPLETE_REQUESTS_AT = 328;
+/** The place of `wr_start` in `struct ibv_qp_ex`. */
+const START_REQUESTS_AT = 320;
 
 /** Scattering into the completion is a permission, which the device does not use. */
 const KNOWN_QP_FLAGS =
@@ -227,7 +227,7 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
       response_length: MLX5_MODIFIED_QP.size,
       dctn: hosted.qp.number,
     });
-    hookObject(command.call, Number(hosted.events.tag), { [COMPLETE_REQUESTS_AT]: HookEffect.Ring });
+    hookObject(command.call, Number(hosted.events.tag), { [START_REQUESTS_AT]: HookEffect.StartRequests });
   }
 
   override onRung({ qp, device }: HostedQp<AnyQp>): void {

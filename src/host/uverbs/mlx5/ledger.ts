@@ -31,6 +31,7 @@ const ROW = new Struct('', {
   userIndex: i32,
   qpn: u32,
   cq: u32,
+  ignoresOverrun: u32,
 });
 
 /** Enough for all the queues of a NIC. */
@@ -71,7 +72,7 @@ export class Ledger {
 
   /** Also after it has been resized. */
   addCq({ ring }: Mlx5Cq): void {
-    this.write(ring, { kind: RowKind.Completions }, (at) => {
+    this.write(ring, { kind: RowKind.Completions, ignoresOverrun: Number(ring.options.ignoresOverrun) }, (at) => {
       this.words[at] = ring.produced;
     });
   }

@@ -2,7 +2,7 @@ import { Alarm } from '../../../os/alarm.js';
 import type { Host } from '../../call.js';
 
 const SHORTEST_PAUSE_MS = 0.015;
-const LONGEST_PAUSE_MS = 16;
+const LONGEST_PAUSE_MS = 32;
 
 /** A pause is this part of the time since the last find, so a post waits little against the silence before it. */
 const PAUSE_PER_SILENCE = 1 / 8;

@@ -38,8 +38,7 @@ function receiveTaker(row: Row & RingPlace): Taker {
 }
 
 function takeOver(row: Row & RingPlace): CompletionEntries {
-  // Nobody would read the news of an overrun, and some drivers never say how far they have read.
-  const ring = new CompletionRing(row, { ignoresOverrun: true, onNotify: undefined });
+  const ring = new CompletionRing(row, { ignoresOverrun: row.ignoresOverrun !== 0, onNotify: undefined });
   ring.resumeFrom(row.progress);
   return new CompletionEntries(ring, { now: 0 }, true);
 }
@@ -49,8 +48,7 @@ function flusherOf(row: Row & RingPlace, cq: CompletionEntries): () => void {
   const take = isSend ? sendTaker(row) : receiveTaker(row);
   const completion = Object.assign(new StagedCompletion(), { status: Status.Flushed, qpn: row.qpn, isSend });
   return () => {
-    // Half a ring at a time, so that a program that is polling sees them all.
-    for (let left = cq.ring.place.count / 2; left > 0; left--) {
+    for (let left = cq.ring.place.count; left > 0 && cq.ring.reserve(1); left--) {
       const counter = take();
       if (counter < 0) break;
       completion.id.set(row.userIndex, counter);

@@ -17,6 +17,8 @@ import type { Mlx5Context } from './context.js';
 /** Of `enum ibv_qp_type` and `enum ibv_srq_type`. */
 const [INITIATOR_TYPE, TARGET_TYPE, XRC_SRQ_TYPE] = [9, 10, 1];
 
+const MAX_OPEN_DOMAINS = 256;
+
 interface Domain {
   readonly pd: ProtectionDomain;
   readonly inode: bigint | undefined;
@@ -111,6 +113,8 @@ export const XRC_COMMANDS: Handlers<Mlx5Context> = {
   [CommandCode.OpenXrcDomain](context, command) {
     const { nic, run, xrcDomains } = context;
     const { fd, oflags } = command.read(OPEN_XRC_DOMAIN, HANDLE);
+    if (xrcDomains.size === MAX_OPEN_DOMAINS)
+      throw new VerbsError('ENOMEM', `the context has ${MAX_OPEN_DOMAINS} XRC domains open`);
     const inode = fd === -1 ? undefined : command.call.inodeOf(fd);
     const found = domainsOf(nic).get(inode);
     if (found && oflags & constants.O_EXCL) throw invalid('the file has an XRC domain already');
