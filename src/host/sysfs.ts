@@ -67,9 +67,12 @@ function plugIntoBus(sys: string, deviceName: string, { vendor, device, driver }
     subsystem_device: hex(device),
     class: '0x020000',
     numa_node: '-1',
+    // Seven base address registers, none of which can be mapped.
+    resource: Array(7).fill('0x0 0x0 0x0').join('\n'),
     modalias: `pci:v${v}d${d}sv${v}sd${d}bc02sc00i00`,
     uevent: `DRIVER=${driver}\nPCI_SLOT_NAME=${PCI_ADDRESS}`,
   });
+  link(join(card, 'driver'), join(sys, 'drivers', driver));
   link(join(folder, 'device'), card);
   link(join(sys, 'class/infiniband', deviceName), folder);
 }
@@ -97,6 +100,7 @@ export function createDeviceTree(adapter: AdapterName, port: Port, device: Netwo
     fw_ver: PACKAGE_VERSION,
     parent: device.name,
     [`device/net/${device.name}/ifindex`]: String(device.index),
+    [`device/net/${device.name}/dev_port`]: '0',
     ...sysfs,
   });
   writeFiles(join(classes, 'infiniband', deviceName, 'ports', String(PORT_NUMBER)), portFiles(port, device));
