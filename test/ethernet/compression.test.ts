@@ -50,7 +50,42 @@ test('a session stops at 64, and is not extended once the driver can see it', ()
   );
 });
 
-test("the driver reads back any bursts, across frames and the ring's end, lap after lap", () => {
+test("the device ends a session at the ring's end", () => {
+  const { memory, write, publish, driver } = ends(16);
+  for (const burst of [10, 10]) {
+    for (let index = 0; index < burst; index++) write({ length: 60 });
+    publish();
+    driver.read(new Frame());
+  }
+  assert.deepEqual(
+    [10, 0].map((slot) => [memory[64 * slot + 63], memory.readUInt32BE(64 * slot + 44)]),
+    [
+      [0x2c, 6],
+      [0x2d, 4],
+    ],
+  );
+});
+
+test("the driver also reads sessions that cross the ring's end, or are longer than a frame", () => {
+  const { memory, driver } = ends(1024);
+  const frame = new Frame();
+  let index = 0;
+  for (const size of [600, 423, 20, 1000, 2, 300]) {
+    const slotAt = (offset) => 64 * ((index + offset) % 1024);
+    const lengths = Array.from({ length: size }, (_, packet) => 0x20 + (packet & 1) + 256 * packet);
+    for (const [packet, length] of lengths.entries()) {
+      memory.writeUInt32BE(length, slotAt(packet < 8 ? 1 : packet & ~7) + 8 * (packet % 8) + 4);
+    }
+    memory.writeUInt32BE(size, slotAt(0) + 44);
+    memory[slotAt(0) + 63] = 0x2c | ((index >> 10) & 1);
+    const read = [];
+    for (driver.read(frame); frame.count > 0; driver.read(frame)) read.push(...frame.lengths.subarray(0, frame.count));
+    index += size;
+    assert.deepEqual([read, driver.failure, memory.readUInt32BE(64 * 1024)], [lengths, 0, index]);
+  }
+});
+
+test('the driver reads back any bursts, across frames, lap after lap', () => {
   // Lengths whose last byte could pass for a completion's are the ones that matter.
   const burst = fc.record({
     size: fc.integer({ min: 1, max: 130 }),

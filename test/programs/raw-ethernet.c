@@ -207,13 +207,13 @@ static void work_queues(void) {
   CHECK(set_state(wqs[1], IBV_WQS_RDY) == EINVAL && !set_state(wqs[1], IBV_WQS_RESET) && !set_state(wqs[1], IBV_WQS_RDY));
 }
 
-// Asks who has 10.9.0.1, and prints the answer.
+// Asks who has 10.9.0.1, and prints the answer. With a cable, the question does not come back.
 static void arp(void) {
-  struct end end = create_end();
-  create_flow(end.qp, IBV_FLOW_ATTR_ALL_DEFAULT);
+  struct end end = create_end(), listener = create_end();
+  create_flow(listener.qp, IBV_FLOW_ATTR_ALL_DEFAULT);
   put_hex(outgoing, "ffffffffffff 020000000002 0806 0001 0800 06 04 0001 020000000002 0a090002 000000000000 0a090001");
   CHECK(send_frame(end, 42, 0) == IBV_WC_SUCCESS);
-  uint8_t *answer = await(end.cq).bytes;
+  uint8_t *answer = await(listener.cq).bytes;
   printf("%02x:%02x:%02x:%02x:%02x:%02x\n", answer[22], answer[23], answer[24], answer[25], answer[26], answer[27]);
 }
 

@@ -38,7 +38,7 @@ export class Compressor {
     const isNext = count > 0 && count < LONGEST_SESSION && at === this.titleAt + count * CqeAt.End;
     const isAlike =
       frameFlags === this.frameFlags && completion.qpn === this.qpn && completion.flowTag === this.flowTag;
-    if (isNext && isAlike) {
+    if (isNext && isAlike && this.isOnLapOfTitle(at)) {
       this.extend(at, completion);
       return true;
     }
@@ -48,6 +48,12 @@ export class Compressor {
     this.frameFlags = frameFlags;
     this.flowTag = completion.flowTag;
     return false;
+  }
+
+  /** DPDK's vector code reads a session as one run of memory, so none may cross the ring's end. */
+  private isOnLapOfTitle(at: number): boolean {
+    const { stage, titleAt } = this;
+    return !((stage.getUint8(at + CqeAt.Ownership) ^ stage.getUint8(titleAt + CqeAt.Ownership)) & CqeFlag.Owner);
   }
 
   private extend(at: number, { hash, length }: DeviceCompletion): void {

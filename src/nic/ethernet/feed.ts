@@ -54,6 +54,5 @@ export abstract class Feed implements Transmitter {
 
   close(): void {
     this.hasEnded = true;
-    this.run.cable = undefined;
   }
 }

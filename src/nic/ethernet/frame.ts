@@ -15,7 +15,7 @@ export class Frame {
 
   load(arena: Arena, offset: number, length: number): void {
     this.outer.parse(arena.view, offset, offset + length);
-    this.packet.payload.setOwn(arena.address + offset, length);
+    this.packet.payload.setWithin(arena, offset, length);
     this.packet.payloadLength = length;
     this.networkId = UNKNOWN;
   }

@@ -59,7 +59,6 @@ export class RawRequester extends Requester {
   /** Returns how many bytes of the arena it took. */
   private gather(request: Request, offset: number): number {
     const { dma } = this.ethernet.engine;
-    const address = this.ethernet.arena.address + offset;
     const { length, firstPsn } = request;
     const { keys } = this.qp;
     if (request.opcode !== Opcode.Send) {
@@ -67,7 +66,7 @@ export class RawRequester extends Requester {
     } else if (!isFrameLength(length)) {
       request.fail(Status.LocalLength, `it has ${length} bytes, and an Ethernet frame has ${FRAME_SIZES}`);
     } else if (request.flags & SendFlag.Inline) {
-      from.setOwn(request.inlineAddress.toNumber(), length);
+      from.setPast(request.inlineAddress, 0, length);
     } else if (!keys.findLocal(request.list, 0, length, Access.LocalRead, from)) {
       request.fail(Status.LocalProtection, keys.refusal);
     }
@@ -79,7 +78,7 @@ export class RawRequester extends Requester {
     item.length = length;
     item.sendFlags = request.flags;
     item.isLost = false;
-    to.setOwn(address, length);
+    to.setWithin(this.ethernet.arena, offset, length);
     dma.copy(from, to, item, firstPsn);
 
     this.nextPsn = request.endPsn;

@@ -31,6 +31,10 @@ class Delivery {
 
 const hasReceive = (qp: RawQueuePair): boolean => qp.hasReceive;
 
+/** A program with a cable is a station on a wire. Were it to hear its own frames, a forwarder would loop them. */
+const isOwn = ({ kind, qp }: Flow, sender: RawQueuePair): boolean =>
+  kind !== 'sniffer' && (qp === sender || (qp.pd === sender.pd && qp.run.cable !== undefined));
+
 /** The NIC's raw Ethernet side: it hands each frame to the queues whose flows ask for it. RoCE does not pass here. */
 export class EthernetSwitch {
   readonly quotas = { flow: new Quota('flows', MAX_FLOWS), table: new Quota('indirection tables', MAX_TABLES) };
@@ -94,7 +98,7 @@ export class EthernetSwitch {
       if (trap !== undefined && flow.rank !== trap.rank) return;
       if (trap !== undefined && flow.signature !== trap.signature) continue;
       if (run !== undefined && flow.qp.run !== run) continue;
-      if ((flow.qp === sender && flow.kind !== 'sniffer') || !flow.takes(frame)) continue;
+      if ((sender !== undefined && isOwn(flow, sender)) || !flow.takes(frame)) continue;
       if (flow.traps) trap = flow;
       if (!flow.drops) this.plan(frame, flow);
     }

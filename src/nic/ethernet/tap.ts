@@ -67,7 +67,7 @@ export class TapDevice extends Feed {
   }
 
   send(arena: Arena, offset: number, length: number): void {
-    const isSent = trySyscall('write', this.fd, arena.address + offset, length) >= 0;
+    const isSent = !this.hasEnded && trySyscall('write', this.fd, arena.address + offset, length) >= 0;
     this.ethernet.counters[isSent ? Counter.WireSent : Counter.SendError]++;
   }
 

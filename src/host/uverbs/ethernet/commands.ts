@@ -51,10 +51,6 @@ const enum WqChange {
 const WQ_STATES: readonly QpState[] = ['reset', 'rtr', 'error'];
 
 const HAS_SIGNATURE = 1;
-/** No queue pair hears itself in any case. */
-const BLOCK_OWN_MULTICAST = 2;
-/** A table of work queues hears every sender, and can hash inner headers, whether it asks or not. */
-const KNOWN_RSS_FLAGS = QpFlag.TunnelOffloads | QpFlag.UnicastLoopback | QpFlag.MulticastLoopback;
 
 const NO_CAPACITY = { maxSend: 0, maxReceive: 0, maxSendSge: 0, maxReceiveSge: 0, maxInline: 0 };
 
@@ -62,7 +58,10 @@ function hostRssQp(context: Mlx5Context, command: Command, request: QpFields): H
   const { rx_hash_function, rx_hash_fields_mask, rx_hash_key, rx_key_len, flags } =
     command.readProviderPart(MLX5_CREATE_RSS_QP);
   if (rx_hash_function !== TOEPLITZ) throw unsupported('hash but Toeplitz');
-  if (request.create_flags || flags & ~KNOWN_RSS_FLAGS) throw unsupported('such flags for receive-side scaling');
+  // Without a cable, a table of work queues hears its own program whether it asks or not.
+  const loopback = context.run.cable ? 0 : QpFlag.UnicastLoopback | QpFlag.MulticastLoopback;
+  if (request.create_flags || flags & ~(QpFlag.TunnelOffloads | loopback))
+    throw unsupported('such flags for receive-side scaling');
   if (request.max_send_wr > 0 || request.max_recv_wr > 0 || request.is_srq) {
     throw invalid('a queue pair with an indirection table has no queues of its own');
   }
@@ -80,13 +79,7 @@ function hostRssQp(context: Mlx5Context, command: Command, request: QpFields): H
 
 export const ETHERNET_QPS: Record<number, QpMaker<Mlx5Context>> = {
   [RAW_PACKET](context, command, request) {
-    if (request.comp_mask) return hostRssQp(context, command, request);
-    return hostQp(
-      context,
-      command,
-      { ...request, create_flags: (request.create_flags ?? 0) & ~BLOCK_OWN_MULTICAST },
-      RAW,
-    );
+    return request.comp_mask ? hostRssQp(context, command, request) : hostQp(context, command, request, RAW);
   },
 };
 
