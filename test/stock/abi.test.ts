@@ -5,6 +5,7 @@ import { test } from 'node:test';
 import * as protocol from '../../dist/host/shim-protocol.js';
 import * as ucma from '../../dist/host/ucma/abi.js';
 import * as uverbs from '../../dist/host/uverbs/abi.js';
+import * as ethernet from '../../dist/host/uverbs/ethernet/abi.js';
 import * as mlx5 from '../../dist/host/uverbs/mlx5/abi.js';
 import * as rxe from '../../dist/host/uverbs/rxe/abi.js';
 import { Struct } from '../../dist/os/struct.js';
@@ -44,6 +45,9 @@ test('the structures of uverbs are those of the headers', TOOLS, () =>
 test('so are those of the rxe provider', TOOLS, () => check(['rdma/rdma_user_rxe.h'], claimsOf(rxe)));
 
 test('and of mlx5', TOOLS, () => check(['rdma/mlx5-abi.h'], claimsOf(mlx5)));
+test('so are those of raw Ethernet', TOOLS, () =>
+  check(['rdma/ib_user_verbs.h', 'rdma/mlx5-abi.h'], claimsOf(ethernet)),
+);
 
 test('so are those of the connection manager', TOOLS, () => check(['rdma/rdma_user_cm.h'], claimsOf(ucma)));
 
