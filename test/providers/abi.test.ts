@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
 import { test } from 'node:test';
 import { CompletionAt } from '../../dist/adapters/rxe/layout.js';
+import * as direct from '../../dist/direct/abi.js';
 import * as abi from '../../dist/providers/system/abi.js';
 import { needs, RDMA_CORE_65, VERBS_HEADER } from '../support/tools.js';
 
@@ -38,8 +39,8 @@ function* claimsAbout(struct, start = '0') {
 }
 
 function* claims() {
-  for (const [key, struct] of Object.entries(abi)) {
-    const isExtension = struct === abi.CONTEXT_EXTENSION;
+  for (const [key, struct] of [...Object.entries(abi), ...Object.entries(direct)]) {
+    const isExtension = struct.name === 'verbs_context';
     yield* claimsAbout(struct, isExtension ? `offsetof(struct verbs_context, context) - ${struct.size}` : '0');
     yield `sizeof(struct ${struct.name}) ${WHOLE.includes(key) ? '==' : '>='} ${struct.size}`;
   }
@@ -53,7 +54,12 @@ for (const [release, folder] of [
 ]) {
   test(`our structures are laid out as in the headers of ${release}`, needs('cc', VERBS_HEADER, folder), () => {
     const assertions = [...claims()].map((claim) => `_Static_assert(${claim}, "${claim}");`);
-    const input = ['#include <stddef.h>', '#include <rdma/rdma_cma.h>', ...assertions].join('\n');
+    const input = [
+      '#include <stddef.h>',
+      '#include <rdma/rdma_cma.h>',
+      '#include <infiniband/mlx5dv.h>',
+      ...assertions,
+    ].join('\n');
     const { status, stderr } = spawnSync('cc', ['-fsyntax-only', `-I${folder}`, '-xc', '-'], {
       input,
       encoding: 'utf8',
