@@ -1,0 +1,134 @@
+/** Reads a capture once, from start to end, in a fixed amount of memory. */
+import { type CapturedPacket, CaptureError } from '../wire/capture/packet.js';
+import { CaptureReader } from '../wire/capture/reader.js';
+import { HeaderBytes } from '../wire/headers.js';
+import type { End } from './connection.js';
+import { type Content, Datagram } from './datagram.js';
+import { Directory } from './directory.js';
+import { Echoes } from './echoes.js';
+import { describeConnection } from './findings.js';
+import { Handshakes } from './handshakes.js';
+import { Pairing } from './pairing.js';
+import { plainText, Row } from './row.js';
+import { segmentSize } from './segments.js';
+import { Sighting } from './sighting.js';
+import { Tally } from './tally.js';
+import { Mark, type ReportData } from './view/data.js';
+import { grouped, plural } from './view/format.js';
+
+const PAGE_CONNECTIONS = 500;
+const PAGE_ROWS = 16_000;
+const PAGE_INTERFACES = 8;
+
+const NOTICES: Record<Exclude<Content, 'roce'> | 'echo' | 'split', (count: number) => string> = {
+  other: (count) => `Left out: ${plural(count, 'packet')} of other traffic than RoCE.`,
+  pause: (count) => `Left out: ${plural(count, 'pause frame')}, with which a port holds its neighbour back.`,
+  cut: (count) => `Left out: ${plural(count, 'packet')} cut too short to read. Capture 200 bytes of each, or more.`,
+  unknownLink: (count) => `Left out: ${plural(count, 'packet')} of a link type that is not supported.`,
+  echo: (count) => `Left out: ${plural(count, 'repeated sighting')} of a packet at another interface.`,
+  split: (count) => `Split into packets, which share a number: ${plural(count, 'segmented send')}.`,
+};
+
+class Analysis {
+  private readonly datagram = new Datagram();
+  private readonly sighting = new Sighting();
+  private readonly echoes = new Echoes();
+  private readonly directory = new Directory();
+  private readonly pairing = new Pairing(this.directory);
+  private readonly handshakes = new Handshakes(this.directory);
+  private readonly tally = new Tally();
+  private readonly counts = { other: 0, pause: 0, cut: 0, unknownLink: 0, echo: 0, split: 0 };
+  private readonly interfaces = new Set<string>();
+  private origin: { seconds: number; nanoseconds: number } | undefined = undefined;
+
+  get hasBegun(): boolean {
+    return this.origin !== undefined;
+  }
+
+  take(record: CapturedPacket): void {
+    const { datagram, sighting, counts, interfaces } = this;
+    const { seconds, nanoseconds } = record;
+    this.origin ??= { seconds, nanoseconds };
+    if (record.interface.name && interfaces.size < PAGE_INTERFACES) interfaces.add(record.interface.name);
+    const content = datagram.find(record);
+    if (content !== 'roce') {
+      counts[content]++;
+      return;
+    }
+    sighting.time = (seconds - this.origin.seconds) * 1e6 + (nanoseconds - this.origin.nanoseconds) / 1e3;
+    const size = segmentSize(record.view, datagram);
+    if (size < datagram.length) counts.split++;
+    for (let at = 0; at + HeaderBytes.Bth <= datagram.captured; at += size) {
+      const isLastSeen = at + size + HeaderBytes.Bth > datagram.captured;
+      sighting.read(record, datagram, at, isLastSeen ? datagram.length - at : size);
+      if (this.echoes.isEcho(sighting, record, datagram)) counts.echo++;
+      else this.place(sighting);
+    }
+  }
+
+  finish(name: string, flaw: string | undefined): ReportData {
+    const { directory, tally, counts } = this;
+    const [connectionCount, wasCrowded] = [directory.size + directory.forgotten, directory.forgotten > 0];
+    const connections = directory.finish(PAGE_CONNECTIONS, PAGE_ROWS).map(describeConnection);
+    const drawn = connections.flatMap(({ rows }) => rows).reduce((sum, row) => sum + row.packets, 0);
+    const notices = [
+      flaw,
+      tally.packets === 0 && 'The capture holds no RoCE packet.',
+      connections.length < connectionCount &&
+        `Left out: ${plural(connectionCount - connections.length, 'connection')}. Listed are the worst, then the busiest.`,
+      wasCrowded &&
+        'There were too many connections to follow at once. One that was dropped and came back counts twice, ' +
+          'and a gap or retransmission at that point is missed.',
+      drawn < tally.packets &&
+        `Left out of the diagrams: ${grouped(tally.packets - drawn)} of ${plural(tally.packets, 'packet')}. ` +
+          'Each keeps its start, its end and its earliest trouble. Counts and charts cover all; the filter, what is drawn.',
+      ...(Object.keys(counts) as (keyof typeof counts)[]).map((key) => counts[key] > 0 && NOTICES[key](counts[key])),
+    ].filter((notice) => typeof notice === 'string');
+    return {
+      ...tally.toData(),
+      name: plainText(name),
+      started: new Date(1000 * (this.origin?.seconds ?? Number.NaN)).toJSON()?.replace(/T(.*)\..*/, ' $1 UTC') ?? '',
+      interfaces: Array.from(this.interfaces, plainText),
+      connectionCount,
+      notices,
+      connections,
+    };
+  }
+
+  private place(sighting: Sighting): void {
+    const { end, row } = this.handshakes.read(sighting) ?? this.readTransport(sighting);
+    const bytes = sighting.faults.includes('duplicate') ? 0 : row.bytes;
+    end.connection.tally.add(row.time, bytes, row.marks);
+    this.tally.add(row.time, bytes, row.marks);
+    this.directory.append(end.connection, row);
+  }
+
+  private readTransport(sighting: Sighting): { end: End; row: Row } {
+    const end = this.pairing.senderOf(sighting);
+    const row = new Row(end.side, sighting);
+    const lost = end.connection.follow(row, sighting);
+    if (lost) for (const tally of [this.tally, end.connection.tally]) tally.mark(lost.time, Mark.Lost);
+    return { end, row };
+  }
+}
+
+/** Damage after the first packet ends the reading and is returned as the `flaw`. Earlier, it is a `CaptureError`. */
+export async function analyse(
+  name: string,
+  chunks: AsyncIterable<Uint8Array> | Iterable<Uint8Array>,
+): Promise<{ report: ReportData; flaw: string | undefined }> {
+  const [reader, analysis] = [new CaptureReader(), new Analysis()];
+  let flaw: string | undefined;
+  try {
+    for await (const chunk of chunks) {
+      reader.push(chunk);
+      for (let record = reader.next(); record; record = reader.next()) analysis.take(record);
+    }
+    const { packets, isTruncated } = reader.end();
+    if (isTruncated) flaw = `The capture is truncated: it ends within a record, after ${plural(packets, 'packet')}.`;
+  } catch (error) {
+    if (!(error instanceof CaptureError) || !analysis.hasBegun) throw error;
+    flaw = `The rest of the capture cannot be read: ${error.message}.`;
+  }
+  return { report: analysis.finish(name, flaw), flaw };
+}

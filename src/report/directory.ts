@@ -1,0 +1,110 @@
+import { Connection, type End } from './connection.js';
+import type { Row } from './row.js';
+import { Health } from './view/data.js';
+
+const MAX_CONNECTIONS = 16_384;
+const MAX_KEYS = 8;
+const MAX_ROWS = 100_000;
+const [MOST_ROWS_EACH, LEAST_ROWS_EACH] = [6000, 3];
+
+/** The connections by their keys, within a fixed amount of memory. Those without trouble give way first. */
+export class Directory {
+  /** How many connections were let go to make room. */
+  forgotten = 0;
+  private readonly connections = new Set<Connection>();
+  private readonly ends = new Map<string, End>();
+  private rows = 0;
+  /** Rows for each connection, by its health. */
+  private readonly quotas = [MOST_ROWS_EACH, MOST_ROWS_EACH, MOST_ROWS_EACH];
+
+  get size(): number {
+    return this.connections.size;
+  }
+
+  has(connection: Connection): boolean {
+    return this.connections.has(connection);
+  }
+
+  find(key: string): End | undefined {
+    return this.ends.get(key);
+  }
+
+  /** Returns the source's end. */
+  open(source: string, destination: string): End {
+    if (this.size === MAX_CONNECTIONS) this.keepBest(MAX_CONNECTIONS / 2, (connection) => connection.lastNumber);
+    const connection = new Connection(source, destination);
+    this.connections.add(connection);
+    return connection.ends[0];
+  }
+
+  bind(key: string, end: End): void {
+    if (this.ends.get(key) === end || end.keys.length === MAX_KEYS) return;
+    this.ends.set(key, end);
+    end.keys = end.keys.concat(key);
+  }
+
+  /** Later packets with its keys begin a new connection. */
+  unbind({ ends }: Connection): void {
+    for (const end of ends) {
+      for (const key of end.keys) if (this.ends.get(key) === end) this.ends.delete(key);
+    }
+  }
+
+  /** Makes one connection of two, in which `twin` is the same queue pair as `end`. */
+  merge(end: End, twin: End): void {
+    end.connection.absorb(twin, end.side);
+    this.remove(twin.connection);
+    for (const key of twin.keys) this.bind(key, end);
+    for (const key of twin.peer.keys) this.bind(key, end.peer);
+  }
+
+  append(connection: Connection, row: Row): void {
+    if (!connection.append(row)) return;
+    this.rows++;
+    const quota = this.quotas[connection.health];
+    if (connection.rows.length > 2 * quota) this.rows -= connection.shorten(quota);
+    if (this.rows > MAX_ROWS) this.shortenTo(0.7 * MAX_ROWS);
+  }
+
+  /** The connections for the page, the worst first. */
+  finish(connections: number, rows: number): Connection[] {
+    const kept = this.keepBest(connections, ({ tally }) => tally.packets);
+    this.shortenTo(rows);
+    return kept.sort((a, b) => b.health - a.health || a.tally.start - b.tally.start);
+  }
+
+  private keepBest(count: number, meritOf: (connection: Connection) => number): Connection[] {
+    const ranked = Array.from(this.connections, (each) => ({ each, health: each.health, merit: meritOf(each) }))
+      .sort((a, b) => b.health - a.health || b.merit - a.merit)
+      .map(({ each }) => each);
+    for (const connection of ranked.splice(count)) {
+      this.remove(connection);
+      this.rows -= connection.rows.length;
+      this.forgotten++;
+      // A request that waits to be paired may still point here.
+      connection.rows = [];
+    }
+    return ranked;
+  }
+
+  private remove(connection: Connection): void {
+    this.unbind(connection);
+    this.connections.delete(connection);
+  }
+
+  /** Lowers the quota of the kind of connection that holds most, where a row of a worse one counts for less. */
+  private shortenTo(rows: number): void {
+    const { quotas } = this;
+    for (;;) {
+      const held = [0, 0, 0];
+      for (const connection of this.connections) {
+        const { health } = connection;
+        this.rows -= connection.shorten(quotas[health]);
+        if (quotas[health] > LEAST_ROWS_EACH) held[health] += connection.rows.length * 2 ** (Health.Broken - health);
+      }
+      if (this.rows <= rows) return;
+      const fullest = held.indexOf(Math.max(...held));
+      quotas[fullest] = Math.max(LEAST_ROWS_EACH, Math.floor(0.7 * quotas[fullest]));
+    }
+  }
+}

@@ -1,0 +1,132 @@
+/** Says in words what happened to a connection, the gravest first. */
+import { Gid } from '../model/gid.js';
+import { hex } from '../model/text.js';
+import { Syndrome } from '../wire/aeth.js';
+import { psnAdd, psnDistance } from '../wire/psn.js';
+import { type Connection, type End, UNKNOWN_QPN } from './connection.js';
+import { nakName, type Row } from './row.js';
+import { type ConnectionData, type Finding, Health, Mark } from './view/data.js';
+import { grouped, plural } from './view/format.js';
+
+const PAIRINGS = {
+  none: 'not paired with an opposite direction',
+  cm: 'paired by the connection manager',
+  headers: 'its packets name both ends',
+  psn: 'paired by PSNs',
+  guess: 'paired by a guess, since the PSNs do not settle it',
+};
+
+const NAK_CAUSES = new Map([
+  [
+    Syndrome.InvalidRequest,
+    'The sender gets rem_inv_req_err (status 9). Check the length of the receive, both MTUs, the alignment of an ' +
+      "atomic, and the queue pair's access flags.",
+  ],
+  [
+    Syndrome.RemoteAccess,
+    'The sender gets rem_access_err (status 10). Check the rkey, the range, and the access flags of the region and ' +
+      'of the queue pair.',
+  ],
+  [Syndrome.RemoteOperation, "The sender gets rem_op_err (status 11). Check the lkey and range of the peer's receive."],
+]);
+
+function addressOf({ address }: End): string {
+  const bytes = Buffer.from(address, 'latin1');
+  return String(bytes.length === 4 ? Gid.ofIpv4(bytes) : new Gid(bytes));
+}
+
+const nameOf = (end: End): string => addressOf(end) + (end.qpn === UNKNOWN_QPN ? '' : ` QP ${hex(end.qpn)}`);
+
+const broken = (text: string, { number }: Row): Finding => ({ health: Health.Broken, text, number });
+
+function* handshakeFindings({ handshake, ends }: Connection): Generator<Finding> {
+  const { rejection, waiting } = handshake ?? {};
+  if (rejection) {
+    yield broken(`${addressOf(ends[rejection.side])} rejected the connection: ${rejection.note}.`, rejection);
+  } else if (waiting && waiting.sends > 1) {
+    const { row, sends } = waiting;
+    const text = `${row.cm?.label} was sent ${grouped(sends)} times, and no answer came from ${addressOf(ends[1 - row.side])}.`;
+    yield broken(`${text} When the retries run out, the program gets UNREACHABLE.`, row);
+  }
+}
+
+function* failureFindings({ failure, ends }: Connection): Generator<Finding> {
+  if (!failure) return;
+  const { nak, request } = failure;
+  const what = request ? `a ${request.name}${request.target && ` of ${request.target}`}` : 'a request';
+  const text = `${nameOf(ends[nak.side])} refused ${what} (PSN ${nak.psn}): ${nakName(nak.syndrome)}.`;
+  yield broken(`${text} ${NAK_CAUSES.get(nak.syndrome) ?? ''}`.trim(), nak);
+}
+
+function* endingFindings(end: End): Generator<Finding> {
+  const { connection, requests, peer } = end;
+  if (!requests || connection.failure) return;
+  const { refusal, acknowledged, next, isAnswered } = requests;
+  const stall = connection.stallOf(end);
+  const status12 = 'When the retries run out, the sender gets retry_exc_err (status 12).';
+  if (refusal && refusal.marks & Mark.Rnr) {
+    const text = `${nameOf(peer)} had no receive posted for PSN ${refusal.psn}, and the capture never shows it taken.`;
+    yield broken(`${text} When the RNR retries run out, the sender gets rnr_retry_exc_err (status 13).`, refusal);
+  } else if (stall) {
+    const text = `${nameOf(end)} sent PSN ${stall.row.psn} ${grouped(stall.sends)} times, and no acknowledgement came.`;
+    let advice = isAnswered ? 'The peer had answered before: it or the path has failed.' : '';
+    if (refusal && refusal.psn !== stall.row.psn)
+      advice = `The peer expects PSN ${refusal.psn}: check both first PSNs.`;
+    if (stall.row.marks & Mark.Fault || connection.rows.at(-1)?.marks === (Mark.Fault | Mark.Lost)) {
+      advice = 'A fault rule was acting on its packets.';
+    }
+    advice ||= "Check that the peer is in RTR, and this end's destination queue pair, GID and MTU.";
+    yield broken(`${text} ${status12} ${advice}`, stall.row);
+  } else if (isAnswered && next >= 0 && psnDistance(acknowledged, next) > 1) {
+    const text = `The capture ends with no answer to ${nameOf(end)} from PSN ${psnAdd(acknowledged, 1)} on.`;
+    yield { health: Health.Clean, text };
+  }
+}
+
+function* troubleFindings({ tally, rows, service, marks }: Connection): Generator<Finding> {
+  const isReliable = service !== 'UC' && service !== 'UD';
+  const gapCause =
+    isReliable && !(marks & (Mark.Nak | Mark.Resent | Mark.Late))
+      ? 'Nothing was sent again, so probably the capture missed them and the receiver did not.'
+      : 'Packets were lost or overtaken before the point of capture.';
+  const texts: [Mark, string, string][] = [
+    [Mark.Lost, 'packet', isReliable ? ' did not arrive.' : ` did not arrive, and ${service} sends nothing again.`],
+    [Mark.Gap, 'gap', ` in the PSNs. ${gapCause}`],
+    [Mark.Rnr, 'RNR NAK', ': a message came before its receive was posted.'],
+    [Mark.Resent, 'packet', ' had to be sent again.'],
+    [Mark.Late, 'packet', ' came out of order.'],
+    [Mark.Congestion, 'CNP or ECN mark', ': a switch on the path is congested.'],
+    [Mark.Unreadable, 'packet', ' with an unknown opcode or a wrong length.'],
+    [Mark.Fault, 'packet', ' met a fault rule.'],
+  ];
+  for (const [mark, noun, rest] of texts) {
+    const count = tally.countOf(mark);
+    if (count === 0) continue;
+    const number = rows.find((row) => row.marks & mark)?.number;
+    yield { health: Health.Troubled, text: plural(count, noun) + rest, number };
+  }
+}
+
+export function describeConnection(connection: Connection): ConnectionData {
+  const { ends, rows, tally, health, handshake } = connection;
+  const findings = [
+    ...handshakeFindings(connection),
+    ...failureFindings(connection),
+    ...ends.flatMap((end) => [...endingFindings(end)]),
+    ...troubleFindings(connection),
+  ].sort((a, b) => b.health - a.health);
+  if (health === Health.Clean) findings.unshift({ health, text: 'No loss, NAK or retransmission is seen.' });
+  const isOneWay = ends.some((end) => end.packets === 0);
+  return {
+    ...tally.toData(),
+    service: connection.service || (handshake ? 'CM' : 'RoCE'),
+    ends: ends.map((end) => ({
+      address: addressOf(end),
+      queuePair: end.qpn === UNKNOWN_QPN ? 'QP unknown' : `QP ${hex(end.qpn)}`,
+    })),
+    pairing: isOneWay ? 'one direction only' : PAIRINGS[handshake && !connection.service ? 'cm' : connection.pairing],
+    health,
+    findings,
+    rows: rows.map((row) => row.toData()),
+  };
+}

@@ -1,0 +1,123 @@
+/** The connection manager's messages: whose they are, what they say, and which queue pairs they join. */
+import { MTUS } from '../model/attributes.js';
+import { hex } from '../model/text.js';
+import { type CmMessage, decodeCm, RejectReason, SidrStatus } from '../wire/cm.js';
+import { type End, type Handshake, UNKNOWN_QPN } from './connection.js';
+import type { Directory } from './directory.js';
+import { flowKey, keyOf } from './pairing.js';
+import { Row } from './row.js';
+import type { Sighting } from './sighting.js';
+import { Mark } from './view/data.js';
+import { timeText } from './view/format.js';
+
+/** How much of a datagram holds its ids, and how much all the fields that are read here. */
+const [ID_BYTES, FIELD_BYTES] = [32, 120];
+
+const REJECT_REASONS = new Map([
+  [RejectReason.Timeout, 'it timed out'],
+  [RejectReason.InvalidId, 'no such connection is known'],
+  [RejectReason.InvalidService, 'nobody listens on that port'],
+  [RejectReason.InvalidTransport, 'the transport is not supported'],
+  [RejectReason.InvalidMtu, 'the path MTU is not supported'],
+  [RejectReason.Consumer, 'the program refused it'],
+]);
+
+const NAMES = {
+  req: 'REQ · connect',
+  mra: 'MRA · wait longer',
+  rej: 'REJ · reject',
+  rep: 'REP · accept',
+  rtu: 'RTU · ready',
+  dreq: 'DREQ · disconnect',
+  drep: 'DREP · disconnected',
+  sidrReq: 'SIDR REQ · look up',
+  sidrRep: 'SIDR REP · answer',
+};
+
+function detailOf(message: CmMessage): string {
+  if (message.kind === 'sidrRep') return `queue pair ${hex(message.qpn)} · Q_Key ${hex(message.qkey)}`;
+  if (message.kind !== 'req' && message.kind !== 'rep') return `id ${hex(message.localId)}`;
+  const { qpn, psn, responderResources, initiatorDepth, rnrRetry } = message;
+  const parts = [`queue pair ${hex(qpn)}`, `starting PSN ${psn}`, `RNR retries ${rnrRetry}`];
+  if (message.kind === 'req') {
+    const timeout = message.ackTimeout === 0 ? 'none' : timeText(4.096 * 2 ** message.ackTimeout);
+    parts.push(`retries ${message.retryCount}`, `timeout ${timeout}`, `MTU ${MTUS[message.mtuCode - 1] ?? 'invalid'}`);
+  }
+  return [...parts, `responder resources ${responderResources}`, `initiator depth ${initiatorDepth}`].join(' · ');
+}
+
+function refusalIn(message: CmMessage): string | undefined {
+  if (message.kind === 'sidrRep' && message.status !== SidrStatus.Success) {
+    return `the lookup failed (status ${message.status})`;
+  }
+  if (message.kind !== 'rej') return undefined;
+  return `${REJECT_REASONS.get(message.reason) ?? 'rejected'} (reason ${message.reason})`;
+}
+
+export class Handshakes {
+  constructor(private readonly directory: Directory) {}
+
+  /** Nothing if the packet is no message of the connection manager. */
+  read(sighting: Sighting): { end: End; row: Row } | undefined {
+    const { mad } = sighting;
+    const message = mad && mad.captured >= ID_BYTES ? decodeCm(mad.bytes) : undefined;
+    if (!mad || !message) return undefined;
+    const isWhole = mad.captured >= FIELD_BYTES;
+    const end = this.senderOf(message, sighting);
+    if (!sighting.faults.includes('corrupt')) this.learn(message, end, isWhole);
+
+    const row = new Row(end.side, sighting);
+    const port = 'port' in message && message.kind !== 'sidrRep' && isWhole ? `, port ${message.port}` : '';
+    const detail = isWhole ? detailOf(message) : 'the capture cut this message';
+    row.cm = { label: `CM ${NAMES[message.kind]}${port}`, detail };
+    row.bytes = 0;
+    end.connection.handshake ??= { seen: {} };
+    if (!sighting.faults.includes('duplicate')) follow(end.connection.handshake, message, row);
+    return { end, row };
+  }
+
+  private senderOf(message: CmMessage, { source, destination }: Sighting): End {
+    const { directory } = this;
+    const own = 'localId' in message && message.localId !== 0 && keyOf('c', source, destination, message.localId);
+    const peers = 'remoteId' in message && message.remoteId !== 0 && keyOf('c', destination, source, message.remoteId);
+    const end =
+      (peers && directory.find(peers)?.peer) ||
+      (own && directory.find(own)) ||
+      (message.kind === 'dreq' && directory.find(flowKey(source, destination, message.remoteQpn))) ||
+      directory.open(source, destination);
+    if (own) directory.bind(own, end);
+    if (peers) directory.bind(peers, end.peer);
+    return end;
+  }
+
+  /** A field that the capture cut off reads as zero, which is no queue pair's number. */
+  private learn(message: CmMessage, end: End, isWhole: boolean): void {
+    if ((message.kind !== 'req' && message.kind !== 'rep') || message.qpn === 0) return;
+    const { connection, peer } = end;
+    if (message.kind === 'req' && isWhole) connection.mtu = MTUS[message.mtuCode - 1] ?? 0;
+    end.qpn = message.qpn;
+    this.directory.bind(flowKey(peer.address, end.address, message.qpn), peer);
+    if (peer.qpn !== UNKNOWN_QPN) connection.pairing = 'cm';
+  }
+}
+
+function follow(handshake: Handshake, message: CmMessage, row: Row): void {
+  const { kind } = message;
+  const earlier = handshake.seen[row.side + kind];
+  handshake.seen[row.side + kind] = row;
+  if (earlier) {
+    row.marks |= Mark.Resent;
+    row.note = `sent again after ${timeText(row.time - earlier.time)}`;
+  }
+  const refusal = refusalIn(message);
+  if (refusal) {
+    row.marks |= Mark.Rejected;
+    row.note = refusal;
+    handshake.rejection ??= row;
+  }
+  const { waiting } = handshake;
+  if (waiting && waiting.row.side !== row.side && !(row.marks & Mark.Lost)) handshake.waiting = undefined;
+  if (kind !== 'req' && kind !== 'rep' && kind !== 'sidrReq') return;
+  if (!earlier) handshake.waiting = { row, sends: 1 };
+  else if (waiting?.row.side === row.side) waiting.sends++;
+}

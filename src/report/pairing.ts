@@ -1,0 +1,118 @@
+/** A connected packet names only the queue pair that it goes to. This finds the one that it comes from. */
+import { isAck } from '../wire/aeth.js';
+import { PacketKind, Service } from '../wire/opcodes.js';
+import { psnAdd } from '../wire/psn.js';
+import { type End, UNKNOWN_QPN } from './connection.js';
+import type { Directory } from './directory.js';
+import { Recent } from './recent.js';
+import { Shape, type Sighting } from './sighting.js';
+
+const MAX_RIVALS = 4096;
+/** A NAK names a PSN that may never have passed the capture, so its neighbours count too. */
+const AROUND_NAK = [0, -1, 1, 2, 3, 4];
+
+/** `kind` keeps the families of keys apart. */
+export const keyOf = (kind: string, source: string, destination: string, number: number | string): string =>
+  [kind, source, destination, number].join('');
+
+export const flowKey = (source: string, destination: string, qpn: number): string =>
+  keyOf('q', source, destination, qpn);
+
+export class Pairing {
+  /** Ends of unknown number, by the PSNs that they have sent, and the last two on each path. */
+  private readonly askers = new Recent<End[]>(16_384);
+  private readonly latest = new Recent<{ end: End; before: End | undefined }>(4096);
+  private readonly contested = new WeakSet<End[]>();
+
+  constructor(private readonly directory: Directory) {}
+
+  senderOf(sighting: Sighting): End {
+    if (sighting.shape !== Shape.Opaque && sighting.service === Service.Ud) return this.datagramSender(sighting);
+    if (sighting.shape !== Shape.Opaque && sighting.service === Service.Dc) return this.dynamicSender(sighting);
+    const { source, destination, packet, shape, isResponse } = sighting;
+    const key = flowKey(source, destination, packet.qpn);
+    let end = this.directory.find(key);
+    const isRequest = shape !== Shape.Opaque && !isResponse && !sighting.faults.includes('corrupt');
+    if (isRequest && end?.requests?.isFarFrom(packet.psn)) {
+      this.directory.unbind(end.connection);
+      end = undefined;
+    }
+    if (!end) {
+      end = this.directory.open(source, destination);
+      end.peer.qpn = packet.qpn;
+      this.directory.bind(key, end);
+    }
+    if (end.qpn !== UNKNOWN_QPN || shape === Shape.Opaque || sighting.service === Service.Uc) return end;
+    if (isResponse) return this.pair(end, sighting);
+    if (!sighting.isLost) this.remember(end, sighting);
+    return end;
+  }
+
+  private datagramSender({ source, destination, packet: { sourceQpn, qpn } }: Sighting): End {
+    const key = keyOf('u', source, destination, `${sourceQpn} ${qpn}`);
+    const reverse = (): string => keyOf('u', destination, source, `${qpn} ${sourceQpn}`);
+    return this.directory.find(key) ?? this.openNamed([source, destination], [sourceQpn, qpn], [key, reverse()]);
+  }
+
+  /** One connection for an initiator and a target's address: an answer does not say which target sent it. */
+  private dynamicSender({ source, destination, packet, isResponse }: Sighting): End {
+    const [initiator, target] = isResponse ? [destination, source] : [source, destination];
+    const qpn = isResponse ? packet.qpn : packet.sourceQpn;
+    const key = keyOf('d', initiator, target, qpn);
+    const end = this.directory.find(key) ?? this.openNamed([initiator, target], [qpn, UNKNOWN_QPN], [key]);
+    if (!isResponse && end.peer.qpn === UNKNOWN_QPN) end.peer.qpn = packet.qpn;
+    return isResponse ? end.peer : end;
+  }
+
+  private openNamed(addresses: string[], qpns: number[], keys: string[]): End {
+    const { connection } = this.directory.open(addresses[0], addresses[1]);
+    connection.pairing = 'headers';
+    for (const end of connection.ends.toReversed()) {
+      end.qpn = qpns[end.side];
+      if (keys[end.side]) this.directory.bind(keys[end.side], end);
+    }
+    return connection.ends[0];
+  }
+
+  private remember(end: End, { source, destination, packet }: Sighting): void {
+    const key = keyOf('', source, destination, packet.psn);
+    const rivals = this.askers.get(key);
+    if (!rivals || !this.directory.has(rivals[rivals.length - 1]?.connection)) this.askers.set(key, [end]);
+    else if (rivals.at(-1) !== end && rivals.length < MAX_RIVALS) rivals.push(end);
+    const last = this.latest.get(source + destination);
+    if (last?.end === end) return;
+    const before = [last?.end, last?.before].find((each) => each && each !== end && this.isFree(each));
+    this.latest.set(source + destination, { end, before });
+  }
+
+  private isFree(end: End): boolean {
+    return end.qpn === UNKNOWN_QPN && this.directory.has(end.connection);
+  }
+
+  /** Answers come in the order of their requests, so of several that sent a PSN the earliest is taken. */
+  private pair(responder: End, { source, destination, packet }: Sighting): End {
+    const isNak = packet.kind === PacketKind.Acknowledge && !isAck(packet.syndrome);
+    const fits = (end: End): boolean => this.isFree(end) && end.connection !== responder.connection;
+    for (const offset of isNak ? AROUND_NAK : [0]) {
+      const rivals = this.askers.get(keyOf('', destination, source, psnAdd(packet.psn, offset))) ?? [];
+      while (rivals.length > 0 && !this.isFree(rivals[0])) rivals.shift();
+      const asker = rivals.find(fits);
+      if (!asker) continue;
+      const isGuess = this.contested.has(rivals) || rivals.some((end) => end !== asker && fits(end));
+      if (isGuess) this.contested.add(rivals);
+      return this.join(asker, responder, isGuess);
+    }
+    // Ends that disagree on the first PSN have none in common.
+    const last = isNak ? this.latest.get(destination + source) : undefined;
+    const isAlone = last && fits(last.end) && !(last.before && fits(last.before));
+    return isAlone ? this.join(last.end, responder, true) : responder;
+  }
+
+  private join(asker: End, responder: End, isGuess: boolean): End {
+    const isOlder = asker.connection.tally.start <= responder.connection.tally.start;
+    const [end, twin] = isOlder ? [asker.peer, responder] : [responder, asker.peer];
+    this.directory.merge(end, twin);
+    end.connection.pairing = isGuess ? 'guess' : 'psn';
+    return end;
+  }
+}

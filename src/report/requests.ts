@@ -1,0 +1,155 @@
+import { MTUS } from '../model/attributes.js';
+import { isAck, isRnr, Syndrome } from '../wire/aeth.js';
+import { PacketKind, Service, Trait } from '../wire/opcodes.js';
+import { type Psn, packetCount, psnAdd, psnDistance } from '../wire/psn.js';
+import { type Row, rnrText } from './row.js';
+import { Shape, type Sighting } from './sighting.js';
+import { Mark } from './view/data.js';
+import { plural, timeText } from './view/format.js';
+
+const NONE = -1;
+/** A PSN this far from the expected one belongs to another life of the queue pair. */
+const FAR = 1 << 17;
+const MAX_SEGMENTS = 128;
+const MAX_HOLES = 16;
+
+/** Follows the PSNs of one end's requests, and of the answers to them. It marks the rows that are out of line. */
+export class Requests {
+  /** The last PSN known to have arrived. */
+  acknowledged: Psn = NONE;
+  /** The NAK or RNR NAK that no acknowledgement has overtaken. */
+  refusal: Row | undefined = undefined;
+  /** Where the sender last went back to, and how often it has sent that PSN. */
+  retry: { row: Row; sends: number; next: Psn } | undefined = undefined;
+  isAnswered = false;
+  /** The first PSN that has not been sent. It may be up to `slack` more, after a read at an unknown MTU. */
+  next: Psn = NONE;
+
+  private slack = 0;
+  private previous: Psn = NONE;
+  private previousTime = 0;
+  private episode = 0;
+  /** PSNs that were skipped and may yet come. */
+  private holes: { psn: Psn; count: number }[] | undefined = undefined;
+  private isRefusalNew = false;
+  private nextResponse: Psn = NONE;
+  private isWithinResponse = false;
+
+  isFarFrom(psn: Psn): boolean {
+    return this.next !== NONE && Math.abs(psnDistance(this.next, psn)) > FAR + this.slack;
+  }
+
+  /** `mtu` is 0 while it is unknown. */
+  onRequest(row: Row, sighting: Sighting, mtu: number): void {
+    const { psn, episode, episodePsn } = sighting.packet;
+    // A DC initiator spends the PSNs between two episodes on other targets.
+    if (sighting.service === Service.Dc && (this.next === NONE || episode - this.episode > 0)) {
+      this.next = this.next === NONE || sighting.shape === Shape.Cut ? psn : episodePsn;
+      this.episode = episode;
+      this.slack = 0;
+    }
+    if (this.next === NONE || this.isFarFrom(psn)) this.next = psn;
+    const ahead = psnDistance(this.next, psn);
+    if (ahead < 0) {
+      this.onOldRequest(row, sighting.service);
+    } else {
+      if (ahead > this.slack) this.onGap(row, ahead - this.slack);
+      this.advance(sighting, mtu);
+    }
+    if (!(row.marks & Mark.Late)) this.previous = psn;
+    this.previousTime = row.time;
+  }
+
+  onResponse(row: Row, { packet, shape, isLost }: Sighting): void {
+    const { psn, syndrome, kind, traits } = packet;
+    const isRefusal = kind === PacketKind.Acknowledge && shape !== Shape.Cut && !isAck(syndrome);
+    if (isRefusal) markRefusal(row);
+    if (traits & Trait.Payload) this.onReadResponse(row, traits);
+    if (isLost) return;
+    this.isAnswered = true;
+    const arrived = isRefusal ? psnAdd(psn, -1) : psn;
+    if (this.acknowledged === NONE || psnDistance(this.acknowledged, arrived) > 0) this.acknowledged = arrived;
+    if (isRefusal) {
+      this.refusal = row;
+      this.isRefusalNew = true;
+    }
+    if (this.refusal && this.hasArrived(this.refusal.psn)) this.refusal = undefined;
+    // Data for a read is asked for again after later packets were answered, so only an answer to it ends a retry.
+    if (this.retry && psnDistance(this.retry.row.psn, arrived) >= 0) this.retry = undefined;
+  }
+
+  private hasArrived(psn: Psn): boolean {
+    return this.acknowledged !== NONE && psnDistance(psn, this.acknowledged) >= 0;
+  }
+
+  private advance({ packet, shape }: Sighting, mtu: number): void {
+    let [least, most] = [1, shape === Shape.Bundle ? MAX_SEGMENTS : 1];
+    if (packet.kind === PacketKind.ReadRequest) {
+      const length = Math.max(0, packet.remoteLength);
+      least = packetCount(length, mtu || MTUS[MTUS.length - 1]);
+      most = shape === Shape.Cut ? FAR : packetCount(length, mtu || MTUS[0]);
+    }
+    this.next = psnAdd(packet.psn, least);
+    this.slack = most - least;
+  }
+
+  private onGap(row: Row, count: number): void {
+    const psn = psnAdd(row.psn, -count);
+    markGap(row, psn, count);
+    this.holes ??= [];
+    if (this.holes.push({ psn, count }) > MAX_HOLES) this.holes.shift();
+  }
+
+  private onOldRequest(row: Row, service: Service): void {
+    const { psn } = row;
+    const refusal = this.isRefusalNew ? this.refusal : undefined;
+    const isFirstSight = this.fillsHole(psn);
+    const goesBack = psnDistance(this.previous, psn) <= 0;
+    if (service === Service.Uc || (isFirstSight && goesBack && !refusal)) {
+      row.marks |= Mark.Late;
+      row.note = isFirstSight ? 'late: higher PSNs came first' : 'an old PSN again';
+      return;
+    }
+    row.marks |= Mark.Resent;
+    if (!goesBack) return;
+    this.isRefusalNew = false;
+    this.retry = { row, sends: this.retry?.row.psn === psn ? this.retry.sends + 1 : 2, next: this.next };
+    if (!refusal) row.note = `sent again after ${timeText(row.time - this.previousTime)}, with no NAK`;
+    else if (!isRnr(refusal.syndrome)) row.note = 'sent again, as the NAK asked';
+    else row.note = `sent again after an RNR wait of ${timeText(row.time - refusal.time)}`;
+  }
+
+  private fillsHole(psn: Psn): boolean {
+    const hole = this.holes?.find((each) => psnDistance(each.psn, psn) >>> 0 < each.count);
+    if (!hole) return false;
+    hole.count -= psnDistance(hole.psn, psn) + 1;
+    hole.psn = psnAdd(psn, 1);
+    return true;
+  }
+
+  private onReadResponse(row: Row, traits: number): void {
+    const ahead = this.nextResponse === NONE ? 0 : psnDistance(this.nextResponse, row.psn);
+    if (ahead < 0) {
+      row.marks |= this.retry || !(row.marks & Mark.Fault) ? Mark.Resent : Mark.Late;
+      return;
+    }
+    // Between two reads, other requests take PSNs too.
+    if (ahead > 0 && this.isWithinResponse) markGap(row, this.nextResponse, ahead);
+    else if (ahead > 0 && !(traits & Trait.First)) markGap(row, psnAdd(row.psn, -1), 1);
+    this.nextResponse = psnAdd(row.psn, 1);
+    this.isWithinResponse = !(traits & Trait.Last);
+  }
+}
+
+function markGap(row: Row, psn: Psn, count: number): void {
+  row.marks |= Mark.Gap;
+  row.note = `gap: ${count === 1 ? `PSN ${psn} is` : `${plural(count, 'PSN')} from ${psn} are`} missing before this`;
+}
+
+function markRefusal(row: Row): void {
+  const { syndrome, psn } = row;
+  row.marks |= isRnr(syndrome) ? Mark.Rnr : Mark.Nak;
+  if (isRnr(syndrome)) row.note = `no receive was posted; asks to wait ${rnrText(syndrome)}`;
+  else if (syndrome === Syndrome.SequenceError) row.note = `asks for everything from PSN ${psn} again`;
+  else row.note = 'refuses the request, which ends the connection';
+}

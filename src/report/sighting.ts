@@ -1,0 +1,105 @@
+import type { CapturedPacket } from '../wire/capture/packet.js';
+import { GSI_QPN, MAD_BYTES } from '../wire/cm.js';
+import { decodeFrame, MAX_FRAME_BYTES, MAX_PAYLOAD_BYTES } from '../wire/codec.js';
+import { HeaderBytes, readBth } from '../wire/headers.js';
+import { Service, Trait } from '../wire/opcodes.js';
+import { Packet } from '../wire/packet.js';
+import type { Datagram } from './datagram.js';
+import { Mark } from './view/data.js';
+
+export const CNP_OPCODE = 0x81;
+
+const LONGEST_HEADERS = HeaderBytes.Bth + HeaderBytes.DcEth + HeaderBytes.AtomicEth;
+const MAX_COMMENT_BYTES = 400;
+const FAULT_NOTE = /^verbwire fault: ([a-z-]+) \(/gm;
+const LOSING_FAULTS = ['drop', 'corrupt', 'link-down'];
+
+export const enum Shape {
+  Whole,
+  /** The capture has its base header, but not all the others. */
+  Cut,
+  /** The first of a segmented send, whose other frames the capture cut off. */
+  Bundle,
+  /** Only its base header means anything: it is a CNP, has an unknown opcode, or is malformed. */
+  Opaque,
+}
+
+/** One RoCE frame as the capture saw it. The same record is filled in for each. */
+export class Sighting {
+  readonly packet = new Packet();
+  source = '';
+  destination = '';
+  number = 0;
+  time = 0;
+  shape = Shape.Whole;
+  /** Those that it has by itself, whatever came before. */
+  marks = 0;
+  comment = '';
+  /** The actions of the fault rules that hit it. */
+  faults: readonly string[] = [];
+  /** Its start, filled up with zeros where the capture cut it. */
+  private readonly head = Buffer.alloc(LONGEST_HEADERS + MAD_BYTES);
+  private readonly view = new DataView(this.head.buffer, this.head.byteOffset, this.head.length);
+  private payloadAt = 0;
+  private captured = 0;
+
+  /** Takes the `length` bytes from `at` in the datagram. */
+  read(record: CapturedPacket, datagram: Datagram, at: number, length: number): void {
+    const { head, view, packet } = this;
+    this.source = datagram.source;
+    this.destination = datagram.destination;
+    this.number = record.number;
+    this.captured = Math.min(length, datagram.captured - at);
+    head.fill(0, record.bytes.copy(head, 0, datagram.offset + at, datagram.offset + at + this.captured));
+
+    const isBundle = length > MAX_FRAME_BYTES && this.captured < length;
+    this.payloadAt = decodeFrame(view, 0, isBundle ? MAX_PAYLOAD_BYTES : length, packet);
+    this.marks = datagram.isCongested ? Mark.Congestion : 0;
+    if (this.payloadAt < 0) {
+      readBth(view, 0, packet);
+      this.shape = Shape.Opaque;
+      this.marks |= packet.opcode === CNP_OPCODE ? Mark.Congestion : Mark.Unreadable;
+    } else {
+      this.shape = isBundle ? Shape.Bundle : this.payloadAt > this.captured ? Shape.Cut : Shape.Whole;
+      if (isBundle) packet.payloadLength += length - MAX_PAYLOAD_BYTES;
+    }
+    this.readComment(record.comment);
+  }
+
+  get service(): Service {
+    return this.packet.opcode & Service.Mask;
+  }
+
+  get isResponse(): boolean {
+    return (this.packet.traits & Trait.Response) !== 0;
+  }
+
+  get isLost(): boolean {
+    return (this.marks & Mark.Lost) !== 0;
+  }
+
+  /** The management datagram that it carries, and how many of its bytes the capture has. */
+  get mad(): { bytes: Buffer; captured: number } | undefined {
+    const { packet, payloadAt } = this;
+    if (this.service !== Service.Ud || packet.qpn !== GSI_QPN || packet.payloadLength !== MAD_BYTES) return undefined;
+    return { bytes: this.head.subarray(payloadAt, payloadAt + MAD_BYTES), captured: this.captured - payloadAt };
+  }
+
+  /** The same for each copy of a frame. It reaches as far as a CM message's ids. */
+  get fingerprint(): string {
+    return this.source + this.destination + this.head.toString('latin1', 0, 52);
+  }
+
+  private readComment(comment: string | undefined): void {
+    if (comment === undefined) {
+      if (this.comment) [this.comment, this.faults] = ['', []];
+      return;
+    }
+    // A slice would keep the whole of a long comment alive.
+    const isLong = comment.length > MAX_COMMENT_BYTES;
+    this.comment = isLong ? `${Buffer.from(comment).toString('utf8', 0, MAX_COMMENT_BYTES)}…` : comment;
+    this.faults = Array.from(this.comment.matchAll(FAULT_NOTE), (match) => match[1]);
+    if (this.faults.length > 0) this.marks |= Mark.Fault;
+    if (this.faults.some((action) => LOSING_FAULTS.includes(action))) this.marks |= Mark.Lost;
+  }
+}

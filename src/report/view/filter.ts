@@ -1,0 +1,40 @@
+import { type ConnectionData, MARKS, type RowData } from './data.js';
+
+const PSN_CIRCLE = 2 ** 24;
+
+const WORDS_FOR_MARKS = 'lost loss;gap;nak;rnr;retransmission retransmitted;injected fault;late;congestion'.split(';');
+
+const textOf = ({ label, note, detail, marks }: RowData): string =>
+  [label, note, detail, ...WORDS_FOR_MARKS.filter((_, bit) => marks & MARKS[bit].mark)].join(' ').toLowerCase();
+
+/** A row passes if it has one of the marks, and if it or its connection fits every word. */
+export class Filter {
+  private readonly words: string[];
+
+  constructor(
+    text: string,
+    private readonly marks: number,
+  ) {
+    const joined = text.toLowerCase().replace(/\bpsn[\s:=]*(?=\d)/g, 'psn:');
+    this.words = joined.split(/\s+/).filter(Boolean);
+  }
+
+  get isEmpty(): boolean {
+    return this.words.length === 0 && this.marks === 0;
+  }
+
+  rowsOf({ service, ends, rows }: ConnectionData): readonly RowData[] {
+    if (this.isEmpty) return rows;
+    const title = `${service} ${ends.map((end) => `${end.address} ${end.queuePair}`).join(' ')}`.toLowerCase();
+    const tests = this.words.filter((word) => !title.includes(word)).map(testFor);
+    return rows.filter((row) => (this.marks === 0 || row.marks & this.marks) && tests.every((test) => test(row)));
+  }
+}
+
+function testFor(word: string): (row: RowData) => boolean {
+  const [, field, digits] = word.match(/^(psn:|#)(\d+|0x[\da-f]+)$/) ?? [];
+  const value = Number(digits);
+  if (field === '#') return (row) => row.number <= value && value <= row.lastNumber;
+  if (field) return (row) => row.psn >= 0 && (value - row.psn + PSN_CIRCLE) % PSN_CIRCLE < row.packets;
+  return (row) => textOf(row).includes(word);
+}
