@@ -89,5 +89,7 @@ update('build/libverbwire-shim.so', treeOf('native'), (output) => {
   const interposing = ['-U_FORTIFY_SOURCE', '-fno-delete-null-pointer-checks', '-Wno-nonnull-compare'];
   compileC('native/shim', output, ...interposing, '-Wl,--version-script=native/shim/versions.map', libdl(), '-pthread');
 });
-update('dist', [...treeOf('src'), 'tsconfig.json'], compileTypeScript('.'));
+update('dist', [...treeOf('src'), 'tsconfig.json'], (output) => {
+  for (const project of ['.', 'src/report/browser']) compileTypeScript(project)(output);
+});
 update('build/examples', [...treeOf('examples'), 'dist'], compileTypeScript('examples'));

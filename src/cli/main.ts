@@ -72,6 +72,13 @@ program
   .action(async (options) => (await import('./dump.js')).dump(options));
 
 program
+  .command('report')
+  .description('draw a capture as one HTML page, with a sequence diagram for each connection')
+  .argument('<capture>', 'a pcap or pcapng file, which may be gzipped; - for standard input')
+  .requiredOption('--out <file>', 'the page to write')
+  .action(async (capture, options) => (await import('./report.js')).report(capture, options));
+
+program
   .command('devices')
   .description("list the software NIC's providers and the machine's RDMA devices")
   .option('--json', 'print JSON')
