@@ -21,7 +21,7 @@ let current = 0;
 function drawCharts(): void {
   // With one connection the two charts would be the same.
   element('overall').hidden = report.connectionCount < 2;
-  fill('global', drawChart(report.timeline, element('global').clientWidth));
+  if (report.connectionCount > 1) fill('global', drawChart(report.timeline, element('global').clientWidth));
   if (listed.length > 0) fill('local', drawChart(connections[current].timeline, element('local').clientWidth));
 }
 

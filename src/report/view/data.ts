@@ -16,17 +16,17 @@ export const enum Mark {
 export type Tone = 'bad' | 'wait' | 'again' | 'fault';
 
 /** In the order of their bits. A row with several marks takes the tone of the first. */
-export const MARKS: readonly { readonly mark: Mark; readonly name: string; readonly tone: Tone }[] = [
-  { mark: Mark.Lost, name: 'lost', tone: 'bad' },
-  { mark: Mark.Gap, name: 'PSN gaps', tone: 'bad' },
-  { mark: Mark.Nak, name: 'NAKs', tone: 'bad' },
-  { mark: Mark.Rnr, name: 'RNR waits', tone: 'wait' },
-  { mark: Mark.Resent, name: 'retransmissions', tone: 'again' },
-  { mark: Mark.Fault, name: 'injected faults', tone: 'fault' },
-  { mark: Mark.Late, name: 'out of order', tone: 'again' },
-  { mark: Mark.Congestion, name: 'congestion signals', tone: 'wait' },
-  { mark: Mark.Rejected, name: 'rejections', tone: 'bad' },
-  { mark: Mark.Unreadable, name: 'unreadable', tone: 'wait' },
+export const MARKS: readonly { readonly mark: Mark; readonly noun: string; readonly tone: Tone }[] = [
+  { mark: Mark.Lost, noun: 'lost packet', tone: 'bad' },
+  { mark: Mark.Gap, noun: 'PSN gap', tone: 'bad' },
+  { mark: Mark.Nak, noun: 'NAK', tone: 'bad' },
+  { mark: Mark.Rnr, noun: 'RNR wait', tone: 'wait' },
+  { mark: Mark.Resent, noun: 'retransmission', tone: 'again' },
+  { mark: Mark.Fault, noun: 'injected fault', tone: 'fault' },
+  { mark: Mark.Late, noun: 'late packet', tone: 'again' },
+  { mark: Mark.Congestion, noun: 'congestion signal', tone: 'wait' },
+  { mark: Mark.Rejected, noun: 'rejection', tone: 'bad' },
+  { mark: Mark.Unreadable, noun: 'unreadable packet', tone: 'wait' },
 ];
 
 export const toneOf = (marks: number): Tone | undefined => MARKS.find(({ mark }) => marks & mark)?.tone;

@@ -10,7 +10,7 @@ const LIFELINES = [160, 530];
 const MIDDLE = (LIFELINES[0] + LIFELINES[1]) / 2;
 const NOTE_X = LIFELINES[1] + 16;
 const LETTER_WIDTH = 6.3;
-/** A silence is shown if it lasts this many microseconds, and ten times the usual time between rows. */
+/** A silence is shown if it lasts this many microseconds, and 30 times the usual time between rows. */
 const LEAST_PAUSE = 1000;
 
 export function drawHeads({ ends }: ConnectionData, width: number): Markup {
@@ -64,7 +64,7 @@ export function drawDiagram(
   isWhole: boolean,
 ): { picture: Markup; height: number } {
   const waits = rows.map((row, index) => row.time - (rows[index - 1] ?? row).time);
-  const pause = Math.max(LEAST_PAUSE, 10 * waits.toSorted((a, b) => a - b)[waits.length >> 2]);
+  const pause = Math.max(LEAST_PAUSE, 30 * waits.toSorted((a, b) => a - b)[waits.length >> 2]);
   const parts: Markup[] = [];
   let y = 0;
   for (const [index, row] of rows.entries()) {

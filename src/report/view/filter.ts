@@ -2,10 +2,10 @@ import { type ConnectionData, MARKS, type RowData } from './data.js';
 
 const PSN_CIRCLE = 2 ** 24;
 
-const WORDS_FOR_MARKS = 'lost loss;gap;nak;rnr;retransmission retransmitted;injected fault;late;congestion'.split(';');
-
-const textOf = ({ label, note, detail, marks }: RowData): string =>
-  [label, note, detail, ...WORDS_FOR_MARKS.filter((_, bit) => marks & MARKS[bit].mark)].join(' ').toLowerCase();
+function textOf({ label, note, detail, marks }: RowData): string {
+  const names = MARKS.map(({ mark, noun }) => (marks & mark ? `${noun}s` : ''));
+  return [label, note, detail, ...names].join(' ').toLowerCase();
+}
 
 /** A row passes if it has one of the marks, and if it or its connection fits every word. */
 export class Filter {

@@ -21,11 +21,11 @@ export const titleOf = ({ service, ends: [left, right] }: ConnectionData): strin
 
 export function overview(report: ReportData): Markup {
   const facts = [plural(report.connectionCount, 'connection'), totalsText(report), report.started];
-  const tiles = MARKS.map(({ mark, name, tone }, bit) => {
+  const tiles = MARKS.map(({ mark, noun, tone }, bit) => {
     const count = report.counts[bit];
     if (count === 0 && !(mark & ALWAYS_SHOWN)) return false;
     return markup`<button class="tile ${tone}" data-mark="${mark}" aria-pressed="false" ${count === 0 && 'disabled'}>
-      <b>${grouped(count)}</b> ${name}</button>`;
+      <b>${grouped(count)}</b> ${noun}${count !== 1 && 's'}</button>`;
   });
   return markup`<h1>${report.name}</h1>
     <p class="dim">${[...facts, ...report.interfaces].filter(Boolean).join(' · ')}</p>
@@ -36,7 +36,7 @@ export function overview(report: ReportData): Markup {
 export function listEntry(connection: ConnectionData, index: number): Markup {
   const { service, ends, health, counts, packets } = connection;
   const marks = MARKS.map(
-    ({ name, tone }, bit) => counts[bit] > 0 && markup` <span class="${tone}">${name}: ${grouped(counts[bit])}</span>`,
+    ({ noun, tone }, bit) => counts[bit] > 0 && markup` <span class="${tone}">${plural(counts[bit], noun)}</span>`,
   );
   return markup`<button data-index="${index}" tabindex="-1">${badge(health)}<div>
     ${ends.map((end) => markup`<div><b>${end.address}</b> ${end.queuePair}</div>`)}

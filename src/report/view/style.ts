@@ -2,12 +2,12 @@
 export const PICTURE_STYLE = `
 :root {
   color-scheme: light dark;
-  --page: #f4f5f7; --card: #ffffff; --text: #1c2330; --dim: #5d6878; --rule: #d5dae2; --fresh: #5b7290;
+  --page: #f4f5f7; --card: #ffffff; --text: #1c2330; --dim: #5d6878; --rule: #d5dae2; --fresh: #6b7585;
   --good: #17753a; --bad: #c5221f; --wait: #9a5b00; --again: #0b62d6; --fault: #8a35d1; --cm: #08747c;
 }
 @media (prefers-color-scheme: dark) {
   :root {
-    --page: #0e1218; --card: #171c25; --text: #e2e7ef; --dim: #97a2b3; --rule: #333c4b; --fresh: #8499b6;
+    --page: #0e1218; --card: #171c25; --text: #e2e7ef; --dim: #97a2b3; --rule: #333c4b; --fresh: #838c9b;
     --good: #56cf80; --bad: #ff7d75; --wait: #edb546; --again: #6cb2ff; --fault: #cd9bff; --cm: #4fcfd6;
   }
 }
@@ -46,6 +46,7 @@ button:disabled { color: var(--dim); }
 .tile[aria-pressed='true'] { border-color: currentColor; box-shadow: inset 0 0 0 1px; background: none; }
 #notices { margin: 10px 0 10px 18px; }
 #tools { position: sticky; top: 0; z-index: 2; min-height: 50px; background: var(--page); }
+#filter::placeholder { color: var(--dim); }
 #filter { flex: 1; min-width: 220px; }
 main { display: grid; grid-template-columns: 290px 1fr; gap: 12px; align-items: start; }
 nav.card { position: sticky; top: 50px; max-height: calc(100vh - 62px); overflow-y: auto; padding: 4px; }
