@@ -139,7 +139,8 @@ export class Connection {
       this.failure ??= { nak, request: start ?? request };
       return undefined;
     }
-    if (!request || request.marks & (Mark.Lost | Mark.Late)) return undefined;
+    // A packet out of order did arrive, and was thrown away.
+    if (!request || request.marks & (Mark.Lost | Mark.Late | Mark.Gap)) return undefined;
     request.marks |= Mark.Lost;
     request.note = `PSN ${nak.psn} did not arrive in its turn, as NAK #${nak.number} shows`;
     this.marks |= Mark.Lost;

@@ -48,7 +48,7 @@ export function renderPage(report: ReportData): string {
     <div id="sequence">
       <div id="heads"></div>
       <button id="earlier" hidden></button>
-      <div id="diagram"></div>
+      <div id="diagram" role="listbox" aria-label="Sequence diagram"></div>
       <button id="later" hidden></button>
     </div>
     <div id="details" aria-live="polite"></div>

@@ -74,8 +74,10 @@ export class Requests {
       this.isRefusalNew = true;
     }
     if (this.refusal && this.hasArrived(this.refusal.psn)) this.refusal = undefined;
-    // Data for a read is asked for again after later packets were answered, so only an answer to it ends a retry.
-    if (this.retry && psnDistance(this.retry.row.psn, arrived) >= 0) this.retry = undefined;
+    if (!this.retry) return;
+    const beyond = psnDistance(this.retry.row.psn, arrived);
+    if (this.retry.row.awaitsData ? beyond === 0 && kind !== PacketKind.Acknowledge : beyond >= 0)
+      this.retry = undefined;
   }
 
   private hasArrived(psn: Psn): boolean {

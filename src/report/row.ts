@@ -86,6 +86,12 @@ export class Row {
     return this.traits !== 0 && !(this.traits & Trait.Response) && !this.cm;
   }
 
+  /** An acknowledgement of a later request does not complete it. */
+  get awaitsData(): boolean {
+    const kind = this.opcode & ~Service.Mask;
+    return kind === PacketKind.ReadRequest || (this.traits & Trait.AtomicEth) !== 0;
+  }
+
   get beginsMessage(): boolean {
     return (this.traits & Trait.First) !== 0;
   }

@@ -20,7 +20,7 @@ export function drawHeads({ ends }: ConnectionData, width: number): Markup {
       <text class="strong" x="${x}" y="21" text-anchor="middle">${address}</text>
       <text class="dim" x="${x}" y="36" text-anchor="middle">${queuePair}</text>`;
   });
-  return markup`<svg width="${width}" height="${HEADS_HEIGHT}">${heads}</svg>`;
+  return markup`<svg width="${width}" height="${HEADS_HEIGHT}" role="img" aria-label="The two ends">${heads}</svg>`;
 }
 
 function drawArrow({ side, marks, kind, packets }: RowData): Markup {
@@ -79,7 +79,7 @@ export function drawDiagram(
     y += ROW_HEIGHT;
   }
   const height = y + 6;
-  const picture = markup`<svg width="${width}" height="${height}" role="listbox" aria-label="Sequence diagram">
+  const picture = markup`<svg width="${width}" height="${height}" role="presentation">
     <path class="lifeline" d="${LIFELINES.map((x) => `M${x} 0V${height}`)}"/>${parts}</svg>`;
   return { picture, height };
 }
