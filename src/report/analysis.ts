@@ -97,7 +97,7 @@ class Analysis {
 
   private place(sighting: Sighting): void {
     const { end, row } = this.handshakes.read(sighting) ?? this.readTransport(sighting);
-    const bytes = sighting.faults.includes('duplicate') ? 0 : row.bytes;
+    const bytes = sighting.isDuplicate ? 0 : row.bytes;
     end.connection.tally.add(row.time, bytes, row.marks);
     this.tally.add(row.time, bytes, row.marks);
     this.directory.append(end.connection, row);

@@ -60,18 +60,18 @@ export class Connection {
 
   /** Reads the row against what came before. Returns an earlier row, if this one shows that it was lost. */
   follow(row: Row, sighting: Sighting): Row | undefined {
-    const { packet, service, shape, faults } = sighting;
+    const { packet, service, shape } = sighting;
     if (shape === Shape.Opaque) return undefined;
     // Traffic stands in for a lost RTU.
     if (this.handshake && !sighting.isLost) this.handshake.waiting = undefined;
     this.service ||= SERVICE_NAMES.get(service) ?? '';
-    // A datagram's receiver ignores PSNs, and a duplicate is not the sender's doing.
-    if (service === Service.Ud || faults.includes('duplicate')) return undefined;
+    // A datagram's receiver ignores PSNs.
+    if (service === Service.Ud || sighting.isDuplicate) return undefined;
     if (!(packet.traits & Trait.Last) && MTUS.includes(packet.payloadLength as Mtu)) this.mtu = packet.payloadLength;
 
     const requester = this.ends[sighting.isResponse ? 1 - row.side : row.side];
     requester.requests ??= new Requests();
-    if (faults.includes('corrupt') && requester.requests.isFarFrom(row.psn)) return undefined;
+    if (sighting.isCorrupted && requester.requests.isFarFrom(row.psn)) return undefined;
     if (sighting.isResponse) requester.requests.onResponse(row, sighting);
     else requester.requests.onRequest(row, sighting, this.mtu);
     return row.marks & Mark.Nak ? this.onNak(row) : undefined;

@@ -77,9 +77,9 @@ function* endingFindings(end: End): Generator<Finding> {
     }
     advice ||= "Check that the peer is in RTR, and this end's destination queue pair, GID and MTU.";
     yield broken(`${text} ${status12} ${advice}`, stall.row);
-  } else if (isAnswered && next >= 0 && psnDistance(acknowledged, next) > 1) {
+  } else if (connection.marks !== 0 && isAnswered && next >= 0 && psnDistance(acknowledged, next) > 1) {
     const text = `The capture ends with no answer to ${nameOf(end)} from PSN ${psnAdd(acknowledged, 1)} on.`;
-    yield { health: Health.Clean, text };
+    yield { health: Health.Troubled, text, number: connection.lastNumber };
   }
 }
 

@@ -64,7 +64,7 @@ export class Handshakes {
     if (!mad || !message) return undefined;
     const isWhole = mad.captured >= FIELD_BYTES;
     const end = this.senderOf(message, sighting);
-    if (!sighting.faults.includes('corrupt')) this.learn(message, end, isWhole);
+    if (!sighting.isCorrupted) this.learn(message, end, isWhole);
 
     const row = new Row(end.side, sighting);
     const port = 'port' in message && message.kind !== 'sidrRep' && isWhole ? `, port ${message.port}` : '';
@@ -72,7 +72,7 @@ export class Handshakes {
     row.cm = { label: `CM ${NAMES[message.kind]}${port}`, detail };
     row.bytes = 0;
     end.connection.handshake ??= { seen: {} };
-    if (!sighting.faults.includes('duplicate')) follow(end.connection.handshake, message, row);
+    if (!sighting.isDuplicate) follow(end.connection.handshake, message, row);
     return { end, row };
   }
 

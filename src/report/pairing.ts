@@ -32,7 +32,7 @@ export class Pairing {
     const { source, destination, packet, shape, isResponse } = sighting;
     const key = flowKey(source, destination, packet.qpn);
     let end = this.directory.find(key);
-    const isRequest = shape !== Shape.Opaque && !isResponse && !sighting.faults.includes('corrupt');
+    const isRequest = shape !== Shape.Opaque && !isResponse && !sighting.isCorrupted;
     if (isRequest && end?.requests?.isFarFrom(packet.psn)) {
       this.directory.unbind(end.connection);
       end = undefined;

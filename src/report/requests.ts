@@ -51,7 +51,7 @@ export class Requests {
     if (this.next === NONE || this.isFarFrom(psn)) this.next = psn;
     const ahead = psnDistance(this.next, psn);
     if (ahead < 0) {
-      this.onOldRequest(row, sighting.service);
+      this.onOldRequest(row, sighting);
     } else {
       if (ahead > this.slack) this.onGap(row, ahead - this.slack);
       this.advance(sighting, mtu);
@@ -60,11 +60,11 @@ export class Requests {
     this.previousTime = row.time;
   }
 
-  onResponse(row: Row, { packet, shape, isLost }: Sighting): void {
+  onResponse(row: Row, { packet, shape, isLost, isReordered }: Sighting): void {
     const { psn, syndrome, kind, traits } = packet;
     const isRefusal = kind === PacketKind.Acknowledge && shape !== Shape.Cut && !isAck(syndrome);
     if (isRefusal) markRefusal(row);
-    if (traits & Trait.Payload) this.onReadResponse(row, traits);
+    if (traits & Trait.Payload) this.onReadResponse(row, traits, isReordered);
     if (isLost) return;
     this.isAnswered = true;
     const arrived = isRefusal ? psnAdd(psn, -1) : psn;
@@ -102,7 +102,7 @@ export class Requests {
     if (this.holes.push({ psn, count }) > MAX_HOLES) this.holes.shift();
   }
 
-  private onOldRequest(row: Row, service: Service): void {
+  private onOldRequest(row: Row, { service, isReordered }: Sighting): void {
     const { psn } = row;
     const refusal = this.isRefusalNew ? this.refusal : undefined;
     const isFirstSight = this.fillsHole(psn);
@@ -113,7 +113,7 @@ export class Requests {
       return;
     }
     row.marks |= Mark.Resent;
-    if (!goesBack) return;
+    if (!goesBack || (isReordered && this.retry && psnDistance(this.retry.row.psn, psn) > 0)) return;
     this.isRefusalNew = false;
     this.retry = { row, sends: this.retry?.row.psn === psn ? this.retry.sends + 1 : 2, next: this.next };
     if (!refusal) row.note = `sent again after ${timeText(row.time - this.previousTime)}, with no NAK`;
@@ -129,10 +129,10 @@ export class Requests {
     return true;
   }
 
-  private onReadResponse(row: Row, traits: number): void {
+  private onReadResponse(row: Row, traits: number, isReordered: boolean): void {
     const ahead = this.nextResponse === NONE ? 0 : psnDistance(this.nextResponse, row.psn);
     if (ahead < 0) {
-      row.marks |= this.retry || !(row.marks & Mark.Fault) ? Mark.Resent : Mark.Late;
+      row.marks |= isReordered && !this.retry ? Mark.Late : Mark.Resent;
       return;
     }
     // Between two reads, other requests take PSNs too.

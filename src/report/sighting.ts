@@ -36,7 +36,7 @@ export class Sighting {
   marks = 0;
   comment = '';
   /** The actions of the fault rules that hit it. */
-  faults: readonly string[] = [];
+  private faults: readonly string[] = [];
   /** Its start, filled up with zeros where the capture cut it. */
   private readonly head = Buffer.alloc(LONGEST_HEADERS + MAD_BYTES);
   private readonly view = new DataView(this.head.buffer, this.head.byteOffset, this.head.length);
@@ -76,6 +76,20 @@ export class Sighting {
 
   get isLost(): boolean {
     return (this.marks & Mark.Lost) !== 0;
+  }
+
+  get isReordered(): boolean {
+    return this.faults.includes('reorder');
+  }
+
+  /** A copy that a fault rule made, which is not the sender's doing. */
+  get isDuplicate(): boolean {
+    return this.faults.includes('duplicate');
+  }
+
+  /** Any of its fields may be wrong. */
+  get isCorrupted(): boolean {
+    return this.faults.includes('corrupt');
   }
 
   /** The management datagram that it carries, and how many of its bytes the capture has. */

@@ -81,7 +81,7 @@ test('a duplicate is no retransmission, and a reordered packet is not lost', asy
   assert.deepEqual([reordered['late packet'], reordered['lost packet']], [1, undefined]);
 });
 
-test('a connection is broken exactly when its transfer failed', async () => {
+test('a connection whose transfer failed is broken or ends unanswered, and no other is', async () => {
   const read = ({ a, b }) => a.qp.read(a.alloc(24_576), b.alloc(24_576).remote);
   const outcomes = new Set();
   for (let seed = 0; seed < 60; seed++) {
@@ -94,8 +94,8 @@ test('a connection is broken exactly when its transfer failed', async () => {
       }
     };
     const faults = [`drop=${seed % 2 ? 5 : 45}%`, 'duplicate=3%', 'reorder=3%'];
-    const { health } = await simulated(faults, transfer, { seed });
-    assert.equal(health === Health.Broken, hasFailed, `seed ${seed}`);
+    const { health, findings } = await simulated(faults, transfer, { seed });
+    assert.equal(health === Health.Broken || /ends with no answer/.test(findings[0].text), hasFailed, `seed ${seed}`);
     outcomes.add(hasFailed);
   }
   assert.equal(outcomes.size, 2);
