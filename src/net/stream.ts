@@ -42,6 +42,7 @@ export class ConnectionStream extends Duplex {
   private idleTimer: NodeJS.Timeout | undefined = undefined;
   private isReferenced = true;
   private holdsProcess = false;
+  private closesWithPeer = false;
 
   private readonly inSlots: Slice[] = [];
   /** Messages of data that have arrived, and whose credits the peer has not got back. */
@@ -70,6 +71,7 @@ export class ConnectionStream extends Duplex {
     this.localPort = local.port;
     this.remoteAddress = remote.host;
     this.remotePort = remote.port;
+    this.once('end', () => this.closeIfDeserted());
     if (session.reason === undefined) this.start();
     else this.onConnectionEnd();
   }
@@ -83,14 +85,26 @@ export class ConnectionStream extends Duplex {
     return onTimeout ? this[isOn ? 'once' : 'off']('timeout', onTimeout) : this;
   }
 
-  /** Does nothing: the connection has its own `keepAlive`. */
-  setKeepAlive(): this {
+  /**
+   * As with a socket, a half-open stream then closes when its peer has left, and not only at the next write. That takes
+   * it out of an `http.Agent`'s pool. The probes are the connection's own.
+   */
+  setKeepAlive(enable = false, _delay?: number): this {
+    this.closesWithPeer = enable;
+    this.closeIfDeserted();
     return this;
   }
 
   /** Does nothing: no write is ever delayed. */
   setNoDelay(): this {
     return this;
+  }
+
+  /** Ends the stream, and closes it as soon as the peer has all the data. */
+  destroySoon(): void {
+    if (this.writable) this.end();
+    if (this.writableFinished) this.destroy();
+    else this.once('finish', () => this.destroy());
   }
 
   /** Unless `unref` was called, a stream keeps the process alive while it waits for data or has some to send. */
@@ -170,11 +184,17 @@ export class ConnectionStream extends Duplex {
 
   /** It is an error only if it cut data off, in either direction. */
   private onConnectionEnd(): void {
-    const reason = this.session.reason as Error;
+    const isCutOff = !this.peerHasEnded || this.onWritten || (this.mayHaveLostData && !this.writableFinished);
     if (this.session.wasClosedHere) this.destroy();
-    else if (!this.peerHasEnded || this.onWritten || (this.mayHaveLostData && !this.writableFinished))
-      this.destroy(reason);
+    else if (isCutOff) this.destroy(this.session.reason as Error);
     else this.finishWriting();
+    this.closeIfDeserted();
+  }
+
+  /** It waits a turn, so that a write that was cut off is reported first. */
+  private closeIfDeserted(): void {
+    const isDeserted = this.session.closed && this.readableEnded && this.writable;
+    if (this.closesWithPeer && isDeserted) setImmediate(() => this.destroy());
   }
 
   private onMessage(completion: Completion): void {

@@ -137,23 +137,34 @@ test('a peer that breaks the protocol loses its connection, and nothing else', a
   assert.equal(await text(near.end('still here')), 'still here');
 });
 
-test('node:http runs over streams, with and without keep-alive', async (t) => {
+/** The address of an HTTP server that closes with the test. */
+async function serveHttp(t, onRequest) {
   const listener = await listen({ device: await openFor(t) });
-  const server = createServer((incoming, response) => {
+  const server = createServer(onRequest);
+  (async () => {
+    for await (const connection of listener) server.emit('connection', connection.stream());
+  })();
+  return listener.address;
+}
+
+function httpAgent(options) {
+  const agent = new Agent(options);
+  agent.createConnection = ({ host, port }, done) => {
+    connect({ host, port }).then((connection) => done(null, connection.stream()), done);
+  };
+  return agent;
+}
+
+test('node:http runs over streams, with and without keep-alive', async (t) => {
+  const address = await serveHttp(t, (incoming, response) => {
     response.setHeader('port', incoming.socket.remotePort);
     incoming.pipe(response);
   });
-  const accepting = (async () => {
-    for await (const connection of listener) server.emit('connection', connection.stream());
-  })();
   for (const keepAlive of [true, false]) {
-    const agent = new Agent({ keepAlive, timeout: 60_000 });
-    agent.createConnection = ({ host, port }, done) => {
-      connect({ host, port }).then((connection) => done(null, connection.stream()), done);
-    };
+    const agent = httpAgent({ keepAlive, timeout: 60_000 });
     const ports = new Set();
     for (const body of [randomBytes(10), randomBytes(3_000_000), Buffer.alloc(0)]) {
-      const outgoing = request({ ...listener.address, agent, method: 'POST' }).end(body);
+      const outgoing = request({ ...address, agent, method: 'POST' }).end(body);
       const [response] = await once(outgoing, 'response');
       assert.ok((await buffer(response)).equals(body));
       ports.add(response.headers.port);
@@ -161,8 +172,30 @@ test('node:http runs over streams, with and without keep-alive', async (t) => {
     assert.equal(ports.size, keepAlive ? 1 : 3);
     agent.destroy();
   }
-  listener.close();
-  await accepting;
+});
+
+test('an HTTP agent drops an idle connection that the server has closed', async (t) => {
+  let served;
+  const address = await serveHttp(t, (incoming, response) => {
+    served = incoming.socket;
+    response.end('answer');
+  });
+  const agent = httpAgent({ keepAlive: true });
+  const pooled = () => Object.values(agent.freeSockets).flat().length;
+  for (let round = 0; round < 2; round++) {
+    const [response] = await once(request({ ...address, agent }).end(), 'response');
+    assert.equal(await text(response), 'answer');
+    await until('the connection is in the pool', () => pooled() === 1);
+    served.destroy();
+    await until('it has left the pool', () => pooled() === 0);
+  }
+});
+
+test('an HTTP server closes after its last response, though the client stays half-open', async (t) => {
+  const client = await connect(await serveHttp(t, (_, response) => response.end('answer')));
+  client.stream().write('GET / HTTP/1.0\r\n\r\n');
+  assert.match(String(await readAll(client.stream())), /answer$/);
+  await until('the server has left', () => client.closed);
 });
 
 test('an idle stream times out, and one that is unreferenced lets the process end', async () => {
