@@ -204,6 +204,10 @@ export class ConnectionStream extends Duplex {
       else setImmediate(() => this.session.blame(new CompletionError(completion)));
       return;
     }
+    if (!completion.opcode.startsWith('receive')) {
+      this.fail(invalid('a signalled request of qp.postSend cannot share a connection with its stream'));
+      return;
+    }
     const fault = this.faultOf(completion);
     if (fault) {
       this.dismiss(fault);
@@ -226,7 +230,10 @@ export class ConnectionStream extends Duplex {
   }
 
   private dismiss(fault: string): void {
-    const error = new ConnectionError('EPROTO', `${this.session.peer} broke the stream's protocol: it sent ${fault}`);
+    this.fail(new ConnectionError('EPROTO', `${this.session.peer} broke the stream's protocol: it sent ${fault}`));
+  }
+
+  private fail(error: Error): void {
     this.session.end(error);
     this.destroy(error);
   }

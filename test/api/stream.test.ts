@@ -137,6 +137,13 @@ test('a peer that breaks the protocol loses its connection, and nothing else', a
   assert.equal(await text(near.end('still here')), 'still here');
 });
 
+test('the completion of a batch ends a stream with an error that does not blame the peer', async (t) => {
+  const { client } = await connectionPair(t);
+  const stream = client.stream();
+  client.qp.postSend({ opcode: 'write', remote: { address: 0n, rkey: 0 } });
+  await assert.rejects(finished(stream), { code: 'EINVAL', message: /postSend/ });
+});
+
 /** The address of an HTTP server that closes with the test. */
 async function serveHttp(t, onRequest) {
   const listener = await listen({ device: await openFor(t) });
