@@ -9,7 +9,7 @@ import { Connection } from './connection.js';
 import { type ConnectionOptions, type PrivateData, privateBytes, type Settings, settingsOf } from './options.js';
 import { Session } from './session.js';
 
-/** A peer that wants to connect. The last of `accept` and `reject` counts. */
+/** A peer that wants to connect. The last `accept` or `reject` counts, and one after `onRequest` has ended throws. */
 export interface ConnectionRequest {
   readonly peerAddress: Address;
   /** Padded with zeros to 56 bytes. */
@@ -36,6 +36,14 @@ export interface ListenOptions extends ConnectionOptions {
   readonly signal?: AbortSignal;
 }
 
+interface Decision {
+  readonly accepts: boolean;
+  readonly reply: Buffer;
+}
+
+/** A connection, or what `onRequest` threw. */
+type Arrival = Connection | { readonly error: unknown };
+
 const NOTHING = Buffer.alloc(0);
 
 /** Completes handshakes by itself, as a TCP listener does, and keeps the process alive until it is closed. */
@@ -48,7 +56,7 @@ export class Listener extends Resource implements AsyncIterable<Connection>, Asy
   private readonly backlog: number;
   private readonly opening = new Set<Session>();
   /** What `accept` has yet to return, or to throw. */
-  private readonly arrivals = new Set<Connection | { error: unknown }>();
+  private readonly arrivals = new Set<Arrival>();
   private readonly takers: Waiters<Connection>;
   private readonly onAbort = (): void => this.close();
 
@@ -138,9 +146,11 @@ export class Listener extends Resource implements AsyncIterable<Connection>, Asy
     }
   }
 
-  private async decide(peerAddress: Address, offer: Offer): Promise<{ accepts: boolean; reply: Buffer }> {
-    let decision: { accepts: boolean; reply: Buffer } = { accepts: true, reply: NOTHING };
+  private async decide(peerAddress: Address, offer: Offer): Promise<Decision> {
+    let decision: Decision = { accepts: true, reply: NOTHING };
+    let isDecided = false;
     const answering = (call: 'accept' | 'reject') => (data?: PrivateData) => {
+      if (isDecided) throw invalid(`${call} came after onRequest had returned; return a promise to answer later`);
       decision = { accepts: call === 'accept', reply: privateBytes(call, data) };
     };
     const privateData = Buffer.from(offer.privateData);
@@ -155,10 +165,12 @@ export class Listener extends Resource implements AsyncIterable<Connection>, Asy
     } catch (error) {
       this.hand({ error });
       return { accepts: false, reply: NOTHING };
+    } finally {
+      isDecided = true;
     }
   }
 
-  private hand(arrival: Connection | { error: unknown }): void {
+  private hand(arrival: Arrival): void {
     const taker = this.takers.oldest;
     if (!taker) this.arrivals.add(arrival);
     else if (arrival instanceof Connection) taker.resolve(arrival);

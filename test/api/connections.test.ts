@@ -94,6 +94,13 @@ test('an error in onRequest rejects that peer and reaches accept, and the listen
   assert.equal((await listener.accept()).closed, false);
 });
 
+test('an answer that comes after onRequest has returned is refused, not ignored', async () => {
+  const requests = [];
+  await using listener = await listen({ onRequest: (request) => requests.push(request) });
+  await using _client = await connect(listener.address);
+  assert.throws(() => requests[0].reject(), { code: 'EINVAL', message: /return a promise/ });
+});
+
 test('a full backlog rejects, unless some who wait have left', async () => {
   await using listener = await listen({ backlog: 1 });
   const first = await connect(listener.address);
