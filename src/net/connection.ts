@@ -1,9 +1,10 @@
-import { invalid } from '../model/errors.js';
+import { invalid, quote } from '../model/errors.js';
 import { checkWaitOptions } from '../verbs/arguments.js';
 import type { Completion } from '../verbs/completion.js';
 import type { RcQp } from '../verbs/connected.js';
 import { isList } from '../verbs/encoding.js';
-import type { Region } from '../verbs/memory.js';
+import { IndirectKey } from '../verbs/indirect-key.js';
+import { Region, Slice } from '../verbs/memory.js';
 import type { ProtectionDomain } from '../verbs/protection-domain.js';
 import type { Remote } from '../verbs/remote.js';
 import type { FenceOption, Local, Part, Registered, SendOptions, Source, WriteOptions } from '../verbs/requests.js';
@@ -144,7 +145,10 @@ export class Connection implements Disposable, AsyncDisposable {
   private postRegistered<T>(local: Source | undefined, borrowed: Region[], post: (local?: Local) => T): T {
     if (local === undefined) return post();
     const registered = (part: Part): Registered[] => {
-      if (!(part instanceof Uint8Array)) return [part];
+      if (part instanceof Region || part instanceof Slice || part instanceof IndirectKey) return [part];
+      if (!(part instanceof Uint8Array)) {
+        throw invalid(`local holds ${quote(part)}; it must be a Buffer or other Uint8Array, a region or a slice`);
+      }
       if (part.length === 0) return [];
       borrowed.push(this.qp.pd.register(part));
       return borrowed.slice(-1);

@@ -38,6 +38,7 @@ export async function listenOn(defaults: DefaultDevices, options: ListenOptions)
   const chosen = chosenDomain(options);
   const host = options.host ?? chosen?.device.address ?? (port === 0 ? undefined : LOCALHOST);
   const ip = host === undefined ? undefined : await resolveHost(host, chosen?.device.address);
+  if (ip?.isUnspecified && !chosen) throw invalid(`listening on ${ip} needs a device; a NIC has one unicast address`);
   const make = (pd: ProtectionDomain): Listener => {
     options.signal?.throwIfAborted();
     pd.checkOpen();

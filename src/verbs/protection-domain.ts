@@ -115,7 +115,7 @@ export class ProtectionDomain extends Resource {
   /** The way back to the sender of the datagram that filled `received`. Its queue pair is the completion's `sourceQpn`. */
   createReplyHandle(received: Region | Slice | Uint8Array): AddressHandle {
     const bytes = received instanceof Uint8Array ? received : received?.bytes;
-    const sender = bytes && grhSource(bytes);
+    const sender = bytes instanceof Uint8Array && grhSource(bytes);
     if (!sender) throw invalid(`that does not start with the ${GRH_BYTES}-byte routing header of a received datagram`);
     return this.createAddressHandle({ gid: sender.toString() });
   }

@@ -146,8 +146,8 @@ export abstract class QueuePair<Request extends AnyRequest = AnyRequest> extends
     const { access, path, ...rest } = settings;
     const changes = withoutUndefined({
       ...rest,
-      access: access && accessBits(access, REMOTE_ACCESS),
-      path: path && toPath(path, this.pd.device.provider.gids()),
+      access: access === undefined ? undefined : accessBits(access, REMOTE_ACCESS),
+      path: path === undefined ? undefined : toPath(path, this.pd.device.provider.gids()),
     });
     this.change(changes);
   }

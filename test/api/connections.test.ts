@@ -154,11 +154,25 @@ test('wrong options are refused with what is allowed', async (t) => {
     [() => connect({ host, port: 1, maxSend: 1e9 }), /maxSend is 1000000000/],
     [() => listen({ device, port: 65_536 }), /from 0 to 65535/],
     [() => listen({ device, onRequest: 1 }), /must be a function/],
-    [() => listen({ host: '0.0.0.0' }), /one unicast address/],
+    [() => listen({ host: '0.0.0.0' }), /needs a device; a NIC has one unicast address/],
   ]) {
     await assert.rejects(call, { name: 'VerbsError', code: 'EINVAL', message });
   }
   await assert.rejects(listen({ device, host: other.address }), { code: 'EADDRNOTAVAIL' });
+});
+
+test('wrong arguments of a connection and its objects are refused with what is allowed', async (t) => {
+  const { client } = await connectionPair(t);
+  for (const [call, message] of [
+    [() => client.send('text'), /must be a Buffer/],
+    [() => client.receive([new ArrayBuffer(8)]), /must be a Buffer/],
+    [() => client.pd.createReplyHandle({ bytes: 40 }), /routing header/],
+    [() => client.qp.modify({ access: 0 }), /must be an array/],
+    [() => client.qp.modify({ path: null }), /a path takes an object/],
+  ]) {
+    await assert.rejects(async () => call(), { name: 'VerbsError', code: 'EINVAL', message });
+  }
+  assert.equal(client.closed, false);
 });
 
 test('host names, the default host, IPv6 and missing routes', needs(NAMESPACES), async () => {
