@@ -63,9 +63,10 @@ test('a reader that stands still stops the writer, and loses nothing when that h
   far.write('round trip');
   await once(near, 'data');
   assert.deepEqual([isWritten, far.readableLength], [false, 8 << 16]);
+  const closed = once(near, 'close');
   near.end(() => near.destroy());
   const start = await until('nearly all has been read', () => far.read(data.length - 1000));
-  await once(near, 'close');
+  await closed;
   assert.ok(Buffer.concat([start, await readAll(far)]).equals(data));
 });
 
@@ -182,9 +183,9 @@ test('node:http runs over streams, with and without keep-alive', async (t) => {
 });
 
 test('an HTTP agent drops an idle connection that the server has closed', async (t) => {
-  let served;
+  const served = [];
   const address = await serveHttp(t, (incoming, response) => {
-    served = incoming.socket;
+    served.push(incoming.socket);
     response.end('answer');
   });
   const agent = httpAgent({ keepAlive: true });
@@ -193,7 +194,7 @@ test('an HTTP agent drops an idle connection that the server has closed', async 
     const [response] = await once(request({ ...address, agent }).end(), 'response');
     assert.equal(await text(response), 'answer');
     await until('the connection is in the pool', () => pooled() === 1);
-    served.destroy();
+    served[round].destroy();
     await until('it has left the pool', () => pooled() === 0);
   }
 });
