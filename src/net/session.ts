@@ -8,6 +8,7 @@ import { cancelled, Resource } from '../verbs/resource.js';
 import { Waiters } from '../verbs/waiters.js';
 import { describe } from './addresses.js';
 import { ConnectionError, failure, refusal, silence } from './errors.js';
+import { atExit } from './exit.js';
 import { Gate } from './gate.js';
 import type { Settings } from './options.js';
 
@@ -37,24 +38,6 @@ function createQp(pd: ProtectionDomain, { maxSend, maxReceive }: Settings): RcQp
   }
 }
 
-const open = new Set<Session>();
-
-/** A software NIC goes with its process, so this is the last chance to tell the peers. */
-function onExit(status: number): void {
-  for (const session of open) {
-    if (status === 0) session.close();
-    else session.end(cancelled('connection'));
-  }
-}
-
-function closeAtExit(session: Session): void {
-  if (open.add(session).size === 1) process.on('exit', onExit);
-}
-
-function forget(session: Session): void {
-  if (open.delete(session) && open.size === 0) process.off('exit', onExit);
-}
-
 /** The life of one connection: its id and its queue pair, from the first message to whatever ends it. */
 export class Session extends Resource {
   readonly qp: RcQp;
@@ -71,8 +54,9 @@ export class Session extends Resource {
   onLeaving: (() => void) | undefined = undefined;
   /** Called once it has ended. */
   onEnd: (() => void) | undefined = undefined;
-  private readonly readers: Waiters<ConnectionEvent>;
-  private readonly mourners: Waiters<void>;
+  private readonly eventWaiters: Waiters<ConnectionEvent>;
+  private readonly endWaiters: Waiters<void>;
+  private readonly cancelAtExit: () => void;
   /** The keep-alive, or the patience of a disconnect. */
   private timer: NodeJS.Timeout | undefined = undefined;
 
@@ -96,9 +80,10 @@ export class Session extends Resource {
     this.ends = { source: id.source ?? { ip: Gid.ZERO, port: 0 }, destination };
     this.sends = new Gate(settings.maxSend);
     this.receives = new Gate(settings.maxReceive);
-    this.readers = new Waiters(pd.device.liveness);
-    this.mourners = new Waiters(pd.device.liveness);
-    closeAtExit(this);
+    this.eventWaiters = new Waiters(pd.device.liveness);
+    this.endWaiters = new Waiters(pd.device.liveness);
+    // A software NIC goes with its process, so that is the last chance to tell the peer.
+    this.cancelAtExit = atExit((status) => (status === 0 ? this.close() : this.end(cancelled('connection'))));
     id.onEvent = (event) => queueMicrotask(() => this.handle(event));
   }
 
@@ -151,7 +136,7 @@ export class Session extends Resource {
   }
 
   async ended(signal?: AbortSignal): Promise<void> {
-    if (!this.closed) await this.mourners.add(undefined, signal);
+    if (!this.closed) await this.endWaiters.add(undefined, signal);
   }
 
   /** Lets the requests in flight finish, tells the peer, and ends when that has answered. */
@@ -167,13 +152,13 @@ export class Session extends Resource {
   protected override onClose(): void {
     if (this.reason === undefined) this.onLeaving?.();
     this.reason ??= cancelled('connection');
-    forget(this);
+    this.cancelAtExit();
     clearTimeout(this.timer);
     this.sends.onIdle = undefined;
     this.qp.close();
     this.qp.sendCq.close();
-    this.readers.rejectAll(this.reason);
-    for (const mourner of this.mourners.all) mourner.resolve();
+    this.eventWaiters.rejectAll(this.reason);
+    for (const waiter of this.endWaiters.all) waiter.resolve();
     this.onEnd?.();
   }
 
@@ -181,7 +166,7 @@ export class Session extends Resource {
   private async exchange<Type extends ConnectionEvent['type']>(type: Type, step: () => void): Promise<EventOf<Type>> {
     this.checkOpen();
     step();
-    const event = await this.readers.add(undefined, undefined);
+    const event = await this.eventWaiters.add(undefined, undefined);
     if (event.type === type) return event as EventOf<Type>;
     throw new ConnectionError('EPROTO', `the handshake with ${this.peer} got ${event.type} in the place of ${type}`);
   }
@@ -206,7 +191,7 @@ export class Session extends Resource {
     else if (event.type === 'unreachable') this.end(silence(this.peer));
     else if (event.type === 'no_route') this.end(this.noRoute());
     else if (event.type === 'disconnected') this.onDisconnected();
-    else this.readers.oldest?.resolve(event);
+    else this.eventWaiters.oldest?.resolve(event);
   }
 
   private noRoute(): ConnectionError {
@@ -220,8 +205,8 @@ export class Session extends Resource {
     this.qp.sendCq.catchUp();
     const mayLackAcks = this.reason === undefined && this.sends.running > 0 && this.awaitsLateAcks;
     this.reason ??= new ConnectionError('ECONNRESET', `${this.peer} has disconnected`);
-    if (mayLackAcks)
-      this.afterSends(Math.min(RESENDS_AWAITED * this.settings.ackTimeout, GRACE_MS), () => this.close());
+    const patience = Math.min(RESENDS_AWAITED * this.settings.ackTimeout, GRACE_MS);
+    if (mayLackAcks) this.afterSends(patience, () => this.close());
     else this.close();
   }
 

@@ -1,7 +1,3 @@
-/**
- * Bytes over sends. The immediate data of each says what it is: a mark (16 bits), a `Kind` (8) and credits (8).
- * A side starts with `WINDOW` credits, spends one on each message of data, and gets it back when that has been read.
- */
 import { Duplex } from 'node:stream';
 import { checkRange, invalid } from '../model/errors.js';
 import { type Completion, CompletionError } from '../verbs/completion.js';
@@ -11,19 +7,8 @@ import type { Address } from './addresses.js';
 import { ConnectionError } from './errors.js';
 import { LONGEST_TIMER_MS } from './options.js';
 import type { Session } from './session.js';
+import { decodeHeader, encodeHeader, type Header, Kind, SLOT_BYTES, WINDOW } from './stream-protocol.js';
 
-const MARK = 0x7601;
-
-const enum Kind {
-  Data,
-  Credits,
-  End,
-  /** All that came before `End` has arrived. An acknowledgement says so too, but a disconnect can overtake it. */
-  EndSeen,
-}
-
-const SLOT_BYTES = 65_536;
-const WINDOW = 8;
 /** The spare ones take the messages that cost no credit. */
 const RECEIVES = WINDOW + 3;
 
@@ -159,7 +144,7 @@ export class ConnectionStream extends Duplex {
     for (let index = 0; index < RECEIVES; index++) this.inSlots.push(slotOf(memory, index));
     for (let index = 0; index < WINDOW; index++) this.freeOutSlots.push(slotOf(memory, RECEIVES + index));
     qp.postReceive(this.inSlots.map((local, id) => ({ id, local })));
-    qp.receiveCq.consume((completion) => this.onMessage(completion));
+    qp.receiveCq.consume((completion) => this.onCompletion(completion));
     this.updateHold();
     this.session.awaitsLateAcks = false;
     // As with a socket, leaving ends the stream, unless that would pass a part off as the whole.
@@ -197,35 +182,36 @@ export class ConnectionStream extends Duplex {
     if (this.closesWithPeer && isDeserted) setImmediate(() => this.destroy());
   }
 
-  private onMessage(completion: Completion): void {
-    if (!completion.ok) {
+  private onCompletion(completion: Completion): void {
+    if (completion.status === 'loc_len_err') {
+      this.dismiss(`a message of more than ${SLOT_BYTES} bytes`);
+    } else if (!completion.ok) {
       // If a send failed, it knows the cause better, and gets to speak first.
-      if (completion.status === 'loc_len_err') this.dismiss(`a message of more than ${SLOT_BYTES} bytes`);
-      else setImmediate(() => this.session.blame(new CompletionError(completion)));
-      return;
-    }
-    if (!completion.opcode.startsWith('receive')) {
+      setImmediate(() => this.session.blame(new CompletionError(completion)));
+    } else if (completion.opcode.startsWith('receive')) {
+      this.onMessage(completion);
+    } else {
       this.fail(invalid('a signalled request of qp.postSend cannot share a connection with its stream'));
-      return;
     }
-    const fault = this.faultOf(completion);
-    if (fault) {
-      this.dismiss(fault);
-      return;
-    }
-    const { idNumber: id, immediate = 0, length } = completion;
-    const data = Buffer.from(this.inSlots[id].bytes.subarray(0, length));
-    this.session.qp.postReceive({ id, local: this.inSlots[id] });
-    if (!this.destroyed) this.actOn((immediate >> 8) & 0xff, immediate & 0xff, data);
   }
 
-  private faultOf({ opcode, immediate = 0, length }: Completion): string | undefined {
-    const kind = (immediate >> 8) & 0xff;
-    const isWellFormed = immediate >>> 16 === MARK && kind <= Kind.EndSeen && length > 0 === (kind === Kind.Data);
-    if (opcode !== 'receive' || !isWellFormed) return 'a message that is no part of a stream';
+  private onMessage(completion: Completion): void {
+    const header = decodeHeader(completion);
+    const fault = header && this.faultOf(header);
+    if (!header || fault) {
+      this.dismiss(fault ?? 'a message that is no part of a stream');
+      return;
+    }
+    const { idNumber: id, length } = completion;
+    const data = Buffer.from(this.inSlots[id].bytes.subarray(0, length));
+    this.session.qp.postReceive({ id, local: this.inSlots[id] });
+    if (!this.destroyed) this.actOn(header, data);
+  }
+
+  private faultOf({ kind, credits }: Header): string | undefined {
     if (this.peerHasEnded && (kind === Kind.Data || kind === Kind.End)) return 'more after its end';
     if (kind === Kind.Data && this.owed === WINDOW) return 'data without credit';
-    if (kind === Kind.Credits && this.credits + (immediate & 0xff) > WINDOW) return 'more credits than it was owed';
+    if (kind === Kind.Credits && this.credits + credits > WINDOW) return 'more credits than it was owed';
     return kind === Kind.EndSeen && !this.hasSentEnd ? 'an answer to an end that was not sent' : undefined;
   }
 
@@ -238,7 +224,7 @@ export class ConnectionStream extends Duplex {
     this.destroy(error);
   }
 
-  private actOn(kind: Kind, credits: number, data: Buffer): void {
+  private actOn({ kind, credits }: Header, data: Buffer): void {
     if (kind === Kind.Data) {
       this.idleTimer?.refresh();
       this.owed++;
@@ -319,7 +305,7 @@ export class ConnectionStream extends Duplex {
     const { session } = this;
     try {
       session.checkOpen();
-      await session.sends.run(() => session.qp.send(data, { immediate: (MARK << 16) | (kind << 8) | credits }));
+      await session.sends.run(() => session.qp.send(data, { immediate: encodeHeader(kind, credits) }));
       return true;
     } catch (error) {
       if (session.reason === undefined) session.end(session.blame(error));

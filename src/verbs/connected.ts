@@ -1,11 +1,23 @@
 import { checkAttributeRanges, MTUS, type Mtu } from '../model/attributes.js';
-import { checkChoice, checkRange, invalid, quote, VerbsError } from '../model/errors.js';
+import { checkChoice, checkRange, invalid, quote } from '../model/errors.js';
 import { ATOMIC_BYTES } from '../model/operations.js';
 import { checkOptions, PATH_OPTIONS, type PathOptions, type WindowAccess } from './arguments.js';
 import type { MemoryWindow, Region, Slice } from './memory.js';
-import { type QpSettings, QueuePair, withoutUndefined } from './queue-pair.js';
+import { type QpSettings, QueuePair, sendQueueFull, withoutUndefined } from './queue-pair.js';
 import type { Remote, RemoteRange } from './remote.js';
-import type { FenceOption, Local, RcRequest, SendOptions, Source, UcRequest, WriteOptions } from './requests.js';
+import {
+  checkedOptions,
+  FENCE_OPTION,
+  type FenceOption,
+  type Local,
+  type RcRequest,
+  SEND_OPTIONS,
+  type SendOptions,
+  type Source,
+  type UcRequest,
+  WRITE_OPTIONS,
+  type WriteOptions,
+} from './requests.js';
 
 /** What the two sides of a connection tell each other. It survives JSON. */
 export interface Endpoint {
@@ -31,16 +43,6 @@ const RC_DEFAULTS = {
 export type RcConnectOptions = UcConnectOptions & Partial<typeof RC_DEFAULTS>;
 
 const UC_CONNECT_OPTIONS = [...PATH_OPTIONS.filter((name) => name !== 'gid'), 'mtu', 'access'];
-const WRITE_OPTIONS = ['immediate', 'solicited', 'inline', 'fence'];
-
-export function checked<T extends object>(
-  call: string,
-  options: T | undefined,
-  allowed = WRITE_OPTIONS,
-): T | undefined {
-  if (options !== undefined) checkOptions(call, options, allowed);
-  return options;
-}
 
 /** What RC and UC share. A promise resolves when its request has completed, and rejects if that failed. */
 export abstract class ConnectedQp<Request extends RcRequest> extends QueuePair<Request> {
@@ -51,7 +53,7 @@ export abstract class ConnectedQp<Request extends RcRequest> extends QueuePair<R
   }
 
   async write(local: Source | undefined, remote: Remote, options?: WriteOptions): Promise<void> {
-    await this.perform({ opcode: 'write', local, remote, ...checked('write', options) });
+    await this.perform({ opcode: 'write', local, remote, ...checkedOptions('write', options, WRITE_OPTIONS) });
   }
 
   /** Opens `local` to the peer through `window`, and returns what the peer needs. */
@@ -105,12 +107,9 @@ export class UcQp extends ConnectedQp<UcRequest> {
   }
 
   async send(local?: Source, options?: WriteOptions): Promise<void> {
-    await this.perform({ opcode: 'send', local, ...checked('send', options) });
+    await this.perform({ opcode: 'send', local, ...checkedOptions('send', options, WRITE_OPTIONS) });
   }
 }
-
-const SEND_OPTIONS = [...WRITE_OPTIONS, 'invalidate'];
-const FENCE_OPTION = ['fence'];
 
 /** Reliable connected: each request is carried out once, in order, or the queue pair fails. */
 export class RcQp extends ConnectedQp<RcRequest> {
@@ -131,11 +130,11 @@ export class RcQp extends ConnectedQp<RcRequest> {
   }
 
   async send(local?: Source, options?: SendOptions): Promise<void> {
-    await this.perform({ opcode: 'send', local, ...checked('send', options, SEND_OPTIONS) });
+    await this.perform({ opcode: 'send', local, ...checkedOptions('send', options, SEND_OPTIONS) });
   }
 
   async read(local: Local | undefined, remote: Remote, options?: FenceOption): Promise<void> {
-    await this.perform({ opcode: 'read', local, remote, ...checked('read', options, FENCE_OPTION) });
+    await this.perform({ opcode: 'read', local, remote, ...checkedOptions('read', options, FENCE_OPTION) });
   }
 
   /** Returns the value that was there. The swap took place if that equals `compare`. */
@@ -164,7 +163,7 @@ export class RcQp extends ConnectedQp<RcRequest> {
     this.results ??= this.createResults();
     const { free } = this.results;
     const slot = free.pop();
-    if (!slot) throw new VerbsError('ENOMEM', `the send queue is full: maxSend is ${this.capacity.maxSend}`);
+    if (!slot) throw sendQueueFull(this.capacity);
     try {
       await this.perform(requestInto(slot));
       return slot.bytes.readBigUInt64LE();

@@ -1,8 +1,14 @@
 import { Gid } from '../model/gid.js';
 import { checkOptions } from './arguments.js';
-import { checked } from './connected.js';
 import { QueuePair } from './queue-pair.js';
-import type { DatagramRequest, Destination, Source, WriteOptions } from './requests.js';
+import {
+  checkedOptions,
+  type DatagramRequest,
+  type Destination,
+  type Source,
+  WRITE_OPTIONS,
+  type WriteOptions,
+} from './requests.js';
 
 /** That of `ibv_ud_pingpong` and of perftest. */
 const DEFAULT_QKEY = 0x11111111;
@@ -22,7 +28,7 @@ export class UdQp extends QueuePair<DatagramRequest> {
 
   /** Resolves when the datagram has left. */
   async send(local: Source | undefined, to: Destination, options?: WriteOptions): Promise<void> {
-    await this.perform({ opcode: 'send', local, to, ...checked('send', options) });
+    await this.perform({ opcode: 'send', local, to, ...checkedOptions('send', options, WRITE_OPTIONS) });
   }
 
   /** Also receives what is sent to a multicast address, with `MULTICAST_QPN`. */

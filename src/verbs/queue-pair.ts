@@ -77,6 +77,9 @@ const SETTINGS: readonly (keyof QpChanges)[] = [
 export const withoutUndefined = <T extends object>(values: T): T =>
   Object.fromEntries(Object.entries(values).filter(([, value]) => value !== undefined)) as T;
 
+export const sendQueueFull = ({ maxSend }: QpCapacity): VerbsError =>
+  new VerbsError('ENOMEM', `the send queue is full: maxSend is ${maxSend}`);
+
 /** What all types of queue pair share. A new one is in the `init` state, so that receives can be posted. */
 export abstract class QueuePair<Request extends AnyRequest = AnyRequest> extends Resource {
   abstract readonly type: QpType;
@@ -238,9 +241,7 @@ export abstract class QueuePair<Request extends AnyRequest = AnyRequest> extends
   }
 
   private push(request: AnyRequest): void {
-    if (!this.provider.pushSend(work, inlineParts)) {
-      throw new VerbsError('ENOMEM', `the send queue is full: maxSend is ${this.capacity.maxSend}`);
-    }
+    if (!this.provider.pushSend(work, inlineParts)) throw sendQueueFull(this.capacity);
     if (request.opcode === 'bind') noteBind(request);
   }
 

@@ -1,6 +1,6 @@
 /** What callers post. A request is read when it is posted, so one object can be changed and posted again. */
 import type { AddressHandle } from './address-handle.js';
-import type { WindowAccess } from './arguments.js';
+import { checkOptions, type WindowAccess } from './arguments.js';
 import type { IndirectKey } from './indirect-key.js';
 import type { MemoryWindow, Region, Slice } from './memory.js';
 import type { Remote } from './remote.js';
@@ -38,6 +38,19 @@ export interface WriteOptions extends FenceOption {
 export interface SendOptions extends WriteOptions {
   /** The key of the peer's type 2 window, to invalidate as the message arrives. RC only. */
   invalidate?: number;
+}
+
+export const FENCE_OPTION = ['fence'];
+export const WRITE_OPTIONS = ['immediate', 'solicited', 'inline', ...FENCE_OPTION];
+export const SEND_OPTIONS = [...WRITE_OPTIONS, 'invalidate'];
+
+export function checkedOptions<T extends object>(
+  call: string,
+  options: T | undefined,
+  allowed: string[],
+): T | undefined {
+  if (options !== undefined) checkOptions(call, options, allowed);
+  return options;
 }
 
 interface Posted extends FenceOption {

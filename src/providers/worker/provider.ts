@@ -19,7 +19,7 @@ import type {
   QpRequest,
 } from '../../model/provider.js';
 import { addressOf } from '../../os/memory.js';
-import type { NicOptions } from '../nic-options.js';
+import { type NicOptions, warn } from '../nic-options.js';
 import { pin } from '../pin.js';
 import { WorkerCmId } from './connections.js';
 import { DEVICE, type Id } from './protocol.js';
@@ -34,11 +34,9 @@ process.on('exit', () => {
   for (const provider of opened) provider.thread.catchUp();
 });
 
-/** A worker's own standard error goes through this thread's event loop, which may never turn again. */
-const print = (line: string): boolean => process.stderr.write(`verbwire: ${line}\n`);
-
+/** This thread prints the explanations: a worker's standard error needs our event loop, which may never turn again. */
 export const openInWorker = async (options: NicOptions): Promise<Provider> =>
-  new WorkerProvider(await NicThread.start(options.explain === true ? { ...options, explain: print } : options));
+  new WorkerProvider(await NicThread.start(options.explain === true ? { ...options, explain: warn } : options));
 
 class WorkerProvider extends Handle<Provider> implements Provider {
   readonly name = this.use('name');
