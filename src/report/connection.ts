@@ -18,7 +18,7 @@ export class End {
   packets = 0;
   requests: Requests | undefined = undefined;
   /** Under which the directory knows it. */
-  keys: readonly string[] = [];
+  keys: readonly number[] = [];
 
   constructor(
     readonly connection: Connection,

@@ -12,7 +12,7 @@ export class Directory {
   /** How many connections were let go to make room. */
   forgotten = 0;
   private readonly connections = new Set<Connection>();
-  private readonly ends = new Map<string, End>();
+  private readonly ends = new Map<number, End>();
   private rows = 0;
   /** Rows for each connection, by its health. */
   private readonly quotas = [MOST_ROWS_EACH, MOST_ROWS_EACH, MOST_ROWS_EACH];
@@ -25,22 +25,22 @@ export class Directory {
     return this.connections.has(connection);
   }
 
-  find(key: string): End | undefined {
+  find(key: number): End | undefined {
     return this.ends.get(key);
   }
 
   /** Returns the source's end. */
   open(source: string, destination: string): End {
-    if (this.size === MAX_CONNECTIONS) this.keepBest(MAX_CONNECTIONS / 2, (connection) => connection.lastNumber);
+    if (this.size === MAX_CONNECTIONS) this.makeRoom();
     const connection = new Connection(source, destination);
     this.connections.add(connection);
     return connection.ends[0];
   }
 
-  bind(key: string, end: End): void {
+  bind(key: number, end: End): void {
     if (this.ends.get(key) === end || end.keys.length === MAX_KEYS) return;
     this.ends.set(key, end);
-    end.keys = end.keys.concat(key);
+    end.keys = end.keys.length === 0 ? [key] : [...end.keys, key];
   }
 
   /** Later packets with its keys begin a new connection. */
@@ -68,13 +68,20 @@ export class Directory {
 
   /** The connections for the page, the worst first. */
   finish(connections: number, rows: number): Connection[] {
-    const kept = this.keepBest(connections, ({ tally }) => tally.packets);
+    const kept = this.keepBest([...this.connections], connections, ({ tally }) => tally.packets);
     this.shortenTo(rows);
     return kept.sort((a, b) => b.health - a.health || a.tally.start - b.tally.start);
   }
 
-  private keepBest(count: number, meritOf: (connection: Connection) => number): Connection[] {
-    const ranked = Array.from(this.connections, (each) => ({ each, health: each.health, merit: meritOf(each) }))
+  /** The newest are spared, since their trouble may be yet to come. */
+  private makeRoom(): void {
+    const older = [...this.connections].slice(0, -MAX_CONNECTIONS / 8);
+    this.keepBest(older, MAX_CONNECTIONS / 2, ({ lastNumber }) => lastNumber);
+  }
+
+  private keepBest(among: Connection[], count: number, meritOf: (connection: Connection) => number): Connection[] {
+    const ranked = among
+      .map((each) => ({ each, health: each.health, merit: meritOf(each) }))
       .sort((a, b) => b.health - a.health || b.merit - a.merit)
       .map(({ each }) => each);
     for (const connection of ranked.splice(count)) {

@@ -4,7 +4,7 @@ import { hex } from '../model/text.js';
 import { type CmMessage, decodeCm, RejectReason, SidrStatus } from '../wire/cm.js';
 import { type End, type Handshake, UNKNOWN_QPN } from './connection.js';
 import type { Directory } from './directory.js';
-import { flowKey, keyOf } from './pairing.js';
+import { KeyKind, keyOf } from './keys.js';
 import { Row } from './row.js';
 import type { Sighting } from './sighting.js';
 import { Mark } from './view/data.js';
@@ -78,12 +78,16 @@ export class Handshakes {
 
   private senderOf(message: CmMessage, { source, destination }: Sighting): End {
     const { directory } = this;
-    const own = 'localId' in message && message.localId !== 0 && keyOf('c', source, destination, message.localId);
-    const peers = 'remoteId' in message && message.remoteId !== 0 && keyOf('c', destination, source, message.remoteId);
+    const own =
+      'localId' in message && message.localId !== 0 && keyOf(KeyKind.Handshake, source, destination, message.localId);
+    const peers =
+      'remoteId' in message &&
+      message.remoteId !== 0 &&
+      keyOf(KeyKind.Handshake, destination, source, message.remoteId);
     const end =
       (peers && directory.find(peers)?.peer) ||
       (own && directory.find(own)) ||
-      (message.kind === 'dreq' && directory.find(flowKey(source, destination, message.remoteQpn))) ||
+      (message.kind === 'dreq' && directory.find(keyOf(KeyKind.Flow, source, destination, message.remoteQpn))) ||
       directory.open(source, destination);
     if (own) directory.bind(own, end);
     if (peers) directory.bind(peers, end.peer);
@@ -96,7 +100,7 @@ export class Handshakes {
     const { connection, peer } = end;
     if (message.kind === 'req' && isWhole) connection.mtu = MTUS[message.mtuCode - 1] ?? 0;
     end.qpn = message.qpn;
-    this.directory.bind(flowKey(peer.address, end.address, message.qpn), peer);
+    this.directory.bind(keyOf(KeyKind.Flow, peer.address, end.address, message.qpn), peer);
     if (peer.qpn !== UNKNOWN_QPN) connection.pairing = 'cm';
   }
 }

@@ -4,6 +4,7 @@ import { PacketKind, Service } from '../wire/opcodes.js';
 import { psnAdd } from '../wire/psn.js';
 import { type End, UNKNOWN_QPN } from './connection.js';
 import type { Directory } from './directory.js';
+import { KeyKind, keyOf } from './keys.js';
 import { Recent } from './recent.js';
 import { Shape, type Sighting } from './sighting.js';
 
@@ -11,16 +12,9 @@ const MAX_RIVALS = 4096;
 /** A NAK names a PSN that may never have passed the capture, so its neighbours count too. */
 const AROUND_NAK = [0, -1, 1, 2, 3, 4];
 
-/** `kind` keeps the families of keys apart. */
-export const keyOf = (kind: string, source: string, destination: string, number: number | string): string =>
-  [kind, source, destination, number].join('');
-
-export const flowKey = (source: string, destination: string, qpn: number): string =>
-  keyOf('q', source, destination, qpn);
-
 export class Pairing {
   /** Ends of unknown number, by the PSNs that they have sent, and the last two on each path. */
-  private readonly askers = new Recent<End[]>(16_384);
+  private readonly askers = new Recent<End[]>(32_768);
   private readonly latest = new Recent<{ end: End; before: End | undefined }>(4096);
   private readonly contested = new WeakSet<End[]>();
 
@@ -30,7 +24,7 @@ export class Pairing {
     if (sighting.shape !== Shape.Opaque && sighting.service === Service.Ud) return this.datagramSender(sighting);
     if (sighting.shape !== Shape.Opaque && sighting.service === Service.Dc) return this.dynamicSender(sighting);
     const { source, destination, packet, shape, isResponse } = sighting;
-    const key = flowKey(source, destination, packet.qpn);
+    const key = keyOf(KeyKind.Flow, source, destination, packet.qpn);
     let end = this.directory.find(key);
     const isRequest = shape !== Shape.Opaque && !isResponse && !sighting.isCorrupted;
     if (isRequest && end?.requests?.isFarFrom(packet.psn)) {
@@ -49,40 +43,41 @@ export class Pairing {
   }
 
   private datagramSender({ source, destination, packet: { sourceQpn, qpn } }: Sighting): End {
-    const key = keyOf('u', source, destination, `${sourceQpn} ${qpn}`);
-    const reverse = (): string => keyOf('u', destination, source, `${qpn} ${sourceQpn}`);
-    return this.directory.find(key) ?? this.openNamed([source, destination], [sourceQpn, qpn], [key, reverse()]);
+    const key = keyOf(KeyKind.Datagram, source, destination, sourceQpn, qpn);
+    const reverse = keyOf(KeyKind.Datagram, destination, source, qpn, sourceQpn);
+    return this.directory.find(key) ?? this.openNamed([source, destination], [sourceQpn, qpn], [key, reverse]);
   }
 
   /** One connection for an initiator and a target's address: an answer does not say which target sent it. */
   private dynamicSender({ source, destination, packet, isResponse }: Sighting): End {
     const [initiator, target] = isResponse ? [destination, source] : [source, destination];
     const qpn = isResponse ? packet.qpn : packet.sourceQpn;
-    const key = keyOf('d', initiator, target, qpn);
+    const key = keyOf(KeyKind.Dynamic, initiator, target, qpn);
     const end = this.directory.find(key) ?? this.openNamed([initiator, target], [qpn, UNKNOWN_QPN], [key]);
     if (!isResponse && end.peer.qpn === UNKNOWN_QPN) end.peer.qpn = packet.qpn;
     return isResponse ? end.peer : end;
   }
 
-  private openNamed(addresses: string[], qpns: number[], keys: string[]): End {
+  private openNamed(addresses: string[], qpns: number[], keys: number[]): End {
     const { connection } = this.directory.open(addresses[0], addresses[1]);
     connection.pairing = 'headers';
     for (const end of connection.ends.toReversed()) {
       end.qpn = qpns[end.side];
-      if (keys[end.side]) this.directory.bind(keys[end.side], end);
+      if (end.side < keys.length) this.directory.bind(keys[end.side], end);
     }
     return connection.ends[0];
   }
 
   private remember(end: End, { source, destination, packet }: Sighting): void {
-    const key = keyOf('', source, destination, packet.psn);
+    const key = keyOf(KeyKind.Request, source, destination, packet.psn);
     const rivals = this.askers.get(key);
     if (!rivals || !this.directory.has(rivals[rivals.length - 1]?.connection)) this.askers.set(key, [end]);
     else if (rivals.at(-1) !== end && rivals.length < MAX_RIVALS) rivals.push(end);
-    const last = this.latest.get(source + destination);
+    const path = keyOf(KeyKind.Path, source, destination);
+    const last = this.latest.get(path);
     if (last?.end === end) return;
     const before = [last?.end, last?.before].find((each) => each && each !== end && this.isFree(each));
-    this.latest.set(source + destination, { end, before });
+    this.latest.set(path, { end, before });
   }
 
   private isFree(end: End): boolean {
@@ -94,7 +89,7 @@ export class Pairing {
     const isNak = packet.kind === PacketKind.Acknowledge && !isAck(packet.syndrome);
     const fits = (end: End): boolean => this.isFree(end) && end.connection !== responder.connection;
     for (const offset of isNak ? AROUND_NAK : [0]) {
-      const rivals = this.askers.get(keyOf('', destination, source, psnAdd(packet.psn, offset))) ?? [];
+      const rivals = this.askers.get(keyOf(KeyKind.Request, destination, source, psnAdd(packet.psn, offset))) ?? [];
       while (rivals.length > 0 && !this.isFree(rivals[0])) rivals.shift();
       const asker = rivals.find(fits);
       if (!asker) continue;
@@ -103,7 +98,7 @@ export class Pairing {
       return this.join(asker, responder, isGuess);
     }
     // Ends that disagree on the first PSN have none in common.
-    const last = isNak ? this.latest.get(destination + source) : undefined;
+    const last = isNak ? this.latest.get(keyOf(KeyKind.Path, destination, source)) : undefined;
     const isAlone = last && fits(last.end) && !(last.before && fits(last.before));
     return isAlone ? this.join(last.end, responder, true) : responder;
   }

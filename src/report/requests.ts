@@ -115,6 +115,7 @@ export class Requests {
     row.marks |= Mark.Resent;
     if (!goesBack || (isReordered && this.retry && psnDistance(this.retry.row.psn, psn) > 0)) return;
     this.isRefusalNew = false;
+    if (row.awaitsData && this.hasArrived(psn)) this.acknowledged = psnAdd(psn, -1);
     this.retry = { row, sends: this.retry?.row.psn === psn ? this.retry.sends + 1 : 2, next: this.next };
     if (!refusal) row.note = `sent again after ${timeText(row.time - this.previousTime)}, with no NAK`;
     else if (!isRnr(refusal.syndrome)) row.note = 'sent again, as the NAK asked';

@@ -5,11 +5,14 @@ import { HeaderBytes, readBth } from '../wire/headers.js';
 import { Service, Trait } from '../wire/opcodes.js';
 import { Packet } from '../wire/packet.js';
 import type { Datagram } from './datagram.js';
+import { Hash, KeyKind } from './keys.js';
 import { Mark } from './view/data.js';
 
 export const CNP_OPCODE = 0x81;
 
 const LONGEST_HEADERS = HeaderBytes.Bth + HeaderBytes.DcEth + HeaderBytes.AtomicEth;
+/** As far as a CM message's ids. */
+const FINGERPRINT_BYTES = 52;
 const MAX_COMMENT_BYTES = 400;
 const FAULT_NOTE = /^verbwire fault: ([a-z-]+) \(/gm;
 const LOSING_FAULTS = ['drop', 'corrupt', 'link-down'];
@@ -40,6 +43,7 @@ export class Sighting {
   /** Its start, filled up with zeros where the capture cut it. */
   private readonly head = Buffer.alloc(LONGEST_HEADERS + MAD_BYTES);
   private readonly view = new DataView(this.head.buffer, this.head.byteOffset, this.head.length);
+  private readonly hash = new Hash();
   private payloadAt = 0;
   private captured = 0;
 
@@ -99,9 +103,11 @@ export class Sighting {
     return { bytes: this.head.subarray(payloadAt, payloadAt + MAD_BYTES), captured: this.captured - payloadAt };
   }
 
-  /** The same for each copy of a frame. It reaches as far as a CM message's ids. */
-  get fingerprint(): string {
-    return this.source + this.destination + this.head.toString('latin1', 0, 52);
+  /** The same for each copy of a frame. */
+  get fingerprint(): number {
+    const hash = this.hash.begin(KeyKind.Frame, this.source, this.destination);
+    for (let at = 0; at < FINGERPRINT_BYTES; at += 4) hash.add(this.view.getInt32(at));
+    return hash.key;
   }
 
   private readComment(comment: string | undefined): void {
