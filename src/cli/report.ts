@@ -68,7 +68,7 @@ export async function report(capture: string, { out }: { out: string }): Promise
   const write = await attempt(`write ${out}`, () => prepareOutput(out, fs.fstatSync(fd)));
 
   // On a machine with much memory, V8 would let garbage grow to several times what is in use.
-  setFlagsFromString('--heap-growing-percent=100');
+  setFlagsFromString('--heap-growing-percent=50');
   const stream = isPiped ? process.stdin : fs.createReadStream('', { fd, highWaterMark: 1 << 18 });
   const { report, flaw } = await attempt(`read ${name}`, () => analyse(basename(name), unpacked(stream)));
   const page = renderPage(report);

@@ -21,10 +21,6 @@ export class Directory {
     return this.connections.size;
   }
 
-  has(connection: Connection): boolean {
-    return this.connections.has(connection);
-  }
-
   find(key: number): End | undefined {
     return this.ends.get(key);
   }
@@ -88,8 +84,6 @@ export class Directory {
       this.remove(connection);
       this.rows -= connection.rows.length;
       this.forgotten++;
-      // A request that waits to be paired may still point here.
-      connection.rows = [];
     }
     return ranked;
   }

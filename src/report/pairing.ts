@@ -8,15 +8,15 @@ import { KeyKind, keyOf } from './keys.js';
 import { Recent } from './recent.js';
 import { Shape, type Sighting } from './sighting.js';
 
-const MAX_RIVALS = 4096;
+const MAX_RIVALS = 8192;
 /** A NAK names a PSN that may never have passed the capture, so its neighbours count too. */
 const AROUND_NAK = [0, -1, 1, 2, 3, 4];
 
 export class Pairing {
-  /** Ends of unknown number, by the PSNs that they have sent, and the last two on each path. */
-  private readonly askers = new Recent<End[]>(32_768);
-  private readonly latest = new Recent<{ end: End; before: End | undefined }>(4096);
-  private readonly contested = new WeakSet<End[]>();
+  /** The keys of unpaired flows, by the PSNs that they have sent, and the last two on each path. */
+  private readonly askers = new Recent<number[]>(32_768);
+  private readonly latest = new Recent<(number | undefined)[]>(4096);
+  private readonly contested = new WeakSet<number[]>();
 
   constructor(private readonly directory: Directory) {}
 
@@ -38,7 +38,7 @@ export class Pairing {
     }
     if (end.qpn !== UNKNOWN_QPN || shape === Shape.Opaque || sighting.service === Service.Uc) return end;
     if (isResponse) return this.pair(end, sighting);
-    if (!sighting.isLost) this.remember(end, sighting);
+    if (!sighting.isLost) this.remember(key, sighting);
     return end;
   }
 
@@ -68,39 +68,42 @@ export class Pairing {
     return connection.ends[0];
   }
 
-  private remember(end: End, { source, destination, packet }: Sighting): void {
+  private remember(flow: number, { source, destination, packet }: Sighting): void {
     const key = keyOf(KeyKind.Request, source, destination, packet.psn);
     const rivals = this.askers.get(key);
-    if (!rivals || !this.directory.has(rivals[rivals.length - 1]?.connection)) this.askers.set(key, [end]);
-    else if (rivals.at(-1) !== end && rivals.length < MAX_RIVALS) rivals.push(end);
+    if (!rivals) this.askers.set(key, [flow]);
+    else if (rivals.at(-1) !== flow && rivals.push(flow) > MAX_RIVALS) rivals.splice(0, MAX_RIVALS / 2);
     const path = keyOf(KeyKind.Path, source, destination);
-    const last = this.latest.get(path);
-    if (last?.end === end) return;
-    const before = [last?.end, last?.before].find((each) => each && each !== end && this.isFree(each));
-    this.latest.set(path, { end, before });
+    const [last, before] = this.latest.get(path) ?? [];
+    if (last !== flow) this.latest.set(path, [flow, this.unpaired(last) ? last : before]);
   }
 
-  private isFree(end: End): boolean {
-    return end.qpn === UNKNOWN_QPN && this.directory.has(end.connection);
+  private unpaired(flow: number | undefined): End | undefined {
+    const end = flow === undefined ? undefined : this.directory.find(flow);
+    return end?.qpn === UNKNOWN_QPN ? end : undefined;
   }
 
   /** Answers come in the order of their requests, so of several that sent a PSN the earliest is taken. */
   private pair(responder: End, { source, destination, packet }: Sighting): End {
     const isNak = packet.kind === PacketKind.Acknowledge && !isAck(packet.syndrome);
-    const fits = (end: End): boolean => this.isFree(end) && end.connection !== responder.connection;
+    const candidate = (flow: number | undefined): End | undefined => {
+      const end = this.unpaired(flow);
+      return end?.connection === responder.connection ? undefined : end;
+    };
     for (const offset of isNak ? AROUND_NAK : [0]) {
       const rivals = this.askers.get(keyOf(KeyKind.Request, destination, source, psnAdd(packet.psn, offset))) ?? [];
-      while (rivals.length > 0 && !this.isFree(rivals[0])) rivals.shift();
-      const asker = rivals.find(fits);
+      while (rivals.length > 0 && !this.unpaired(rivals[0])) rivals.shift();
+      const flow = rivals.find(candidate);
+      const asker = candidate(flow);
       if (!asker) continue;
-      const isGuess = this.contested.has(rivals) || rivals.some((end) => end !== asker && fits(end));
+      const isGuess = this.contested.has(rivals) || rivals.some((each) => each !== flow && candidate(each));
       if (isGuess) this.contested.add(rivals);
       return this.join(asker, responder, isGuess);
     }
     // Ends that disagree on the first PSN have none in common.
-    const last = isNak ? this.latest.get(keyOf(KeyKind.Path, destination, source)) : undefined;
-    const isAlone = last && fits(last.end) && !(last.before && fits(last.before));
-    return isAlone ? this.join(last.end, responder, true) : responder;
+    const [last, before] = (isNak && this.latest.get(keyOf(KeyKind.Path, destination, source))) || [];
+    const asker = candidate(last);
+    return asker && (before === last || !candidate(before)) ? this.join(asker, responder, true) : responder;
   }
 
   private join(asker: End, responder: End, isGuess: boolean): End {
