@@ -39,7 +39,7 @@ static int exchange(int socket, const struct request *request, struct reply *rep
   ssize_t received;
   // A daemon that is stopped must not make this process deaf to Ctrl-C.
   while ((received = receive_with_descriptors(socket, reply, sizeof *reply, fds)) < 0 && errno == EAGAIN)
-    pthread_sigmask(SIG_SETMASK, &callers_signals, NULL);
+    sigprocmask(SIG_SETMASK, &callers_signals, NULL);
   return received == sizeof *reply ? (int)reply->error : EIO;
 }
 
@@ -116,13 +116,14 @@ int ask_daemon(const struct request *request, struct reply *reply, int *fd) {
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   sigset_t all, mask;
   sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, &mask);
+  // On Linux this is pthread_sigmask, without the need for glibc 2.32.
+  sigprocmask(SIG_BLOCK, &all, &mask);
   pthread_mutex_lock(&lock);
   callers_signals = mask;
   int error = is_connected() ? 0 : connect_to_daemon();
   if (!error) error = exchange(connection, request, reply, fds, 0);
   pthread_mutex_unlock(&lock);
-  pthread_sigmask(SIG_SETMASK, &mask, NULL);
+  sigprocmask(SIG_SETMASK, &mask, NULL);
   pthread_setcancelstate(cancel_state, NULL);
   *fd = fds[0];
   return error;
