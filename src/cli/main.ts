@@ -1,7 +1,7 @@
 import { Command, InvalidArgumentError } from 'commander';
 import { ADAPTERS, PACKAGE_VERSION } from '../host/control.js';
 import { addressOption, choiceOption, withRunOptions } from './options.js';
-import { warn } from './output.js';
+import { endWithOutput, warn } from './output.js';
 import { withVirtioOptions } from './virtio-options.js';
 
 function parseSeconds(text: string): number {
@@ -14,6 +14,10 @@ const program = new Command('verbwire')
   .description('A software RDMA network card.')
   .version(PACKAGE_VERSION)
   .enablePositionalOptions()
+  .hook('preAction', (_, command) => {
+    // The standard output of a run is its program's, and Node would change a pipe's flags by opening it.
+    if (command.name() !== 'run') endWithOutput();
+  })
   .configureOutput({
     outputError: (text) =>
       warn(

@@ -1,3 +1,6 @@
+/** What a shell reports of a program that SIGPIPE ended. */
+const BROKEN_PIPE_STATUS = 141;
+
 /** Text from outside must not steer the terminal. */
 export const printable = (text: string): string =>
   text.replace(/\p{Cc}/gu, (character) => `\\x${character.charCodeAt(0).toString(16).padStart(2, '0')}`);
@@ -5,6 +8,14 @@ export const printable = (text: string): string =>
 /** One line, but for the frames of a stack trace. */
 export function warn(text: string): void {
   process.stderr.write(`verbwire: ${printable(text).replaceAll('\\x0a    at ', '\n    at ')}\n`);
+}
+
+/** Ends the process when standard output fails, which `console.log` would hide. A reader may leave without a word. */
+export function endWithOutput(): void {
+  process.stdout.on('error', ({ code, message }: NodeJS.ErrnoException) => {
+    if (code !== 'EPIPE') warn(`cannot write to standard output: ${message}`);
+    process.exit(code === 'EPIPE' ? BROKEN_PIPE_STATUS : 1);
+  });
 }
 
 /** Columns as wide as their widest cell. The first `textColumns` are set to the left, and the others to the right. */
