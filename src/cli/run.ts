@@ -10,6 +10,7 @@ const SPAWN_FAILURES: Record<string, [status: number, why: string] | undefined> 
 };
 
 export async function run(command: string[], options: Omit<LaunchOptions, 'command' | 'warn'>): Promise<never> {
+  if (command[0] === '') throw new Error('the command is empty');
   try {
     const { code, signal } = await launch({ ...options, command, warn });
     return signal ? dieOf(signal) : process.exit(code ?? 1);

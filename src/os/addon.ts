@@ -66,7 +66,18 @@ interface Addon {
 
 export const builtFile = (name: string): string => fileURLToPath(new URL(`../../build/${name}`, import.meta.url));
 
-export const addon: Addon = createRequire(import.meta.url)(builtFile('verbwire.node'));
+function load(): Addon {
+  try {
+    return createRequire(import.meta.url)(builtFile('verbwire.node'));
+  } catch (error) {
+    throw new Error(
+      `the native addon does not load on ${process.platform}-${process.arch} (${(error as Error).message.split('\n')[0]}). ` +
+        "The tarball's is for linux-x64 with glibc. To build one, install from the git URL, or run `npm run build` in a clone",
+    );
+  }
+}
+
+export const addon: Addon = load();
 
 export class SystemError extends Error {
   readonly code: string;

@@ -1,6 +1,6 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { rmSync } from 'node:fs';
+import { existsSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Gid } from '../../model/gid.js';
 import { builtFile } from '../../os/addon.js';
@@ -65,6 +65,12 @@ function spawnWith(
 
 /** Runs a command with the device, in this process's place: with its descriptors and its signals. */
 export async function launch(options: LaunchOptions): Promise<Outcome> {
+  // The loader would only warn, and run the program with no device.
+  if (!existsSync(builtFile(SHIM_FILE))) {
+    throw new Error(
+      `${builtFile(SHIM_FILE)} is missing; install the package again, or run \`npm run build\` in a clone`,
+    );
+  }
   const fds = inheritedDescriptors();
   const run = await LaunchedRun.begin(options);
   attendTo(run);
