@@ -33,7 +33,7 @@ export function warn(text: string): void {
   process.stderr.write(`verbwire: ${text}\n`);
 }
 
-/** `now` is the Unix time, in milliseconds, that a capture gives to this moment. */
+/** @internal `now` is the Unix time, in milliseconds, that a capture gives to this moment. */
 export function beginRun(nic: Nic, options: NicOptions, now = Date.now()): Run {
   const { link = 'auto', faults = [], seed = nic.random(), capture, strict = false, explain = false } = options;
   const print = typeof explain === 'function' ? explain : warn;
