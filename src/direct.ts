@@ -1,3 +1,6 @@
+/// <reference types="node" preserve="true" />
+/// <reference lib="esnext.disposable" preserve="true" />
+
 export { type SendEntry, SendEntryBuilder, type SendQueueMemory } from './direct/builder.js';
 export type { ReceiverOptions } from './direct/options.js';
 export { openReceiver, type Receiver } from './direct/receiver.js';
