@@ -53,4 +53,5 @@ export type {
   UcRequest,
   WriteOptions,
 } from './verbs/requests.js';
+export type { Resource } from './verbs/resource.js';
 export type { WaitOptions } from './verbs/waiters.js';
