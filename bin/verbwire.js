@@ -3,7 +3,8 @@ import { existsSync } from 'node:fs';
 
 const main = new URL('../dist/cli/main.js', import.meta.url);
 try {
-  if (!existsSync(main)) throw new Error('not built yet; run `npm run build` in the clone');
+  if (!existsSync(main))
+    throw new Error('not built yet; run `npm run build` in a clone, or let npm run scripts when it installs from git');
   await import(main.href);
 } catch (error) {
   console.error(`verbwire: ${error.message}`);

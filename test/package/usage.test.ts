@@ -23,6 +23,7 @@ const MISTAKES = [
   [['check', '--json', '--provider', CLEAR_SCREEN], /must be one of "soft"/],
   [['stat', '--json', '--address', freshAddress()], /no NIC of yours/],
   [['dump', '--address', 'nowhere'], /IPv4 or IPv6 address/],
+  [['report', 'capture.pcap'], /--out/],
   [['devices', 'all'], /too many arguments/],
   [['virtio'], /--socket/],
   [['doctor', '--jsn'], /Did you mean --json/],
