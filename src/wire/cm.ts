@@ -123,10 +123,11 @@ export const enum SidrStatus {
 export const privateDataBytes = (kind: 'req' | 'rej' | 'rep' | 'sidrReq' | 'sidrRep'): number =>
   LAYOUTS[kind].privateData[1];
 
-const fieldsOf = (kind: CmKind): [string, Bits | Run][] => Object.entries(LAYOUTS[kind]);
+const FIELDS = new Map(KINDS.map((kind) => [kind, Object.entries<Bits | Run>(LAYOUTS[kind])]));
+const fieldsOf = (kind: CmKind): [string, Bits | Run][] => FIELDS.get(kind) ?? [];
 
 function wordOf([byte, bit, width]: Bits): { at: number; shift: number; mask: number } {
-  return { at: MAD_HEADER_BYTES + (byte & ~3), shift: 32 - 8 * (byte & 3) - bit - width, mask: 2 ** width - 1 };
+  return { at: MAD_HEADER_BYTES + (byte & ~3), shift: 32 - 8 * (byte & 3) - bit - width, mask: -1 >>> (32 - width) };
 }
 
 /** Fields that are not given are zero. */
@@ -161,9 +162,7 @@ export function decodeCm(mad: Buffer): CmMessage | undefined {
       const { at, shift, mask } = wordOf(field);
       message[name] = ((mad.readUInt32BE(at) >>> shift) & mask) >>> 0;
     } else {
-      message[name] = Uint8Array.from(
-        mad.subarray(MAD_HEADER_BYTES + field[0], MAD_HEADER_BYTES + field[0] + field[1]),
-      );
+      message[name] = new Uint8Array(mad.subarray(MAD_HEADER_BYTES + field[0], MAD_HEADER_BYTES + field[0] + field[1]));
     }
   }
   return message as CmMessage;
