@@ -11,7 +11,7 @@ import { Handshakes } from './handshakes.js';
 import { Pairing } from './pairing.js';
 import { plainText, Row } from './row.js';
 import { segmentSize } from './segments.js';
-import { Sighting } from './sighting.js';
+import { Shape, Sighting } from './sighting.js';
 import { Tally } from './tally.js';
 import { Mark, type ReportData } from './view/data.js';
 import { grouped, plural } from './view/format.js';
@@ -20,12 +20,13 @@ const PAGE_CONNECTIONS = 500;
 const PAGE_ROWS = 16_000;
 const PAGE_INTERFACES = 8;
 
-const NOTICES: Record<Exclude<Content, 'roce'> | 'echo' | 'split', (count: number) => string> = {
+const NOTICES: Record<Exclude<Content, 'roce'> | 'echo' | 'split' | 'bundle', (count: number) => string> = {
   other: (count) => `Left out: ${plural(count, 'packet')} of other traffic than RoCE.`,
   pause: (count) => `Left out: ${plural(count, 'pause frame')}, with which a port holds its neighbour back.`,
   cut: (count) => `Left out: ${plural(count, 'packet')} cut too short to read. Capture 200 bytes of each, or more.`,
   unknownLink: (count) => `Left out: ${plural(count, 'packet')} of a link type that is not supported.`,
   echo: (count) => `Left out: ${plural(count, 'repeated sighting')} of a packet at another interface.`,
+  bundle: (count) => `Counted as one packet each: ${plural(count, 'segmented send')} that the capture cut short.`,
   split: (count) => `Split into packets, which share a number: ${plural(count, 'segmented send')}.`,
 };
 
@@ -37,7 +38,7 @@ class Analysis {
   private readonly pairing = new Pairing(this.directory);
   private readonly handshakes = new Handshakes(this.directory);
   private readonly tally = new Tally();
-  private readonly counts = { other: 0, pause: 0, cut: 0, unknownLink: 0, echo: 0, split: 0 };
+  private readonly counts = { other: 0, pause: 0, cut: 0, unknownLink: 0, echo: 0, split: 0, bundle: 0 };
   private readonly interfaces = new Set<string>();
   private origin: { seconds: number; nanoseconds: number } | undefined = undefined;
 
@@ -61,6 +62,7 @@ class Analysis {
     for (let at = 0; at + HeaderBytes.Bth <= datagram.captured; at += size) {
       const isLastSeen = at + size + HeaderBytes.Bth > datagram.captured;
       sighting.read(record, datagram, at, isLastSeen ? datagram.length - at : size);
+      if (sighting.shape === Shape.Bundle) counts.bundle++;
       if (this.echoes.isEcho(sighting, record, datagram)) counts.echo++;
       else this.place(sighting);
     }
@@ -81,7 +83,7 @@ class Analysis {
           'and a gap or retransmission at that point is missed.',
       drawn < tally.packets &&
         `Left out of the diagrams: ${grouped(tally.packets - drawn)} of ${plural(tally.packets, 'packet')}. ` +
-          'Each keeps its start, its end and its earliest trouble. Counts and charts cover all; the filter, what is drawn.',
+          'Each keeps its start, its end and its earliest trouble. The counts and the charts cover them all.',
       ...(Object.keys(counts) as (keyof typeof counts)[]).map((key) => counts[key] > 0 && NOTICES[key](counts[key])),
     ].filter((notice) => typeof notice === 'string');
     return {

@@ -100,10 +100,13 @@ export class Pairing {
       if (isGuess) this.contested.add(rivals);
       return this.join(asker, responder, isGuess);
     }
+    const latest = new Set(this.latest.get(keyOf(KeyKind.Path, destination, source))?.map(candidate));
+    const others = [...latest].filter((end) => end !== undefined);
+    // The middle of a read, or of a segmented send that was cut, has PSNs that no request shows.
+    const spanning = others.filter((end) => end.requests?.mayHaveJustSent(packet.psn));
+    if (spanning.length > 0) return this.join(spanning[0], responder, spanning.length > 1);
     // Ends that disagree on the first PSN have none in common.
-    const [last, before] = (isNak && this.latest.get(keyOf(KeyKind.Path, destination, source))) || [];
-    const asker = candidate(last);
-    return asker && (before === last || !candidate(before)) ? this.join(asker, responder, true) : responder;
+    return isNak && others.length === 1 ? this.join(others[0], responder, true) : responder;
   }
 
   private join(asker: End, responder: End, isGuess: boolean): End {

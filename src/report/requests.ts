@@ -39,6 +39,10 @@ export class Requests {
     return this.next !== NONE && Math.abs(psnDistance(this.next, psn)) > FAR + this.slack;
   }
 
+  mayHaveJustSent(psn: Psn): boolean {
+    return this.next !== NONE && psnDistance(this.previous, psn) >= 0 && psnDistance(this.next, psn) < this.slack;
+  }
+
   /** `mtu` is 0 while it is unknown. */
   onRequest(row: Row, sighting: Sighting, mtu: number): void {
     const { psn, episode, episodePsn } = sighting.packet;

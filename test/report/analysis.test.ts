@@ -238,7 +238,7 @@ test('a segmented send is split, and cut packets keep their true size', async ()
   const packets = [there(Buffer.concat(frames), { checksum: 1 }), there(send(7, 4)), back(acks, { checksum: 1 })];
   const [whole] = await connectionsOf(packets);
   assert.deepEqual([whole.packets, whole.bytes, labelsOf(whole)[0]], [6, 8300, '> SEND · 8.1 KiB · PSN 1–3']);
-  const [cut] = await connectionsOf(packets, { snap: 96 });
+  const [cut] = await connectionsOf([packets[0], packets[2]], { snap: 96 });
   assert.deepEqual([cut.health, queuePairsOf(cut)], [Health.Clean, '0x9 0x7']);
   const [bare] = await connectionsOf([there(send(7, 1, 1024)), back(ack(9, 1, 0x62))], { snap: 40 });
   assert.deepEqual(labelsOf(bare), ['> SEND · 1 KiB · PSN 1', '< ACK or NAK · PSN 1']);
