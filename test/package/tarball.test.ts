@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { existsSync, readFileSync, realpathSync, symlinkSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, realpathSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { before, test } from 'node:test';
 import { condaFolder } from '../../scripts/test-tools.js';
@@ -105,9 +105,9 @@ test('the lock file names no registry', () => {
   assert.doesNotMatch(readFileSync(inProject('package-lock.json'), 'utf8'), /"resolved"/);
 });
 
-test("npm adds nothing to a script's standard output", async () => {
-  const { stdout } = await succeed(['env', '-u', 'npm_config_loglevel', 'npm', 'run', 'build'], {
-    cwd: inProject('.'),
-  });
-  assert.equal(stdout, '');
+test('a second build makes nothing again, and leaves standard output to the command after it', async () => {
+  const times = () => ['dist/index.js', ...BINARIES].map((path) => statSync(inProject(path)).ctimeMs);
+  const earlier = times();
+  const { stdout } = await succeed(['npm', 'run', '--silent', 'build'], { cwd: inProject('.') });
+  assert.deepEqual([stdout, times()], ['', earlier]);
 });
