@@ -124,7 +124,7 @@ export const privateDataBytes = (kind: 'req' | 'rej' | 'rep' | 'sidrReq' | 'sidr
   LAYOUTS[kind].privateData[1];
 
 const FIELDS = new Map(KINDS.map((kind) => [kind, Object.entries<Bits | Run>(LAYOUTS[kind])]));
-const fieldsOf = (kind: CmKind): [string, Bits | Run][] => FIELDS.get(kind) ?? [];
+export const fieldsOf = (kind: CmKind): [string, Bits | Run][] => FIELDS.get(kind) ?? [];
 
 function wordOf([byte, bit, width]: Bits): { at: number; shift: number; mask: number } {
   return { at: MAD_HEADER_BYTES + (byte & ~3), shift: 32 - 8 * (byte & 3) - bit - width, mask: -1 >>> (32 - width) };
@@ -152,15 +152,23 @@ export function encodeCm<Kind extends CmKind>(
   return mad;
 }
 
-export function decodeCm(mad: Buffer): CmMessage | undefined {
+export function cmKindOf(mad: Buffer): CmKind | undefined {
   if (mad.length !== MAD_BYTES || mad.readUInt32BE(0) !== CM_SEND) return undefined;
-  const kind = KINDS[mad.readUInt16BE(ATTRIBUTE_AT) - FIRST_ATTRIBUTE];
+  return KINDS[mad.readUInt16BE(ATTRIBUTE_AT) - FIRST_ATTRIBUTE];
+}
+
+export function readBits(mad: Buffer, field: Bits): number {
+  const { at, shift, mask } = wordOf(field);
+  return ((mad.readUInt32BE(at) >>> shift) & mask) >>> 0;
+}
+
+export function decodeCm(mad: Buffer): CmMessage | undefined {
+  const kind = cmKindOf(mad);
   if (kind === undefined) return undefined;
   const message: Record<string, unknown> = { kind, transaction: mad.readBigUInt64BE(TRANSACTION_AT) };
   for (const [name, field] of fieldsOf(kind)) {
     if (field.length === 3) {
-      const { at, shift, mask } = wordOf(field);
-      message[name] = ((mad.readUInt32BE(at) >>> shift) & mask) >>> 0;
+      message[name] = readBits(mad, field);
     } else {
       message[name] = new Uint8Array(mad.subarray(MAD_HEADER_BYTES + field[0], MAD_HEADER_BYTES + field[0] + field[1]));
     }
