@@ -1,7 +1,8 @@
 /** The connection manager's messages: whose they are, what they say, and which queue pairs they join. */
 import { MTUS } from '../model/attributes.js';
 import { hex } from '../model/text.js';
-import { type CmMessage, decodeCm, RejectReason, SidrStatus } from '../wire/cm.js';
+import { RejectReason, SidrStatus } from '../wire/cm.js';
+import { type CmView, viewCm } from './cm-view.js';
 import { type End, type Handshake, UNKNOWN_QPN } from './connection.js';
 import type { Directory } from './directory.js';
 import { KeyKind, keyOf } from './keys.js';
@@ -34,7 +35,7 @@ const NAMES = {
   sidrRep: 'SIDR REP · answer',
 };
 
-function detailOf(message: CmMessage): string {
+function detailOf(message: CmView): string {
   if (message.kind === 'sidrRep') return `queue pair ${hex(message.qpn)} · Q_Key ${hex(message.qkey)}`;
   if (message.kind !== 'req' && message.kind !== 'rep') return `id ${hex(message.localId)}`;
   const { qpn, psn, responderResources, initiatorDepth, rnrRetry } = message;
@@ -46,7 +47,7 @@ function detailOf(message: CmMessage): string {
   return [...parts, `responder resources ${responderResources}`, `initiator depth ${initiatorDepth}`].join(' · ');
 }
 
-function refusalIn(message: CmMessage): string | undefined {
+function refusalIn(message: CmView): string | undefined {
   if (message.kind === 'sidrRep' && message.status !== SidrStatus.Success) {
     return `the lookup failed (status ${message.status})`;
   }
@@ -60,7 +61,7 @@ export class Handshakes {
   /** Nothing if the packet is no message of the connection manager. */
   read(sighting: Sighting): { end: End; row: Row } | undefined {
     const { mad } = sighting;
-    const message = mad && mad.captured >= ID_BYTES ? decodeCm(mad.bytes) : undefined;
+    const message = mad && mad.captured >= ID_BYTES ? viewCm(mad.bytes) : undefined;
     if (!mad || !message) return undefined;
     const isWhole = mad.captured >= FIELD_BYTES;
     const end = this.senderOf(message, sighting);
@@ -76,7 +77,7 @@ export class Handshakes {
     return { end, row };
   }
 
-  private senderOf(message: CmMessage, { source, destination }: Sighting): End {
+  private senderOf(message: CmView, { source, destination }: Sighting): End {
     const { directory } = this;
     const own =
       'localId' in message && message.localId !== 0 && keyOf(KeyKind.Handshake, source, destination, message.localId);
@@ -95,7 +96,7 @@ export class Handshakes {
   }
 
   /** A field that the capture cut off reads as zero, which is no queue pair's number. */
-  private learn(message: CmMessage, end: End, isWhole: boolean): void {
+  private learn(message: CmView, end: End, isWhole: boolean): void {
     if ((message.kind !== 'req' && message.kind !== 'rep') || message.qpn === 0) return;
     const { connection, peer } = end;
     if (message.kind === 'req' && isWhole) connection.mtu = MTUS[message.mtuCode - 1] ?? 0;
@@ -105,7 +106,7 @@ export class Handshakes {
   }
 }
 
-function follow(handshake: Handshake, message: CmMessage, row: Row): void {
+function follow(handshake: Handshake, message: CmView, row: Row): void {
   const { kind } = message;
   const earlier = handshake.seen[row.side + kind];
   handshake.seen[row.side + kind] = row;
