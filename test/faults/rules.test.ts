@@ -20,6 +20,7 @@ test('a rule as people type it means the same as a clean one', () => {
       'fail,verb=create-qp,nth=3,errno=12',
     ],
     ['complete,status=rem_access_err', 'complete,status=IBV_WC_REM_ACCESS_ERR', 'complete,status=10'],
+    ['complete,status=general_err', 'complete,status=ibv-wc-general-err'],
   ]) {
     for (const rule of typed) assert.deepEqual(meaning(rule), meaning(clean), rule);
   }
@@ -45,6 +46,10 @@ test('a wrong rule is refused with its cause, and the nearest right spelling', (
     ['drop=1%,chance=2%', /given twice/],
     ['device-fatal=1', /takes no value/],
     ['link-down,nth=1', /not a key of link-down/],
+    ['drop=2%,delay=5ms', /"delay=5ms" begins another rule/],
+    ['drop=2% reorder=1%', /"reorder=1%" begins another rule/],
+    ['drop=2%;link-down', /"link-down" begins another rule/],
+    ['fail,verb=ibv_post_send', /cannot be refused; write, for example, complete,/],
     ['', /not an action/],
     ['d'.repeat(1e6), /at most 256 characters/],
   ]) {

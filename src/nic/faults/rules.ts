@@ -130,13 +130,19 @@ function readCount(text: string): number {
   throw invalid(`${quote(text)} is not a count; write a whole number from 1`);
 }
 
+function readVerb(text: string): Verb {
+  const name = text.replace(/^(ibv|rdma)[-_]?/, '');
+  if (!/^(post|poll)/.test(name)) return choose('a verb that can fail', name, VERBS);
+  throw invalid(`posting and polling cannot be refused; write, for example, ${ACTIONS.complete.example}`);
+}
+
 function readErrno(text: string): ErrorCode {
   const byNumber = Object.entries(constants.errno).find(([, number]) => String(number) === text)?.[0];
   return (byNumber ?? choose('an errno', text, Object.keys(constants.errno))) as ErrorCode;
 }
 
 function readStatus(text: string): Status {
-  const name = /^\d+$/.test(text) ? (STATUS_NAMES[Number(text)] ?? text) : text.replace(/^ibv_?wc_?/, '');
+  const name = /^\d+$/.test(text) ? (STATUS_NAMES[Number(text)] ?? text) : text.replace(/^ibv[-_]?wc[-_]?/, '');
   return STATUS_NAMES.indexOf(choose('an error status', name, STATUS_NAMES.slice(Status.Success + 1)));
 }
 
@@ -149,7 +155,7 @@ const READERS: { [Name in Key]: (text: string, action: Action) => FaultRule[Name
   delay: readTime,
   opcode: (text, action) => choose('an opcode', text, action === 'complete' ? REQUEST_NAMES : PACKET_NAMES),
   direction: (text) => choose('a direction', text, ['in', 'out']),
-  verb: (text) => choose('a verb that can fail', text.replace(/^(ibv|rdma)_?/, ''), VERBS),
+  verb: readVerb,
   errno: readErrno,
   status: readStatus,
 };
@@ -159,7 +165,15 @@ function split(term: string): [name: string, value: string | undefined] {
   return at < 0 ? [term, undefined] : [term.slice(0, at), term.slice(at + 1)];
 }
 
+/** Spaces and semicolons count here, since people put them between rules. */
+function checkOneAction(text: string): void {
+  const isAction = (term: string): boolean => Object.keys(ACTIONS).some((name) => bare(name) === bare(split(term)[0]));
+  const [, second] = text.split(/[\s,;]/).filter(isAction);
+  if (second !== undefined) throw invalid(`${quote(second)} begins another rule; give each rule separately`);
+}
+
 function readRule(text: string): FaultRule {
+  checkOneAction(text);
   // Much of the world writes a decimal comma, and no key starts with a digit.
   const plain = text
     .toLowerCase()
