@@ -84,6 +84,6 @@ export class Stage {
       this.next(entry.passage);
     }
     if (held.oldest) timer.startAt(held.oldest.due);
-    else timer.stop();
+    else timer.dispose();
   }
 }
