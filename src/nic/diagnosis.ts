@@ -1,6 +1,6 @@
-/** Explanations that need a look at both ends of a connection. */
+/** Explanations of failed requests. Most need a look at both ends of a connection. */
 import { isReceiving } from '../model/attributes.js';
-import { Status } from '../model/codes.js';
+import { STATUS_NAMES, Status } from '../model/codes.js';
 import type { Gid } from '../model/gid.js';
 import { hex } from '../model/text.js';
 import { SERVICE_NAMES, type Service } from '../wire/opcodes.js';
@@ -42,4 +42,10 @@ export function askPeer(nic: Nic, qp: QueuePair, status: Status): string | undef
   const isNak = status >= Status.RemoteInvalidRequest && status <= Status.RemoteOperation;
   const cause = isNak ? far.queuePairs.get(qp.attributes.remoteQpn)?.cause : undefined;
   return cause && `the peer refused it: ${cause}`;
+}
+
+export function explainCompletion(qp: QueuePair, what: string, status: Status): void {
+  if (!qp.run.isExplaining) return;
+  const cause = status === Status.Flushed ? 'the queue pair is in an error state' : qp.cause;
+  qp.run.explain(`${qp.name}: ${what} completes with ${STATUS_NAMES[status]} (status ${status}): ${cause}`);
 }

@@ -6,9 +6,9 @@ import {
   type QpType,
   type QpVariant,
 } from '../model/attributes.js';
-import { type EventListener, type EventType, SendFlag, STATUS_NAMES, Status } from '../model/codes.js';
+import { type EventType, SendFlag, Status } from '../model/codes.js';
 import { addCounters, Counter, type Counters, newCounters } from '../model/counters.js';
-import { invalid, VerbsError } from '../model/errors.js';
+import { VerbsError } from '../model/errors.js';
 import { Gid } from '../model/gid.js';
 import { ATOMIC_BYTES, isAtomic, operationOf } from '../model/operations.js';
 import { hex } from '../model/text.js';
@@ -30,16 +30,17 @@ import { UnreliableRequester } from '../transport/unreliable-requester.js';
 import { DatagramResponder, UnreliableResponder } from '../transport/unreliable-responder.js';
 import { frameLength } from '../wire/codec.js';
 import { nameOf } from '../wire/names.js';
-import { SERVICES, Service, Trait } from '../wire/opcodes.js';
+import { Service, Trait } from '../wire/opcodes.js';
 import type { Packet } from '../wire/packet.js';
 import { type Psn, psnAdd } from '../wire/psn.js';
 import type { CompletionQueue } from './completion-queue.js';
-import { askPeer } from './diagnosis.js';
+import { askPeer, explainCompletion } from './diagnosis.js';
 import type { Transmitter } from './engine.js';
 import { blameRule } from './faults/faults.js';
 import { QueuePairKeys } from './keys.js';
 import type { Nic } from './nic.js';
 import type { Publishable } from './publisher.js';
+import { peerAfter, type QpRequest, serviceOf } from './qp-setup.js';
 import { type ProtectionDomain, Resource } from './resources.js';
 import type { Run } from './run.js';
 import type { ReceiveSource, SendSource } from './seam.js';
@@ -47,40 +48,12 @@ import { SharedReceiveQueue } from './shared-receive-queue.js';
 import type { HeapTimer } from './timers.js';
 import { checkTransition, initialAttributes } from './transitions.js';
 
-export interface QpRequest {
-  readonly type: QpType;
-  /** With the type `rc`, or `ud` for `raw`. A target has no sends, and an initiator no receives; nor has an XRC target, whose `pd` is its domain. */
-  readonly variant?: QpVariant;
-  /** Of a DC target. */
-  readonly accessKey?: bigint;
-  readonly pd: ProtectionDomain;
-  readonly sendCq?: CompletionQueue;
-  readonly receiveCq?: CompletionQueue;
-  readonly sends?: SendSource;
-  readonly receives?: ReceiveSource | SharedReceiveQueue;
-  readonly signalAll: boolean;
-  /** What it sends to a group does not come back to it. */
-  readonly ignoresOwnMulticast?: boolean;
-  /** Its number is a multiple of this. */
-  readonly qpnAlignment?: number;
-  /** Or lies this far past such a multiple. */
-  readonly qpnRemainder?: number;
-  readonly onEvent: EventListener;
-  readonly onStateChange?: (state: QpState) => void;
-}
+export type { QpRequest };
 
 /** Many programs end with no closing barrier, so a destroyed RC queue pair acknowledges duplicates for this long. */
 const LINGER_MS = 1000;
 
 const RESPONDERS = { rc: ReliableResponder, uc: UnreliableResponder, ud: DatagramResponder };
-
-const VARIANT_SERVICES = {
-  xrc_initiator: Service.Xrc,
-  xrc_target: Service.Xrc,
-  dc_initiator: Service.Dc,
-  dc_target: Service.Dc,
-  raw: Service.Ud,
-};
 
 /** Joins a requester and a responder to their rings and to the NIC, and moves them from state to state. */
 export class QueuePair extends Resource implements RequesterPort, ResponderPort, Transmitter, Publishable {
@@ -129,7 +102,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     );
     this.type = type;
     this.variant = variant;
-    this.service = variant ? VARIANT_SERVICES[variant] : SERVICES[type];
+    this.service = serviceOf(request);
     this.number = nic.queuePairs.add(this, request.qpnAlignment, request.qpnRemainder);
     this.pd = pd;
     this.run = pd.run;
@@ -168,7 +141,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     if (changes.state !== 'error' && changes.state !== 'reset') this.run.attempt('modify_qp');
     checkTransition(this.variant ?? this.type, from, changes);
     const { state = from, currentState: _checked, ...values } = changes;
-    const peer = this.peerAfter(values);
+    const peer = peerAfter(this.nic.port, this, values);
     if (this.isDraining && state === 'sqd') throw new VerbsError('EBUSY', 'the send queue has not drained yet');
 
     Object.assign(attributes, values);
@@ -304,7 +277,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     counterpart: object = this,
   ): PendingCompletion {
     this.counters[status === Status.Success ? Counter.Receives : Counter.ResponderError]++;
-    if (status !== Status.Success) this.explainCompletion('receive', status);
+    if (status !== Status.Success) explainCompletion(this, 'receive', status);
     const completion = this.nic.engine.publisher.stage(this, false, work.id, status);
     completion.counterpart = counterpart;
     completion.firstPsn = firstPsn;
@@ -314,7 +287,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
 
   spoilCompletion(isSend: boolean, psn: Psn): boolean {
     const isCovered = this.nic.engine.publisher.spoil(this, isSend, psn);
-    if (isCovered) this.explainCompletion(isSend ? 'request' : 'receive', Status.LocalProtection);
+    if (isCovered) explainCompletion(this, isSend ? 'request' : 'receive', Status.LocalProtection);
     return isCovered;
   }
 
@@ -368,13 +341,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   private noteFailedSend(work: NumberedWork, status: Status): void {
     this.counters[Counter.RequesterError]++;
     if (status !== Status.Flushed) this.blame(askPeer(this.nic, this, status) ?? work.cause);
-    this.explainCompletion(operationOf(work.opcode).name, status);
-  }
-
-  private explainCompletion(what: string, status: Status): void {
-    if (!this.run.isExplaining) return;
-    const cause = status === Status.Flushed ? 'the queue pair is in an error state' : this.cause;
-    this.run.explain(`${this.name}: ${what} completes with ${STATUS_NAMES[status]} (status ${status}): ${cause}`);
+    explainCompletion(this, operationOf(work.opcode).name, status);
   }
 
   private enter(state: QpState): void {
@@ -409,20 +376,6 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.receives?.clear();
     this.hasHeardPeer = false;
     Object.assign(this.attributes, initialAttributes());
-  }
-
-  /** The peer that a change connects it to, if it does. DC has none until its first request. */
-  private peerAfter({ path, mtu: wanted }: QpChanges): Gid | undefined {
-    const { port } = this.nic;
-    const mtu = wanted ?? this.attributes.mtu;
-    if (this.service === Service.Dc) return wanted && port.address;
-    if (!path) return undefined;
-    const address = port.route(path);
-    if (address.isMulticast) throw invalid(`a connected queue pair cannot send to the multicast address ${address}`);
-    if (mtu > port.mtu && address !== port.address) {
-      throw invalid(`mtu is ${mtu}, but the interface of ${port.address} carries at most ${port.mtu}`);
-    }
-    return address;
   }
 
   protected connectTo(peer: Gid): void {
