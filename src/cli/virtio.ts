@@ -23,7 +23,8 @@ function qemuArguments(path: string): string[] {
 
 export async function virtio(options: Omit<RunOptions, 'warn'> & GuestLimits & { socket: string }): Promise<never> {
   const stopped = new Promise((resolve) => {
-    for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.once(signal, resolve);
+    // A signal often comes twice: to the process group, and from a parent that passes it on.
+    for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, resolve);
   });
   const limits = { ...USUAL_LIMITS };
   for (const name of Object.keys(limits) as (keyof GuestLimits)[]) limits[name] = options[name];

@@ -32,6 +32,23 @@ test('it takes over an abandoned socket, and touches nothing else', async () => 
   assert.equal(readFileSync(socket, 'utf8'), 'precious');
 });
 
+test('a signal that comes again while it ends leaves no socket', async () => {
+  const { socket, program, daemonPid } = await startDevice(['--explain']);
+  const isPending = () => !/ShdPnd:\s+0+\n/.test(readFileSync(`/proc/${program.pid}/status`, 'utf8'));
+  // The end of the run waits for the daemon.
+  process.kill(daemonPid, 'SIGSTOP');
+  try {
+    for (let count = 0; count < 20 && !program.hasEnded; count++) {
+      process.kill(program.pid, 'SIGINT');
+      await until('the signal to be taken', () => program.hasEnded || !isPending());
+    }
+  } finally {
+    process.kill(daemonPid, 'SIGCONT');
+  }
+  await until('it to end', () => program.hasEnded);
+  assert.deepEqual([program.code, existsSync(socket)], [0, false]);
+});
+
 test('bad options are refused, and leave no socket', async () => {
   const socket = join(scratchFolder(), 'rdma.sock');
   const refusals = [
