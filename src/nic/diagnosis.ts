@@ -34,7 +34,8 @@ function whyUnanswered(qp: QueuePair, far: Nic): string | undefined {
 /** What the peer knows of a send's failure, if the peer's NIC is in this thread. */
 export function askPeer(nic: Nic, qp: QueuePair, status: Status): string | undefined {
   const far = qp.peer.equals(nic.port.address) ? nic : nic.findNeighbour(qp.peer);
-  if (far === undefined) return undefined;
+  const { mayAsk } = qp.request;
+  if (far === undefined || (mayAsk && !(far === nic && mayAsk(qp.attributes.remoteQpn)))) return undefined;
   if (status === Status.RetryExceeded) {
     const why = whyUnanswered(qp, far);
     return why && `the peer did not answer: ${why}`;

@@ -121,6 +121,18 @@ test('an element outside RAM is a protection error, with its cause', async (t) =
   assert.match(String(await driver.ok(82, words(a.qpn), 512)), /lkey/);
 });
 
+test("a guest is told its own queue pair's reason for a refusal, and not another guest's", async (t) => {
+  const causeOfRefusal = async (one, peersDriver = one) => {
+    const [a, b] = [await one.side(), await peersDriver.side()];
+    await a.connect(b);
+    await b.connect(a);
+    assert.equal(await a.perform(0, [a.local(Buffer.alloc(8))], [48, 4, (b.dma.rkey ^ 0x1000000) >>> 0]), 10);
+    return String(await one.ok(82, words(a.qpn), 512));
+  };
+  assert.match(await causeOfRefusal(await attach(t, device)), /the peer refused it: rkey/);
+  assert.doesNotMatch(await causeOfRefusal(await attach(t, device), await attach(t, device)), /rkey 0x/);
+});
+
 test("a completion ring with no buffers loses nothing up to the CQ's size, and then overruns", async (t) => {
   const driver = await attach(t, device);
   const [a, b] = await driver.pair({ cqe: 100, buffers: 0 });
