@@ -33,6 +33,8 @@ export class Run {
   tap: Tap | undefined = undefined;
   /** A replay or a TAP device, for its raw queue pairs. */
   cable: Cable | undefined = undefined;
+  /** After `end`, a capture's pipe may take longer. */
+  captured: Promise<void> | undefined = undefined;
   private explainer: Explainer | undefined = undefined;
   private nic: Nic | undefined = undefined;
   private readonly listeners = new Set<EventListener>();
@@ -43,6 +45,7 @@ export class Run {
     run.nic = nic;
     run.strict = strict;
     run.needsDatagrams = link === 'udp';
+    run.captured = capture?.file.closed;
     if (explain) run.explainer = new Explainer(nic.engine.timers, explain);
     if (explain) nic.switchboard.explainingRuns.add(run);
     if (faults.length > 0) run.faults = new Faults(nic, run, faults, seed);

@@ -1,11 +1,14 @@
 import assert from 'node:assert/strict';
 import { randomFillSync } from 'node:crypto';
-import { readFileSync } from 'node:fs';
+import { closeSync, constants, openSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { open } from 'verbwire';
+import { Gid } from '../../dist/model/gid.js';
+import { CmEventType, NO_PARAMETERS, PortSpace } from '../../dist/nic/cm/types.js';
+import { EmbeddedNic } from '../../dist/providers/embedded.js';
 import { CaptureReader } from '../../dist/wire/capture/reader.js';
-import { freshAddress, run, until } from '../support/processes.js';
+import { freshAddress, run, start, succeed, until } from '../support/processes.js';
 import { inProject, scratchFolder } from '../support/tools.js';
 import { twoSides } from './support.js';
 
@@ -188,4 +191,56 @@ test('a capture that runs out of room ends with a whole packet', async () => {
   const { code, stderr } = await run(limited, { cwd: inProject('.') });
   assert.deepEqual([code, stderr], [0, 'verbwire: the capture stops after 2 packets: file too large\n']);
   assert.equal(packetsIn(capture).length, 2);
+});
+
+async function writeToSelf(device, bytes) {
+  const pd = device.createPd();
+  const qp = pd.createQp({ type: 'rc', cq: device.createCq() });
+  const memory = pd.alloc(bytes, { access: ['local_write', 'remote_write'] });
+  qp.connect(qp.endpoint);
+  await qp.write(memory, memory.remote);
+}
+
+test('a pipe whose reader is late gets the whole capture', async (t) => {
+  const [pipe, copy] = ['pipe', 'copy'].map((name) => join(scratchFolder(), name));
+  await succeed(['mkfifo', pipe]);
+  await assert.rejects(open({ capture: pipe }), /start the reader of a pipe first/);
+  const idleReader = openSync(pipe, constants.O_RDONLY | constants.O_NONBLOCK);
+  t.after(() => closeSync(idleReader));
+  const device = await open({ capture: pipe });
+  await writeToSelf(device, 1 << 20);
+  const reader = start(['sh', '-c', 'exec < "$0"; echo reading; exec cat > "$1"', pipe, copy]);
+  await reader.printed(/reading/);
+  await device.closeAll();
+  await reader.succeeded();
+  assert.ok(packetsIn(copy).length > 256);
+});
+
+test('of two captures to one file, the earlier stops and the later is whole', async (t) => {
+  const warn = t.mock.method(process.stderr, 'write', () => true);
+  const capture = join(scratchFolder(), 'out.pcapng');
+  const [earlier, later] = [await open({ capture }), await open({ capture })];
+  await writeToSelf(later, 8);
+  await writeToSelf(earlier, 10_000);
+  for (const device of [earlier, later]) await device.closeAll();
+  assert.match(warn.mock.calls[0].arguments[0], /give each run a file of its own/);
+  assert.equal(packetsIn(capture).length, 2);
+});
+
+test("a listener's refusal of another type of queue pair is part of its run's traffic", async (t) => {
+  const capture = join(scratchFolder(), 'out.pcapng');
+  const [server, client] = [new EmbeddedNic({ capture }), new EmbeddedNic({})];
+  for (const host of [server, client]) t.after(() => host.close());
+  const listener = server.nic.cm.createId(server.run, PortSpace.Tcp, 'rc');
+  listener.bind({ ip: Gid.parse('0.0.0.0'), port: 7471 });
+  listener.listen();
+  const id = client.nic.cm.createId(client.run, PortSpace.Tcp, 'uc');
+  const events = [];
+  id.onEvent = ({ type }) => events.push(type);
+  id.resolveAddress(undefined, { ip: server.nic.port.address, port: 7471 });
+  id.resolveRoute();
+  id.connect(NO_PARAMETERS);
+  client.transmit();
+  await until('the refusal', () => events.includes(CmEventType.Rejected));
+  assert.deepEqual(new Set(packetsIn(capture).map(({ direction }) => direction)), new Set(['in', 'out']));
 });

@@ -127,7 +127,7 @@ export class ConnectionManager {
   private onNewRequest(peer: Gid, request: Request): void {
     const found = this.addressee(request);
     const objection = found ? this.objectionTo(request, found.listener) : RejectReason.InvalidService;
-    if (objection !== undefined) this.refuse(peer, request, objection);
+    if (objection !== undefined) this.refuse(peer, request, objection, found?.listener.run);
     if (!found || objection !== undefined || !found.listener.hasRoom() || this.quota.isFull) return;
 
     const { listener, addressing } = found;
@@ -162,11 +162,12 @@ export class ConnectionManager {
     peer: Gid,
     { kind, transaction, localId: remoteId, portSpace, port }: Request,
     reason: RejectReason,
+    run: Run | undefined,
   ): void {
     const answer =
       kind === 'req'
         ? encodeCm('rej', transaction, { remoteId, about: About.Request, reason })
         : encodeCm('sidrRep', transaction, { remoteId, portSpace, port, status: SidrStatus.Unsupported });
-    this.gsi.send(peer, answer);
+    this.gsi.send(peer, answer, run);
   }
 }

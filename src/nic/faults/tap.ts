@@ -45,7 +45,7 @@ export class Tap {
   /** What is held arrives, so that ending a run loses nothing. */
   close(): void {
     for (const stage of this.stages) stage.flush();
-    this.capture?.close();
+    this.capture?.file.end();
   }
 
   private enter(packet: Packet, direction: Direction, arrive: Passage['arrive']): void {
