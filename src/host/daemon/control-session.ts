@@ -92,7 +92,8 @@ export class ControlSession implements Launcher {
     } else if (type === 'virtio' && request.limits && this.isClient) {
       attachGuest(this.daemon, this.run, takeFile('socket') as number, request.limits, this.warn);
     } else if (type === 'end') {
-      this.tell({ type: 'ended', counts: this.run.end() });
+      const counts = this.run.end();
+      Promise.resolve(this.run.captured).then(() => this.tell({ type: 'ended', counts }));
     } else if (type === 'stat' || type === 'dump') {
       this.sendSnapshot((type === 'stat' ? takeSnapshot : takeDump)(this.daemon));
     }
