@@ -102,11 +102,13 @@ export class Connection implements Disposable, AsyncDisposable {
 
   /** Gives the requests in flight 2 s to finish and the peer 2 s to answer, then closes. It never rejects. */
   disconnect(): Promise<void> {
+    this.duplex?.closeWithPeer(true);
     return this.session.disconnect();
   }
 
   /** Rejects what is pending at once, and tells the peer without waiting for its answer. */
   close(): void {
+    this.duplex?.closeWithPeer(true);
     this.session.close();
   }
 

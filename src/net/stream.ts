@@ -75,9 +75,14 @@ export class ConnectionStream extends Duplex {
    * it out of an `http.Agent`'s pool. The probes are the connection's own.
    */
   setKeepAlive(enable = false, _delay?: number): this {
+    this.closeWithPeer(enable);
+    return this;
+  }
+
+  /** @internal Whether it closes once the peer has left and all has been read. */
+  closeWithPeer(enable: boolean): void {
     this.closesWithPeer = enable;
     this.closeIfDeserted();
-    return this;
   }
 
   /** Does nothing: no write is ever delayed. */

@@ -90,6 +90,18 @@ test('leaving with nothing unsent ends the stream, as it does a socket', async (
   }
 });
 
+test('leaving after the peer has left closes the stream too, once it has been read', async (t) => {
+  for (const leave of ['close', 'disconnect']) {
+    const { client, server } = await connectionPair(t);
+    const far = server.stream();
+    client.stream().end('all').destroySoon();
+    await server.ended();
+    await server[leave]();
+    assert.equal(String(await readAll(far)), 'all');
+    await until('the stream has closed', () => far.closed);
+  }
+});
+
 test('a program that has read a stream to its end exits by itself, and so does the writer', async () => {
   const host = freshAddress();
   const reader = start(
