@@ -37,6 +37,8 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
   private isServiceDue = false;
   private services = 0;
   private overrun: VerbsError | undefined = undefined;
+  /** Looking for promises empties the device's queue, so then it is the backlog that overruns. */
+  private hasBacklogOverrun = false;
 
   /** @internal */
   constructor(
@@ -46,11 +48,7 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
     const provider = device.provider.createCq(
       size,
       () => this.serviceSoon(),
-      (type) => {
-        this.overrun = new VerbsError('EOVERFLOW', `the completion queue overran its ${provider.size} entries`);
-        this.serviceSoon();
-        device.raise({ type, source: this });
-      },
+      () => this.noteOverrun(),
     );
     super('completion queue', provider, [device]);
     this.provider = provider;
@@ -172,6 +170,8 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
     }
     this.handOut();
     if (hasFound) {
+      this.hasBacklogOverrun = this.backlog.size > this.provider.size;
+      if (this.hasBacklogOverrun) this.noteOverrun();
       if (this.isAwaited) this.serviceSoon();
     } else if (this.overrun) {
       this.promised.rejectAll(this.overrun);
@@ -179,10 +179,17 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
     }
   }
 
+  private noteOverrun(): void {
+    if (this.overrun) return;
+    this.overrun = new VerbsError('EOVERFLOW', `the completion queue overran its ${this.provider.size} entries`);
+    this.serviceSoon();
+    this.device.raise({ type: 'cq_err', source: this });
+  }
+
   /** Returns how many completions there were, those of promises included. */
   private fill(batch: CompletionBatch): number {
     const { records } = batch;
-    const found = this.provider.poll(records);
+    const found = this.hasBacklogOverrun ? 0 : this.provider.poll(records);
     batch.count = 0;
     for (let index = 0; index < found; index++) {
       const record = records[index];

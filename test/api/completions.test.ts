@@ -139,3 +139,22 @@ test('an overrun rejects those who wait', async (t) => {
   await assert.rejects(Promise.all(writes), { code: 'EOVERFLOW', message: /overran its 3 entries/ });
   assert.deepEqual(await device.nextEvent(), { type: 'cq_err', source: qp.sendCq });
 });
+
+test('completions that nobody polls overrun the queue, also while promises keep draining it', async (t) => {
+  const device = await openFor(t);
+  const cq = device.createCq({ size: 16 });
+  const qp = device.createPd().createQp({ type: 'rc', cq });
+  qp.connect(qp.endpoint);
+  const remote = { address: 0n, rkey: 0 };
+  const neglect = async () => {
+    for (let round = 0; round < 2 * cq.size; round++) {
+      qp.postSend({ opcode: 'write', remote });
+      await qp.write(undefined, remote);
+    }
+  };
+  await assert.rejects(neglect, { code: 'EOVERFLOW' });
+  assert.equal(device.pollEvent().type, 'cq_err');
+  const batch = new CompletionBatch(2 * cq.size);
+  assert.ok(cq.poll(batch) >= cq.size);
+  assert.throws(() => cq.poll(batch), { code: 'EOVERFLOW' });
+});
