@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
 import { test } from 'node:test';
 import { ConnectionError, connect, listen, open, RemoteRange } from 'verbwire';
+import { Simulator } from 'verbwire/testing';
 import { freshAddress, inNamespace, start, succeed } from '../support/processes.js';
 import { NAMESPACES, needs } from '../support/tools.js';
 import { ALL_RIGHTS, connectionPair, openFor, script, textOf } from './support.js';
@@ -276,9 +277,11 @@ test('a device that refuses a step fails that one attempt, and nothing is left b
   }
 });
 
-test('a device that fails ends its connections and streams', async (t) => {
-  const listener = await listen({ device: await openFor(t) });
-  const device = await openFor(t, { faults: ['device-fatal,after=1s'] });
+test('a device that fails ends its connections and streams', async () => {
+  // On virtual time, the connections are surely made before the fault.
+  using simulator = new Simulator();
+  const listener = await listen({ device: simulator.open() });
+  const device = simulator.open({ faults: ['device-fatal,after=1s'] });
   const [first, second] = await Promise.all([1, 2].map(() => connect({ ...listener.address, device })));
   const failure = { name: 'ConnectionError', code: 'ECONNABORTED' };
   await Promise.all([assert.rejects(first.receive(), failure), assert.rejects(second.stream().toArray(), failure)]);
