@@ -65,9 +65,10 @@ export class Fixture implements Disposable, AsyncDisposable {
     checkOptions('a pair', options, PAIR_OPTIONS);
     const { connect, loopback, ...forSides } = options;
     this.needs(checkChoice('type', type, QP_TYPES));
-    if (options.srq) this.needs('srq');
+    if (checkChoice('srq', options.srq ?? false, [true, false])) this.needs('srq');
     const [first, second] = this.devices;
-    const pair = new Pair(this.side(first, type, forSides), this.side(loopback ? first : second, type, forSides));
+    const other = checkChoice('loopback', loopback ?? false, [true, false]) ? first : second;
+    const pair = new Pair(this.side(first, type, forSides), this.side(other, type, forSides));
     return connect === false ? pair : pair.connect(connect);
   }
 
@@ -92,7 +93,7 @@ export class Fixture implements Disposable, AsyncDisposable {
   private side<Type extends QpType>(device: Device, type: Type, options: PairOptions<Type>): Side<Type> {
     const { srq, wait = 'poll', ...asked } = options;
     checkChoice('wait', wait, ['poll', 'event']);
-    const { maxSge, maxInline, maxCqSize } = device.limits;
+    const { maxSge, maxInline, maxCqSize, maxQueueSize } = device.limits;
     const capacity = {
       maxSend: QUEUE_SIZE,
       maxReceive: QUEUE_SIZE,
@@ -105,7 +106,9 @@ export class Fixture implements Disposable, AsyncDisposable {
       this.kept.push(resource);
       return resource;
     };
-    const size = Math.min(QUEUES_PER_CQ * Math.max(QUEUE_SIZE, capacity.maxSend, capacity.maxReceive), maxCqSize);
+    const sends = checkRange('maxSend', capacity.maxSend, 0, maxQueueSize);
+    const receives = checkRange('maxReceive', capacity.maxReceive, 0, maxQueueSize);
+    const size = Math.min(QUEUES_PER_CQ * Math.max(QUEUE_SIZE, sends, receives), maxCqSize);
     const pd = keep(device.createPd());
     return new Side(type, {
       pd,

@@ -99,6 +99,8 @@ test('wrong options are named', async () => {
   await assert.rejects(openPair('xrc'), /type is "xrc"/);
   await assert.rejects(openPair('rc', { shared: true }), /no option "shared"/);
   await assert.rejects(openPair('rc', { wait: 'spin' }), /wait is "spin"/);
+  await assert.rejects(openPair('rc', { srq: 'no' }), /srq is "no"/);
+  await assert.rejects(openPair('rc', { maxSend: 'many' }), /maxSend is "many"/);
   await assert.rejects(openFixture({ devices: [] }), /two open devices/);
   await using fixture = await openFixture();
   assert.throws(() => fixture.needs('atomics'), /a feature is "atomics"/);
