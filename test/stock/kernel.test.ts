@@ -49,7 +49,8 @@ describe("against Linux's Soft-RoCE in a guest", TOOLS, () => {
   });
 
   after(async () => {
-    const last = inGuest('echo >/run/end');
+    const last = inGuest('echo ending; echo >/run/end');
+    await last.printed(/ending/);
     machine.program.child.stdin.end();
     await machine.program.succeeded();
     last.kill();
