@@ -3,8 +3,10 @@ import { OWN_SPACE } from '../model/extents.js';
 import type { AddressSpace } from '../nic/seam.js';
 import { copyNow, spaceOfMemoryFile } from '../os/copy.js';
 import { closeAll } from '../os/local-socket.js';
-import { hasMappings, isMapped } from '../os/mappings.js';
+import { firstReadableAddress, isMapped } from '../os/mappings.js';
 import { addressOf } from '../os/memory.js';
+
+const probe = new Uint8Array(1);
 
 const fault = (address: number, length: number, why: string): VerbsError =>
   new VerbsError('EFAULT', `the ${length} bytes at 0x${address.toString(16)} ${why}`);
@@ -22,8 +24,9 @@ export class ProcessMemory implements AddressSpace {
   static reach(pid: number, fds: readonly number[], address: number, known: Buffer): ProcessMemory | undefined {
     const spaces = [...(pid > 0 ? [pid] : []), ...fds.slice(1, 2).map(spaceOfMemoryFile)];
     const ways = spaces.map((id) => new ProcessMemory(id, fds));
-    // One that was killed in the middle of its greeting hides nothing.
-    return ways.find((memory) => memory.holds(address, known) || memory.hasEnded());
+    // One that was killed in the middle of its greeting hides nothing, and needs no way.
+    const isDead = (): boolean => fds.length > 0 && firstReadableAddress(fds[0]) === undefined;
+    return ways.find((memory) => memory.holds(address, known)) ?? (isDead() ? ways[0] : undefined);
   }
 
   read(address: number, length: number): Buffer {
@@ -44,9 +47,11 @@ export class ProcessMemory implements AddressSpace {
     throw fault(address, length, `are not all mapped for ${forWriting ? 'writing' : 'reading'}`);
   }
 
-  /** A dying process loses its memory, and so its list of mappings, a moment before it loses its descriptors. */
+  /** A dying process loses its memory a moment before its descriptors. Then no page of it can be read. */
   hasEnded(): boolean {
-    return !this.isReachable || (this.fds.length > 0 && !hasMappings(this.fds[0]));
+    if (!this.isReachable || this.fds.length === 0) return !this.isReachable;
+    const address = firstReadableAddress(this.fds[0]);
+    return address === undefined || !copyNow(this.id, address, OWN_SPACE, addressOf(probe), probe.length);
   }
 
   /** A process id leads to no memory once the main thread has left, although other threads go on. */

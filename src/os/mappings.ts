@@ -55,11 +55,12 @@ export function isMapped(maps: number, from: number, to: number, forWriting: boo
   return true;
 }
 
-/** Only a process that has ended has nothing mapped. */
-export function hasMappings(maps: number): boolean {
+/** Nothing once the process has ended. */
+export function firstReadableAddress(maps: number): number | undefined {
   try {
-    return readSync(maps, chunk, 0, 1, 0) > 0;
+    for (const line of linesOf(maps)) if (/^\S+ r/.test(line)) return Number.parseInt(line, 16);
   } catch {
-    return false;
+    // The process has been reaped.
   }
+  return undefined;
 }

@@ -89,7 +89,9 @@ static void ports(char **arguments) {
   expect(dial(arguments[0]), RDMA_CM_EVENT_REJECTED, NO_LISTENER, NULL);
   struct rdma_cm_id *listener = listen_anywhere(RDMA_PS_TCP), *second = new_id(RDMA_PS_TCP);
   MUST(!listener->verbs && rdma_bind_addr(second, at(arguments[0], PORT)) == -1 && errno == EADDRINUSE);
-  MUST(rdma_destroy_id(listener) == 0 && rdma_bind_addr(second, at(arguments[0], PORT)) == 0 && second->verbs);
+  MUST(rdma_destroy_id(listener) == 0);
+  expect(dial(arguments[0]), RDMA_CM_EVENT_REJECTED, NO_LISTENER, NULL);
+  MUST(rdma_bind_addr(second, at(arguments[0], PORT)) == 0 && second->verbs);
   MUST(rdma_bind_addr(new_id(RDMA_PS_TCP), at("127.0.0.99", PORT + 1)) == -1 && errno == EADDRNOTAVAIL);
 }
 
