@@ -126,6 +126,9 @@ export class ConnectionManager {
 
   private onNewRequest(peer: Gid, request: Request): void {
     const found = this.addressee(request);
+    // perftest listens a second time while its client is connecting already. On a card it wins that race; here it may
+    // wait for a core. So the first request for a vacated port is left for the peer to send again.
+    if (!found && this.ports.wasVacated(request.portSpace, request.port)) return;
     const objection = found ? this.objectionTo(request, found.listener) : RejectReason.InvalidService;
     if (objection !== undefined) this.refuse(peer, request, objection, found?.listener.run);
     if (!found || objection !== undefined || !found.listener.hasRoom() || this.quota.isFull) return;

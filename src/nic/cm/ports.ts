@@ -16,6 +16,7 @@ function takes(id: CmId, bound: Gid, ip: Gid): boolean {
 /** Which ids are bound to which ports, in each port space. */
 export class Ports {
   private readonly owners = new Map<number, Map<CmId, Gid>>();
+  private readonly vacated = new Set<number>();
 
   constructor(private readonly random: Random) {}
 
@@ -39,6 +40,7 @@ export class Ports {
   release(id: CmId, port: number): void {
     const key = keyOf(id.portSpace, port);
     const owners = this.owners.get(key);
+    if (id.isListening) this.vacated.add(key);
     if (owners?.delete(id) && owners.size === 0) this.owners.delete(key);
   }
 
@@ -47,6 +49,11 @@ export class Ports {
       if (id.isListening && takes(id, bound, ip)) return id;
     }
     return undefined;
+  }
+
+  /** True once after a listener has left the port. */
+  wasVacated(space: PortSpace, port: number): boolean {
+    return this.vacated.delete(keyOf(space, port));
   }
 
   private freePort(space: PortSpace): number {
