@@ -130,7 +130,10 @@ test("a guest is told its own queue pair's reason for a refusal, and not another
     return String(await one.ok(82, words(a.qpn), 512));
   };
   assert.match(await causeOfRefusal(await attach(t, device)), /the peer refused it: rkey/);
-  assert.doesNotMatch(await causeOfRefusal(await attach(t, device), await attach(t, device)), /rkey 0x/);
+  assert.match(
+    await causeOfRefusal(await attach(t, device), await attach(t, device)),
+    /^the peer does not accept rkey/,
+  );
 });
 
 test("a completion ring with no buffers loses nothing up to the CQ's size, and then overruns", async (t) => {
