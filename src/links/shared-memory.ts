@@ -36,6 +36,9 @@ export class SharedMemoryLinks {
   private lastAddress = Gid.ZERO;
   private lastWriter: RingWriter | undefined = undefined;
   private writers = 0;
+  /** The peers that it has accepted, with a ring yet or not. */
+  private callers = 0;
+  private stopListening: (() => void) | undefined = undefined;
   private isStarted = false;
 
   constructor(
@@ -46,8 +49,7 @@ export class SharedMemoryLinks {
   /** Call this once the NIC has its UDP port, which is what makes the address its own. */
   start(): void {
     this.isStarted = true;
-    const listener = LocalSocket.listen(nameFor(this.address));
-    if (listener) this.keep(listener, () => this.accept(listener));
+    this.listen();
   }
 
   /** Nothing if the address is to be reached by datagrams. */
@@ -141,16 +143,31 @@ export class SharedMemoryLinks {
     return writer;
   }
 
+  private listen(): void {
+    if (!this.isStarted || this.stopListening) return;
+    const onClosed = (): void => {
+      this.stopListening = undefined;
+    };
+    try {
+      const listener = LocalSocket.listen(nameFor(this.address));
+      if (listener) this.stopListening = this.keep(listener, () => this.accept(listener), onClosed);
+    } catch (error) {
+      if (errorCodeOf(error) === undefined) throw error;
+    }
+  }
+
+  /** A peer uses its ring as soon as it has connected. So a NIC with no room must not listen: peers then send datagrams. */
   private accept(listener: LocalSocket): void {
     let socket: LocalSocket | undefined;
     try {
       socket = listener.accept();
     } catch {
-      // Out of descriptors. With the listener gone, those who wait for it turn to datagrams.
-      this.close();
+      // Out of descriptors.
+      this.stopListening?.();
     }
-    if (socket?.peer().uid === ownUid() && this.readers.length < MAX_PEERS) this.serve(socket);
+    if (socket?.peer().uid === ownUid()) this.serve(socket);
     else socket?.close();
+    if (this.callers === MAX_PEERS) this.stopListening?.();
   }
 
   private serve(socket: LocalSocket): void {
@@ -169,7 +186,10 @@ export class SharedMemoryLinks {
     const close = this.keep(socket, onReady, () => {
       this.readers = this.readers.filter((other) => other !== reader);
       if (reader) unmap(reader.bytes.buffer as ArrayBuffer);
+      this.callers--;
+      this.listen();
     });
+    this.callers++;
     onReady();
   }
 

@@ -4,11 +4,12 @@ import { test } from 'node:test';
 import fc from 'fast-check';
 import { open } from 'verbwire';
 import { RING_BYTES, RingReader, RingWriter } from '../../dist/links/rings.js';
+import { SharedMemoryLinks } from '../../dist/links/shared-memory.js';
 import { Gid } from '../../dist/model/gid.js';
 import { ALL_RIGHTS, twoSides } from '../faults/support.js';
 import { countDuring } from '../support/nic.js';
 import { ALL_OPERATIONS, checkedTransfer, runPair } from '../support/pairs.js';
-import { freshAddress, start } from '../support/processes.js';
+import { freshAddress, start, until } from '../support/processes.js';
 import { inProject, needs, VERBS_HEADER } from '../support/tools.js';
 
 test('a ring gives back every frame that it took, in order, however the two sides take turns', () => {
@@ -98,4 +99,32 @@ test("a peer's death gives the retry error, and its successor is reached through
     await server.ended;
     await assert.rejects(qp.send(), { code: 'retry_exc_err' });
   }
+});
+
+test('a NIC that reads 256 rings is reached by datagrams, until one of its peers has gone', async (t) => {
+  const clock = { now: 0 };
+  const linksAt = (address) => {
+    const links = new SharedMemoryLinks(address, clock);
+    links.start();
+    t.after(() => links.close());
+    return links;
+  };
+  const address = Gid.parse(freshAddress());
+  const busy = linksAt(address);
+  const network = [...address.ip, ...Array(8).fill(0)];
+  const peers = Array.from({ length: 257 }, (_, index) =>
+    linksAt(new Gid([0xfd, 0, ...network, index >> 8, index & 255])),
+  );
+  const late = peers.pop();
+  for (const peer of peers) {
+    assert.ok(peer.ringTo(address));
+    busy.attend();
+  }
+  await until('all rings to be taken', () => busy.readers.length === 256);
+  assert.equal(late.ringTo(address), undefined);
+
+  peers[0].close();
+  await until('a ring to go', () => busy.readers.length === 255);
+  clock.now += 1000;
+  assert.ok(late.ringTo(address));
 });
