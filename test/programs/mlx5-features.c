@@ -195,8 +195,13 @@ static void xrc_is_shared(char **arguments) {
   post_shared(&l, srq, 9);
   struct ibv_wc wc = request(&l, initiator, (struct ibv_sge){(uintptr_t)l.memory, HALF, l.mr->lkey}, wr);
   MUST(wc.status == IBV_WC_SUCCESS && wc.wr_id == 9 && next_status(&l) == IBV_WC_SUCCESS && memcmp(l.memory, l.memory + HALF, HALF) == 0);
-  MUST(ibv_destroy_qp(shared) == 0 && !ibv_open_qp(l.context, &naming));
-  MUST(ibv_destroy_srq(srq) == 0 && ibv_close_xrcd(opened) == 0 && !open_domain(l.context, file, 0));
+  naming.qp_num = initiator->qp_num;
+  MUST(!ibv_open_qp(l.context, &naming));
+
+  // libmlx5 crashes in destroying a queue pair that it has only opened, so the whole context goes. The domain follows.
+  struct ibv_context *third = open_context();
+  MUST(ibv_close_device(l.context) == 0);
+  while ((opened = open_domain(third, file, 0))) MUST(ibv_close_xrcd(opened) == 0);
 }
 
 static void blocks_own_multicast(char **arguments) {
