@@ -47,17 +47,14 @@ export class HeapTimer implements Timer {
 }
 
 export class Timers {
+  /** No timer expires before this. It is a field, since a getter that is not inlined allocates the number. */
+  nextCheck = NEVER;
   private readonly heap: HeapTimer[] = [];
 
   constructor(readonly clock: Clock) {}
 
   create(onExpiry: () => void): HeapTimer {
     return new HeapTimer(this, onExpiry);
-  }
-
-  /** No timer expires before this. */
-  get nextCheck(): number {
-    return this.heap.length > 0 ? this.heap[0].key : NEVER;
   }
 
   fire(): void {
@@ -83,6 +80,7 @@ export class Timers {
       if (last !== timer) this.sift(last, timer.position);
       timer.position = -1;
     }
+    this.nextCheck = heap.length > 0 ? heap[0].key : NEVER;
   }
 
   private sift(timer: HeapTimer, start: number): void {
