@@ -55,7 +55,7 @@ function update(output, inputs, make) {
 function compileC(folder, output, ...flags) {
   const sources = treeOf(folder).filter((path) => path.endsWith('.c'));
   // A new warning of a user's newer compiler must not stop an installation.
-  const isStrict = process.env.CI && process.env.npm_lifecycle_event !== 'prepare';
+  const isStrict = process.env.npm_lifecycle_event !== 'prepare';
   const warnings = ['-Wall', '-Wextra', ...(isStrict ? ['-Werror'] : [])];
   const common = ['-std=gnu11', '-D_GNU_SOURCE', '-O3', '-g', `-fdebug-prefix-map=${process.cwd()}=.`];
   run(CC, ...common, ...warnings, '-fvisibility=hidden', '-shared', '-fPIC', '-o', output, ...sources, ...flags);

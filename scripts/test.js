@@ -19,5 +19,5 @@ if (files.length === 0) {
 if (!installTestTools() && process.env.CI) process.exit(1);
 
 // RDMA programs spin on their completion queues, so two files at once would starve each other.
-const options = ['--import', 'tsx', '--test', '--test-concurrency=1', '--test-reporter=spec'];
+const options = ['--import', 'tsx', '--test', '--test-concurrency=1', '--test-timeout=400000', '--test-reporter=spec'];
 process.exit(spawnSync(process.execPath, [...options, ...files], { stdio: 'inherit' }).status ?? 1);
