@@ -154,6 +154,8 @@ export class SendWork {
   /** DC: the key of the target that `remoteQpn` names. */
   readonly accessKey = new Word64();
   readonly binding = new WindowBinding();
+  /** An adapter sets this while its queue has room to spare, so that nobody waits for the slot. */
+  hasRoomToSpare = false;
   mapping: Remapping | undefined = undefined;
   /** An adapter sets an error here when the entry is malformed, and may say why. */
   status = Status.Success;

@@ -10,7 +10,7 @@ import { LIMITS } from '../model/limits.js';
 import { hex } from '../model/text.js';
 import { type ReceiveWork, type SendWork, Word64 } from '../model/work.js';
 import { DcRequester, type InitiatorPort } from '../transport/dc-requester.js';
-import type { Copier, Keys, Party, PendingCompletion, ResponderPort } from '../transport/port.js';
+import type { Copier, Keys, Party, PendingCompletion, ResponderPort, Timer } from '../transport/port.js';
 import { ReliableResponder } from '../transport/reliable-responder.js';
 import type { Requester } from '../transport/requester.js';
 import { Verdict } from '../transport/responder.js';
@@ -113,6 +113,10 @@ class Channel implements ResponderPort, Transmitter {
 
   transmit(budget: number): number {
     return this.responder.transmit(budget);
+  }
+
+  createTimer(onExpiry: () => void): Timer {
+    return this.engine.timers.create(onExpiry);
   }
 
   wake(): void {

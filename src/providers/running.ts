@@ -10,12 +10,18 @@ interface Running {
 /** The embedded NICs of this thread. */
 export let running: readonly Running[] = [];
 
+function acknowledgeAll(): void {
+  for (const { nic } of running) for (const qp of nic.queuePairs.values()) qp.acknowledgeNow();
+}
+
 export function addRunning(host: Running): void {
+  if (running.length === 0) process.on('exit', acknowledgeAll);
   running = [...running, host];
 }
 
 export function removeRunning(host: Running): void {
   running = running.filter((other) => other !== host);
+  if (running.length === 0) process.off('exit', acknowledgeAll);
 }
 
 /** A loop that polls in vain may hold the very core that its peer needs, so after this many polls it offers the core. */

@@ -65,6 +65,7 @@ interface SharedPort {
   readonly counters: Counters;
   readonly keys: Keys;
   readonly copier: Copier;
+  createTimer(onExpiry: () => void): Timer;
   /** Asks for a turn to transmit. */
   wake(): void;
   /** The next outgoing packet, addressed to the connected peer. It goes out only if it is then `send`. */
@@ -81,7 +82,6 @@ interface SharedPort {
 export interface RequesterPort extends SharedPort {
   readonly type: QpType;
   readonly number: number;
-  createTimer(onExpiry: () => void): Timer;
   /** Addresses a drafted datagram, and returns the most that it may carry; -1 for an unknown address handle. */
   route(packet: Packet, work: SendWork): number;
   fetchSend(into: NumberedWork): boolean;

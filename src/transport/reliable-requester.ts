@@ -15,7 +15,7 @@ import { bufferCost, type SendWindow, WindowShare } from './send-window.js';
 const MOST_IN_FLIGHT = 512;
 const LEAST_IN_FLIGHT = 16;
 
-/** Within a long message, one packet in so many asks for an acknowledgement. */
+/** Within a long message or a run of unsignalled ones, one packet in so many asks for an acknowledgement. */
 const ACK_INTERVAL = 16;
 
 /** A responder in software may wait for a core, so shorter time-outs are raised to this one, about 17 ms. */
@@ -44,6 +44,8 @@ export class ReliableRequester extends Requester {
   /** We went back for a gap and nothing has been acknowledged since, so further signs of that gap are old news. */
   private isMendingGap = false;
   private isWaitingOutRnr = false;
+  /** The last packet of data asked for no acknowledgement, so silence need not mean a loss. */
+  private isUnasked = false;
   /** Requests that have started and not completed. */
   private openReads = 0;
   private openAnswered = 0;
@@ -147,9 +149,21 @@ export class ReliableRequester extends Requester {
     if (packet === undefined) return;
     share.charge(bufferCost(packet.payloadLength));
     const isLastForNow = endsTurn || share.window.isFull || this.inFlight + 1 >= this.inFlightLimit;
-    const isDue = (packet.traits & Trait.Last) !== 0 || packet.psn % ACK_INTERVAL === 0;
+    const isDue = ((packet.traits & Trait.Last) !== 0 && this.isAwaited(request)) || packet.psn % ACK_INTERVAL === 0;
     packet.ackRequest = isLastForNow || isDue;
+    this.isUnasked = !packet.ackRequest && (packet.traits & Trait.Last) !== 0;
     this.sendDraft(request, 1);
+  }
+
+  /** An acknowledgement goes out before the peer's program can reply, so none is asked for that nobody waits for. */
+  private isAwaited(request: Request): boolean {
+    const isRepeated = psnDistance(this.nextPsn, this.furthestPsn) > 0;
+    return (
+      !request.hasRoomToSpare ||
+      (request.flags & SendFlag.Signaled) !== 0 ||
+      isRepeated ||
+      this.port.attributes.timeout === 0
+    );
   }
 
   private ask(request: Request, share: WindowShare): void {
@@ -167,6 +181,7 @@ export class ReliableRequester extends Requester {
     if (request.opcode === Opcode.AtomicWrite && !this.attachPayload(packet, request, 0, ATOMIC_BYTES)) return;
     share.charge(packets * bufferCost(Math.min(mtu, request.length)));
     this.questions++;
+    this.isUnasked = false;
     this.sendDraft(request, packets);
   }
 
@@ -245,6 +260,10 @@ export class ReliableRequester extends Requester {
     if (this.isWaitingOutRnr) {
       this.isWaitingOutRnr = false;
       this.port.wake();
+    } else if (this.isUnasked) {
+      // Soft-RoCE acknowledges only when it is asked. Asking uses up no retry.
+      this.goBack();
+      this.port.wake();
     } else {
       this.retry(false);
     }
@@ -280,6 +299,7 @@ export class ReliableRequester extends Requester {
     this.nextPsn = this.unackedPsn;
     this.current = this.oldest;
     this.questions = 0;
+    this.isUnasked = false;
     this.timer.stop();
   }
 

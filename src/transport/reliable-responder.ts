@@ -9,9 +9,13 @@ import type { Packet } from '../wire/packet.js';
 import { type Psn, packetCount, psnAdd, psnDistance } from '../wire/psn.js';
 import { type Answer, AnswerQueue, AtomicHistory } from './answers.js';
 import { MEMORY_GONE, MISALIGNED, notAllowed, OUT_OF_PLACE, TOO_LONG, wrongPsn } from './causes.js';
+import type { Timer } from './port.js';
 import { isMessageLength, Responder, Verdict } from './responder.js';
 
 const NOTHING_DUE = -1;
+
+/** A message that asks for no acknowledgement gets one after this long. */
+const UNASKED_ACK_MS = 1;
 
 const target = new Extents();
 const cell = new DataView(new ArrayBuffer(ATOMIC_BYTES));
@@ -31,6 +35,7 @@ export class ReliableResponder extends Responder {
   private isFailing = false;
   private failureEvent: EventType | undefined = undefined;
   private isLingering = false;
+  private unaskedAck: Timer | undefined = undefined;
 
   onRequest(packet: Packet): void {
     const ahead = psnDistance(this.expectedPsn, packet.psn);
@@ -69,10 +74,17 @@ export class ReliableResponder extends Responder {
     return sent + 1;
   }
 
+  override hurry(): boolean {
+    if (!this.unaskedAck?.running) return false;
+    this.oweUnaskedAck();
+    return true;
+  }
+
   override reset(): void {
     super.reset();
     this.answers.clear();
     this.atomics.clear();
+    this.unaskedAck?.stop();
     this.msn = 0;
     this.due = NOTHING_DUE;
     this.hasReportedGap = false;
@@ -97,7 +109,17 @@ export class ReliableResponder extends Responder {
     this.hasReportedGap = false;
     // A NAK that has not gone out yet is no longer true.
     if ((isData && packet.ackRequest) || this.due !== NOTHING_DUE) this.owe(Syndrome.Ack);
+    else if (isData && packet.traits & Trait.Last && !this.unaskedAck?.running) this.acknowledgeLater();
   }
+
+  private acknowledgeLater(): void {
+    this.unaskedAck ??= this.port.createTimer(this.oweUnaskedAck);
+    this.unaskedAck.start(UNASKED_ACK_MS);
+  }
+
+  private readonly oweUnaskedAck = (): void => {
+    if (this.due === NOTHING_DUE) this.owe(Syndrome.Ack);
+  };
 
   private answerDuplicate(packet: Packet): void {
     this.port.counters[Counter.DuplicateRequest]++;
@@ -262,6 +284,7 @@ export class ReliableResponder extends Responder {
     // A card keeps a dead process's memory until its queue pairs have gone, so its peers meet silence and no refusal.
     if (!this.isFailing || !this.port.keys.hasOwnerEnded()) this.port.send(this);
     this.due = NOTHING_DUE;
+    this.unaskedAck?.stop();
     if (this.isFailing) this.port.fail(this.failureEvent);
   }
 }

@@ -189,6 +189,7 @@ export abstract class Requester implements Party {
     const request = requests.take();
     request.destination = undefined;
     request.mapping = undefined;
+    request.hasRoomToSpare = false;
     request.cause = MALFORMED_ENTRY;
     if (!this.port.fetchSend(request)) {
       requests.give(request);

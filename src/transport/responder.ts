@@ -55,6 +55,11 @@ export abstract class Responder implements Party {
     return 0;
   }
 
+  /** Makes ready to send an acknowledgement that it had put off. False if there is none. */
+  hurry(): boolean {
+    return false;
+  }
+
   start(psn: Psn): void {
     this.expectedPsn = psn;
   }

@@ -44,6 +44,7 @@ export class SendRing extends RingReader implements SendSource {
   fetch(into: SendWork): boolean {
     const at = this.read();
     if (at >= 0) readSend(this.ring, at, this.itemBytes, this.isDatagram, into);
+    into.hasRoomToSpare = 2 * this.held < this.ring.mask;
     return at >= 0;
   }
 

@@ -201,6 +201,11 @@ export class RingReader {
     return Math.max(0, ((ring.producer - published) & ring.mask) - ((this.next - published) & ring.mask));
   }
 
+  /** How many entries it knows of that the writer has not got back. */
+  get held(): number {
+    return ((this.next - this.published) & this.ring.mask) + this.known;
+  }
+
   /** Where the next entry is, or -1 if there is none. */
   read(): number {
     if (this.known === 0) this.known = this.unread;
