@@ -144,6 +144,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     const peer = peerAfter(this.nic.port, this, values);
     if (this.isDraining && state === 'sqd') throw new VerbsError('EBUSY', 'the send queue has not drained yet');
 
+    this.acknowledgeNow();
     Object.assign(attributes, values);
     if (peer) this.connectTo(peer);
     if (state !== from) this.enter(state);
@@ -158,8 +159,14 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.nic.engine.wake(this);
   }
 
+  /** For when it is about to fall silent: the peer must still hear of all that has arrived. */
+  acknowledgeNow(): void {
+    if (this.responder.hurry()) this.nic.engine.transmit();
+  }
+
   override destroy(): void {
     if (this.groups.length > 0) throw new VerbsError('EBUSY', 'the queue pair is still attached to a multicast group');
+    this.acknowledgeNow();
     super.destroy();
     this.isDestroyed = true;
     this.requester.reset();
@@ -238,6 +245,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
 
   fetchSend(into: NumberedWork): boolean {
     if (!this.sends?.fetch(into)) return false;
+    if (this.request.signalAll) into.flags |= SendFlag.Signaled;
     const rule =
       this.attributes.state === 'rts' ? this.run.faults?.spoil(into, operationOf(into.opcode).name) : undefined;
     if (rule) into.cause = blameRule(rule);
@@ -246,7 +254,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
 
   completeSend(work: NumberedWork, status: Status): void {
     const { publisher } = this.nic.engine;
-    const isSignaled = status !== Status.Success || (work.flags & SendFlag.Signaled) !== 0 || this.request.signalAll;
+    const isSignaled = status !== Status.Success || (work.flags & SendFlag.Signaled) !== 0;
     this.unretired++;
     // A card tells the driver nothing of an unsignalled send, so its slot comes free with the next completion.
     if (isSignaled || !this.run.strict) for (; this.unretired > 0; this.unretired--) this.sends?.retire();
