@@ -187,12 +187,15 @@ export class ReliableRequester extends Requester {
 
   /** False if a request before `psn` needs more than an acknowledgement. */
   private acknowledgeBefore(psn: Psn): boolean {
+    const from = this.unackedPsn;
     while (this.unackedPsn !== psn) {
       const request = this.oldest as Request;
-      if (request.flow === Flow.Answered || request.status !== Status.Success) return false;
-      this.advance(request, psnDistance(request.endPsn, psn) >= 0 ? request.endPsn : psn);
+      if (request.flow === Flow.Answered || request.status !== Status.Success) break;
+      const { endPsn } = request;
+      this.advance(request, psnDistance(endPsn, psn) >= 0 ? endPsn : psn);
     }
-    return true;
+    if (this.unackedPsn !== from) this.noteProgress(from);
+    return this.unackedPsn === psn;
   }
 
   private onAnswer(packet: Packet): void {
@@ -206,6 +209,7 @@ export class ReliableRequester extends Requester {
     const endsPart = index + 1 === request.packets || (index + 1) % this.readPart === 0;
     if (endsPart && this.inFlight > 0) this.questions--;
     this.advance(request, psnAdd(packet.psn, 1));
+    this.noteProgress(packet.psn);
   }
 
   private takeAnswer(request: Request, index: number, packet: Packet): void {
@@ -305,17 +309,21 @@ export class ReliableRequester extends Requester {
 
   /** The peer has all before `psn`, which lies within the oldest request or at its end. */
   private advance(request: Request, psn: Psn): void {
-    const packets = psnDistance(this.unackedPsn, psn);
-    this.share?.release(packets, this.inFlight);
-    if (packets > this.inFlight) this.nextPsn = psn;
     this.unackedPsn = psn;
+    if (psn !== request.endPsn) return;
+    this.countOpen(request, -1);
+    this.retire(Status.Success);
+  }
+
+  /** Once for each response, however many requests it has completed. `from` was `unackedPsn` before it. */
+  private noteProgress(from: Psn): void {
+    const packets = psnDistance(from, this.unackedPsn);
+    const outstanding = psnDistance(from, this.nextPsn);
+    this.share?.release(packets, outstanding);
+    if (packets > outstanding) this.nextPsn = this.unackedPsn;
     this.inFlightLimit = Math.min(MOST_IN_FLIGHT, this.inFlightLimit + packets);
     this.forgetTrouble();
     this.watchForSilence();
-    if (psn === request.endPsn) {
-      this.countOpen(request, -1);
-      this.retire(Status.Success);
-    }
     if (this.current !== undefined || this.oldest?.status) this.port.wake();
   }
 

@@ -8,7 +8,7 @@ import { type ScatterList, SendWork, Word64 } from '../model/work.js';
 import { AddressHandle } from './address-handle.js';
 import { accessBits, checkResource, setWord, signed32, WINDOW_ACCESS } from './arguments.js';
 import { IndirectKey } from './indirect-key.js';
-import { MemoryWindow, type Region, type Slice, spanOf } from './memory.js';
+import { MemoryWindow, type Region, Slice, spanOf } from './memory.js';
 import type { ProtectionDomain } from './protection-domain.js';
 import { RemoteRange } from './remote.js';
 import type {
@@ -163,7 +163,20 @@ export class SendEncoder {
   private encodeData(local: Source | undefined, options: WriteOptions): void {
     if (options.immediate !== undefined) work.immediate = signed32('immediate', options.immediate);
     if (options.solicited) work.flags |= SendFlag.Solicited;
-    if (options.inline === false || !this.encodeInline(local, options.inline === true)) this.encodeElements(local);
+    if (options.inline === undefined && local instanceof Slice) this.encodeSlice(spanOf(local));
+    else if (options.inline === false || !this.encodeInline(local, options.inline === true)) this.encodeElements(local);
+  }
+
+  /** The usual case of `encodeInline`, without its loops. */
+  private encodeSlice(slice: Slice): void {
+    const { length } = slice;
+    if (length === 0 || length > this.capacity.maxInline || slice.region.pd !== this.pd) {
+      this.encodeElements(slice);
+      return;
+    }
+    inlineParts[0] = slice.bytes;
+    work.flags |= SendFlag.Inline;
+    work.length = length;
   }
 
   /** False if the data is better left where it is. */
@@ -228,19 +241,25 @@ export function noteBind({ window, local }: BindRequest): void {
   window.remote = new RemoteRange(address, work.binding.newKey >>> 0, local.length);
 }
 
+/** Taking a bigint apart costs more than the rest of a request, and a run of requests mostly has the same one. */
+const lastRemote = { address: 0n as unknown, word: new Word64() };
+
 function encodeRemote({ remote, remoteOffset = 0 }: Pick<ReadRequest, 'remote' | 'remoteOffset'>): void {
   if (typeof remote !== 'object' || remote === null)
     throw invalid(`remote is ${quote(remote)}; it needs address and rkey`);
-  const { address } = work.remote;
-  setWord('remote.address', remote.address, address);
-  work.remote.key = signed32('remote.rkey', remote.rkey);
-  if (remoteOffset !== 0) {
-    offset.setNumber(checkRange('remoteOffset', remoteOffset, 0, Number.MAX_SAFE_INTEGER));
-    address.setSum(address, offset.high, offset.low);
+  const { address, rkey, length } = remote;
+  if (address !== lastRemote.address) {
+    setWord('remote.address', address, lastRemote.word);
+    lastRemote.address = address;
   }
-  if (remote.length === undefined) return;
-  if (remoteOffset + work.length > checkRange('remote.length', remote.length, 0, Number.MAX_SAFE_INTEGER)) {
-    throw invalid(`${work.length} bytes at offset ${remoteOffset} go past the remote range of ${remote.length}`);
+  work.remote.key = signed32('remote.rkey', rkey);
+  offset.setNumber(checkRange('remoteOffset', remoteOffset, 0, Number.MAX_SAFE_INTEGER));
+  work.remote.address.setSum(lastRemote.word, offset.high, offset.low);
+  if (
+    length !== undefined &&
+    remoteOffset + work.length > checkRange('remote.length', length, 0, Number.MAX_SAFE_INTEGER)
+  ) {
+    throw invalid(`${work.length} bytes at offset ${remoteOffset} go past the remote range of ${length}`);
   }
 }
 
