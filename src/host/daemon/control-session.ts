@@ -1,5 +1,5 @@
 import { randomInt } from 'node:crypto';
-import { closeSync, writeFileSync } from 'node:fs';
+import { closeSync, fstatSync, writeFileSync } from 'node:fs';
 import { Fifo } from '../../model/collections.js';
 import { Capture } from '../../nic/capture.js';
 import { parseFaults } from '../../nic/faults/rules.js';
@@ -90,7 +90,10 @@ export class ControlSession implements Launcher {
     } else if (type === 'run' && this.runId === undefined) {
       this.begin(request, takeFile);
     } else if (type === 'virtio' && request.limits && this.isClient) {
-      attachGuest(this.daemon, this.run, takeFile('socket') as number, request.limits, this.warn);
+      const fd = takeFile('socket');
+      if (fd !== undefined && fstatSync(fd).isSocket())
+        attachGuest(this.daemon, this.run, fd, request.limits, this.warn);
+      else if (fd !== undefined) closeSync(fd);
     } else if (type === 'end') {
       const counts = this.run.end();
       Promise.resolve(this.run.captured).then(() => this.tell({ type: 'ended', counts }));

@@ -39,7 +39,7 @@ export class HostedId extends Addressee {
     id.hasRoom = () => this.waitingRequests < this.backlog;
     // As in Linux, a request that fails before it is accepted raises no event: accepting it fails instead.
     id.onEvent = (event) => {
-      if (this.uid !== 0n) this.channel.post(this, this, event);
+      if (this.uid !== 0n || event.child) this.channel.post(this, this, event);
     };
   }
 }

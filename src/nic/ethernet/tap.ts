@@ -48,7 +48,8 @@ export function openTap(name: string): number {
 
 /** Joins a run's raw queue pairs to the kernel's network. As on a wire, a frame that finds no receive is lost. */
 export class TapDevice extends Feed {
-  private readonly watcher: Watcher;
+  /** Absent if `fd` cannot be watched. The run still closes the device at its end. */
+  private readonly watcher: Watcher | undefined;
 
   /** It closes `fd`. `runEngine` is called when frames have come. */
   constructor(
@@ -74,7 +75,7 @@ export class TapDevice extends Feed {
   override close(): void {
     if (this.hasEnded) return;
     super.close();
-    this.watcher.stop();
+    this.watcher?.stop();
     closeSync(this.fd);
   }
 
