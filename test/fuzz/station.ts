@@ -111,7 +111,8 @@ export class Station {
   #register(pd, bytes, access) {
     const segments = [{ address: addressOf(bytes), length: bytes.length }];
     const mapping = { space: new BufferSpace(bytes), segments, iova: BigInt(IOVA), access };
-    return { address: IOVA, key: this.#keep(this.nic.createRegion(pd, mapping)).key };
+    const { key, lkey } = this.#keep(this.nic.createRegion(pd, mapping));
+    return { address: IOVA, key, lkey };
   }
 }
 

@@ -80,7 +80,11 @@ const LONGEST = 1000;
 /** Often at an end of the region, where a small error leaves it. */
 const offsetFor = (dice, length) => dice.pick([0, REGION_BYTES - length, 8 * dice.below((REGION_BYTES - length) >> 3)]);
 
-const elementIn = (dice, { address, key }, length) => ({ address: address + offsetFor(dice, length), length, key });
+const elementIn = (dice, { address, lkey: key }, length) => ({
+  address: address + offsetFor(dice, length),
+  length,
+  key,
+});
 
 export const randomReceive = (dice, region) => ({ elements: [elementIn(dice, region, 2 * LONGEST)] });
 

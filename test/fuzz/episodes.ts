@@ -1,0 +1,189 @@
+/** A client of the daemon and a peer NIC exchange valid traffic. One of their three inputs to the daemon is mutated. */
+import assert from 'node:assert/strict';
+import { readFileSync } from 'node:fs';
+import { RING_BYTES, RingWriter } from '../../dist/links/rings.js';
+import { UdpLink } from '../../dist/links/udp.js';
+import { Opcode } from '../../dist/model/codes.js';
+import { Gid } from '../../dist/model/gid.js';
+import { Nic } from '../../dist/nic/nic.js';
+import { LocalSocket, ownUid } from '../../dist/os/local-socket.js';
+import { SharedMemory, unmap } from '../../dist/os/memory.js';
+import { Client } from './client.js';
+import { CmSession } from './connections.js';
+import { FAMILIES } from './families/index.js';
+import { MutatingLink, randomPsn, Talker } from './packets.js';
+import { Session } from './session.js';
+import { Station } from './station.js';
+import { COUNTERPARTS, randomReceive, randomSend, stepsFor } from './work.js';
+
+export const [FUZZED, PEER] = ['127.0.0.2', '127.0.0.3'].map((text) => Gid.parse(text));
+const ATOMICS = [Opcode.CompareAndSwap, Opcode.FetchAndAdd];
+
+export const connectAsNic = () => LocalSocket.connect(`verbwire-link/1/${ownUid()}/${FUZZED}`);
+
+/** How many bytes wait in the daemon's socket, and how many datagrams it has had no room for. */
+export function socketOfDaemon() {
+  const fields = readFileSync('/proc/net/udp', 'latin1')
+    .match(/0200007F:12B7.*/)?.[0]
+    .trim()
+    .split(/\s+/);
+  assert.ok(fields, 'the daemon has died');
+  return { waiting: Number.parseInt(fields[3].split(':')[1], 16), drops: Number(fields.at(-1)) };
+}
+
+/** Sends through a shared-memory ring. It can damage the words that frame its batches, which may stop the ring for good. */
+class RingLink {
+  damage = 0;
+  #socket = connectAsNic();
+
+  constructor(link, dice, tally) {
+    Object.assign(this, { dice, tally, address: link.address, mtu: link.mtu, bufferBytes: link.bufferBytes });
+    this.receive = (counters) => link.receive(counters);
+    const memory = SharedMemory.create('ring', RING_BYTES);
+    this.ring = new RingWriter(memory.map(0, RING_BYTES), () => this.#socket.send(Uint8Array.of(0)));
+    this.#socket.send(link.address.bytes, [memory.fd]);
+    memory.close();
+  }
+
+  send(frames) {
+    const { ring, dice } = this;
+    const bytes = Buffer.from(ring.bytes.buffer);
+    for (const { offset, length } of frames.items.slice(0, frames.count)) {
+      const at = length % 4 === 0 ? ring.append(length) : -1;
+      if (at < 0) this.tally.add('packets', -1);
+      if (at < 0) continue;
+      bytes.set(frames.arena.bytes.subarray(offset, offset + length), at);
+      if (dice.chance(this.damage / 10)) dice.mutate(bytes.subarray(at - 4, at));
+    }
+    const { batchAt, isEmptyBatch } = ring;
+    if (!isEmptyBatch) ring.commit();
+    if (dice.chance(this.damage)) dice.mutate(bytes.subarray(dice.pick([0, 128, batchAt])).subarray(0, 4));
+  }
+
+  close() {
+    this.#socket.close();
+    unmap(this.ring.bytes.buffer);
+  }
+}
+
+class Episode {
+  constructor(run, dice, tally, { commands = 0, entries = 0, packets = 0 }) {
+    Object.assign(this, { dice, tally, entries, isMutatingCommands: commands > 0 });
+    this.udp = new UdpLink(PEER);
+    this.ringLink = packets > 0 && dice.chance(0.4) ? new RingLink(this.udp, dice, tally) : undefined;
+    this.link = Object.assign(new MutatingLink(this.ringLink ?? this.udp, dice, tally), { rate: packets });
+    this.clock = { now: 0, refresh() {} };
+    this.station = new Station(new Nic(this.link, this.clock, dice.word));
+    this.client = Object.assign(new Client(FUZZED, run, dice, tally), { rate: commands });
+  }
+
+  play(rounds) {
+    const { dice, tally, client, station, link } = this;
+    const adapter = dice.pick(Object.keys(FAMILIES));
+    const session = new Session(client, adapter, PEER);
+    const pairs = session.family.kinds.map((kind) => ({
+      end: session.createEnd(kind),
+      other: station.createEnd(COUNTERPARTS[kind] ?? 'ud'),
+    }));
+    const [cm, talker] = [new CmSession(client, FUZZED), new Talker(station, dice, tally)];
+    Object.assign(link, { keys: session.keys, qpns: pairs.map(({ end }) => end.remote.qpn) });
+    for (let round = 0; round < rounds; round++) {
+      if (this.ringLink && round === rounds - 1) this.ringLink.damage = 0.2;
+      this.#mend(
+        session,
+        round === 0 ? pairs : pairs.filter(({ other }) => other.qp.attributes.state === 'error' || dice.chance(0.7)),
+      );
+      if (session.workQueue) this.#post(session, session.workQueue.receives, () => randomReceive(dice, session.region));
+      for (const pair of pairs) this.#exchange(session, pair);
+      for (let left = 2; left > 0; left--) this.#yieldToDaemon(() => session.query(dice.pick(pairs).end));
+      if (this.isMutatingCommands || (this.entries === 0 && round % 4 === 0)) {
+        talker.talkTo(FUZZED);
+        station.settle();
+        cm.talkTo(dice.pick([PEER, PEER, FUZZED]));
+      }
+      session.cq?.drain?.();
+      this.#scribble(session.cq?.indices ?? []);
+      this.clock.now += 0.5;
+    }
+    if (!this.isMutatingCommands) client.checkGuards();
+    session.tryTheRest(pairs.map(({ end }) => end));
+    session.windDown();
+    for (const { qpn, isSend, status } of station.completions) {
+      const { end } = pairs.find(({ other }) => other.qp.number === qpn);
+      if (status === 'success') tally.add(`${adapter} ${end.kind} ${isSend ? 'served' : 'sent'}`);
+    }
+    talker.close();
+    station.close();
+  }
+
+  close() {
+    this.client.close();
+    this.ringLink?.close();
+    this.udp.close();
+  }
+
+  #mend(session, pairs) {
+    const wanted = pairs.map(({ end, other }) => ({ end, other, to: other.remote, psn: randomPsn(this.dice) }));
+    session.connect(wanted);
+    this.station.settle();
+    for (const { end, other, psn } of wanted) {
+      for (const step of stepsFor(other.kind, FUZZED, end.remote.qpn, psn)) other.qp.modify(step);
+    }
+  }
+
+  /** So that mutants are not lost in a full socket. */
+  #yieldToDaemon(ask) {
+    const { client, station, udp } = this;
+    station.settle();
+    do {
+      client.batch(ask);
+      client.sync();
+    } while (this.link.rate > 0 && socketOfDaemon().waiting > udp.bufferBytes / 8);
+  }
+
+  #exchange(session, { end, other }) {
+    const { dice, station, client } = this;
+    const { region, family, addressHandle, keys } = session;
+    const rare = ['rc', 'dc_initiator'].includes(end.kind) ? family.rare : [];
+    const local = () => (session.indirectKey && dice.chance(0.02) ? { ...region, lkey: keys.at(-1) } : region);
+    this.#post(session, end.receives, () => randomReceive(dice, local()));
+    this.#post(session, end.sends, () => {
+      const request = randomSend(dice, end.kind, local(), { ...other.remote, addressHandle }, rare);
+      return family.lacksAtomics && ATOMICS.includes(request.opcode) ? { ...request, opcode: Opcode.Write } : request;
+    });
+    client.ring(end.handle);
+    station.feed(dice, other, { ...end.remote, gid: FUZZED }, end.kind === 'raw' ? 0 : 8);
+  }
+
+  #post({ adapter, keys }, queue, makeRequest) {
+    const { dice, tally } = this;
+    if (!queue) return;
+    for (let left = this.entries > 0 ? 1 + dice.below(60) : 8; left > 0; left--) {
+      const entry = queue.post(makeRequest());
+      if (!entry || !dice.chance(this.entries)) continue;
+      dice.mutate(entry, { bigEndian: adapter === 'mlx5', known: keys });
+      tally.add('ring entries');
+    }
+    queue.ring();
+    this.#scribble(queue.indices);
+  }
+
+  #scribble(indices) {
+    if (this.entries === 0 || indices.length === 0 || !this.dice.chance(0.03)) return;
+    this.dice.mutate(this.dice.pick(indices), { bigEndian: this.dice.chance(0.5) });
+    this.tally.add('ring indices');
+  }
+}
+
+const episodeOf = (rounds, chooseRates) => (dice, tally, run) => {
+  const episode = new Episode(run, dice, tally, chooseRates(dice));
+  try {
+    episode.play(rounds);
+  } finally {
+    episode.close();
+  }
+};
+
+export const commandEpisode = episodeOf(3, (dice) => ({ commands: dice.pick([0.2, 2, 20, 60]) }));
+export const entryEpisode = episodeOf(60, (dice) => ({ entries: dice.pick([0.05, 0.3, 1, 1]) }));
+export const datagramEpisode = episodeOf(30, (dice) => ({ packets: dice.pick([0.3, 4, 16, 32]) }));

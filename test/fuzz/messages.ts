@@ -1,0 +1,150 @@
+/** Text and greetings: fault rules, the daemon's control messages with their files, and a shared-memory link's greeting. */
+import assert from 'node:assert/strict';
+import { openSync, readFileSync, writeSync } from 'node:fs';
+import { socketNameFor, VERSION } from '../../dist/host/control.js';
+import { PROTOCOL_VERSION, REQUEST } from '../../dist/host/shim-protocol.js';
+import { RING_BYTES } from '../../dist/links/rings.js';
+import { VerbsError } from '../../dist/model/errors.js';
+import { parseFaults } from '../../dist/nic/faults/rules.js';
+import { closeAll, LocalSocket } from '../../dist/os/local-socket.js';
+import { createMemoryFile, SharedMemory } from '../../dist/os/memory.js';
+import { inProject } from '../support/tools.js';
+import { awaitMessage } from './client.js';
+import { connectAsNic, FUZZED, PEER } from './episodes.js';
+
+const RULES = [
+  'drop=2%',
+  'drop,opcode=ack,nth=3,direction=in',
+  'delay=5ms,every=2',
+  'corrupt=0.1%,after=1s',
+  'link-down,after=2s,for=500ms',
+  'fail,verb=create_qp,nth=3,errno=ENOMEM',
+  'complete,status=rem_access_err,nth=100',
+  'device-fatal,after=5s',
+];
+const PIECES = [
+  ...RULES.flatMap((rule) => rule.split(/\b/)),
+  '__proto__',
+  'constructor',
+  '1e-400',
+  '9'.repeat(30),
+  'İ',
+  '\0',
+];
+
+function mutatedRule(dice) {
+  const parts = dice.pick(RULES).split(dice.pick([/\b/, /\b/, '']));
+  for (let left = 1 + dice.below(2); left > 0; left--) {
+    parts.splice(dice.below(parts.length + 1), dice.below(3), ...(dice.chance(0.8) ? [dice.pick(PIECES)] : []));
+  }
+  return parts.join('');
+}
+
+export function ruleEpisode(dice, tally) {
+  for (let left = 500; left > 0; left--) {
+    const text = mutatedRule(dice);
+    tally.add('rules');
+    try {
+      const [rule] = parseFaults([text]);
+      assert.ok(rule.chance >= 0 && rule.chance <= 1 && !Object.values(rule).some(Number.isNaN), text);
+      tally.add('rules taken');
+    } catch (error) {
+      if (!(error instanceof VerbsError)) throw error;
+      assert.doesNotMatch(error.message, /undefined|NaN|\n/);
+    }
+  }
+}
+
+const ODD = [
+  null,
+  true,
+  -1,
+  0.5,
+  1e99,
+  '',
+  '../x',
+  '__proto__',
+  'mlx5',
+  'run',
+  [],
+  [null],
+  {},
+  { length: 1e9 },
+  undefined,
+];
+const CAPTURE = readFileSync(inProject('test/captures/rc-send-v4.pcap'));
+
+function fileWith(bytes) {
+  const fd = createMemoryFile('fuzzed');
+  writeSync(fd, bytes, 0, bytes.length, 0);
+  return fd;
+}
+
+function someFile(dice) {
+  if (dice.chance(0.2)) return openSync(dice.pick(['/dev/null', '/']), 'r');
+  if (dice.chance(0.3)) return SharedMemory.create('fuzzed', dice.pick([0, 4096, RING_BYTES, RING_BYTES])).fd;
+  const capture = Buffer.from(CAPTURE);
+  dice.mutate(capture.subarray(0, 120));
+  return fileWith(capture);
+}
+
+function mutatedRequest(dice, type) {
+  const limits = { maxQp: 4, maxCq: 4 };
+  const files = [dice.pick(['capture', 'replay', 'tap', 'socket'])];
+  const faults = [dice.chance(0.5) ? mutatedRule(dice) : dice.pick(RULES)];
+  const request = {
+    type,
+    version: VERSION,
+    adapter: 'mlx5',
+    link: 'udp',
+    faults,
+    seed: 1,
+    explain: true,
+    limits,
+    files,
+  };
+  if (dice.chance(0.7)) request[dice.pick(Object.keys(request))] = dice.pick(ODD);
+  const text = Buffer.from(JSON.stringify(request));
+  return dice.chance(0.1) ? dice.mutate(text) : text;
+}
+
+function sendWithFiles(dice, socket, data) {
+  const fds = Array.from({ length: dice.pick([0, 1, 1, 1, 2, 8]) }, () => someFile(dice));
+  socket.send(data, fds);
+  closeAll(fds);
+}
+
+/** The daemon must go on answering on the same connection. */
+function talkControl(dice, tally) {
+  const socket = LocalSocket.connect(socketNameFor(FUZZED));
+  socket.send(Buffer.from(JSON.stringify({ version: VERSION })));
+  for (const type of ['run', dice.pick(['run', 'virtio', 'stat', 'dump']), 'end']) {
+    sendWithFiles(dice, socket, mutatedRequest(dice, type));
+    tally.add('control messages');
+  }
+  socket.send(Buffer.from(JSON.stringify({ type: 'stat', version: VERSION })));
+  socket.send(Buffer.from('{"version":"none"}'));
+  for (
+    let [type, hasSnapshot] = ['', false];
+    type !== 'other-version' || !hasSnapshot;
+    hasSnapshot ||= type === 'snapshot'
+  ) {
+    const message = awaitMessage(socket);
+    assert.notEqual(message, 'closed', 'the daemon has died');
+    closeAll(message.fds);
+    ({ type } = JSON.parse(message.data));
+    if (type === 'running') tally.add('runs begun');
+  }
+  socket.close();
+}
+
+export function messageEpisode(dice, tally) {
+  for (let left = 20; left > 0; left--) {
+    talkControl(dice, tally);
+    const [shim, link] = [LocalSocket.connect(socketNameFor(FUZZED)), connectAsNic()];
+    sendWithFiles(dice, shim, dice.mutate(REQUEST.encode({ kind: 1, version: PROTOCOL_VERSION, address: 64 })));
+    sendWithFiles(dice, link, Buffer.concat([dice.mutate(Buffer.from(PEER.bytes))], dice.pick([16, 16, 16, 1, 17])));
+    tally.add('greetings', 2);
+    closeAll([shim.fd, link.fd]);
+  }
+}

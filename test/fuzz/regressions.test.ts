@@ -1,0 +1,63 @@
+/** What the fuzzer has found, each in its shortest form. */
+import assert from 'node:assert/strict';
+import { closeSync, openSync, readdirSync, readlinkSync } from 'node:fs';
+import { join } from 'node:path';
+import { test } from 'node:test';
+import { beginRun, fetchSnapshot } from '../../dist/host/launcher/connection.js';
+import * as abi from '../../dist/host/ucma/abi.js';
+import { Gid } from '../../dist/model/gid.js';
+import { PortSpace } from '../../dist/nic/cm/types.js';
+import { socketAddress } from '../../dist/os/udp.js';
+import { untilEmpty } from '../stock/support.js';
+import { freshAddress, until } from '../support/processes.js';
+import { scratchFolder } from '../support/tools.js';
+import { Client } from './client.js';
+import { BIND, CONNECT, CREATE, LISTEN, RESOLVE, ROUTE } from './connections.js';
+import { Dice, Tally } from './dice.js';
+
+async function hold(t) {
+  const address = Gid.parse(freshAddress());
+  const running = await beginRun(address, {});
+  t.after(() => running.connection.close());
+  return { ...running, address, pid: (await fetchSnapshot(address)).pid };
+}
+
+function holds(pid, path) {
+  return readdirSync(`/proc/${pid}/fd`).some((fd) => {
+    try {
+      return readlinkSync(`/proc/${pid}/fd/${fd}`) === path;
+    } catch {
+      return false;
+    }
+  });
+}
+
+test('a plain file in the place of a TAP device or of a socket is let go, and the daemon lives', async (t) => {
+  const { address, pid, connection } = await hold(t);
+  const path = join(scratchFolder(), 'plain');
+  const fd = openSync(path, 'w');
+  connection.send({ type: 'virtio', limits: {} }, { socket: fd });
+  await connection.ask({ type: 'end' });
+  (await beginRun(address, { adapter: 'mlx5' }, { tap: fd })).connection.close();
+  closeSync(fd);
+  await until('the daemon to close the file', () => !holds(pid, path));
+  assert.equal((await fetchSnapshot(address)).pid, pid);
+});
+
+test('a request to a listener whose user id is 0 goes with the listener', async (t) => {
+  const { address, run } = await hold(t);
+  const client = new Client(address, run, new Dice(0), new Tally());
+  const file = client.open('rdma_cm');
+  const [listener, id] = [0, 1].map(
+    (uid) => client.cm(file, CREATE, abi.CREATE_ID, { uid, ps: PortSpace.Tcp }, abi.ID).id,
+  );
+  const addr = socketAddress(address.ip, 7471);
+  client.cm(file, BIND, abi.BIND, { id: listener, addr });
+  client.cm(file, LISTEN, abi.LISTEN, { id: listener });
+  client.cm(file, RESOLVE, abi.RESOLVE_ADDRESS, { id, dst_addr: addr });
+  client.cm(file, ROUTE, abi.ID, { id });
+  client.cm(file, CONNECT, abi.CONNECT, { id, conn_param: { valid: 1 } });
+  await until('the request', async () => (await fetchSnapshot(address)).objects.connectionId === 3);
+  client.close();
+  await untilEmpty({ address: String(address) });
+});
