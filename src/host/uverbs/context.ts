@@ -178,6 +178,7 @@ export abstract class Context<
 
   close(): void {
     this.stopWatching();
+    for (const { qp } of this.qps.values()) this.nic.multicast.detachAll(qp);
     this.destroyQueues();
     this.destroyKeys();
     this.addressHandles.destroyAll();
@@ -186,7 +187,6 @@ export abstract class Context<
   }
 
   protected destroyQueues(): void {
-    for (const { qp } of this.qps.values()) this.nic.multicast.detachAll(qp);
     this.qps.destroyAll();
     this.srqs.destroyAll();
     this.cqs.destroyAll();
