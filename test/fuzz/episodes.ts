@@ -17,6 +17,8 @@ import { Station } from './station.js';
 import { COUNTERPARTS, randomReceive, randomSend, stepsFor } from './work.js';
 
 export const [FUZZED, PEER] = ['127.0.0.2', '127.0.0.3'].map((text) => Gid.parse(text));
+/** What a socket charges for one of ours, roughly. */
+const BYTES_PER_DATAGRAM = 1024;
 const ATOMICS = [Opcode.CompareAndSwap, Opcode.FetchAndAdd];
 
 export const connectAsNic = () => LocalSocket.connect(`verbwire-link/1/${ownUid()}/${FUZZED}`);
@@ -67,6 +69,8 @@ class RingLink {
 }
 
 class Episode {
+  unpaced = 0;
+
   constructor(run, dice, tally, { commands = 0, entries = 0, packets = 0 }) {
     Object.assign(this, { dice, tally, entries, isMutatingCommands: commands > 0 });
     this.udp = new UdpLink(PEER);
@@ -87,6 +91,7 @@ class Episode {
     }));
     const [cm, talker] = [new CmSession(client, FUZZED), new Talker(station, dice, tally)];
     Object.assign(link, { keys: session.keys, qpns: pairs.map(({ end }) => end.remote.qpn) });
+    link.pace = (frames) => this.#pace(session, pairs[0].end, frames);
     for (let round = 0; round < rounds; round++) {
       if (this.ringLink && round === rounds - 1) this.ringLink.damage = 0.2;
       this.#mend(
@@ -95,7 +100,10 @@ class Episode {
       );
       if (session.workQueue) this.#post(session, session.workQueue.receives, () => randomReceive(dice, session.region));
       for (const pair of pairs) this.#exchange(session, pair);
-      for (let left = 2; left > 0; left--) this.#yieldToDaemon(() => session.query(dice.pick(pairs).end));
+      for (let left = 2; left > 0; left--) {
+        station.settle();
+        session.query(dice.pick(pairs).end);
+      }
       if (this.isMutatingCommands || (this.entries === 0 && round % 4 === 0)) {
         talker.talkTo(FUZZED);
         station.settle();
@@ -132,13 +140,12 @@ class Episode {
   }
 
   /** So that mutants are not lost in a full socket. */
-  #yieldToDaemon(ask) {
-    const { client, station, udp } = this;
-    station.settle();
-    do {
-      client.batch(ask);
-      client.sync();
-    } while (this.link.rate > 0 && socketOfDaemon().waiting > udp.bufferBytes / 8);
+  #pace(session, end, frames) {
+    this.unpaced += frames;
+    if (this.unpaced < this.udp.bufferBytes / BYTES_PER_DATAGRAM) return;
+    this.unpaced = 0;
+    do session.query(end);
+    while (socketOfDaemon().waiting > this.udp.bufferBytes / 2);
   }
 
   #exchange(session, { end, other }) {
@@ -152,7 +159,7 @@ class Episode {
       return family.lacksAtomics && ATOMICS.includes(request.opcode) ? { ...request, opcode: Opcode.Write } : request;
     });
     client.ring(end.handle);
-    station.feed(dice, other, { ...end.remote, gid: FUZZED }, end.kind === 'raw' ? 0 : 8);
+    station.feed(dice, other, { ...end.remote, gid: FUZZED }, end.kind === 'raw' ? 0 : 12);
   }
 
   #post({ adapter, keys }, queue, makeRequest) {
@@ -186,4 +193,4 @@ const episodeOf = (rounds, chooseRates) => (dice, tally, run) => {
 
 export const commandEpisode = episodeOf(3, (dice) => ({ commands: dice.pick([0.2, 2, 20, 60]) }));
 export const entryEpisode = episodeOf(60, (dice) => ({ entries: dice.pick([0.05, 0.3, 1, 1]) }));
-export const datagramEpisode = episodeOf(30, (dice) => ({ packets: dice.pick([0.3, 4, 16, 32]) }));
+export const datagramEpisode = episodeOf(30, (dice) => ({ packets: dice.pick([0.3, 4, 16, 48]) }));

@@ -18,6 +18,8 @@ export class MutatingLink {
   /** Queue pairs that mutants are aimed at, and keys that they try. */
   qpns = [];
   keys = [];
+  /** Called after each batch, for a receiver that needs time. */
+  pace = () => {};
   #out = new Frames(BATCH * (MAX_FRAME_BYTES + 8), BATCH);
   #earlier = [];
 
@@ -51,6 +53,7 @@ export class MutatingLink {
 
   #flush(counters) {
     if (this.#out.count > 0) this.link.send(this.#out, counters);
+    this.pace(this.#out.count);
     this.#out.clear();
   }
 

@@ -5,6 +5,8 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import { beginRun, fetchSnapshot } from '../../dist/host/launcher/connection.js';
 import * as abi from '../../dist/host/ucma/abi.js';
+import { MULTICAST } from '../../dist/host/uverbs/abi.js';
+import { CommandCode } from '../../dist/host/uverbs/command.js';
 import { Gid } from '../../dist/model/gid.js';
 import { PortSpace } from '../../dist/nic/cm/types.js';
 import { socketAddress } from '../../dist/os/udp.js';
@@ -14,6 +16,7 @@ import { scratchFolder } from '../support/tools.js';
 import { Client } from './client.js';
 import { BIND, CONNECT, CREATE, LISTEN, RESOLVE, ROUTE } from './connections.js';
 import { Dice, Tally } from './dice.js';
+import { Session } from './session.js';
 
 async function hold(t) {
   const address = Gid.parse(freshAddress());
@@ -60,4 +63,16 @@ test('a request to a listener whose user id is 0 goes with the listener', async 
   await until('the request', async () => (await fetchSnapshot(address)).objects.connectionId === 3);
   client.close();
   await untilEmpty({ address: String(address) });
+});
+
+test('a client may leave with a hashing queue pair still attached to a multicast group', async (t) => {
+  const { address, run, pid } = await hold(t);
+  const client = new Client(address, run, new Dice(0), new Tally());
+  const session = new Session(client, 'mlx5', address);
+  session.createEnd('raw');
+  // Of the other IP version than the NIC's, so that no socket joins it.
+  const group = { qp_handle: session.spreader, gid: Gid.parse('ff0e::1').bytes };
+  assert.ok(session.verb(CommandCode.AttachMulticast, MULTICAST, group));
+  client.close();
+  assert.equal((await untilEmpty({ address: String(address) })).pid, pid);
 });

@@ -7,6 +7,10 @@ import { inProject, scratchFolder } from '../support/tools.js';
 const runtime = (name) => execFileSync('cc', [`-print-file-name=${name}`], { encoding: 'utf8' }).trim();
 export const ASAN_RUNTIME = runtime('libasan.so');
 
+const COPIED = 'package.json package-lock.json tsconfig.json bin dist native scripts src examples build/examples'.split(
+  ' ',
+);
+
 function writeScript(path, text) {
   writeFileSync(path, `#!/bin/sh\n${text}\n`, { mode: 0o755 });
   return path;
@@ -15,9 +19,8 @@ function writeScript(path, text) {
 export function buildSanitized() {
   const folder = scratchFolder();
   const [plan, reports] = [join(folder, 'plan'), join(folder, 'reports')];
-  for (const part of ['package.json', 'bin', 'dist', 'native', 'scripts']) {
-    cpSync(inProject(part), join(folder, part), { recursive: true });
-  }
+  // With their times, so that the build finds only the C out of date.
+  execFileSync('cp', ['-a', '--parents', ...COPIED, folder], { cwd: inProject('.') });
   symlinkSync(inProject('node_modules'), join(folder, 'node_modules'));
   mkdirSync(reports);
   for (const part of ['addon', 'shim']) {
@@ -25,7 +28,7 @@ export function buildSanitized() {
   }
   const sanitizing = '-O1 -fno-omit-frame-pointer -fsanitize=address,undefined,float-cast-overflow';
   const CC = writeScript(join(folder, 'cc'), `exec cc "$@" ${sanitizing} -fno-sanitize-recover=all '-DPLAN="${plan}"'`);
-  execFileSync(process.execPath, [join(folder, 'scripts/build.js'), '--native'], { env: { ...process.env, CC } });
+  execFileSync(process.execPath, [join(folder, 'scripts/build.js')], { env: { ...process.env, CC } });
 
   // The daemon gets none of its launcher's environment. It is started by `process.execPath`, so that becomes this script.
   // Node and the stock programs leave memory to the system at their end, so leaks are not looked for.

@@ -283,13 +283,18 @@ export class Session {
     this.#undoLater(DESTROY_TABLE, ethernet.DESTROY_TABLE, { ind_tbl_handle });
     const hash = ethernet.MLX5_CREATE_RSS_QP.encode({ rx_hash_fields_mask: 0x33, rx_hash_function: 1, rx_key_len: 40 });
     const fields = { user_handle, pd_handle, qp_type: QP_TYPES.raw, comp_mask: 1, rwq_ind_tbl_handle: ind_tbl_handle };
-    const spreader = verb(Code.Extended + Code.CreateQp, abi.CREATE_EXTENDED_QP, fields, abi.CREATED_EXTENDED_QP, hash)
-      .base?.qp_handle;
-    this.#undoLater(Code.DestroyQp, abi.RESPONSE_AND_HANDLE, { handle: spreader }, abi.EVENTS_REPORTED);
+    this.spreader = verb(
+      Code.Extended + Code.CreateQp,
+      abi.CREATE_EXTENDED_QP,
+      fields,
+      abi.CREATED_EXTENDED_QP,
+      hash,
+    ).base?.qp_handle;
+    this.#undoLater(Code.DestroyQp, abi.RESPONSE_AND_HANDLE, { handle: this.spreader }, abi.EVENTS_REPORTED);
     const specs = words(0x20, 40, ...Array(8).fill(0), 0x30, 32, ...Array(6).fill(0), 0x1000, 16, 7, 0);
     for (const [qp_handle, flow, tail] of [
       [sniffer, { type: 3 }, words()],
-      [spreader, { num_of_specs: 3 }, specs],
+      [this.spreader, { num_of_specs: 3 }, specs],
     ]) {
       const order = { qp_handle, flow_attr: { ...flow, port: 1, size: tail.length } };
       const { flow_handle } = verb(CREATE_FLOW, ethernet.CREATE_FLOW, order, ethernet.CREATED_FLOW, undefined, tail);

@@ -95,7 +95,7 @@ export function randomSend(dice, kind, region, to, rare = []) {
   const length = WORD_SIZED.includes(opcode) ? 8 : dice.pick(lengths);
   const first = length > 8 && dice.chance(0.3) ? dice.below(length) : 0;
   const elements = [first, length - first].filter(Boolean).map((part) => elementIn(dice, region, part));
-  const flags = dice.word() & (SendFlag.Signaled | SendFlag.Solicited | SendFlag.Fence);
+  const flags = (dice.word() & (SendFlag.Signaled | SendFlag.Solicited)) | (dice.chance(0.05) ? SendFlag.Fence : 0);
   const immediate = opcode === Opcode.Flush ? 1 : to.key ^ 1;
   return { opcode, flags, elements, to, offset: offsetFor(dice, length), immediate };
 }
