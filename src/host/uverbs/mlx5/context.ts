@@ -94,6 +94,7 @@ const powerOfTwoFrom = (least: number): number => 2 ** Math.ceil(Math.log2(least
 
 /** Refuses a ring that the kernel could not pin. */
 export function checkPlace<Place extends Omit<RingPlace, 'space'>>(command: Command, place: Place): Place & RingPlace {
+  checkRange('the size of an entry', place.entryBytes, 0, LARGEST_SEND_ENTRY);
   const space = command.call.client.memory;
   if (place.count > 0) {
     space.checkMapped(place.address, place.count * place.entryBytes, true);
