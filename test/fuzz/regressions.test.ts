@@ -5,8 +5,9 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import { beginRun, fetchSnapshot } from '../../dist/host/launcher/connection.js';
 import * as abi from '../../dist/host/ucma/abi.js';
-import { MULTICAST } from '../../dist/host/uverbs/abi.js';
+import { CREATE_QP, CREATED_QP, MULTICAST } from '../../dist/host/uverbs/abi.js';
 import { CommandCode } from '../../dist/host/uverbs/command.js';
+import { MLX5_CREATE_QP } from '../../dist/host/uverbs/mlx5/abi.js';
 import { Gid } from '../../dist/model/gid.js';
 import { PortSpace } from '../../dist/nic/cm/types.js';
 import { socketAddress } from '../../dist/os/udp.js';
@@ -75,4 +76,21 @@ test('a client may leave with a hashing queue pair still attached to a multicast
   assert.ok(session.verb(CommandCode.AttachMulticast, MULTICAST, group));
   client.close();
   assert.equal((await untilEmpty({ address: String(address) })).pid, pid);
+});
+
+test('an empty mlx5 receive queue with entries of an impossible size is refused, and leaves nothing', async (t) => {
+  const { address, run } = await hold(t);
+  const client = new Client(address, run, new Dice(0), new Tally());
+  const session = new Session(client, 'mlx5', address);
+  const { part } = session.family.makeQp('rc', true);
+  MLX5_CREATE_QP.write(part, 0, { rq_wqe_shift: 5000 });
+  const fields = {
+    qp_type: 2,
+    pd_handle: session.pd,
+    send_cq_handle: session.cqHandle,
+    recv_cq_handle: session.cqHandle,
+  };
+  assert.equal(session.verb(CommandCode.CreateQp, CREATE_QP, fields, CREATED_QP, part), false);
+  assert.equal((await fetchSnapshot(address)).objects.qp, 0);
+  client.close();
 });
