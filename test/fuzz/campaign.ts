@@ -1,6 +1,6 @@
 /** Episodes against a daemon, beside a checked transfer of another client. It must run in a network namespace. */
 import assert from 'node:assert/strict';
-import { readdirSync, readFileSync } from 'node:fs';
+import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { networkInterfaces } from 'node:os';
 import { setImmediate as turn } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
@@ -14,10 +14,26 @@ import { FUZZED, socketOfDaemon } from './episodes.js';
 const BYSTANDER = '127.85.170.51';
 const MOST_GROWTH_BYTES = 96 << 20;
 
+/** What a process has open. One may be closed while we look. */
+export const descriptorsOf = (pid) =>
+  readdirSync(`/proc/${pid}/fd`).flatMap((fd) => {
+    try {
+      return readlinkSync(`/proc/${pid}/fd/${fd}`);
+    } catch {
+      return [];
+    }
+  });
+
 async function holdingsOf(pid) {
   const { objects } = await fetchSnapshot(FUZZED);
   const maps = readFileSync(`/proc/${pid}/maps`, 'utf8');
-  return { objects, descriptors: readdirSync(`/proc/${pid}/fd`).length, mappings: maps.split('/memfd:').length - 1 };
+  return {
+    objects,
+    descriptors: descriptorsOf(pid)
+      .map((name) => name.replace(/\d+/, ''))
+      .sort(),
+    mappings: maps.split('/memfd:').length - 1,
+  };
 }
 
 const residentBytes = (pid) => 1024 * readFileSync(`/proc/${pid}/status`, 'utf8').match(/VmRSS:\s+(\d+)/)[1];
@@ -62,7 +78,9 @@ export class Campaign {
     await Promise.all([server.succeeded(), client.succeeded()]);
     const isBack = async () => {
       const { descriptors, ...rest } = await holdingsOf(pid);
-      return descriptors <= this.idle.descriptors && isDeepStrictEqual({ ...this.idle, ...rest }, this.idle);
+      return (
+        descriptors.length <= this.idle.descriptors.length && isDeepStrictEqual({ ...this.idle, ...rest }, this.idle)
+      );
     };
     await until('the daemon to let go', isBack, 10).catch(async () =>
       assert.deepEqual(await holdingsOf(pid), this.idle),

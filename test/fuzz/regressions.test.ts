@@ -1,6 +1,6 @@
 /** What the fuzzer has found, each in its shortest form. */
 import assert from 'node:assert/strict';
-import { closeSync, openSync, readdirSync, readlinkSync } from 'node:fs';
+import { closeSync, openSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { beginRun, fetchSnapshot } from '../../dist/host/launcher/connection.js';
@@ -9,11 +9,13 @@ import { CREATE_QP, CREATED_QP, MULTICAST } from '../../dist/host/uverbs/abi.js'
 import { CommandCode } from '../../dist/host/uverbs/command.js';
 import { MLX5_CREATE_QP } from '../../dist/host/uverbs/mlx5/abi.js';
 import { Gid } from '../../dist/model/gid.js';
+import { Capture } from '../../dist/nic/capture.js';
 import { PortSpace } from '../../dist/nic/cm/types.js';
 import { socketAddress } from '../../dist/os/udp.js';
 import { untilEmpty } from '../stock/support.js';
 import { freshAddress, until } from '../support/processes.js';
-import { scratchFolder } from '../support/tools.js';
+import { inProject, scratchFolder } from '../support/tools.js';
+import { descriptorsOf } from './campaign.js';
 import { Client } from './client.js';
 import { BIND, CONNECT, CREATE, LISTEN, RESOLVE, ROUTE } from './connections.js';
 import { Dice, Tally } from './dice.js';
@@ -26,16 +28,6 @@ async function hold(t) {
   return { ...running, address, pid: (await fetchSnapshot(address)).pid };
 }
 
-function holds(pid, path) {
-  return readdirSync(`/proc/${pid}/fd`).some((fd) => {
-    try {
-      return readlinkSync(`/proc/${pid}/fd/${fd}`) === path;
-    } catch {
-      return false;
-    }
-  });
-}
-
 test('a plain file in the place of a TAP device or of a socket is let go, and the daemon lives', async (t) => {
   const { address, pid, connection } = await hold(t);
   const path = join(scratchFolder(), 'plain');
@@ -44,8 +36,16 @@ test('a plain file in the place of a TAP device or of a socket is let go, and th
   await connection.ask({ type: 'end' });
   (await beginRun(address, { adapter: 'mlx5' }, { tap: fd })).connection.close();
   closeSync(fd);
-  await until('the daemon to close the file', () => !holds(pid, path));
+  await until('the daemon to close the file', () => !descriptorsOf(pid).includes(path));
   assert.equal((await fetchSnapshot(address)).pid, pid);
+});
+
+test('a capture file that can be neither written nor cut stops the capture alone', () => {
+  const warnings = [];
+  const fd = openSync(inProject('package.json'), 'r');
+  new Capture(fd, { now: 0, refresh() {} }, 0, (text) => warnings.push(text));
+  assert.match(warnings.join(), /^the capture stops after 0 packets/);
+  assert.throws(() => closeSync(fd), { code: 'EBADF' });
 });
 
 test('a request to a listener whose user id is 0 goes with the listener', async (t) => {
