@@ -34,10 +34,12 @@ const ERRNO_NAMES = Object.fromEntries(Object.entries(constants.errno).map(([nam
 const padded = (data) => Buffer.concat([data], alignUp(data.length, 8));
 
 export function awaitMessage(socket) {
-  const waiting = socket.receive();
-  if (waiting) return waiting;
-  assert.ok(awaitReadable([socket.fd], PATIENCE_SECONDS)[0], 'the daemon hangs');
-  return socket.receive();
+  // A signal ends a wait early.
+  for (const end = Date.now() + 1000 * PATIENCE_SECONDS; Date.now() < end; awaitReadable([socket.fd], 1)) {
+    const message = socket.receive();
+    if (message) return message;
+  }
+  return socket.receive() ?? assert.fail('the daemon hangs');
 }
 
 export class Client {
