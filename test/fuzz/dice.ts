@@ -7,6 +7,7 @@ EDGES.push(0x7fffff, 0x800000, 0xffffff, 2 ** 30, 2 ** 31 - 1, 2 ** 31, 2 ** 32 
 /** Seeded choices, and small changes to valid input. */
 export class Dice {
   constructor(seed) {
+    this.seed = seed;
     this.word = seededRandom(seed);
   }
 

@@ -1,6 +1,7 @@
 /** A client of the daemon and a peer NIC exchange valid traffic. One of their three inputs to the daemon is mutated. */
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
+import { ADAPTERS } from '../../dist/host/control.js';
 import { RING_BYTES, RingWriter } from '../../dist/links/rings.js';
 import { UdpLink } from '../../dist/links/udp.js';
 import { Opcode } from '../../dist/model/codes.js';
@@ -10,7 +11,6 @@ import { LocalSocket, ownUid } from '../../dist/os/local-socket.js';
 import { SharedMemory, unmap } from '../../dist/os/memory.js';
 import { Client } from './client.js';
 import { CmSession } from './connections.js';
-import { FAMILIES } from './families/index.js';
 import { MutatingLink, randomPsn, Talker } from './packets.js';
 import { Session } from './session.js';
 import { Station } from './station.js';
@@ -71,11 +71,12 @@ class RingLink {
 class Episode {
   unpaced = 0;
 
-  constructor(run, dice, tally, { commands = 0, entries = 0, packets = 0 }) {
-    Object.assign(this, { dice, tally, entries, isMutatingCommands: commands > 0 });
+  /** Rounds take turns with the rates of `entries` and `packets`, so that some connections live long enough to work. */
+  constructor(run, dice, tally, { commands = 0, entries = [0], packets = [0] }) {
+    Object.assign(this, { dice, tally, rates: { entries, packets }, isMutatingCommands: commands > 0 });
     this.udp = new UdpLink(PEER);
-    this.ringLink = packets > 0 && dice.chance(0.4) ? new RingLink(this.udp, dice, tally) : undefined;
-    this.link = Object.assign(new MutatingLink(this.ringLink ?? this.udp, dice, tally), { rate: packets });
+    this.ringLink = packets[0] > 0 && dice.chance(0.4) ? new RingLink(this.udp, dice, tally) : undefined;
+    this.link = new MutatingLink(this.ringLink ?? this.udp, dice, tally);
     this.clock = { now: 0, refresh() {} };
     this.station = new Station(new Nic(this.link, this.clock, dice.word));
     this.client = Object.assign(new Client(FUZZED, run, dice, tally), { rate: commands });
@@ -83,7 +84,7 @@ class Episode {
 
   play(rounds) {
     const { dice, tally, client, station, link } = this;
-    const adapter = dice.pick(Object.keys(FAMILIES));
+    const adapter = ADAPTERS[dice.seed % ADAPTERS.length];
     const session = new Session(client, adapter, PEER);
     const pairs = session.family.kinds.map((kind) => ({
       end: session.createEnd(kind),
@@ -93,6 +94,7 @@ class Episode {
     Object.assign(link, { keys: session.keys, qpns: pairs.map(({ end }) => end.remote.qpn) });
     link.pace = (frames) => this.#pace(session, pairs[0].end, frames);
     for (let round = 0; round < rounds; round++) {
+      [this.entries, link.rate] = Object.values(this.rates).map((rates) => rates[round % rates.length]);
       if (this.ringLink && round === rounds - 1) this.ringLink.damage = 0.2;
       this.#mend(
         session,
@@ -192,5 +194,5 @@ const episodeOf = (rounds, chooseRates) => (dice, tally, run) => {
 };
 
 export const commandEpisode = episodeOf(3, (dice) => ({ commands: dice.pick([0.2, 2, 20, 60]) }));
-export const entryEpisode = episodeOf(60, (dice) => ({ entries: dice.pick([0.05, 0.3, 1, 1]) }));
-export const datagramEpisode = episodeOf(30, (dice) => ({ packets: dice.pick([0.3, 4, 16, 48]) }));
+export const entryEpisode = episodeOf(60, () => ({ entries: [0.03, 0.3, 1, 1] }));
+export const datagramEpisode = episodeOf(30, () => ({ packets: [0.1, 4, 16, 48] }));
