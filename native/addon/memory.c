@@ -8,6 +8,7 @@
 #include "addon.h"
 
 #define MAX_PARTS 1024
+#define MAX_SPAN 16384
 
 // A space is 0 for this process, a process id, or a negated descriptor of /proc/PID/mem. One side is always 0.
 typedef struct {
@@ -31,6 +32,23 @@ static void append(part_list *list, double address, size_t length) {
   }
 }
 
+// The kernel pins a page anew for each part, so many small reads from one place are cheaper as one.
+static size_t read_as_one(int process, const copy_row *rows, size_t count) {
+  char span[MAX_SPAN];
+  double start = rows->from, end = start;
+  size_t total = 0;
+  for (const copy_row *row = rows; row < rows + count; row++) {
+    if (row->from < start) start = row->from;
+    if (row->from + row->length > end) end = row->from + row->length;
+    if (end - start > MAX_SPAN) return 0;
+  }
+  struct iovec local = {span, end - start}, remote = {pointer(start), local.iov_len};
+  if (process_vm_readv(process, &local, 1, &remote, 1, 0) != (ssize_t)local.iov_len) return 0;
+  for (const copy_row *row = rows; row < rows + count; total += row++->length)
+    memcpy(pointer(row->to), span + (size_t)(row->from - start), row->length);
+  return total;
+}
+
 // Moves rows that share their two spaces. Returns how many bytes arrived before the first fault.
 static size_t transfer(const copy_row *rows, size_t count) {
   bool reading = rows->from_space != 0;
@@ -41,6 +59,8 @@ static size_t transfer(const copy_row *rows, size_t count) {
     append(reading ? &remote : &local, row->from, row->length);
     append(reading ? &local : &remote, row->to, row->length);
   }
+  size_t gathered = reading && space > 0 && remote.count > 2 ? read_as_one(space, rows, count) : 0;
+  if (gathered > 0) return gathered;
   ssize_t moved = space > 0 ? (reading ? process_vm_readv : process_vm_writev)(space, local.parts, local.count,
                                                                               remote.parts, remote.count, 0)
                             : (reading ? preadv : pwritev)(-space, local.parts, local.count,

@@ -19,10 +19,10 @@ export class Doorbell {
     this.words[DoorbellWord.Sleeping] = 1;
   }
 
-  /** Calls `onRung` for each slot that was rung since the last time. */
-  collect(onRung: (slot: number) => void): void {
+  /** Calls `onRung` for each slot that was rung since the last time. False if none was. */
+  collect(onRung: (slot: number) => void): boolean {
     const { words } = this;
-    if (this.isClosed || words[DoorbellWord.Top] === 0) return;
+    if (this.isClosed || words[DoorbellWord.Top] === 0) return false;
     for (let top = Atomics.exchange(words, DoorbellWord.Top, 0); top !== 0; top &= top - 1) {
       const group = lowestBit(top);
       for (let middle = Atomics.exchange(words, DoorbellWord.Middle + group, 0); middle !== 0; middle &= middle - 1) {
@@ -32,15 +32,22 @@ export class Doorbell {
         }
       }
     }
+    return true;
+  }
+
+  stayAwake(): void {
+    this.isPolled = true;
+    if (!this.isClosed) this.words[DoorbellWord.Sleeping] = 0;
   }
 
   /** Asks to be woken by the next ring. False if one has come already. */
   trySleep(): boolean {
     const { words } = this;
+    this.isPolled = false;
     if (this.isClosed) return true;
     Atomics.store(words, DoorbellWord.Sleeping, 1);
     if (Atomics.load(words, DoorbellWord.Top) === 0) return true;
-    Atomics.store(words, DoorbellWord.Sleeping, 0);
+    this.stayAwake();
     return false;
   }
 

@@ -46,6 +46,7 @@ export class ReliableRequester extends Requester {
   private isWaitingOutRnr = false;
   /** The last packet of data asked for no acknowledgement, so silence need not mean a loss. */
   private isUnasked = false;
+  private hasWaitedInVain = false;
   /** Requests that have started and not completed. */
   private openReads = 0;
   private openAnswered = 0;
@@ -151,7 +152,7 @@ export class ReliableRequester extends Requester {
     const isLastForNow = endsTurn || share.window.isFull || this.inFlight + 1 >= this.inFlightLimit;
     const isDue = ((packet.traits & Trait.Last) !== 0 && this.isAwaited(request)) || packet.psn % ACK_INTERVAL === 0;
     packet.ackRequest = isLastForNow || isDue;
-    this.isUnasked = !packet.ackRequest && (packet.traits & Trait.Last) !== 0;
+    this.noteAsking(packet.ackRequest || !(packet.traits & Trait.Last));
     this.sendDraft(request, 1);
   }
 
@@ -161,9 +162,15 @@ export class ReliableRequester extends Requester {
     return (
       !request.hasRoomToSpare ||
       (request.flags & SendFlag.Signaled) !== 0 ||
-      isRepeated ||
+      isRepeated || this.hasWaitedInVain ||
       this.port.attributes.timeout === 0
     );
+  }
+
+  /** The time for an answer counts from when one is asked for. */
+  private noteAsking(isAsking: boolean): void {
+    if (isAsking && this.isUnasked) this.timer.stop();
+    this.isUnasked = !isAsking;
   }
 
   private ask(request: Request, share: WindowShare): void {
@@ -181,7 +188,7 @@ export class ReliableRequester extends Requester {
     if (request.opcode === Opcode.AtomicWrite && !this.attachPayload(packet, request, 0, ATOMIC_BYTES)) return;
     share.charge(packets * bufferCost(Math.min(mtu, request.length)));
     this.questions++;
-    this.isUnasked = false;
+    this.noteAsking(true);
     this.sendDraft(request, packets);
   }
 
@@ -265,7 +272,8 @@ export class ReliableRequester extends Requester {
       this.isWaitingOutRnr = false;
       this.port.wake();
     } else if (this.isUnasked) {
-      // Soft-RoCE acknowledges only when it is asked. Asking uses up no retry.
+      // Soft-RoCE acknowledges only when it is asked. Asking uses up no retry, and from now on we always do.
+      this.hasWaitedInVain = true;
       this.goBack();
       this.port.wake();
     } else {

@@ -1,4 +1,5 @@
 /** The daemon's process. Its launcher gives it the address as an argument, and the listening socket as descriptor 3. */
+import { setFlagsFromString } from 'node:v8';
 import { Gid } from '../../model/gid.js';
 import { LocalSocket } from '../../os/local-socket.js';
 import { leaveProcessGroup } from '../../os/process.js';
@@ -7,6 +8,8 @@ import { Daemon } from './daemon.js';
 
 const listener = new LocalSocket(3);
 
+// The data path is many small functions, and V8's usual budget for inlining them is spent halfway along it.
+setFlagsFromString('--max-inlined-bytecode-size-cumulative=4000');
 leaveProcessGroup();
 process.title = `verbwire-daemon ${process.argv[2]}`;
 process.on('SIGHUP', () => {});

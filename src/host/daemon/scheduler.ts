@@ -1,26 +1,44 @@
 import { Fifo } from '../../model/collections.js';
 import type { Engine } from '../../nic/engine.js';
 import { Pump } from '../../nic/pump.js';
+import { Cores } from '../../os/cores.js';
 import type { Doorbell } from '../doorbell.js';
 
 /** After so many steps, commands and other processes' doorbells get their chance. */
 const STEPS_PER_TURN = 16;
 
-/** Runs the engine for as long as doorbells and packets keep it busy. It never spins: its clients need the cores. */
+/** With a core to spare, it waits this long for more work before it sleeps. */
+const SPARE_CORE_WAIT_MS = 0.03;
+
+/** Without one, it waits only for the reply to a message that woke it, and for less time than being woken takes. */
+const REPLY_WAIT_MS = 0.006;
+const MOST_WAITS_SKIPPED = 255;
+
+/** Runs the engine for as long as doorbells and packets keep it busy. */
 export class Scheduler {
   private readonly polled = new Fifo<Doorbell>();
   private readonly pump: Pump;
+  private readonly cores: Cores;
+  /** The last two that woke it, which may be the two ends of a conversation. */
+  private waker: Doorbell | undefined = undefined;
+  private partner: Doorbell | undefined = undefined;
+  /** After a wait for a reply in vain, twice as many are skipped as after the one before. */
+  private waitsSkipped = 0;
+  private waitsToSkip = 0;
 
   constructor(
     private readonly engine: Engine,
     private readonly onRung: (slot: number) => void,
   ) {
     this.pump = new Pump(engine, () => this.run(true));
+    this.cores = new Cores(engine.clock);
   }
 
   readonly onWake = (doorbell: Doorbell): void => {
-    if (!doorbell.isPolled) this.polled.push(doorbell);
-    doorbell.isPolled = true;
+    if (doorbell !== this.waker) this.partner = this.waker;
+    this.waker = doorbell;
+    this.poll(doorbell);
+    if (this.partner !== undefined) this.poll(this.partner);
     this.run(false);
   };
 
@@ -28,34 +46,61 @@ export class Scheduler {
   run(isFullStep: boolean): void {
     const { engine } = this;
     let isBusy = true;
+    let hasWorked = false;
     for (let step = 0; isBusy && step < STEPS_PER_TURN; step++) {
-      this.collect();
-      if (isFullStep || step > 0) engine.step();
+      hasWorked = this.collect() || hasWorked;
+      if (isFullStep || step > 1) hasWorked = engine.step() || hasWorked;
       else engine.transmit();
-      isBusy = engine.hasWork || !this.trySleep();
+      if (engine.hasWork) continue;
+      hasWorked &&= this.awaitMore(!isFullStep && step === 0);
+      isBusy = hasWorked || !this.trySleep();
     }
     this.pump.schedule(isBusy);
   }
 
-  stop(): void {
-    this.pump.stop();
+  private poll(doorbell: Doorbell): void {
+    if (!doorbell.isPolled) this.polled.push(doorbell);
+    doorbell.stayAwake();
   }
 
-  private collect(): void {
+  /** False if none had been rung. */
+  private collect(): boolean {
     const { polled } = this;
+    let wasRung = false;
     for (let left = polled.size; left > 0; left--) {
       const doorbell = polled.shift() as Doorbell;
-      doorbell.collect(this.onRung);
+      wasRung = doorbell.collect(this.onRung) || wasRung;
       polled.push(doorbell);
     }
+    return wasRung;
+  }
+
+  /** True if more work has come. */
+  private awaitMore(wasJustWoken: boolean): boolean {
+    if (this.cores.isOneSpare) return this.spin(SPARE_CORE_WAIT_MS, true);
+    if (!wasJustWoken || this.partner === undefined || this.waitsToSkip-- > 0) return false;
+    const hasCome = this.spin(REPLY_WAIT_MS, false);
+    this.waitsSkipped = hasCome ? 0 : Math.min(2 * this.waitsSkipped + 1, MOST_WAITS_SKIPPED);
+    this.waitsToSkip = this.waitsSkipped;
+    return hasCome;
+  }
+
+  private spin(milliseconds: number, alsoForPackets: boolean): boolean {
+    const { engine } = this;
+    const { clock } = engine;
+    if (alsoForPackets) engine.stayAwake();
+    clock.refresh();
+    for (const end = clock.now + milliseconds; clock.now < end; clock.refresh()) {
+      if (this.collect() || (alsoForPackets && engine.step())) return true;
+    }
+    return false;
   }
 
   private trySleep(): boolean {
     const { polled } = this;
     for (let left = polled.size; left > 0; left--) {
       const doorbell = polled.shift() as Doorbell;
-      doorbell.isPolled = !doorbell.trySleep();
-      if (doorbell.isPolled) polled.push(doorbell);
+      if (!doorbell.trySleep()) polled.push(doorbell);
     }
     return polled.size === 0;
   }
