@@ -66,6 +66,7 @@ export class UdpLink implements Link {
   /** The unicast socket, and one for each multicast group. */
   private listeners: Listener[];
   private nextListener = 0;
+  private wasEmpty = true;
   private segmenting: boolean;
   private sends = new Int32Array(0);
   private readonly receives = new Int32Array(RECEIVE_SLOTS * DatagramField.Count);
@@ -98,7 +99,9 @@ export class UdpLink implements Link {
     for (let tries = listeners.length; tries > 0; tries--) {
       this.nextListener = (this.nextListener + 1) % listeners.length;
       const listener = listeners[this.nextListener];
-      const count = listener.socket.receive(inbound.arena.bytes, this.receives, RECEIVE_SLOTS);
+      // After a pause one datagram is likely, and asking for more only delays it.
+      const count = listener.socket.receive(inbound.arena.bytes, this.receives, this.wasEmpty ? 1 : RECEIVE_SLOTS);
+      this.wasEmpty = count === 0;
       if (count === 0) continue;
       inbound.clear();
       for (let index = 0; index < count; index++) this.split(index * DatagramField.Count, listener.address);
