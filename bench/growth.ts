@@ -81,21 +81,24 @@ export const GROWTH: Record<string, Measurement> = {
   'cold-start': async () => ({ ...(await inTurn(coldStart, async () => 0.5)), unit: 's', atMost: 1 }),
 };
 
-const SOAK_MINUTES = 10;
-
-/** The daemon's memory at the end, against that after the first minute. Clients come and go all the time. */
+/**
+ * Ten minutes in which clients come and go. The daemon's memory rises and falls with its garbage, so the median of the
+ * last three minutes is set against that of the second to the fourth.
+ */
 export const SOAK: Record<string, Measurement> = {
   async 'soak-memory'() {
     using nic = await HeldNic.start();
     const start = performance.now();
     const loadUntil = async (minute: number): Promise<number> => {
+      const megabytes: number[] = [];
       while (performance.now() - start < 60_000 * minute) {
         for (const kind of ['bandwidth', 'rate', 'latency'] as const)
           await perftest(kind, kind === 'rate' ? 1e6 : 20_000)(nic);
+        megabytes.push(nic.usage.megabytes);
       }
-      return nic.usage.megabytes;
+      return median(megabytes);
     };
-    const peer = await loadUntil(1);
-    return { ours: await loadUntil(SOAK_MINUTES), peer, unit: 'MB', atMost: 1.1 };
+    const [, early, , late] = [await loadUntil(1), await loadUntil(4), await loadUntil(7), await loadUntil(10)];
+    return { ours: late, peer: early, unit: 'MB', atMost: 1.1 };
   },
 };

@@ -162,7 +162,8 @@ export class ReliableRequester extends Requester {
     return (
       !request.hasRoomToSpare ||
       (request.flags & SendFlag.Signaled) !== 0 ||
-      isRepeated || this.hasWaitedInVain ||
+      isRepeated ||
+      this.hasWaitedInVain ||
       this.port.attributes.timeout === 0
     );
   }
