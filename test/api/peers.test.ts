@@ -67,11 +67,13 @@ test('two hosts connect with no device named, over IPv4 and IPv6', needs(NAMESPA
       there.place.wrap(
         script(`
           const listener = await listen(${to});
+          console.log('listening');
           const connection = await listener.accept();
           listener.close();
           connection.stream().end(connection.peerAddress.host.repeat(1000)).resume();`),
       ),
     );
+    await server.printed(/listening/);
     const client = await succeed(
       here.place.wrap(script(`(await connect(${to})).stream().end().pipe(process.stdout);`)),
     );
