@@ -24,6 +24,7 @@ const MISTAKES = [
   'wild_completion_record',
   'unreadable_ring',
   'unreachable_address',
+  'foreign_key',
   'unsupported_commands',
 ];
 

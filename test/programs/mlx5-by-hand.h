@@ -21,6 +21,7 @@ struct reader {
 struct entry {
   _Alignas(16) uint8_t bytes[1024];
   unsigned segments;
+  uint32_t immediate;
 };
 
 static inline struct sender sender_of(struct ibv_qp *qp) {
@@ -71,7 +72,7 @@ static inline void ring_with(struct sender *s, uint16_t recorded) {
 static inline uint16_t post_claiming(struct sender *s, struct entry *e, uint8_t opcode, uint8_t claimed) {
   uint16_t counter = s->posted;
   add(e, 0);
-  mlx5dv_set_ctrl_seg((void *)e->bytes, counter, opcode, 0, s->qp->qp_num, SIGNALED, claimed, 0, 0);
+  mlx5dv_set_ctrl_seg((void *)e->bytes, counter, opcode, 0, s->qp->qp_num, SIGNALED, claimed, 0, htobe32(e->immediate));
   for (unsigned done = 0; done < SEGMENT * e->segments; done += MLX5_SEND_WQE_BB)
     memcpy((char *)s->rings.sq.buf + s->posted++ % s->rings.sq.wqe_cnt * MLX5_SEND_WQE_BB, e->bytes + done, MLX5_SEND_WQE_BB);
   ring_with(s, s->posted);

@@ -158,6 +158,39 @@ static void unreachable_address(char **arguments) {
   transfer(&bystander);
 }
 
+// Changes those of a key's rights that are in `named`, and gives it the loop's memory if there is a region.
+static uint8_t change_key(struct sender *s, struct reader *r, uint32_t key, uint64_t named, uint8_t rights, struct ibv_mr *region) {
+  struct entry e = {0};
+  *(struct mlx5_wqe_umr_ctrl_seg *)add(&e, sizeof(struct mlx5_wqe_umr_ctrl_seg)) =
+      (struct mlx5_wqe_umr_ctrl_seg){.flags = MLX5_WQE_UMR_CTRL_FLAG_INLINE, .klm_octowords = htobe16(!!region), .mkey_mask = htobe64(named)};
+  ((struct mlx5_wqe_mkey_context_seg *)add(&e, sizeof(struct mlx5_wqe_mkey_context_seg)))->access_flags = rights;
+  if (region) add_pointer(&e, region->addr, region->length, region->lkey);
+  e.immediate = key;
+  post(s, &e, MLX5_OPCODE_UMR);
+  return syndrome_of(next_cqe(r));
+}
+
+static uint8_t access_key(struct sender *s, struct reader *r, uint8_t opcode, uint32_t key) {
+  struct entry e = {0};
+  add_remote(&e, NULL, key), add_pointer(&e, bystander.memory + HALF, 8, bystander.mr->lkey);
+  post(s, &e, opcode);
+  return syndrome_of(next_cqe(r));
+}
+
+// A key keeps the rights that an entry does not name, so one from another domain must leave no trace in it.
+static void foreign_key(char **arguments) {
+  begin();
+  struct sender s = sender_of(l.qps[0]), owner = sender_of(bystander.qps[0]);
+  struct reader r = reader_of(l.cq), owned = reader_of(bystander.cq);
+  struct mlx5dv_mkey *key = mlx5dv_create_mkey(&(struct mlx5dv_mkey_init_attr){bystander.pd, MLX5DV_MKEY_INIT_ATTR_FLAGS_INDIRECT, 4});
+  uint64_t reading = MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_REMOTE_READ;
+  uint64_t writing = MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_LOCAL_WRITE | MLX5_WQE_UMR_CTRL_MKEY_MASK_ACCESS_REMOTE_WRITE;
+  MUST(key && change_key(&s, &r, key->rkey, writing, 0xff, NULL) == MLX5_CQE_SYNDROME_MW_BIND_ERR);
+  MUST(change_key(&owner, &owned, key->rkey, reading, 0xff, bystander.mr) == 0);
+  MUST(access_key(&owner, &owned, MLX5_OPCODE_RDMA_READ, key->rkey) == 0);
+  MUST(access_key(&owner, &owned, MLX5_OPCODE_RDMA_WRITE, key->rkey) == MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR);
+}
+
 static bool is_unsupported(const void *made) { return !made && (errno == EOPNOTSUPP || errno == EPROTONOSUPPORT); }
 
 static void unsupported_commands(char **arguments) {
@@ -175,4 +208,4 @@ static void unsupported_commands(char **arguments) {
 
 MAIN(SCENARIO(malformed_entries), SCENARIO(random_entries), SCENARIO(wild_send_record), SCENARIO(wild_receive_record),
      SCENARIO(wild_shared_record), SCENARIO(wild_completion_record), SCENARIO(unreadable_ring),
-     SCENARIO(unreachable_address), SCENARIO(unsupported_commands))
+     SCENARIO(unreachable_address), SCENARIO(foreign_key), SCENARIO(unsupported_commands))

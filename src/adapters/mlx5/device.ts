@@ -120,15 +120,16 @@ export class Mlx5Qp {
     private readonly nic: Nic,
     readonly request: Mlx5QpRequest,
   ) {
-    const { srq, type, variant, receives, capacity } = request;
+    const { pd, srq, type, variant, receives, capacity } = request;
     checkCount('the size of a send ring', request.sends.count, LARGEST_RING);
     checkReceivePlace(receives);
     checkRange('maxSendSge', capacity.maxSendSge, 0, LIMITS.maxSge);
     checkRange('the user index', receives.userIndex, 0, NUMBER_MASK);
-    nic.admit(request.pd.run, 'create_qp');
+    nic.admit(pd.run, 'create_qp');
     const maxReceiveSge = receives.count === 0 ? 0 : (receives.entryBytes - receives.headerBytes) / DataAt.End;
     this.capacity = { ...capacity, maxReceive: receives.count, maxReceiveSge };
-    this.sends = new SendEntries(nic, new SendRing(request.sends, this.onFault), variant ?? type, receives.userIndex);
+    const sendRing = new SendRing(request.sends, this.onFault);
+    this.sends = new SendEntries(nic, pd, sendRing, variant ?? type, receives.userIndex);
     this.receives = srq ? undefined : new ReceiveRing(receives, this.onFault);
     this.qp = nic.createQp({
       ...request,

@@ -2,8 +2,9 @@
 import { Access, Opcode } from '../../model/codes.js';
 import type { IndirectElement, IndirectMemory } from '../../model/mapping.js';
 import type { SendWork } from '../../model/work.js';
-import { type Keyed, type KeyTable, MemoryWindow } from '../../nic/regions.js';
+import { type Keyed, MemoryWindow, Region } from '../../nic/regions.js';
 import {
+  ACCESS_CHANGE_SHIFT,
   DataAt,
   KEY_IS_FREE,
   KeyAccess,
@@ -33,24 +34,32 @@ const accessOf = (bits: number): number =>
   (bits & KeyAccess.RemoteWrite ? Access.RemoteWrite : 0) |
   (bits & KeyAccess.RemoteAtomic ? Access.RemoteAtomic : 0);
 
-/** Reads from behind the control segment. False if the entry is malformed. */
-export function readKeyChange(keys: KeyTable, view: DataView, at: number, end: number, into: SendWork): boolean {
+/** Reads from behind the control segment. `target` is the key that it names, if its domain has it. False if it is malformed. */
+export function readKeyChange(
+  target: Keyed | undefined,
+  view: DataView,
+  at: number,
+  end: number,
+  into: SendWork,
+): boolean {
   const context = at + UmrAt.End;
   const layout = context + KeyContextAt.End;
   const layoutEnd = layout + SEGMENT_BYTES * view.getUint16(at + UmrAt.LayoutSegments);
   if (layoutEnd > end || !(view.getUint8(at + UmrAt.Flags) & UmrFlag.Inline)) return false;
   const changes = view.getInt32(at + UmrAt.Changes);
   const frees = (changes & UmrChange.Free) !== 0 && (view.getUint8(context + KeyContextAt.State) & KEY_IS_FREE) !== 0;
-  const target = keys.findByIndex(into.immediate);
   const isWindow = target instanceof MemoryWindow;
 
   if (frees && (!isWindow || changes & UmrChange.Qpn)) {
     into.opcode = Opcode.LocalInvalidate;
-  } else if (isWindow || target === undefined) {
+  } else if (isWindow) {
     if (!frees && layoutEnd === layout) return false;
     readBinding(view, context, frees, into);
-  } else {
+  } else if (target instanceof Region && target.isFast) {
     return readMapping(target, view, at, layoutEnd, into);
+  } else {
+    // With no mapping, the NIC refuses it.
+    into.opcode = Opcode.MapRegion;
   }
   return true;
 }
@@ -79,7 +88,8 @@ function readMapping(target: Keyed, view: DataView, at: number, layoutEnd: numbe
   const before = settings.get(target) ?? INITIAL;
   const memory = layoutEnd > layout ? readLayout(view, layout, layoutEnd) : before.memory;
   if (layoutEnd > layout && memory === undefined) return false;
-  const access = changes & UmrChange.Access ? accessOf(view.getUint8(context + KeyContextAt.Access)) : before.access;
+  const named = accessOf(changes >> ACCESS_CHANGE_SHIFT);
+  const access = (accessOf(view.getUint8(context + KeyContextAt.Access)) & named) | (before.access & ~named);
   const iova = changes & UmrChange.Start ? view.getBigUint64(context + KeyContextAt.Start) : before.iova;
   settings.set(target, { memory, access, iova });
   // Rights that are set before any memory take effect with it.

@@ -162,9 +162,11 @@ export const enum UmrChange {
   Start = 1 << 6,
   Tag = 1 << 13,
   Qpn = 1 << 14,
-  Access = 0xf << 18,
   Free = 1 << 29,
 }
+
+/** Each `KeyAccess` has its own bit among the changes, this much higher. */
+export const ACCESS_CHANGE_SHIFT = 15;
 
 export const enum KeyContextAt {
   State = 0,

@@ -5,6 +5,7 @@ import type { RingDump } from '../../model/ring-dump.js';
 import { hex } from '../../model/text.js';
 import type { SendWork } from '../../model/work.js';
 import type { Nic } from '../../nic/nic.js';
+import type { ProtectionDomain } from '../../nic/resources.js';
 import type { SendSource } from '../../nic/seam.js';
 import { alignUp } from '../../os/struct.js';
 import { Destinations } from './destinations.js';
@@ -62,6 +63,7 @@ export class SendEntries implements SendSource {
 
   constructor(
     private readonly nic: Nic,
+    private readonly pd: ProtectionDomain,
     readonly ring: SendRing,
     private readonly kind: QpType | QpVariant,
     private readonly userIndex: number,
@@ -126,7 +128,8 @@ export class SendEntries implements SendSource {
   private readSegments(code: SendOpcode, start: number, into: SendWork): void {
     const { mirror, entryEnd } = this.ring;
     if (code === SendOpcode.Umr) {
-      if (!readKeyChange(this.nic.keys, mirror.view, start, entryEnd, into)) {
+      const key = this.nic.keys.findByIndex(into.immediate);
+      if (!readKeyChange(key?.pd === this.pd ? key : undefined, mirror.view, start, entryEnd, into)) {
         refuse(into, 'the UMR entry is cut short, or its layout is not inline');
       }
     } else if (into.opcode !== Opcode.Nop) {
