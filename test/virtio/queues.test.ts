@@ -223,6 +223,27 @@ test('RESET_DEVICE frees everything, and the queues start again', async (t) => {
   await driver.refused(15, words(pdn), 0, /no protection domain/);
 });
 
+test('a pause is told from a reset when the control queue has wrapped to index 0', async (t) => {
+  const driver = await attach(t, device);
+  const { control, transport } = driver;
+  const createLastPd = async () => {
+    await transport.stop();
+    control.offered = control.reaped = 0xffff;
+    for (const part of ['available', 'used']) driver.ram.writeUInt16LE(0xffff, control[part] + 2);
+    await transport.startQueue(control, 0xffff);
+    const pdn = await driver.handle(14, words(0));
+    assert.equal((await transport.stop()).get(0), 0);
+    return pdn;
+  };
+  const kept = await createLastPd();
+  await transport.startQueue(control, 0);
+  await driver.ok(15, words(kept));
+
+  const lost = await createLastPd();
+  await driver.start();
+  await driver.refused(15, words(lost), 0, /no protection domain/);
+});
+
 test('a pipe serves as a kick descriptor, until its writer has gone', async (t) => {
   const driver = await attach(t, device);
   const ends = new Int32Array(2);

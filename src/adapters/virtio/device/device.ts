@@ -42,7 +42,7 @@ export class VirtioDevice {
    */
   start(index: number, rings: Rings, base: number): void {
     const queue = this.queues[index];
-    if (index === CONTROL_QUEUE && (base === 0 || base !== queue.nextAvailable)) this.reset();
+    if (index === CONTROL_QUEUE && !queue.isResumedBy(rings, base)) this.reset();
     queue.start(rings, base);
     if (index === CONTROL_QUEUE) {
       this.memory.isOpen = true;

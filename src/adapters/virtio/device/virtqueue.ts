@@ -37,6 +37,8 @@ export class Virtqueue {
   /** The newest used entries, which the driver must not see yet. */
   private withheld = 0;
   private published = 0;
+  /** Of the used entry that was put last, or 0. */
+  private lastLength = 0;
   private isNew = true;
   private isBroken = false;
 
@@ -56,10 +58,19 @@ export class Virtqueue {
     this.isNew = false;
   }
 
+  /** Whether it goes on where it stopped. At index 0, a new ring differs from one that has wrapped by its empty entries. */
+  isResumedBy({ used, usedEntries, size }: Rings, base: number): boolean {
+    if (base !== this.nextAvailable) return false;
+    if (base !== 0) return true;
+    const length = usedEntries.getUint32(usedEntryAt(wrap(this.nextUsed - 1), size) + UsedAt.Length, LITTLE);
+    return length > 0 && length === this.lastLength && used[RingWord.Index] === this.published;
+  }
+
   /** Its owner has gone with the whole device, and nothing is given back. */
   abandon(): void {
     this.onKick = undefined;
     this.withheld = 0;
+    this.lastLength = 0;
     this.isNew = this.rings === undefined;
     this.isBroken = false;
   }
@@ -127,6 +138,7 @@ export class Virtqueue {
     const at = usedEntryAt(this.nextUsed, size);
     usedEntries.setUint32(at + UsedAt.Head, chain.head, LITTLE);
     usedEntries.setUint32(at + UsedAt.Length, length, LITTLE);
+    this.lastLength = length;
     this.nextUsed = wrap(this.nextUsed + 1);
   }
 
