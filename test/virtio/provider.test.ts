@@ -4,6 +4,8 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import { open } from 'verbwire';
 import { checkPattern, fillPattern } from 'verbwire/testing';
+import { Control } from '../../dist/adapters/virtio/driver/control.js';
+import { FrontEnd } from '../../dist/adapters/virtio/vhost-user/front-end.js';
 import { succeed, until, VERBWIRE } from '../support/processes.js';
 import { inProject, scratchFolder } from '../support/tools.js';
 import { connectedPair, startDevice } from './support.js';
@@ -70,6 +72,25 @@ test('when the device goes, what is awaited is flushed, and closing works', asyn
   await assert.rejects(a.send(), /device has gone/);
   assert.throws(() => device.createPd(), { code: 'ENODEV' });
   device.closeAll();
+});
+
+test('a process that was stopped while it waited for an answer keeps its device', async (t) => {
+  await using device = await open({ provider: 'virtio' });
+  const { block } = FrontEnd.prototype;
+  let now = 0;
+  t.mock.method(performance, 'now', () => now);
+  t.mock.method(FrontEnd.prototype, 'block', function () {
+    const isThere = block.call(this);
+    const control = this.queue(0);
+    if (control.reaped !== control.usedIndex) now += 3_600_000;
+    return isThere;
+  });
+  while (now === 0) assert.equal(device.port.state, 'active');
+  assert.equal(device.pollEvent(), undefined);
+});
+
+test('a device whose queues are too short for the driver is refused', () => {
+  assert.throws(() => new Control({ queue: () => ({ size: 32 }) }), { code: 'ENODEV', message: /queue-size is 32/ });
 });
 
 test('closing leaves no descriptor behind, on either side', async () => {

@@ -2,6 +2,9 @@ import { Arena } from '../../../os/memory.js';
 import { PAGE } from '../layout.js';
 import type { DriverQueue } from './virtqueue.js';
 
+/** A device that takes longer to answer is given up. */
+export const ANSWER_MS = 30_000;
+
 /** Memory that the device can reach. It begins on a page, but its pages may lie anywhere. */
 export class DmaArea extends Arena {
   constructor(

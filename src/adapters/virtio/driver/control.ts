@@ -14,13 +14,14 @@ import {
   type RequestOf,
   type ResponseOf,
 } from '../layout.js';
-import type { Bus, DmaArea } from './bus.js';
+import { ANSWER_MS, type Bus, type DmaArea } from './bus.js';
 import type { DriverQueue } from './virtqueue.js';
 
 /** So many GET_EVENT commands are always posted. Each has two descriptors, and the one other command has the rest. */
 const EVENT_REQUESTS = 16;
 const COMMAND_HEAD = 2 * EVENT_REQUESTS;
-const ANSWER_MS = 30_000;
+/** A command has a request and a response, and may have a list of pages. */
+const LEAST_DESCRIPTORS = COMMAND_HEAD + 3;
 
 /** Where the buffers lie in their page. */
 const enum At {
@@ -54,6 +55,9 @@ export class Control {
     private readonly listener: ControlListener,
   ) {
     const queue = bus.queue(CONTROL_QUEUE);
+    if (queue.size < LEAST_DESCRIPTORS) {
+      throw new VerbsError('ENODEV', `the device's queue-size is ${queue.size}; it needs ${LEAST_DESCRIPTORS} or more`);
+    }
     const area = bus.allocate(PAGE);
     this.queue = queue;
     this.area = area;
@@ -133,7 +137,8 @@ export class Control {
     const giveUpAt = performance.now() + ANSWER_MS;
     this.isAnswered = false;
     for (this.reap(); !this.isAnswered; this.reap()) {
-      if (!this.bus.block() || performance.now() > giveUpAt) this.listener.onGone();
+      // The answer gets a look after each wait, since it is this process that may have been stopped meanwhile.
+      if (performance.now() > giveUpAt || !this.bus.block()) this.listener.onGone();
       this.checkAlive();
     }
   }

@@ -6,7 +6,7 @@ import { addressOf, PAGE_BYTES, SharedMemory, unmap } from '../../../os/memory.j
 import type { StreamSocket } from '../../../os/stream-socket.js';
 import { alignUp } from '../../../os/struct.js';
 import { Watcher } from '../../../os/watch.js';
-import { type Bus, type BusListener, DmaArea } from '../driver/bus.js';
+import { ANSWER_MS, type Bus, type BusListener, DmaArea } from '../driver/bus.js';
 import { DriverQueue } from '../driver/virtqueue.js';
 import { MAX_QUEUE_SIZE, mapParts, PAGE, QUEUE_COUNT, VirtioFeature } from '../layout.js';
 import {
@@ -33,7 +33,6 @@ const SHARED_BYTES = 2 ** 29;
 
 const FEATURES = VirtioFeature.Version1 | VirtioFeature.EventIndex | HAS_PROTOCOL_FEATURES;
 const PROTOCOL_FEATURES = ProtocolFeature.ManyQueues | ProtocolFeature.ReplyAck;
-const ANSWER_MS = 30_000;
 const NOTHING = Buffer.alloc(0);
 
 const pagesAt = (address: number, length: number): number[] => {
@@ -168,16 +167,14 @@ export class FrontEnd implements Bus {
 
   private ask(code: Code, flags: number, payload: Buffer, fds?: number[]): Buffer {
     this.send(code, flags, payload, fds);
-    for (
-      const giveUpAt = performance.now() + ANSWER_MS;
-      performance.now() < giveUpAt;
-      awaitReadable([this.socket.fd], 1)
-    ) {
-      const reply = this.reader.read();
-      if (reply === 'closed') break;
-      if (reply) return reply.payload;
+    const giveUpAt = performance.now() + ANSWER_MS;
+    let reply = this.reader.read();
+    while (reply === undefined && performance.now() < giveUpAt) {
+      awaitReadable([this.socket.fd], 1);
+      reply = this.reader.read();
     }
-    throw gone();
+    if (reply === undefined || reply === 'closed') throw gone();
+    return reply.payload;
   }
 
   private send(code: Code, flags: number, payload: Buffer, fds?: number[]): void {
