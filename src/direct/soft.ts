@@ -55,6 +55,7 @@ class SoftBackend implements Backend {
       replay === undefined
         ? new TapDevice(nic.ethernet, run, warn, openTap(tap), () => host.transmit())
         : new Replay(nic.ethernet, run, warn, openCapture(replay), macOf(nic.port.address));
+    run.cable = this.feed;
   }
 
   get hasEnded(): boolean {

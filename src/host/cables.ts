@@ -28,7 +28,8 @@ export function plugCable(
   warn: (text: string) => void,
 ): void {
   const { ethernet, port } = host.nic;
-  const [replay, tap] = [takeFile('replay'), takeFile('tap')];
-  if (replay !== undefined) new Replay(ethernet, run, warn, replay, macOf(port.address));
-  else if (tap !== undefined) new TapDevice(ethernet, run, warn, tap, () => host.runEngine());
+  const replay = takeFile('replay');
+  const tap = replay === undefined ? takeFile('tap') : undefined;
+  if (replay !== undefined) run.cable = new Replay(ethernet, run, warn, replay, macOf(port.address));
+  if (tap !== undefined) run.cable = new TapDevice(ethernet, run, warn, tap, () => host.runEngine());
 }

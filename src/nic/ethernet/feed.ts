@@ -4,13 +4,13 @@ import { isFrameLength, MAX_ETHERNET_FRAME_BYTES } from '../../wire/ethernet.js'
 import type { Transmitter } from '../engine.js';
 import type { Run } from '../run.js';
 import { Frame } from './frame.js';
-import type { EthernetSwitch } from './switch.js';
+import type { Cable, EthernetSwitch } from './switch.js';
 
 const TURN_FRAMES = 256;
 const TURN_BYTES = 128 << 10;
 
-/** A source of frames from outside the NIC, for one run. It takes turns with the queue pairs. */
-export abstract class Feed implements Transmitter {
+/** A source of frames from outside the NIC, for the run whose `cable` it is. It takes turns with the queue pairs. */
+export abstract class Feed implements Cable, Transmitter {
   isReady = false;
   /** It has no more frames, and never will. */
   hasEnded = false;
@@ -23,9 +23,7 @@ export abstract class Feed implements Transmitter {
     protected readonly run: Run,
     /** Hears of frames that are lost. */
     protected readonly warn: (text: string) => void,
-  ) {
-    run.cable = this;
-  }
+  ) {}
 
   /** Puts the next frame in the arena, unless it is too long, and returns its length. -1 if there is none now. */
   protected abstract read(offset: number): number;

@@ -48,10 +48,9 @@ export function openTap(name: string): number {
 
 /** Joins a run's raw queue pairs to the kernel's network. As on a wire, a frame that finds no receive is lost. */
 export class TapDevice extends Feed {
-  /** Absent if `fd` cannot be watched. The run still closes the device at its end. */
-  private readonly watcher: Watcher | undefined;
+  private readonly watcher: Watcher;
 
-  /** It closes `fd`. `runEngine` is called when frames have come. */
+  /** It closes `fd`, also if it throws. `runEngine` is called when frames have come. */
   constructor(
     ethernet: EthernetSwitch,
     run: Run,
@@ -60,10 +59,15 @@ export class TapDevice extends Feed {
     runEngine: () => void,
   ) {
     super(ethernet, run, warn);
-    this.watcher = new Watcher(fd, () => {
-      this.wake();
-      runEngine();
-    });
+    try {
+      this.watcher = new Watcher(fd, () => {
+        this.wake();
+        runEngine();
+      });
+    } catch (error) {
+      closeSync(fd);
+      throw error;
+    }
     this.watcher.hold(false);
   }
 
@@ -75,7 +79,7 @@ export class TapDevice extends Feed {
   override close(): void {
     if (this.hasEnded) return;
     super.close();
-    this.watcher?.stop();
+    this.watcher.stop();
     closeSync(this.fd);
   }
 
