@@ -113,7 +113,7 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
   readonly indirectKeys = new Handles<Region>('indirect key');
   readonly xrcDomains = new Handles<OpenDomain>('XRC domain');
   readonly ethernet: EthernetObjects = new EthernetObjects(this);
-  readonly deviceMemories = new DeviceMemories(this.file);
+  readonly deviceMemories = new DeviceMemories(this.file, this.regions);
   readonly registers = new Registers(this.file);
   readonly ledger = new Ledger(this.file, this.opener.pid, this.nic.engine.publisher);
   private readonly stopPolling = Poll.watch(this.host, this.registers);

@@ -18,15 +18,12 @@ import { FileAt } from './pages.js';
 export const DEVICE_MEMORY_BYTES = 131_072;
 const UNIT_BYTES = 64;
 
-const isLive = ({ layout }: Region): boolean => layout !== undefined;
-
 class DeviceMemory implements AddressSpace {
   readonly id = OWN_SPACE;
   isReachable = true;
   readonly index: number;
   readonly arena: Arena;
-  /** With some that have been destroyed since. */
-  regions: Region[] = [];
+  readonly regions = new WeakSet<Region>();
 
   constructor(
     private readonly owner: DeviceMemories,
@@ -39,7 +36,9 @@ class DeviceMemory implements AddressSpace {
 
   destroy(): void {
     const { owner, arena } = this;
-    if (this.regions.some(isLive)) throw new VerbsError('EBUSY', 'a region still lies in the device memory');
+    for (const region of owner.regions.values()) {
+      if (this.regions.has(region)) throw new VerbsError('EBUSY', 'a region still lies in the device memory');
+    }
     this.isReachable = false;
     owner.file.discard(owner.offsetOf(this.index), arena.bytes.length);
     unmap(arena.bytes.buffer as ArrayBuffer);
@@ -53,7 +52,10 @@ export class DeviceMemories extends Handles<DeviceMemory> {
   readonly indices = new NumberTable<DeviceMemory>(0, 0xffff);
   usedBytes = 0;
 
-  constructor(readonly file: SharedMemory) {
+  constructor(
+    readonly file: SharedMemory,
+    readonly regions: Handles<Region>,
+  ) {
     super('device memory');
   }
 
@@ -94,7 +96,7 @@ function register({ nic, pds, regions, deviceMemories }: Mlx5Context, ioctl: Ioc
     iova: 0n,
     access: ioctl.number(access),
   });
-  memory.regions = [...memory.regions.filter(isLive), region];
+  memory.regions.add(region);
   ioctl.outputHandle(handle, regions.add(region));
   ioctl.outputNumber(lkey, region.lkey);
   ioctl.outputNumber(rkey, region.key);
