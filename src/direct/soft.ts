@@ -1,5 +1,5 @@
 /** The receiver's objects on a NIC of its own: behind mlx5's rings for `dv`, and behind our verbs driver for `ibv`. */
-import { Mlx5Cq, Mlx5Qp } from '../adapters/mlx5/device.js';
+import { Mlx5Cq, Mlx5Qp, NO_CAPACITY } from '../adapters/mlx5/device.js';
 import type { RingPlace } from '../adapters/mlx5/driver-memory.js';
 import { BLOCK_BYTES, CqeAt, DataAt, RecordAt } from '../adapters/mlx5/layout.js';
 import { ReceiveDriver } from '../adapters/mlx5/receive-driver.js';
@@ -22,8 +22,6 @@ import { warn } from '../providers/nic-options.js';
 import { type Backend, type Defer, HASH_FIELDS, HASH_KEY, ignore } from './backend.js';
 import type { Settings } from './options.js';
 import { VerbsQueue } from './verbs-queue.js';
-
-const CAPACITY = { maxSend: 0, maxReceive: 0, maxSendSge: 0, maxReceiveSge: 1, maxInline: 0 };
 
 function allocateRing(count: number, entryBytes: number): { place: RingPlace; ring: Uint8Array; record: Uint8Array } {
   const size = count * entryBytes;
@@ -103,7 +101,7 @@ class SoftBackend implements Backend {
       sendCq: cq,
       receiveCq: cq,
       srq: undefined,
-      capacity: CAPACITY,
+      capacity: NO_CAPACITY,
       sends: allocateRing(0, BLOCK_BYTES).place,
       receives: { ...entries.place, isLinked: false, headerBytes: 0, userIndex: 0 },
       onEvent: ignore,
@@ -118,7 +116,7 @@ class SoftBackend implements Backend {
 
   private createVerbsQueue(buffers: Buffers): PacketQueue {
     const cq = this.driver.createCq(buffers.count, ignore, ignore);
-    const capacity = { ...CAPACITY, maxReceive: buffers.count };
+    const capacity = { ...NO_CAPACITY, maxReceive: buffers.count, maxReceiveSge: 1 };
     const qp = this.verbsPd.createQp({ ...RAW, sendCq: cq, receiveCq: cq, srq: undefined, capacity, onEvent: ignore });
     this.adopt(qp.number);
     return new VerbsQueue(cq, qp, buffers);

@@ -27,6 +27,9 @@ export const MAX_QUEUE_SIZE = LARGEST_RING / 4;
 
 export const MAX_SRQ_SGE = (LARGEST_RECEIVE_ENTRY - LinkAt.End) / DataAt.End;
 
+/** Of a queue pair without queues of its own. */
+export const NO_CAPACITY: QpCapacity = { maxSend: 0, maxReceive: 0, maxSendSge: 0, maxReceiveSge: 0, maxInline: 0 };
+
 function checkCount(name: string, count: number, most: number): void {
   checkRange(name, count, 0, most);
   if (count & (count - 1)) throw invalid(`${name} is ${count}; it must be a power of two`);

@@ -79,7 +79,6 @@ export const enum AddressAt {
   Qpn = 8,
   SourcePort = 14,
   Mac = 20,
-  TrafficClass = 26,
   HopLimit = 27,
   /** The index of the source GID from bit 20, above the flow label. */
   Route = 28,
@@ -99,7 +98,6 @@ export const enum XrcAt {
 
 export const enum EthernetAt {
   Checksums = 4,
-  Mss = 6,
   HeaderLength = 12,
   /** The inline headers run on from here into further segments. */
   Header = 14,
@@ -158,7 +156,6 @@ export const enum UmrFlag {
 }
 
 export const enum UmrChange {
-  Length = 1 << 0,
   Start = 1 << 6,
   Tag = 1 << 13,
   Qpn = 1 << 14,
@@ -192,7 +189,6 @@ export const enum KeyAccess {
 
 /** A layout is a list of data segments, or else this header and its `StrideAt` segments. */
 export const enum RepeatAt {
-  Length = 0,
   Marker = 4,
   Count = 8,
   Strides = 14,
@@ -201,31 +197,26 @@ export const enum RepeatAt {
 
 export const REPEAT_MARKER = 0x400;
 
+/** A data segment whose first word is split in two. */
 export const enum StrideAt {
   Stride = 0,
   Length = 2,
-  Key = 4,
-  Address = 8,
   End = 16,
 }
 
 /** A completion. In a ring of 128-byte entries, this is the second half of each. */
 export const enum CqeAt {
   Hash = 12,
-  HashType = 16,
-  Checksum = 20,
   /** `HAS_GRH`, the `RoceType` from bit 24, and the sender's QPN. */
   Source = 24,
   /** Sixteen bits of `FrameFlag`. */
   PacketFlags = 28,
-  Vlan = 30,
   UserIndex = 32,
   Immediate = 36,
   /** In the title of a compressed session, the number of its completions. */
   Length = 44,
   Timestamp = 48,
-  /** An error has these two in place of the timestamp's end. */
-  VendorSyndrome = 54,
+  /** An error has this in place of the timestamp's end. */
   Syndrome = 55,
   /** A send's opcode, above the QPN. A raw packet has its flow's tag for a QPN. */
   Qpn = 56,

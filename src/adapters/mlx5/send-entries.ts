@@ -84,9 +84,9 @@ export class SendEntries implements SendSource {
     into.immediate = view.getInt32(at + ControlAt.Immediate);
     into.list.clear();
     into.status = Status.Success;
+    const segments = view.getUint8(at + ControlAt.Segments);
     if (ring.entryEnd > at) this.readSegments(code, at + ControlAt.End, into);
-    else
-      refuse(into, `the entry claims ${view.getUint8(at + ControlAt.Segments)} segments, which is not what was posted`);
+    else refuse(into, `the entry claims ${segments} segments, which is not what was posted`);
     into.length = into.list.length;
     return true;
   }

@@ -1,6 +1,6 @@
 /** Raw Ethernet as libmlx5 asks for it. */
-import { Mlx5Qp } from '../../../adapters/mlx5/device.js';
-import { BLOCK_BYTES, SEGMENT_BYTES } from '../../../adapters/mlx5/layout.js';
+import { Mlx5Qp, NO_CAPACITY } from '../../../adapters/mlx5/device.js';
+import { BLOCK_BYTES } from '../../../adapters/mlx5/layout.js';
 import type { QpState } from '../../../model/attributes.js';
 import { checkRange, invalid } from '../../../model/errors.js';
 import { RAW, RawQueuePair } from '../../../nic/ethernet/raw-queue-pair.js';
@@ -9,7 +9,8 @@ import { type Command, CommandCode, type Handlers, unsupported } from '../comman
 import { EventSource } from '../events.js';
 import { HostedQp } from '../hosted-qp.js';
 import { QpFlag } from '../mlx5/abi.js';
-import { checkPlace, type Mlx5Context } from '../mlx5/context.js';
+import type { Mlx5Context } from '../mlx5/context.js';
+import { checkReceives } from '../mlx5/places.js';
 import { hostQp, type QpFields, type QpMaker } from '../qp-commands.js';
 import {
   CREATE_FLOW,
@@ -52,8 +53,6 @@ const WQ_STATES: readonly QpState[] = ['reset', 'rtr', 'error'];
 
 const HAS_SIGNATURE = 1;
 
-const NO_CAPACITY = { maxSend: 0, maxReceive: 0, maxSendSge: 0, maxReceiveSge: 0, maxInline: 0 };
-
 function hostRssQp(context: Mlx5Context, command: Command, request: QpFields): HostedQp {
   const { rx_hash_function, rx_hash_fields_mask, rx_hash_key, rx_key_len, flags } =
     command.readProviderPart(MLX5_CREATE_RSS_QP);
@@ -90,15 +89,7 @@ export const ETHERNET_COMMANDS: Handlers<Mlx5Context> = {
     if (wq_type !== 0 || create_flags !== 0 || request.comp_mask !== 0) {
       throw unsupported('work queues that stride, strip VLAN tags, scatter the FCS or delay drops');
     }
-    const receives = checkPlace(command, {
-      address: request.buf_addr,
-      record: request.db_addr,
-      count: request.rq_wqe_count,
-      entryBytes: 2 ** request.rq_wqe_shift,
-      isLinked: false,
-      headerBytes: request.flags & HAS_SIGNATURE ? SEGMENT_BYTES : 0,
-      userIndex: request.user_index,
-    });
+    const receives = checkReceives(command, request, request.user_index, (request.flags & HAS_SIGNATURE) !== 0);
     const sends = { ...receives, count: 0, entryBytes: BLOCK_BYTES };
     const cq = context.cqs.get(cq_handle).device;
     const order = { ...RAW, pd: context.pds.get(pd_handle), sendCq: cq, receiveCq: cq, srq: undefined };

@@ -1,5 +1,4 @@
 import { LARGEST_RING, MAX_QUEUE_SIZE, MAX_SRQ_SGE, Mlx5Cq, Mlx5Qp, Mlx5Srq } from '../../../adapters/mlx5/device.js';
-import type { RingPlace } from '../../../adapters/mlx5/driver-memory.js';
 import {
   BLOCK_BYTES,
   DataAt,
@@ -7,8 +6,6 @@ import {
   LARGEST_SEND_ENTRY,
   LinkAt,
   NUMBER_MASK,
-  RecordAt,
-  SEGMENT_BYTES,
   SEND_REGISTER_BYTES,
 } from '../../../adapters/mlx5/layout.js';
 import { NO_USER_INDEX } from '../../../adapters/mlx5/receive-ring.js';
@@ -43,6 +40,7 @@ import {
 import { DeviceMemories } from './device-memory.js';
 import { Ledger } from './ledger.js';
 import { placeOfMapping, writeClockPage } from './pages.js';
+import { checkPlace, checkReceives } from './places.js';
 import { Poll } from './poll.js';
 import { Registers } from './registers.js';
 import type { OpenDomain, OpenTarget } from './xrc.js';
@@ -91,17 +89,6 @@ const CONTEXT = MLX5_CONTEXT.encode({
 });
 
 const powerOfTwoFrom = (least: number): number => 2 ** Math.ceil(Math.log2(least));
-
-/** Refuses a ring that the kernel could not pin. */
-export function checkPlace<Place extends Omit<RingPlace, 'space'>>(command: Command, place: Place): Place & RingPlace {
-  checkRange('the size of an entry', place.entryBytes, 0, LARGEST_SEND_ENTRY);
-  const space = command.call.client.memory;
-  if (place.count > 0) {
-    space.checkMapped(place.address, place.count * place.entryBytes, true);
-    space.read(place.record, RecordAt.End);
-  }
-  return { ...place, space };
-}
 
 export const readQpRequest = (command: Command): ValuesOf<typeof MLX5_CREATE_QP> =>
   command.readProviderPart(MLX5_CREATE_QP, MLX5_CREATE_QP.offsets.ece_options);
@@ -185,15 +172,8 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
     const request = readQpRequest(command);
     const { buf_addr, db_addr: record, flags } = request;
     if (flags & ~KNOWN_QP_FLAGS) throw unsupported('such queue pairs');
-    const receives = checkPlace(command, {
-      address: buf_addr,
-      record,
-      count: request.rq_wqe_count,
-      entryBytes: 2 ** request.rq_wqe_shift,
-      isLinked: false,
-      headerBytes: flags & QpFlag.Signature ? SEGMENT_BYTES : 0,
-      userIndex: request.uidx,
-    });
+    const receives = checkReceives(command, request, request.uidx, (flags & QpFlag.Signature) !== 0);
+    // A raw queue pair's sends have a buffer of their own, whose address shares its field with DC's key.
     const address =
       order.variant === 'raw' ? Number(request.access_key) : buf_addr + receives.count * receives.entryBytes;
     const sends = checkPlace(command, { address, record, count: request.sq_wqe_count, entryBytes: BLOCK_BYTES });

@@ -9,9 +9,10 @@ import { ETHERNET_COMMANDS, ETHERNET_QPS } from '../ethernet/commands.js';
 import type { Family } from '../family.js';
 import { hostQp, type QpMaker } from '../qp-commands.js';
 import { MLX5_RESIZE_CQ, QpFlag } from './abi.js';
-import { checkPlace, Mlx5Context, readQpRequest } from './context.js';
+import { Mlx5Context, readQpRequest } from './context.js';
 import { DEVICE_MEMORY_BYTES, DEVICE_MEMORY_METHODS } from './device-memory.js';
 import { INDIRECT_KEY_METHODS } from './indirect-keys.js';
+import { checkPlace } from './places.js';
 import { XRC_COMMANDS, XRC_QPS } from './xrc.js';
 
 /** The provider's part says which end of DC it is. */

@@ -1,6 +1,6 @@
 /** XRC domains and targets can be open in many processes at once, and last until the last of them lets go. */
 import { constants } from 'node:fs';
-import type { QpCapacity } from '../../../model/attributes.js';
+import { NO_CAPACITY } from '../../../adapters/mlx5/device.js';
 import { invalid, VerbsError } from '../../../model/errors.js';
 import type { Nic } from '../../../nic/nic.js';
 import type { QueuePair } from '../../../nic/queue-pair.js';
@@ -61,7 +61,7 @@ export class OpenDomain {
 const listenersOf = new WeakMap<QueuePair, Set<QpListeners>>();
 
 export class OpenTarget implements DeviceQp {
-  readonly capacity: QpCapacity = { maxSend: 0, maxReceive: 0, maxSendSge: 0, maxReceiveSge: 0, maxInline: 0 };
+  readonly capacity = NO_CAPACITY;
   readonly receives = undefined;
 
   constructor(
