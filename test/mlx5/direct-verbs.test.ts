@@ -28,6 +28,9 @@ const MISTAKES = [
   'unsupported_commands',
 ];
 
+/** The scenarios give way while they wait, unlike stock programs, so they can share the machine. */
+const SIDE_BY_SIDE = { concurrency: 3 };
+
 const freshSide = (more) => ({ address: freshAddress(), adapter: 'mlx5', seconds: 60, ...more });
 const titleOf = (name) => name.replaceAll('_', ' ');
 
@@ -47,7 +50,7 @@ for (const [library, env, tools] of [
   ['libmlx5 44', {}, needs(VERBS_HEADER)],
   ['libmlx5 65', ON_RDMA_CORE_65, needs(VERBS_HEADER, RDMA_CORE_65)],
 ]) {
-  describe(library, tools, () => {
+  describe(library, { ...tools, ...SIDE_BY_SIDE }, () => {
     const side = freshSide({ env });
 
     test('hand-written DC entries arrive on one NIC', () => sendOverDc(side, side));
@@ -61,7 +64,7 @@ for (const [library, env, tools] of [
   });
 }
 
-describe('mistakes fail their own queue alone', needs(VERBS_HEADER), () => {
+describe('mistakes fail their own queue alone', { ...needs(VERBS_HEADER), ...SIDE_BY_SIDE }, () => {
   const side = freshSide();
   for (const name of MISTAKES) {
     test(titleOf(name), async () => assert.equal((await succeedOn(side, ...scenario('mistakes', name))).stderr, ''));

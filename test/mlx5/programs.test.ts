@@ -76,9 +76,10 @@ describe('libmlx5 65 to libmlx5 44, between two NICs', needs(...PROGRAMS, RDMA_C
   testAll(pairs, freshSide('mlx5'), freshSide('mlx5', { env: ON_RDMA_CORE_65 }));
 });
 
-test('the conformance suite passes on libmlx5 44', needs(VERBS_HEADER), () => passesCheck(freshSide('mlx5')));
-
-test('and on 65', needs(RDMA_CORE_65), () => passesCheck(freshSide('mlx5', { env: ON_RDMA_CORE_65 })));
+describe('the conformance suite passes', { concurrency: 2 }, () => {
+  test('on libmlx5 44', needs(VERBS_HEADER), () => passesCheck(freshSide('mlx5')));
+  test('on libmlx5 65', needs(RDMA_CORE_65), () => passesCheck(freshSide('mlx5', { env: ON_RDMA_CORE_65 })));
+});
 
 describe('UCX, which writes its own entries', needs(NAMESPACES, 'ucx_perftest'), () => {
   let hosts = [];
