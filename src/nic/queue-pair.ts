@@ -270,7 +270,6 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   }
 
   takeReceive(into: ReceiveWork): boolean {
-    this.nic.engine.publisher.touch(this);
     if (!(this.srq ?? this.receives)?.take(into)) return false;
     const rule = this.attributes.state === 'error' ? undefined : this.run.faults?.spoil(into, 'recv');
     if (rule) this.blame(blameRule(rule));
@@ -286,6 +285,8 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   ): PendingCompletion {
     this.counters[status === Status.Success ? Counter.Receives : Counter.ResponderError]++;
     if (status !== Status.Success) explainCompletion(this, 'receive', status);
+    this.receives?.retire();
+    this.nic.engine.publisher.touch(this);
     const completion = this.nic.engine.publisher.stage(this, false, work.id, status);
     completion.counterpart = counterpart;
     completion.firstPsn = firstPsn;

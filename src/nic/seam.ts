@@ -27,7 +27,9 @@ export interface ReceiveSource extends Dumpable {
   /** How many are posted and not taken. */
   readonly unread: number;
   take(into: ReceiveWork): boolean;
-  /** Shows the driver the room that `take` made. */
+  /** The oldest receive that was taken is done with. Until then it stays posted, for whoever outlives the NIC. */
+  retire(): void;
+  /** Shows the driver the room that `retire` made. */
   publish(): void;
   clear(): void;
 }

@@ -36,6 +36,8 @@ export class SharedReceiveQueue extends Resource implements Publishable {
   take(into: ReceiveWork): boolean {
     this.nic.engine.publisher.touch(this);
     if (!this.source.take(into)) return false;
+    // Its receives complete in any order, so none can wait for that.
+    this.source.retire();
     if (this.limit > 0 && this.source.unread < this.limit) {
       this.limit = 0;
       this.onEvent('srq_limit_reached');

@@ -73,6 +73,8 @@ export class ReceiveReader extends QueueReader implements ReceiveSource {
     this.pass(bytes);
     return true;
   }
+
+  retire(): void {}
 }
 
 /** A request's cookie is its SSN and its first PSN. The driver's numbers must be those that the NIC will use. */

@@ -69,8 +69,11 @@ export class ReceiveRing extends RingReader implements ReceiveSource {
     const at = this.read();
     if (at < 0) return false;
     readReceive(this.ring.view, at, this.maxSge, into);
-    this.release();
     return true;
+  }
+
+  retire(): void {
+    this.release();
   }
 
   dump(): RingDump {
