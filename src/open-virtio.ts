@@ -14,6 +14,7 @@ import { ownUid, peerOf } from './os/local-socket.js';
 import { StreamSocket } from './os/stream-socket.js';
 import type { NicOptions } from './providers/nic-options.js';
 import { pin } from './providers/pin.js';
+import { stepRunning } from './providers/running.js';
 
 const PCI_ADDRESS = /^([\da-f]{4}:)?[\da-f]{2}:[\da-f]{2}\.[0-7]$/i;
 
@@ -78,7 +79,7 @@ async function findBus({ device, ...settings }: NicOptions & { device?: string }
 export async function openVirtio(options: NicOptions & { device?: string }): Promise<Provider> {
   const bus = await findBus(options);
   try {
-    return new VirtioDriver(bus, pin);
+    return new VirtioDriver(bus, pin, stepRunning);
   } catch (error) {
     bus.close();
     throw error;
