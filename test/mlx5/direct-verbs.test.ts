@@ -91,14 +91,19 @@ test('a queue pair can block its own multicast', needs(VERBS_HEADER, NAMESPACES)
   await succeedOn({ ...host, adapter: 'mlx5' }, ...scenario('features', 'blocks_own_multicast'));
 });
 
-test(
-  "the daemon's death gives the fatal event, and fails receives and hand-written sends",
-  needs(VERBS_HEADER),
-  async () => {
-    const side = freshSide();
-    const program = startOn(side, scenario('features', 'outlives_daemon'));
+describe("the daemon's death", { ...needs(VERBS_HEADER), ...SIDE_BY_SIDE }, () => {
+  async function outlive(side, name) {
+    const program = startOn(side, scenario('features', name));
     await program.printed(/ready/);
     process.kill((await statOf(side)).pid, 'SIGKILL');
     await program.succeeded();
-  },
-);
+  }
+
+  test('gives the fatal event, and fails receives and hand-written sends', () =>
+    outlive(freshSide(), 'outlives_daemon'));
+
+  for (const adapter of ['mlx5', 'rxe']) {
+    test(`fails a receive that is half filled, on ${adapter}`, () =>
+      outlive(freshSide({ adapter, fault: 'drop,opcode=send,nth=2,every=1' }), 'outlives_daemon_in_message'));
+  }
+});

@@ -244,6 +244,17 @@ static void outlives_daemon(char **arguments) {
   MUST(syndrome_of(cqe) == MLX5_CQE_SYNDROME_WR_FLUSH_ERR && be16toh(cqe.wqe_counter) == counter);
 }
 
+// The test loses all of a send but its first packet, and then kills the daemon. Any adapter will do.
+static void outlives_daemon_in_message(char **arguments) {
+  struct loop l = open_loop(open_context());
+  l.memory[0] = 1;
+  MUST(post_receive(&l) == 0 && post_send(&l, l.mr) == 0);
+  MUST(next_status(&l) == IBV_WC_RETRY_EXC_ERR && l.memory[HALF] == 1);
+  say("ready");
+  struct ibv_wc wc = next_wc(l.cq);
+  MUST(wc.status == IBV_WC_WR_FLUSH_ERR && wc.qp_num == l.qps[1]->qp_num && ibv_poll_cq(l.cq, 1, &wc) == 0);
+}
+
 MAIN(SCENARIO(dc_target), SCENARIO(dc_initiator), SCENARIO(counters_wrap), SCENARIO(arms_by_hand), SCENARIO(timestamps),
      SCENARIO(indirect_keys), SCENARIO(device_memory), SCENARIO(xrc_is_shared), SCENARIO(blocks_own_multicast),
-     SCENARIO(outlives_daemon))
+     SCENARIO(outlives_daemon), SCENARIO(outlives_daemon_in_message))

@@ -74,6 +74,16 @@ test('when the device goes, what is awaited is flushed, and closing works', asyn
   device.closeAll();
 });
 
+test('also a receive that is half filled', async () => {
+  const { socket, program } = await startDevice(['--fault', 'drop,opcode=send,nth=2,every=1']);
+  await using device = await open({ provider: 'virtio', device: socket });
+  const [a, b] = connectedPair(device, device);
+  const flushed = assert.rejects(b.receive(b.pd.alloc(10_000)), /device has gone/);
+  await assert.rejects(a.send(a.pd.alloc(10_000)), { code: 'retry_exc_err' });
+  program.kill();
+  await flushed;
+});
+
 test('a process that was stopped while it waited for an answer keeps its device', async (t) => {
   await using device = await open({ provider: 'virtio' });
   const { block } = FrontEnd.prototype;

@@ -25,6 +25,7 @@ export interface ReceivePlace extends RingPlace {
 export class ReceiveRing implements ReceiveSource {
   posted = 0;
   taken = 0;
+  retired = 0;
   /** The slot of the next entry. */
   head = 0;
   onProgress: (() => void) | undefined = undefined;
@@ -64,13 +65,17 @@ export class ReceiveRing implements ReceiveSource {
     return true;
   }
 
+  retire(): void {
+    this.retired = (this.retired + 1) & COUNTER_MASK;
+  }
+
   /** The driver learns of free entries from completions alone. */
   publish(): void {
     this.onProgress?.();
   }
 
   clear(): void {
-    this.posted = this.taken = this.head = this.windowCount = 0;
+    this.posted = this.taken = this.retired = this.head = this.windowCount = 0;
     this.isBroken = false;
     this.onProgress?.();
   }

@@ -41,15 +41,20 @@ function readList(countAt: number, start: number, end: number, maxSge: number, l
   return Status.Success;
 }
 
-/** A request may bring room for a status, which says whether it was well formed. */
+/** A request may bring room for a status, which says whether it was well formed. The driver sees it after `retire`. */
 function giveBack(queue: Virtqueue, status: Status): void {
   entry.view.setInt32(0, status === Status.Success ? 0 : constants.errno.EINVAL, LITTLE);
   const hasStatus = chain.writable.length >= STATUS_BYTES && chain.writable.write(0, entry.address, STATUS_BYTES);
   queue.put(chain, hasStatus ? STATUS_BYTES : 0);
+  queue.withhold();
 }
 
 abstract class WorkQueue {
   constructor(readonly queue: Virtqueue) {}
+
+  retire(): void {
+    this.queue.release();
+  }
 
   publish(): void {
     this.queue.publish();
@@ -97,12 +102,7 @@ export class SendQueue extends WorkQueue implements SendSource {
     into.mapping = undefined;
     into.status = this.readBody(length, into);
     giveBack(this.queue, into.status);
-    this.queue.withhold();
     return true;
-  }
-
-  retire(): void {
-    this.queue.release();
   }
 
   dump(): RingDump {

@@ -81,7 +81,7 @@ export class Ledger {
   addSrq({ ring }: Mlx5Srq, cq: Mlx5Cq, qp?: Mlx5Qp): void {
     const owner = { qpn: qp?.qp.number, userIndex: qp?.request.receives.userIndex ?? ring.place.userIndex };
     this.write(ring, { ...owner, kind: RowKind.SharedReceives, cq: this.rows.get(cq.ring) }, (at) => {
-      this.words[at] = ring.taken;
+      this.words[at] = ring.retired;
       this.words[at + 1] = ring.head;
     });
   }
@@ -96,8 +96,8 @@ export class Ledger {
     });
     if (receives) {
       this.write(receives, { ...owner, kind: RowKind.Receives, cq: this.rows.get(receiveCq.ring) }, (at) => {
-        this.words[at] = receives.taken;
-        this.words[at + 1] = receives.head;
+        this.words[at] = receives.retired;
+        this.words[at + 1] = receives.retired & (receives.place.count - 1);
       });
     } else if (srq?.ring.place.userIndex === NO_USER_INDEX) {
       this.sharers.set(srq, (this.sharers.get(srq) ?? new Set<Mlx5Qp>()).add(device));
