@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
-import { open } from 'verbwire';
+import { CompletionBatch, open } from 'verbwire';
 import { checkPattern, fillPattern } from 'verbwire/testing';
 import { Control } from '../../dist/adapters/virtio/driver/control.js';
 import { FrontEnd } from '../../dist/adapters/virtio/vhost-user/front-end.js';
@@ -25,6 +25,17 @@ test("a region of any alignment and address, in the caller's own memory", async 
   const region = a.pd.register(bytes, { access: ['local_write', 'remote_write'], address: 2n ** 63n + 5n });
   await b.write(fillPattern(b.pd.alloc(bytes.length), 9), region.remote);
   checkPattern(bytes, 9);
+});
+
+test('a loop that polls it drives a peer in the same thread', async () => {
+  await using guest = await open({ provider: 'virtio' });
+  await using host = await open();
+  const [a, b] = connectedPair(guest, host);
+  b.postReceive({});
+  a.postSend({ opcode: 'send' });
+  const batch = new CompletionBatch();
+  while (a.sendCq.poll(batch) === 0);
+  assert.equal(batch.at(0).status, 'success');
 });
 
 test('indices wrap, and more completions wait than a ring holds', async () => {

@@ -3,14 +3,10 @@ import { type EventListener, Status } from '../../../model/codes.js';
 import { checkRange, invalid } from '../../../model/errors.js';
 import type { ProviderCq } from '../../../model/provider.js';
 import { WorkCompletion } from '../../../model/work.js';
-import { trySyscall } from '../../../os/addon.js';
 import { LITTLE, readCompletion } from '../entries.js';
 import { CompletionAt, completionQueueOf, DescriptorFlag, wrap } from '../layout.js';
 import type { VirtioDriver } from './driver.js';
 import type { DriverQueue } from './virtqueue.js';
-
-/** A caller that spins may be on the core that the device needs. */
-const POLLS_PER_YIELD = 32;
 
 /** Its completions wait in the buffers that are posted and, past those, in the device. */
 export class CqDriver implements ProviderCq {
@@ -20,7 +16,6 @@ export class CqDriver implements ProviderCq {
   private inDevice = 0;
   /** The used index at the time of arming, or -1. */
   private armedAt = -1;
-  private emptyPolls = 0;
   private isArmedInDevice = false;
   /** The device asked for buffers, so it has completions that we cannot see. */
   private isBehind = false;
@@ -47,9 +42,8 @@ export class CqDriver implements ProviderCq {
 
   poll(into: readonly WorkCompletion[]): number {
     const count = this.drain(into);
-    this.emptyPolls = count > 0 ? 0 : (this.emptyPolls + 1) % POLLS_PER_YIELD;
     if (count > 0) return count;
-    if (this.emptyPolls === 0) trySyscall('sched_yield');
+    this.driver.onVainPoll();
     const { control } = this.driver;
     control.collect();
     if (control.isGone) return this.drain(into) || this.drainOrphans(into);

@@ -70,6 +70,8 @@ export class VirtioDriver implements Provider {
   constructor(
     readonly bus: Bus,
     readonly pin: Pin,
+    /** A poll has found nothing, and the peer may need this thread or its core. */
+    readonly onVainPoll: () => void,
   ) {
     const control = new Control(bus, this);
     this.control = control;
