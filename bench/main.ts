@@ -1,4 +1,6 @@
+import { writeFileSync } from 'node:fs';
 import { Argument, program } from 'commander';
+import { chart } from './chart.js';
 import { GROWTH, SOAK } from './growth.js';
 import { GUEST } from './guest.js';
 import { type Result, render } from './results.js';
@@ -11,8 +13,10 @@ program
   .description('Measure verbwire beside the fastest things that run on this machine. Run nothing beside it.')
   .addArgument(new Argument('[part]').choices(Object.keys(PARTS)).default('speed'))
   .option('--only <text>', 'only the measurements whose id contains this', '')
+  .option('--chart <file>', 'also draw the ratios, as SVG')
   .option('--json', 'print JSON')
-  .action(async (part: keyof typeof PARTS, { only, json }: { only: string; json?: boolean }) => {
+  .action(async (part: keyof typeof PARTS, options: { only: string; chart?: string; json?: boolean }) => {
+    const { only, json } = options;
     const results: Result[] = [];
     for (const [id, measure] of Object.entries(PARTS[part]).filter(([id]) => id.includes(only))) {
       if (process.stderr.isTTY) console.error(`measuring ${id}`);
@@ -20,6 +24,7 @@ program
     }
     if (results.length === 0) program.error(`no id of the part ${part} contains ${JSON.stringify(only)}`);
     console.log(json ? JSON.stringify(results) : render(results));
+    if (options.chart) writeFileSync(options.chart, chart(results));
   });
 
 await program.parseAsync();

@@ -19,9 +19,16 @@ export const ROUNDS = 5;
 
 const digits = (value: number | undefined): string => (value === undefined ? '' : String(Number(value.toPrecision(3))));
 
-function verdictOn({ ours, peer, atMost, atLeast }: Result): string[] {
-  if (atMost !== undefined) return [`≤ ${atMost}`, ours / peer <= atMost ? 'met' : 'missed'];
-  return atLeast === undefined ? ['', ''] : [`≥ ${atLeast}`, ours / peer >= atLeast ? 'met' : 'missed'];
+/** Nothing if it has no goal. */
+export function isMet({ ours, peer, atMost, atLeast }: Result): boolean | undefined {
+  if (atMost !== undefined) return ours / peer <= atMost;
+  return atLeast === undefined ? undefined : ours / peer >= atLeast;
+}
+
+function verdictOn(result: Result): string[] {
+  const { atMost, atLeast } = result;
+  if (isMet(result) === undefined) return ['', ''];
+  return [atMost === undefined ? `≥ ${atLeast}` : `≤ ${atMost}`, isMet(result) ? 'met' : 'missed'];
 }
 
 export function render(results: readonly Result[]): string {
