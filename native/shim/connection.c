@@ -33,13 +33,21 @@ static int make_private(int fd) {
   return moved;
 }
 
+// A daemon that is stopped must not make this process deaf to Ctrl-C. Handlers still wait for the end of the call.
+static void unblock_unhandled_signals(void) {
+  sigset_t mask = callers_signals;
+  struct sigaction action;
+  for (int number = 1; number < NSIG; number++)
+    if (sigaction(number, NULL, &action) == 0 && action.sa_handler != SIG_DFL) sigaddset(&mask, number);
+  sigprocmask(SIG_SETMASK, &mask, NULL);
+}
+
 // Sends the first `count` of `fds`, and replaces them by those of the reply.
 static int exchange(int socket, const struct request *request, struct reply *reply, int *fds, size_t count) {
   if (send_with_descriptors(socket, request, sizeof *request, fds, count) < 0) return EIO;
   ssize_t received;
-  // A daemon that is stopped must not make this process deaf to Ctrl-C.
   while ((received = receive_with_descriptors(socket, reply, sizeof *reply, fds)) < 0 && errno == EAGAIN)
-    sigprocmask(SIG_SETMASK, &callers_signals, NULL);
+    unblock_unhandled_signals();
   return received == sizeof *reply ? (int)reply->error : EIO;
 }
 

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { existsSync, readFileSync, readlinkSync, rmSync, writeFileSync } from 'node:fs';
+import { constants } from 'node:os';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -75,21 +76,38 @@ for (const signal of ['SIGKILL', 'SIGTERM']) {
   );
 }
 
-test('a program that waits for a stopped daemon can be interrupted', COMPILER, async () => {
+/** Runs `action` while a program's call waits for a daemon that is stopped. Returns the program. */
+async function whileStopped(action) {
   const side = freshSide();
-  const script = `echo started; read line; exec ${scenario('process-life', 'transfers').join(' ')}`;
-  const program = startOn(side, ['sh', '-c', `echo $$; ${script}`], { input: null });
-  const [, child] = await program.printed(/(\d+)\nstarted/);
+  const program = startOn(side, scenario('slow-daemon'), { input: null });
+  const child = Number((await program.printed(/process (\d+) is ready/))[1]);
+  const blocked = () => BigInt(`0x${/SigBlk:\s*(\w+)/.exec(readFileSync(`/proc/${child}/status`, 'utf8'))[1]}`);
+  const blocks = (signal) => ((blocked() >> BigInt(constants.signals[signal] - 1)) & 1n) === 1n;
   const { pid } = await statOf(side);
   process.kill(pid, 'SIGSTOP');
   try {
     program.child.stdin.end('\n');
-    await until('its call', () => /SigBlk:\s*[^0\s]/.test(readFileSync(`/proc/${child}/status`, 'utf8')));
-    program.kill('SIGINT');
-    assert.equal((await program.ended).signal, 'SIGINT');
+    await until('its call', () => blocks('SIGUSR1'));
+    await action({ program, child, blocks });
   } finally {
     process.kill(pid, 'SIGCONT');
   }
+  return program;
+}
+
+test('a program that waits for a stopped daemon can be interrupted', COMPILER, () =>
+  whileStopped(async ({ program }) => {
+    program.kill('SIGINT');
+    assert.equal((await program.ended).signal, 'SIGINT');
+  }),
+);
+
+test('a signal handler waits for the end of a slow call, and can then make its own', COMPILER, async () => {
+  const program = await whileStopped(async ({ child, blocks }) => {
+    process.kill(child, 'SIGUSR1');
+    await until('the call to grow long', () => !blocks('SIGINT'));
+  });
+  assert.match((await program.succeeded()).stdout, /User defined signal 1/);
 });
 
 test("another version's daemon makes room if it is idle, and is named if it is not", async () => {
