@@ -22,6 +22,7 @@ static _Atomic bool known_devices[TRACKED_FDS];
 
 static bool has_device_mode(mode_t mode) { return mode == (S_IFIFO | DEVICE_MODE); }
 
+// Before version 2.33, glibc has no function `fstat`.
 static struct stat status_of(int fd) {
   struct stat status = {0};
   int saved = errno;
@@ -32,7 +33,9 @@ static struct stat status_of(int fd) {
 
 uint64_t inode_of(int fd) { return status_of(fd).st_ino; }
 
-static bool is_device(int fd) { return has_device_mode(status_of(fd).st_mode); }
+mode_t mode_of(int fd) { return status_of(fd).st_mode; }
+
+static bool is_device(int fd) { return has_device_mode(mode_of(fd)); }
 
 static int fail(int error) { return errno = error, -1; }
 

@@ -21,8 +21,7 @@ EXPORT int socket(int domain, int type, int protocol) {
 }
 
 static bool was_refused_by_us(int fd, ssize_t result) {
-  struct stat status;
-  return result < 0 && errno == ECONNREFUSED && !fstat(fd, &status) && status.st_mode == (S_IFSOCK | DEVICE_MODE);
+  return result < 0 && errno == ECONNREFUSED && mode_of(fd) == (S_IFSOCK | DEVICE_MODE);
 }
 
 // Sends the daemon's answer to the socket itself.

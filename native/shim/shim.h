@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <sys/types.h>
 
 #include "protocol.h"
 
@@ -24,8 +25,9 @@ int ask_daemon(const struct request *request, struct reply *reply, int *fd);
 // Tells the engine that a queue pair has work. False if the daemon wants to be asked instead.
 bool ring_doorbell(uint32_t slot);
 
-// The inode of any descriptor, or 0.
+// Of any descriptor, or 0.
 uint64_t inode_of(int fd);
+mode_t mode_of(int fd);
 
 int open_device(const char *name, int flags);
 
