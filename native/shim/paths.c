@@ -1,11 +1,13 @@
 // Leads the RDMA parts of /sys and /dev to the tree that the daemon wrote.
 #include <dirent.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -79,6 +81,8 @@ OPENER(__openat64_2, (int folder, const char *path, int flags), (folder, path, f
   REDIRECT(int, fstatat##S, (int at, const char *path, struct stat##S *out, int flags), (at, path, out, flags))       \
   REDIRECT(int, __xstat##S, (int version, const char *path, struct stat##S *out), (version, path, out))               \
   REDIRECT(int, __lxstat##S, (int version, const char *path, struct stat##S *out), (version, path, out))              \
+  REDIRECT(int, __fxstatat##S, (int version, int at, const char *path, struct stat##S *out, int flags),               \
+           (version, at, path, out, flags))                                                                           \
   REDIRECT(int, scandir##S,                                                                                           \
            (const char *path, struct dirent##S ***out, int (*keep)(const struct dirent##S *),                         \
             int (*order)(const struct dirent##S **, const struct dirent##S **)),                                      \
@@ -94,7 +98,29 @@ REDIRECT(int, eaccess, (const char *path, int mode), (path, mode))
 REDIRECT(int, euidaccess, (const char *path, int mode), (path, mode))
 REDIRECT(int, faccessat, (int at, const char *path, int mode, int flags), (at, path, mode, flags))
 REDIRECT(ssize_t, readlink, (const char *path, char *out, size_t size), (path, out, size))
+REDIRECT(ssize_t, readlinkat, (int at, const char *path, char *out, size_t size), (at, path, out, size))
 REDIRECT(char *, realpath, (const char *path, char *out), (path, out))
 REDIRECT(char *, __realpath_chk, (const char *path, char *out, size_t size), (path, out, size))
 REDIRECT(ssize_t, getxattr, (const char *path, const char *name, void *out, size_t size), (path, name, out, size))
 REDIRECT(ssize_t, lgetxattr, (const char *path, const char *name, void *out, size_t size), (path, name, out, size))
+
+static int stat_for_glob(const char *path, struct stat *out) {
+  char buffer[MAX_PATH];
+  return syscall(SYS_newfstatat, AT_FDCWD, redirect(path, buffer), out, 0);
+}
+
+// glob reads folders by calls within libc, unless it is given others. Its earlier version has other rules for those.
+#define GLOB(S)                                                                                                               \
+  EXPORT int our_glob##S(const char *pattern, int flags, int (*on_error)(const char *, int), glob##S##_t *out) {              \
+    char buffer[MAX_PATH];                                                                                                    \
+    if (flags & GLOB_ALTDIRFUNC || redirect(pattern, buffer) == pattern) return NEXT(glob##S)(pattern, flags, on_error, out); \
+    out->gl_opendir = (void *)opendir;                                                                                        \
+    out->gl_readdir = (void *)readdir##S;                                                                                     \
+    out->gl_closedir = (void *)closedir;                                                                                      \
+    out->gl_stat = out->gl_lstat = (void *)stat_for_glob;                                                                     \
+    return NEXT(glob##S)(pattern, flags | GLOB_ALTDIRFUNC, on_error, out);                                                    \
+  }                                                                                                                           \
+  __asm__(".symver our_glob" #S ", glob" #S "@GLIBC_2.27");
+
+GLOB()
+GLOB(64)

@@ -7,7 +7,7 @@ import { examineProgram } from '../../dist/cli/doctor/program.js';
 import { holdNic, startOn, statOf, succeedOn } from '../support/nic.js';
 import { checkedTransfer, onCm, rping, startPair } from '../support/pairs.js';
 import { freshAddress, freshPort, inNamespace, run, start, succeed, until, VERBWIRE } from '../support/processes.js';
-import { inProject, NAMESPACES, needs, scratchFolder } from '../support/tools.js';
+import { compile, inProject, NAMESPACES, needs, scratchFolder } from '../support/tools.js';
 import { COMPILER, freshSide, holdRocePort, scenario } from './support.js';
 
 function scratchFile(name, text, mode = 0o755) {
@@ -50,6 +50,14 @@ describe('run', () => {
       cd /sys/class/infiniband/rxe0 && cat ports/1/gid_attrs/types/1; test -c /dev/infiniband/uverbs0`;
     const { stdout } = await succeedOn(side, 'sh', '-ec', script);
     assert.match(stdout, /rdma_cm\nuverbs0\n[\s\S]*\nrxe0\n4: ACTIVE\nRoCE v2\n$/);
+  });
+
+  test("also to libc's glob", async () => {
+    const patterns = ['/sys/class/infiniband/*', '/sys/class/infiniband/*/ports/*/state', '/dev/nul?'];
+    for (const offsets of [[], ['-D_FILE_OFFSET_BITS=64']]) {
+      const { stdout } = await succeedOn(side, compile('test/programs/glob.c', ...offsets), ...patterns);
+      assert.equal(stdout, '/sys/class/infiniband/rxe0/\n/sys/class/infiniband/rxe0/ports/1/state\n/dev/null\n');
+    }
   });
 
   test('takes options as people type them', async () => {
