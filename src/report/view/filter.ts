@@ -26,7 +26,7 @@ export class Filter {
   rowsOf({ service, ends, rows }: ConnectionData): readonly RowData[] {
     if (this.isEmpty) return rows;
     const title = `${service} ${ends.map((end) => `${end.address} ${end.queuePair}`).join(' ')}`.toLowerCase();
-    const tests = this.words.filter((word) => !title.includes(word)).map(testFor);
+    const tests = this.words.filter((word) => !patternFor(word).test(title)).map(testFor);
     return rows.filter((row) => (this.marks === 0 || row.marks & this.marks) && tests.every((test) => test(row)));
   }
 }
@@ -36,5 +36,14 @@ function testFor(word: string): (row: RowData) => boolean {
   const value = Number(digits);
   if (field === '#') return (row) => row.number <= value && value <= row.lastNumber;
   if (field) return (row) => row.psn >= 0 && (value - row.psn + PSN_CIRCLE) % PSN_CIRCLE < row.packets;
-  return (row) => textOf(row).includes(word);
+  const pattern = patternFor(word);
+  return (row) => pattern.test(textOf(row));
+}
+
+/** A word fits the start of one in the text, so that `ack` is not found in "packets". A number must fit whole. */
+function patternFor(word: string): RegExp {
+  const literal = word.replace(/^0x0+(?=[\da-f])/, '0x').replace(/\W/g, '\\$&');
+  const before = /^\w/.test(word) ? '\\b' : '';
+  const after = /^0x[\da-f]+$|\d$/.test(word) ? '(?![\\da-f])' : '';
+  return new RegExp(before + literal + after);
 }
