@@ -8,6 +8,12 @@ import type { OutgoingPipe } from '../../os/pipe.js';
 
 export const MAX_BACKLOG = 1024;
 
+/**
+ * A thread that has just polled an event would block for ever if the event went with its id before the thread read it.
+ * A kernel leaves microseconds for that race, and we would leave milliseconds. So a fresh event gets this long.
+ */
+const READING_MS = 50;
+
 const TOKEN = Uint8Array.of(0);
 
 const handles = new NumberTable<unknown>(1, 2 ** 30);
@@ -69,6 +75,7 @@ export class Channel {
   private readonly memberships = new Map<number, Membership>();
   /** In order of arrival. */
   private readonly events = new Set<PendingEvent>();
+  private mayHaveReader = true;
 
   constructor(private readonly pipe: OutgoingPipe) {}
 
@@ -125,6 +132,13 @@ export class Channel {
     membership.owner.memberships.delete(membership);
     this.dequeue([...membership.owner.unread].filter(({ addressee }) => addressee === membership));
     return membership;
+  }
+
+  /** Whether to put off destroying an id. A channel on which nobody came for an event is not held up again. */
+  awaitsReader({ unread }: HostedId): boolean {
+    const [oldest] = unread;
+    if (oldest && performance.now() - oldest.time >= READING_MS) this.mayHaveReader = false;
+    return this.mayHaveReader && oldest !== undefined;
   }
 
   /** Also refuses the requests that a listener has not read. */

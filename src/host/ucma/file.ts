@@ -46,11 +46,6 @@ const enum Option {
   AckTimeout,
 }
 
-/**
- * A thread that has just polled an event would block for ever if the event went with its id before the thread read it.
- * A kernel leaves microseconds for that race, and we would leave milliseconds. So a fresh event gets this long.
- */
-const READING_MS = 50;
 const PAUSE_MICROSECONDS = 500;
 
 class Command {
@@ -102,8 +97,7 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
   [Code.DestroyId]({ channel }, command) {
     const { response, id } = command.read(abi.RESPONSE_AND_ID);
     const hosted = channel.get(id);
-    if ([...hosted.unread].some(({ time }) => performance.now() - time < READING_MS))
-      throw new Retry(ReplyAction.Pause, PAUSE_MICROSECONDS);
+    if (channel.awaitsReader(hosted)) throw new Retry(ReplyAction.Pause, PAUSE_MICROSECONDS);
     channel.destroy(hosted);
     command.respond(response, abi.EVENTS_REPORTED, { events_reported: hosted.eventsReported });
   },

@@ -1,0 +1,28 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { Channel } from '../../dist/host/ucma/channel.js';
+import { OutgoingPipe } from '../../dist/os/pipe.js';
+
+test('destroying an id waits for a reader of its fresh event, but in vain only once', (t) => {
+  let now = 0;
+  t.mock.method(performance, 'now', () => now);
+  const pipe = new OutgoingPipe(() => {});
+  t.after(() => pipe.close());
+  const channel = new Channel(pipe);
+  const withEvent = () => {
+    const hosted = channel.add({}, 1n);
+    hosted.id.onEvent({});
+    return hosted;
+  };
+
+  const read = withEvent();
+  assert.equal(channel.awaitsReader(read), true);
+  channel.report(channel.nextEvent);
+  assert.equal(channel.awaitsReader(read), false);
+
+  const ignored = withEvent();
+  assert.equal(channel.awaitsReader(ignored), true);
+  now += 1000;
+  assert.equal(channel.awaitsReader(ignored), false);
+  assert.equal(channel.awaitsReader(withEvent()), false);
+});
