@@ -36,20 +36,16 @@ async function check(headers, claims) {
   assert.equal(code, 0, stderr.match(/error: .*/g)?.join('\n'));
 }
 
-const TOOLS = needs(VERBS_HEADER);
+const INTERFACES = {
+  uverbs: [uverbs, 'rdma/ib_user_verbs.h', 'rdma/rdma_user_ioctl_cmds.h', 'rdma/ib_user_ioctl_verbs.h'],
+  rxe: [rxe, 'rdma/rdma_user_rxe.h'],
+  mlx5: [mlx5, 'rdma/mlx5-abi.h'],
+  'raw Ethernet': [ethernet, 'rdma/ib_user_verbs.h', 'rdma/mlx5-abi.h'],
+  'the connection manager': [ucma, 'rdma/rdma_user_cm.h'],
+};
 
-test('the structures of uverbs are those of the headers', TOOLS, () =>
-  check(['rdma/ib_user_verbs.h', 'rdma/rdma_user_ioctl_cmds.h', 'rdma/ib_user_ioctl_verbs.h'], claimsOf(uverbs)),
-);
-
-test('so are those of the rxe provider', TOOLS, () => check(['rdma/rdma_user_rxe.h'], claimsOf(rxe)));
-
-test('and of mlx5', TOOLS, () => check(['rdma/mlx5-abi.h'], claimsOf(mlx5)));
-test('so are those of raw Ethernet', TOOLS, () =>
-  check(['rdma/ib_user_verbs.h', 'rdma/mlx5-abi.h'], claimsOf(ethernet)),
-);
-
-test('so are those of the connection manager', TOOLS, () => check(['rdma/rdma_user_cm.h'], claimsOf(ucma)));
+for (const [name, [module, ...headers]] of Object.entries(INTERFACES))
+  test(`the structures of ${name} are those of the headers`, needs(VERBS_HEADER), () => check(headers, claimsOf(module)));
 
 test('the shim and the daemon agree on their protocol', () => {
   const { DoorbellWord, RequestKind, ReplyAction, HookEffect, PROTOCOL_VERSION, DEVICE_MODE, DOORBELL_SLOTS } =

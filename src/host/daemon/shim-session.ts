@@ -4,7 +4,7 @@ import { Run } from '../../nic/run.js';
 import { errorCodeOf } from '../../os/addon.js';
 import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.js';
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
-import { Call, type Client, type DeviceFile, ProbeRefusal, Retry } from '../call.js';
+import { Call, type Client, type DeviceFile, type OpenFile, ProbeRefusal, Retry } from '../call.js';
 import { Doorbell } from '../doorbell.js';
 import { takeHooks } from '../hooks.js';
 import { ProcessMemory } from '../process-memory.js';
@@ -30,9 +30,13 @@ export class ShimSession {
   onMessage(message: Message): void {
     /** Read ends that we must not keep, or their files would never close. */
     const givenAway: number[] = [];
+    const giveAway = ({ pipe }: OpenFile): number[] => {
+      givenAway.push(pipe.takeReadEnd());
+      return givenAway;
+    };
     let reply: Reply;
     try {
-      reply = this.client ? this.serve(this.client, message, givenAway) : this.greet(message);
+      reply = this.client ? this.serve(this.client, readRequest(message), giveAway) : this.greet(message);
     } catch (error) {
       reply = this.replyFor(error);
     }
@@ -67,28 +71,26 @@ export class ShimSession {
     return { fds: [doorbell.memory.fd, doorbell.waker.fd] };
   }
 
-  private serve(client: Client, message: Message, givenAway: number[]): Reply {
-    const { kind, file: inode, address, length, identified } = readRequest(message);
-    const giveAway = ({ pipe }: Pick<DeviceFile, 'pipe'>): number[] => {
-      givenAway.push(pipe.takeReadEnd());
-      return givenAway;
-    };
-    const readInput = (): Buffer => {
-      if (length > LONGEST_COMMAND) throw invalid(`a command has at most ${LONGEST_COMMAND} bytes`);
-      return client.memory.read(address, length);
-    };
-    if (kind === RequestKind.Hello) {
-      client.memory.doWithoutProcessId();
-      return {};
+  private serve(client: Client, request: Request, giveAway: (file: OpenFile) => number[]): Reply {
+    switch (request.kind) {
+      case RequestKind.Hello:
+        client.memory.doWithoutProcessId();
+        return {};
+      case RequestKind.Open:
+        return { fds: giveAway(this.daemon.openDevice(inputOf(client, request).toString())) };
+      case RequestKind.Netlink: {
+        const answer = answerNetlink(inputOf(client, request), this.daemon.nic.port.address);
+        client.memory.write(Number(request.file), answer);
+        return { value: answer.length };
+      }
+      default:
+        return this.serveOnFile(client, request, giveAway);
     }
-    if (kind === RequestKind.Open) return { fds: giveAway(this.daemon.openDevice(readInput().toString())) };
-    if (kind === RequestKind.Netlink) {
-      const answer = answerNetlink(readInput(), this.daemon.nic.port.address);
-      client.memory.write(Number(inode), answer);
-      return { value: answer.length };
-    }
+  }
 
-    const file = this.daemon.findFile(inode) as Partial<DeviceFile> | undefined;
+  private serveOnFile(client: Client, request: Request, giveAway: (file: OpenFile) => number[]): Reply {
+    const { kind, address } = request;
+    const file = this.daemon.findFile(request.file) as Partial<DeviceFile> | undefined;
     // It was opened on a daemon that has died since.
     if (!file) throw new VerbsError('EIO', 'the device has gone');
     if (kind === RequestKind.Map && file.map) {
@@ -98,15 +100,16 @@ export class ShimSession {
 
     // What was posted before the command comes before it.
     this.daemon.scheduler.onWake(client.doorbell);
-    const call = new Call(client, this.daemon, identified);
+    const call = new Call(client, this.daemon, request.identified);
+    let fds: number[] | undefined;
     try {
-      if (kind === RequestKind.Write && file.write) file.write(call, readInput());
+      if (kind === RequestKind.Write && file.write) file.write(call, inputOf(client, request));
       else if (kind === RequestKind.Ioctl && file.ioctl) file.ioctl(call, address);
       else throw invalid('the file does not take this call');
     } finally {
-      if (call.installing) giveAway(call.installing.file);
+      if (call.installing) fds = giveAway(call.installing.file);
     }
-    if (call.installing) return { action: ReplyAction.Install, value: call.installing.address, fds: givenAway };
+    if (call.installing) return { action: ReplyAction.Install, value: call.installing.address, fds };
     return { hooks: takeHooks(call) };
   }
 
@@ -114,12 +117,13 @@ export class ShimSession {
     if (error instanceof Retry) return error;
     const code = errorCodeOf(error) ?? '';
     const errno = ERRNO[code];
-    if (errno !== undefined && !(error instanceof ProbeRefusal)) {
-      this.client?.run.explain(`a call is refused with ${code}: ${(error as Error).message}`);
+    const { message, stack } = error as Error;
+    if (errno === undefined) {
+      this.client?.launcher?.tell({ type: 'warning', text: `a command failed: ${stack}` });
+      return { error: constants.errno.EIO };
     }
-    if (errno === undefined)
-      this.client?.launcher?.tell({ type: 'warning', text: `a command failed: ${(error as Error).stack}` });
-    return { error: errno ?? constants.errno.EIO };
+    if (!(error instanceof ProbeRefusal)) this.client?.run.explain(`a call is refused with ${code}: ${message}`);
+    return { error: errno };
   }
 }
 
@@ -127,4 +131,9 @@ function readRequest({ data }: Message): Request {
   const request = data.length === REQUEST.size ? REQUEST.read(data) : undefined;
   if (request?.version !== PROTOCOL_VERSION) throw new VerbsError('EPROTONOSUPPORT', 'the shim is of another version');
   return request;
+}
+
+function inputOf({ memory }: Client, { address, length }: Request): Buffer {
+  if (length > LONGEST_COMMAND) throw invalid(`a command has at most ${LONGEST_COMMAND} bytes`);
+  return memory.read(address, length);
 }
