@@ -3,7 +3,8 @@ import { before, describe, test } from 'node:test';
 import { countDuring, countersOf, holdNic, startOn } from '../support/nic.js';
 import { onCm, perftest, rping, runPair, ucxPerftest } from '../support/pairs.js';
 import { newHosts } from '../support/places.js';
-import { NAMESPACES, needs, ON_RDMA_CORE_65, RDMA_CORE_65 } from '../support/tools.js';
+import { NAMESPACES, needs, RDMA_CORE_65 } from '../support/tools.js';
+import { TWO_AT_ONCE, WITH_PROGRAMS_OF_65 } from './support.js';
 
 const UDADDY_PORT = 7174;
 
@@ -74,37 +75,41 @@ const OTHER_PROGRAMS = {
   'fio, sending': [fio('send'), 1 << 20],
 };
 
-describe('between two hosts', needs(NAMESPACES, 'rping', 'ib_send_bw', 'ucx_perftest', 'fi_pingpong', 'fio'), () => {
-  let hosts = [];
-  before(async () => {
-    hosts = await newHosts(2);
-    await Promise.all(hosts.map(holdNic));
+/** One program at a time, on hosts of their own, so that the server's counters show what each has moved. */
+function describeCrossings(title, programs, tools, env) {
+  describe(title, { ...tools, concurrency: 1 }, () => {
+    let hosts = [];
+    before(async () => {
+      hosts = await newHosts(2);
+      await Promise.all(hosts.map(holdNic));
+    });
+
+    let counted = { sent_bytes: 0, rcvd_bytes: 0, wire_rcvd_pkts: 0 };
+    for (const [name, [pair, bytes]] of Object.entries(programs)) {
+      test(name, async () => {
+        await runPair(pair, ...hosts.map((host) => ({ ...host, seconds: 60, env })));
+        const earlier = counted;
+        counted = await countersOf(hosts[0]);
+        const rise = (counter) => counted[counter] - earlier[counter];
+        assert.ok(rise('sent_bytes') + rise('rcvd_bytes') >= bytes && rise('wire_rcvd_pkts') > 0);
+      });
+    }
   });
+}
 
-  /** The server's counters, as of the end of the last program. */
-  let counted = { sent_bytes: 0, rcvd_bytes: 0, wire_rcvd_pkts: 0 };
-
-  async function crosses([pair, bytes], more = {}) {
-    await runPair(pair, ...hosts.map((host) => ({ ...host, seconds: 60, ...more })));
-    const earlier = counted;
-    counted = await countersOf(hosts[0]);
-    const rise = (name) => counted[name] - earlier[name];
-    assert.ok(rise('sent_bytes') + rise('rcvd_bytes') >= bytes && rise('wire_rcvd_pkts') > 0);
-  }
-
-  for (const [name, program] of Object.entries({ ...LIBRDMACM_PROGRAMS, ...OTHER_PROGRAMS }))
-    test(name, () => crosses(program));
-
-  const env = { ...ON_RDMA_CORE_65, PATH: `${RDMA_CORE_65}/bin:${process.env.PATH}` };
-  for (const [name, program] of Object.entries(LIBRDMACM_PROGRAMS))
-    test(`${name}, of rdma-core 65`, needs(RDMA_CORE_65), () => crosses(program, { env }));
+describe('between two hosts', { ...needs(NAMESPACES, 'rping'), ...TWO_AT_ONCE }, () => {
+  describeCrossings('other programs', OTHER_PROGRAMS, needs('ib_send_bw', 'ucx_perftest', 'fi_pingpong', 'fio'));
+  describeCrossings("librdmacm's programs", LIBRDMACM_PROGRAMS);
+  describeCrossings('those of rdma-core 65', LIBRDMACM_PROGRAMS, needs(RDMA_CORE_65), WITH_PROGRAMS_OF_65);
 
   test('rping -V over IPv6, to a wildcard listener', async () => {
+    const hosts = await newHosts(2);
     const pair = { ...rping(), server: (port) => rping().server(port, '::') };
     await runPair(pair, ...hosts.map(({ address6, place }) => ({ address: address6, place })));
   });
 
   test('mckey', async () => {
+    const hosts = await newHosts(2);
     const mckey = (host, ...flags) =>
       startOn({ ...host, seconds: 30 }, ['mckey', '-m', '239.1.2.3', '-b', host.address, ...flags]);
     const [received] = await countDuring(hosts, async () => {

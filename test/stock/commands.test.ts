@@ -8,7 +8,7 @@ import { holdNic, startOn, statOf, succeedOn } from '../support/nic.js';
 import { checkedTransfer, onCm, rping, startPair } from '../support/pairs.js';
 import { freshAddress, freshPort, inNamespace, run, start, succeed, until, VERBWIRE } from '../support/processes.js';
 import { compile, inProject, NAMESPACES, needs, scratchFolder } from '../support/tools.js';
-import { COMPILER, freshSide, holdRocePort, scenario } from './support.js';
+import { COMPILER, freshSide, holdRocePort, scenario, TWO_AT_ONCE } from './support.js';
 
 function scratchFile(name, text, mode = 0o755) {
   const path = join(scratchFolder(), name);
@@ -16,7 +16,7 @@ function scratchFile(name, text, mode = 0o755) {
   return path;
 }
 
-describe('run', () => {
+describe('run', TWO_AT_ONCE, () => {
   const side = freshSide();
 
   test('passes on input, output, arguments and the exit status', async () => {
@@ -88,7 +88,7 @@ describe('run', () => {
   }
 });
 
-describe('stat', COMPILER, () => {
+describe('stat', { ...COMPILER, ...TWO_AT_ONCE }, () => {
   const stat = ({ address }, ...flags) => [...VERBWIRE, 'stat', '--address', address, ...flags];
 
   test('shows processes, queue pairs, states and counters', async () => {
@@ -154,7 +154,7 @@ describe('stat', COMPILER, () => {
   });
 });
 
-describe('doctor', needs('ibv_devinfo'), () => {
+describe('doctor', { ...needs('ibv_devinfo'), ...TWO_AT_ONCE }, () => {
   async function doctor(words, { wrap = (command) => command, env } = {}) {
     const { code, stdout } = await run(wrap([...VERBWIRE, 'doctor', '--json', ...words]), { env });
     const { ok, checks } = JSON.parse(stdout);

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { existsSync, readFileSync, readlinkSync, rmSync, writeFileSync } from 'node:fs';
 import { constants } from 'node:os';
 import { join } from 'node:path';
-import { test } from 'node:test';
+import { describe, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { socketNameFor } from '../../dist/host/control.js';
 import { LocalSocket } from '../../dist/os/local-socket.js';
@@ -11,7 +11,7 @@ import { pingpong, runPair } from '../support/pairs.js';
 import { asUser, copyPackage, newNetwork } from '../support/places.js';
 import { until } from '../support/processes.js';
 import { NAMESPACES, needs, scratchFolder } from '../support/tools.js';
-import { COMPILER, freshSide, holdRocePort, scenario, statusOf, untilEnded } from './support.js';
+import { COMPILER, freshSide, holdRocePort, scenario, statusOf, TWO_AT_ONCE, untilEnded } from './support.js';
 
 function placeOfCopy(name, change = (text) => text) {
   const folder = copyPackage(name);
@@ -20,6 +20,26 @@ function placeOfCopy(name, change = (text) => text) {
   return { ...HERE, verbwire: [process.execPath, join(folder, 'bin/verbwire.js')] };
 }
 
+/** Runs `action` while a program's call waits for a daemon that is stopped. Returns the program. */
+async function whileStopped(action) {
+  const side = freshSide();
+  const program = startOn(side, scenario('slow-daemon'), { input: null });
+  const child = Number((await program.printed(/process (\d+) is ready/))[1]);
+  const blocked = () => BigInt(`0x${/SigBlk:\s*(\w+)/.exec(readFileSync(`/proc/${child}/status`, 'utf8'))[1]}`);
+  const blocks = (signal) => ((blocked() >> BigInt(constants.signals[signal] - 1)) & 1n) === 1n;
+  const { pid } = await statOf(side);
+  process.kill(pid, 'SIGSTOP');
+  try {
+    program.child.stdin.end('\n');
+    await until('its call', () => blocks('SIGUSR1'));
+    await action({ program, child, blocks });
+  } finally {
+    process.kill(pid, 'SIGCONT');
+  }
+  return program;
+}
+
+describe('the daemon', TWO_AT_ONCE, () => {
 test('ten runs started at once get one daemon, which goes with its files after the last', async () => {
   const side = freshSide();
   const runs = Array.from({ length: 10 }, () =>
@@ -74,25 +94,6 @@ for (const signal of ['SIGKILL', 'SIGTERM']) {
       await succeedOn(side, ...scenario('process-life', 'transfers'));
     },
   );
-}
-
-/** Runs `action` while a program's call waits for a daemon that is stopped. Returns the program. */
-async function whileStopped(action) {
-  const side = freshSide();
-  const program = startOn(side, scenario('slow-daemon'), { input: null });
-  const child = Number((await program.printed(/process (\d+) is ready/))[1]);
-  const blocked = () => BigInt(`0x${/SigBlk:\s*(\w+)/.exec(readFileSync(`/proc/${child}/status`, 'utf8'))[1]}`);
-  const blocks = (signal) => ((blocked() >> BigInt(constants.signals[signal] - 1)) & 1n) === 1n;
-  const { pid } = await statOf(side);
-  process.kill(pid, 'SIGSTOP');
-  try {
-    program.child.stdin.end('\n');
-    await until('its call', () => blocks('SIGUSR1'));
-    await action({ program, child, blocks });
-  } finally {
-    process.kill(pid, 'SIGCONT');
-  }
-  return program;
 }
 
 test('a program that waits for a stopped daemon can be interrupted', COMPILER, () =>
@@ -183,4 +184,5 @@ test('a daemon shrugs off messages that make no sense', async () => {
   }
   assert.equal((await statOf(side)).pid, pid);
   release();
+});
 });

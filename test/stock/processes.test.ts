@@ -5,11 +5,11 @@ import { ALL_OPERATIONS, checkedTransfer, perftest, rping, runPair, startPair } 
 import { asUser, newNetwork } from '../support/places.js';
 import { until } from '../support/processes.js';
 import { compile, NAMESPACES, needs } from '../support/tools.js';
-import { COMPILER, freshSide, scenario, untilEmpty, untilEnded } from './support.js';
+import { COMPILER, freshSide, scenario, TWO_AT_ONCE, untilEmpty, untilEnded } from './support.js';
 
 const life = (...words) => scenario('process-life', ...words);
 
-describe('a process with a device', COMPILER, () => {
+describe('a process with a device', { ...COMPILER, ...TWO_AT_ONCE }, () => {
   const side = freshSide({ place: asUser() });
   const SCENARIOS = {
     threads: 'uses it from eight threads',

@@ -4,7 +4,8 @@ import { countDuring, succeedOn } from '../support/nic.js';
 import { ALL_OPERATIONS, checkedTransfer, perftest, pingpong, rping, runPair } from '../support/pairs.js';
 import { asUser } from '../support/places.js';
 import { freshAddress } from '../support/processes.js';
-import { needs, ON_RDMA_CORE_65, RDMA_CORE_65, VERBS_HEADER } from '../support/tools.js';
+import { needs, RDMA_CORE_65, VERBS_HEADER } from '../support/tools.js';
+import { TWO_AT_ONCE, WITH_PROGRAMS_OF_65 } from './support.js';
 
 const TOOLS = needs('ibv_devinfo', 'ib_send_lat', 'rping', VERBS_HEADER);
 
@@ -41,23 +42,22 @@ test('ibv_devinfo -v shows an active RoCE port to a user who is not root', TOOLS
   assert.ok(stdout.includes(`::ffff:${near.address}, RoCE v2`));
 });
 
-describe('on one NIC', TOOLS, () => {
+describe('on one NIC', { ...TOOLS, ...TWO_AT_ONCE }, () => {
   for (const [name, pair] of Object.entries(PAIRS)) test(name, () => runPair(pair, near));
 });
 
-describe('between two addresses', TOOLS, () => {
+describe('between two addresses', { ...TOOLS, ...TWO_AT_ONCE }, () => {
   for (const [name, pair] of Object.entries(PAIRS)) test(name, () => runPair(pair, near, far));
+});
 
-  test('the bytes go as datagrams', async () => {
+  test('between two addresses the bytes go as datagrams', TOOLS, async () => {
     const pair = checkedTransfer({ ops: 'write', sizes: 40_960, iterations: 5, depth: 2 });
     const [server, client] = await countDuring([near, far], () => runPair(pair, near, far));
     assert.ok(client.wire_sent_pkts >= 100 && server.wire_rcvd_pkts >= 100);
   });
-});
 
-describe('on rdma-core 65', needs('ibv_devinfo', 'ib_send_lat', 'rping', VERBS_HEADER, RDMA_CORE_65), () => {
-  const env = { ...ON_RDMA_CORE_65, PATH: `${RDMA_CORE_65}/bin:${process.env.PATH}` };
-  const sides = [freshAddress(), freshAddress()].map((address) => ({ address, link: 'udp', env }));
+describe('on rdma-core 65', { ...TOOLS, ...needs(RDMA_CORE_65), ...TWO_AT_ONCE }, () => {
+  const sides = [freshAddress(), freshAddress()].map((address) => ({ address, link: 'udp', env: WITH_PROGRAMS_OF_65 }));
 
   test('the programs load it', async () => {
     const { stdout } = await succeedOn(sides[0], 'sh', '-c', 'ldd "$(command -v ib_send_lat)"; ibv_devinfo -v');

@@ -1,9 +1,11 @@
 import { readFileSync } from 'node:fs';
 import { HERE, statOf } from '../support/nic.js';
 import { freshAddress, start, until } from '../support/processes.js';
-import { compile, needs, VERBS_HEADER } from '../support/tools.js';
+import { compile, needs, ON_RDMA_CORE_65, RDMA_CORE_65, VERBS_HEADER } from '../support/tools.js';
 
 export const COMPILER = needs(VERBS_HEADER, '/usr/include/rdma/rdma_cma.h');
+
+export const WITH_PROGRAMS_OF_65 = { ...ON_RDMA_CORE_65, PATH: `${RDMA_CORE_65}/bin:${process.env.PATH}` };
 
 const built = new Map();
 
@@ -41,3 +43,6 @@ export async function holdRocePort(address, place = HERE) {
 }
 
 export const freshSide = (more = {}) => ({ address: freshAddress(), seconds: 60, ...more });
+
+/** For a suite whose tests mostly wait for processes to start. With more at once, spinning programs starve each other. */
+export const TWO_AT_ONCE = { concurrency: 2 };
