@@ -152,6 +152,21 @@ static void signals(char **arguments) {
   MUST(rdma_get_cm_event(rdma_create_event_channel(), &event) == -1 && errno == EINTR);
 }
 
+static void call_and_say(int number) {
+  MUST(ibv_query_device(context_of_handler, &(struct ibv_device_attr){0}) == 0);
+  say(number == SIGUSR1 ? "the handler has made its call" : "the program has made its call");
+}
+
+// Its test stops the daemon, and then sends a line.
+static void calls_when_told(char **arguments) {
+  context_of_handler = open_context();
+  MUST(signal(SIGUSR1, call_and_say) != SIG_ERR);
+  printf("process %d is ", getpid());
+  say("ready");
+  getchar();
+  call_and_say(0);
+}
+
 static void transfers(char **arguments) { use_context(open_context()); }
 
 static void bad_memory(char **arguments) {
@@ -253,7 +268,6 @@ static void kills_clients(char **arguments) {
   }
 }
 
-MAIN(SCENARIO(threads), SCENARIO(main_thread_leaves),
-     SCENARIO(forks), SCENARIO(inherits), SCENARIO(execs), SCENARIO(dups), SCENARIO(closes_others),
-     SCENARIO(signals), SCENARIO(transfers), SCENARIO(bad_memory), SCENARIO(hides_memory), SCENARIO(forbids_process_vm),
-     SCENARIO(outlives_daemon), SCENARIO(idles), SCENARIO(kills_clients))
+MAIN(SCENARIO(threads), SCENARIO(main_thread_leaves), SCENARIO(forks), SCENARIO(inherits), SCENARIO(execs), SCENARIO(dups),
+     SCENARIO(closes_others), SCENARIO(signals), SCENARIO(calls_when_told), SCENARIO(transfers), SCENARIO(bad_memory),
+     SCENARIO(hides_memory), SCENARIO(forbids_process_vm), SCENARIO(outlives_daemon), SCENARIO(idles), SCENARIO(kills_clients))

@@ -23,7 +23,7 @@ function placeOfCopy(name, change = (text) => text) {
 /** Runs `action` while a program's call waits for a daemon that is stopped. Returns the program. */
 async function whileStopped(action) {
   const side = freshSide();
-  const program = startOn(side, scenario('slow-daemon'), { input: null });
+  const program = startOn(side, scenario('process-life', 'calls_when_told'), { input: null });
   const child = Number((await program.printed(/process (\d+) is ready/))[1]);
   const blocked = () => BigInt(`0x${/SigBlk:\s*(\w+)/.exec(readFileSync(`/proc/${child}/status`, 'utf8'))[1]}`);
   const blocks = (signal) => ((blocked() >> BigInt(constants.signals[signal] - 1)) & 1n) === 1n;
@@ -108,7 +108,7 @@ test('a signal handler waits for the end of a slow call, and can then make its o
     process.kill(child, 'SIGUSR1');
     await until('the call to grow long', () => !blocks('SIGINT'));
   });
-  assert.match((await program.succeeded()).stdout, /User defined signal 1/);
+  assert.match((await program.succeeded()).stdout, /the handler has made its call/);
 });
 
 test("another version's daemon makes room if it is idle, and is named if it is not", async () => {
