@@ -1,13 +1,10 @@
+import { getSystemErrorMap } from 'node:util';
 import { type LaunchOptions, launch } from '../host/launcher/launch.js';
-import { errorCodeOf } from '../os/addon.js';
 import { dieOf } from '../os/process.js';
 import { warn } from './output.js';
 
 /** The statuses that a shell gives. */
-const SPAWN_FAILURES: Record<string, [status: number, why: string] | undefined> = {
-  ENOENT: [127, 'command not found'],
-  EACCES: [126, 'permission denied'],
-};
+const [NOT_EXECUTABLE, NOT_FOUND] = [126, 127];
 
 export async function run(command: string[], options: Omit<LaunchOptions, 'command' | 'warn'>): Promise<never> {
   if (command[0] === '') throw new Error('the command is empty');
@@ -15,10 +12,9 @@ export async function run(command: string[], options: Omit<LaunchOptions, 'comma
     const { code, signal } = await launch({ ...options, command, warn });
     return signal ? dieOf(signal) : process.exit(code ?? 1);
   } catch (error) {
-    const failure =
-      (error as NodeJS.ErrnoException).syscall?.startsWith('spawn') && SPAWN_FAILURES[errorCodeOf(error) ?? ''];
-    if (!failure) throw error;
-    warn(`${command[0]}: ${failure[1]}`);
-    return process.exit(failure[0]);
+    const { syscall, code, errno = 0 } = error as NodeJS.ErrnoException;
+    if (!syscall?.startsWith('spawn')) throw error;
+    warn(`${command[0]}: ${code === 'ENOENT' ? 'command not found' : (getSystemErrorMap().get(errno)?.[1] ?? code)}`);
+    return process.exit(code === 'ENOENT' ? NOT_FOUND : NOT_EXECUTABLE);
   }
 }

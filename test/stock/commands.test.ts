@@ -68,6 +68,7 @@ describe('run', TWO_AT_ONCE, () => {
   const MISTAKES = [
     [['run', ...at, '--', 'no-such-program'], 127, /no-such-program: command not found/],
     [['run', ...at, '--', inProject('package.json')], 126, /permission denied/],
+    [['run', ...at, '--', inProject('package.json/x')], 126, /package.json\/x: not a directory/],
     [['run', ...at, '--', 'a\x1b[2Jb'], 127, /a\\x1b\[2Jb/],
     [['run'], 1, /missing required argument/],
     [['run', '--adress', '127.0.0.2', 'true'], 1, /unknown option '--adress' \(Did you mean --address\?\)/],
