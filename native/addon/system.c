@@ -7,6 +7,11 @@
 #include "../descriptors.h"
 #include "addon.h"
 
+// Headers before Linux 5.3 lack it. It is the same on every processor.
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
+
 #define CALL(name) {#name, SYS_##name}
 
 napi_value syscall_numbers(napi_env env) {
@@ -15,9 +20,9 @@ napi_value syscall_numbers(napi_env env) {
     long number;
   } calls[] = {
       CALL(accept4), CALL(bind), CALL(close), CALL(connect), CALL(eventfd2), CALL(fallocate), CALL(fcntl),
-      CALL(getsockopt), CALL(ioctl), CALL(listen), CALL(madvise), CALL(memfd_create), CALL(mlock), CALL(pipe2),
-      CALL(ppoll), CALL(read), CALL(sched_yield), CALL(setpgid), CALL(setsockopt), CALL(socket), CALL(socketpair),
-      CALL(timerfd_create), CALL(timerfd_settime), CALL(write),
+      CALL(getsockopt), CALL(getxattr), CALL(ioctl), CALL(listen), CALL(madvise), CALL(memfd_create), CALL(mlock),
+      CALL(pidfd_open), CALL(pipe2), CALL(ppoll), CALL(read), CALL(sched_yield), CALL(setpgid), CALL(setsockopt),
+      CALL(socket), CALL(socketpair), CALL(timerfd_create), CALL(timerfd_settime), CALL(waitid), CALL(write),
   };
   napi_value table;
   napi_create_object(env, &table);

@@ -11,11 +11,13 @@ export type SyscallName =
   | 'fallocate'
   | 'fcntl'
   | 'getsockopt'
+  | 'getxattr'
   | 'ioctl'
   | 'listen'
   | 'madvise'
   | 'memfd_create'
   | 'mlock'
+  | 'pidfd_open'
   | 'pipe2'
   | 'ppoll'
   | 'read'
@@ -26,6 +28,7 @@ export type SyscallName =
   | 'socketpair'
   | 'timerfd_create'
   | 'timerfd_settime'
+  | 'waitid'
   | 'write';
 
 /** A typed array is passed as a pointer to its first element. */
