@@ -1,6 +1,9 @@
+import type { ChildProcess } from 'node:child_process';
+import { once } from 'node:events';
 import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { constants } from 'node:os';
-import { addon, trySyscall } from './addon.js';
+import { addon, closeDescriptor, trySyscall } from './addon.js';
+import { Watcher } from './watch.js';
 
 const FORWARDED = ['SIGHUP', 'SIGINT', 'SIGQUIT', 'SIGTERM', 'SIGUSR1', 'SIGUSR2', 'SIGALRM'] as const;
 
@@ -10,6 +13,33 @@ const numbersOf = (names: readonly NodeJS.Signals[]): Int32Array =>
 /** Passes signals on to `pid`, but for those that the terminal has sent to it as well. 0 stops that. */
 export function forwardSignalsTo(pid: number): void {
   addon.forwardSignals(pid, numbersOf(FORWARDED));
+}
+
+export interface Outcome {
+  readonly code: number | null;
+  readonly signal: NodeJS.Signals | null;
+}
+
+const P_PID = 1;
+/** WEXITED, WNOHANG and WNOWAIT. */
+const LOOK_AT_EXIT = 0x1000005;
+const CLD_EXITED = 1;
+
+/** Node takes death by a real-time signal for success, so this looks at the child's status before Node reaps it. */
+export async function outcomeOf(child: ChildProcess): Promise<Outcome> {
+  const { pid = 0 } = child;
+  const siginfo = new Int32Array(32);
+  const fd = trySyscall('pidfd_open', pid, 0);
+  if (fd >= 0) {
+    const watcher = new Watcher(fd, () => {
+      trySyscall('waitid', P_PID, pid, siginfo, LOOK_AT_EXIT, 0);
+      watcher.stop();
+      closeDescriptor(fd);
+    });
+  }
+  const [code, signal] = await once(child, 'exit');
+  const { 2: cause, 6: status } = siginfo;
+  return { code: cause > CLD_EXITED ? 128 + status : code, signal };
 }
 
 /** These would leave a core dump of this process, in the place of the one that matters. */

@@ -39,6 +39,10 @@ describe('run', TWO_AT_ONCE, () => {
     assert.equal((await startOn(side, ['sh', '-c', 'kill -TERM $$']).ended).signal, 'SIGTERM');
   });
 
+  test('fails as a shell reports it if that was a real-time signal', async () => {
+    assert.equal((await startOn(side, ['sh', '-c', 'kill -40 $$']).ended).code, 128 + 40);
+  });
+
   test('can be nested, and the inner run counts', needs('ibv_devinfo'), async () => {
     const inner = freshAddress();
     const { stdout } = await succeedOn(side, ...VERBWIRE, 'run', '--address', inner, '--', 'ibv_devinfo', '-v');

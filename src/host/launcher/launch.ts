@@ -1,11 +1,10 @@
 import { type ChildProcess, spawn } from 'node:child_process';
-import { once } from 'node:events';
 import { existsSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Gid } from '../../model/gid.js';
 import { builtFile } from '../../os/addon.js';
 import { closeAll } from '../../os/local-socket.js';
-import { forwardSignalsTo, inheritedDescriptors } from '../../os/process.js';
+import { forwardSignalsTo, inheritedDescriptors, type Outcome, outcomeOf } from '../../os/process.js';
 import { socketNameFor } from '../control.js';
 import { SHIM_FILE } from '../sysfs.js';
 import { LaunchedRun, type RunOptions } from './run.js';
@@ -13,11 +12,6 @@ import { Undertaker } from './undertaker.js';
 
 export interface LaunchOptions extends RunOptions {
   readonly command: readonly string[];
-}
-
-export interface Outcome {
-  readonly code: number | null;
-  readonly signal: NodeJS.Signals | null;
 }
 
 function environmentFor(address: Gid, { id, root }: LaunchedRun): NodeJS.ProcessEnv {
@@ -77,8 +71,8 @@ export async function launch(options: LaunchOptions): Promise<Outcome> {
   const child = spawnWith(options.command, fds, environmentFor(options.address, run));
   if (child.pid !== undefined) forwardSignalsTo(child.pid);
   closeAll(fds);
-  const [code, signal] = await once(child, 'exit');
+  const outcome = await outcomeOf(child);
   forwardSignalsTo(0);
   await run.end();
-  return { code, signal };
+  return outcome;
 }
