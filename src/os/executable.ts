@@ -1,5 +1,6 @@
 import { accessSync, closeSync, constants, openSync, readSync, statSync } from 'node:fs';
 import { join } from 'node:path';
+import { trySyscall } from './addon.js';
 
 /** What the kernel makes of a file that it is asked to run. */
 export type Executable =
@@ -28,6 +29,10 @@ export function findProgram(name: string): string | undefined {
   const folders = (process.env.PATH ?? '').split(':');
   return (name.includes('/') ? [name] : folders.map((folder) => join(folder, name))).find(isRunnable);
 }
+
+/** Whether `setcap` has given it any. */
+export const hasCapabilities = (path: string): boolean =>
+  trySyscall('getxattr', Buffer.from(`${path}\0`), Buffer.from('security.capability\0'), 0, 0) > 0;
 
 function loaderOf(head: Buffer): string | undefined {
   const [table, entryBytes, count] = [Number(head.readBigUInt64LE(32)), head.readUInt16LE(54), head.readUInt16LE(56)];

@@ -6,9 +6,10 @@ import { examineBuffers } from '../../dist/cli/doctor/machine.js';
 import { examineProgram } from '../../dist/cli/doctor/program.js';
 import { holdNic, startOn, statOf, succeedOn } from '../support/nic.js';
 import { checkedTransfer, onCm, rping, startPair } from '../support/pairs.js';
+import { asUser } from '../support/places.js';
 import { freshAddress, freshPort, inNamespace, run, start, succeed, until, VERBWIRE } from '../support/processes.js';
 import { compile, inProject, NAMESPACES, needs, scratchFolder } from '../support/tools.js';
-import { COMPILER, freshSide, holdRocePort, scenario, TWO_AT_ONCE } from './support.js';
+import { AS_ROOT, COMPILER, freshSide, holdRocePort, scenario, TWO_AT_ONCE } from './support.js';
 
 function scratchFile(name, text, mode = 0o755) {
   const path = join(scratchFolder(), name);
@@ -204,6 +205,16 @@ describe('doctor', { ...needs('ibv_devinfo'), ...TWO_AT_ONCE }, () => {
     const { ok, program } = await doctor([...elsewhere(), '/bin/busybox']);
     assert.equal(ok, false);
     assert.match(program, /^problem: .*statically linked.*link it dynamically/);
+  });
+
+  test('names file capabilities, for a user who is not root', { ...AS_ROOT, ...needs('setcap') }, async () => {
+    const program = join(scratchFolder(), 'env');
+    copyFileSync('/usr/bin/env', program);
+    await succeed(['setcap', 'cap_net_bind_service+p', program]);
+    const { wrap, verbwire } = asUser();
+    const { stdout } = await run(wrap([...verbwire, 'doctor', ...elsewhere(), program]));
+    assert.match(stdout, /problem +program .* has file capabilities/);
+    assert.equal(examineProgram(program).status, 'ok');
   });
 
   test('follows a script to its interpreter', needs('/bin/busybox'), () => {

@@ -11,7 +11,7 @@ import { pingpong, runPair } from '../support/pairs.js';
 import { asUser, copyPackage, newNetwork } from '../support/places.js';
 import { until } from '../support/processes.js';
 import { NAMESPACES, needs, scratchFolder } from '../support/tools.js';
-import { COMPILER, freshSide, holdRocePort, scenario, statusOf, TWO_AT_ONCE, untilEnded } from './support.js';
+import { AS_ROOT, COMPILER, freshSide, holdRocePort, scenario, statusOf, TWO_AT_ONCE, untilEnded } from './support.js';
 
 function placeOfCopy(name, change = (text) => text) {
   const folder = copyPackage(name);
@@ -160,7 +160,7 @@ test(
   },
 );
 
-test('the daemon serves its own user only', process.getuid() === 0 ? {} : { skip: 'needs a second user' }, async () => {
+test('the daemon serves its own user only', AS_ROOT, async () => {
   const theirs = freshSide({ place: asUser() });
   const release = await holdNic(theirs);
   const socket = LocalSocket.connect(socketNameFor(theirs.address).replace('/0/', '/65534/'));

@@ -1,7 +1,7 @@
 import { statSync } from 'node:fs';
 import { basename } from 'node:path';
 import { errorCodeOf } from '../../os/addon.js';
-import { findProgram, readExecutable } from '../../os/executable.js';
+import { findProgram, hasCapabilities, readExecutable } from '../../os/executable.js';
 import { ok, problem, type Verdict, warning } from './verdict.js';
 
 const SET_USER_ID = 0o4000;
@@ -32,6 +32,12 @@ function examineBinary(path: string, machine: string, loader: string | undefined
     return problem(
       `${path} is set-user-ID or set-group-ID, so the loader ignores LD_PRELOAD`,
       'run a copy without that bit; put sudo before verbwire, not after it',
+    );
+  }
+  if (process.getuid?.() !== 0 && hasCapabilities(path)) {
+    return problem(
+      `${path} has file capabilities, so the loader ignores LD_PRELOAD`,
+      'run a copy of it; verbwire needs no capability, not even for raw packets',
     );
   }
   return ok(`${path} is dynamically linked`);
