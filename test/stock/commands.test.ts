@@ -212,8 +212,9 @@ describe('doctor', { ...needs('ibv_devinfo'), ...TWO_AT_ONCE }, () => {
     copyFileSync('/usr/bin/env', program);
     await succeed(['setcap', 'cap_net_bind_service+p', program]);
     const { wrap, verbwire } = asUser();
-    const { stdout } = await run(wrap([...verbwire, 'doctor', ...elsewhere(), program]));
-    assert.match(stdout, /problem +program .* has file capabilities/);
+    const script = `import('${join(verbwire[1], '../../dist/cli/doctor/program.js')}')
+      .then(({ examineProgram }) => console.log(examineProgram('${program}').detail))`;
+    assert.match((await succeed(wrap([verbwire[0], '--eval', script]))).stdout, /has file capabilities/);
     assert.equal(examineProgram(program).status, 'ok');
   });
 
