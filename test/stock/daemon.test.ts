@@ -136,6 +136,17 @@ test('a daemon outlives the TMPDIR of the run that started it', needs('ibv_devic
   first.kill();
 });
 
+test("a run is refused if it cannot see the daemon's files", needs(NAMESPACES), async () => {
+  const [network, folder] = [await newNetwork(), scratchFolder()];
+  const script = `mount -t tmpfs none ${folder} && TMPDIR=${folder} exec "$@"`;
+  const wrap = (words) => network.wrap(['unshare', '--mount', 'sh', '-c', script, 'sh', ...words]);
+  const release = await holdNic({ place: { ...network, wrap } });
+  const { code, stderr } = await startOn({ place: network }, ['true']).ended;
+  assert.equal(code, 1);
+  assert.match(stderr, /^verbwire: the daemon for 127\.0\.0\.1 runs in another container.*\n$/);
+  release();
+});
+
 test('the package works from a folder with a space and a colon in its name', needs('ibv_devices'), async () => {
   const { stdout } = await succeedOn(freshSide({ place: placeOfCopy('my work: verbwire') }), 'ibv_devices');
   assert.match(stdout, /rxe0/);

@@ -67,6 +67,13 @@ export async function launch(options: LaunchOptions): Promise<Outcome> {
   }
   const fds = inheritedDescriptors();
   const run = await LaunchedRun.begin(options);
+  // Containers can share a network, and so a daemon, without sharing a temporary folder.
+  if (!existsSync(run.root)) {
+    run.connection.close();
+    throw new Error(
+      `the daemon for ${options.address} runs in another container, so ${run.root} is out of reach; choose another address`,
+    );
+  }
   attendTo(run);
   const child = spawnWith(options.command, fds, environmentFor(options.address, run));
   if (child.pid !== undefined) forwardSignalsTo(child.pid);
