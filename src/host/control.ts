@@ -16,6 +16,8 @@ export const PACKAGE_VERSION: string = JSON.parse(
 /** Only equal versions talk. Every version keeps the `version` of a request, and the answer `other-version`. */
 export const VERSION = `${PACKAGE_VERSION}+${PROTOCOL_VERSION}`;
 
+export const SHIM_FILE = 'libverbwire-shim.so';
+
 export const socketNameFor = (address: Gid): string => `verbwire/${ownUid()}/${address}`;
 
 export const ADAPTERS = ['rxe', 'mlx5', 'mana'] as const;

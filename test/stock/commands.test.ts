@@ -65,6 +65,11 @@ describe('run', TWO_AT_ONCE, () => {
     }
   });
 
+  test('starts without loading the NIC, which only the daemon needs', async () => {
+    const { stderr } = await succeedOn({ ...side, env: { NODE_DEBUG: 'esm' } }, 'true');
+    assert.deepEqual([stderr.includes('launcher/launch.js'), stderr.includes('nic/queue-pair.js')], [true, false]);
+  });
+
   test('takes options as people type them', async () => {
     await succeed([...VERBWIRE, 'run', `--address= ${side.address} `, '--link', 'UDP', '--adapter', 'RXE', 'true']);
   });

@@ -1,9 +1,9 @@
 import { spawnSync } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
+import { SHIM_FILE } from '../../host/control.js';
 import { fetchSnapshot } from '../../host/launcher/connection.js';
 import { needsPort } from '../../host/launcher/run.js';
-import { SHIM_FILE } from '../../host/sysfs.js';
 import { interfaceFor, UdpLink } from '../../links/udp.js';
 import type { Gid } from '../../model/gid.js';
 import { builtFile, errorCodeOf } from '../../os/addon.js';

@@ -5,8 +5,7 @@ import type { Gid } from '../../model/gid.js';
 import { builtFile } from '../../os/addon.js';
 import { closeAll } from '../../os/local-socket.js';
 import { forwardSignalsTo, inheritedDescriptors, type Outcome, outcomeOf } from '../../os/process.js';
-import { socketNameFor } from '../control.js';
-import { SHIM_FILE } from '../sysfs.js';
+import { SHIM_FILE, socketNameFor } from '../control.js';
 import { LaunchedRun, type RunOptions } from './run.js';
 import { Undertaker } from './undertaker.js';
 
