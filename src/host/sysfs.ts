@@ -8,12 +8,11 @@ import { guidOf, type Port } from '../nic/port.js';
 import { builtFile } from '../os/addon.js';
 import type { NetworkInterface } from '../os/interfaces.js';
 import { temporaryFolder } from '../os/temporary.js';
-import { type AdapterName, PACKAGE_VERSION } from './control.js';
+import { type AdapterName, PACKAGE_VERSION, SHIM_FILE } from './control.js';
 import { familyOf } from './uverbs/families.js';
 import type { Family } from './uverbs/family.js';
 
 export const CM_DEVICE = 'rdma_cm';
-export const SHIM_FILE = 'libverbwire-shim.so';
 
 /** The device nodes are links to /dev/null, so that `stat` finds a character device with the number given here. */
 const NULL_DEVICE_NUMBER = '1:3';

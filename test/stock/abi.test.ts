@@ -45,7 +45,9 @@ const INTERFACES = {
 };
 
 for (const [name, [module, ...headers]] of Object.entries(INTERFACES))
-  test(`the structures of ${name} are those of the headers`, needs(VERBS_HEADER), () => check(headers, claimsOf(module)));
+  test(`the structures of ${name} are those of the headers`, needs(VERBS_HEADER), () =>
+    check(headers, claimsOf(module)),
+  );
 
 test('the shim and the daemon agree on their protocol', () => {
   const { DoorbellWord, RequestKind, ReplyAction, HookEffect, PROTOCOL_VERSION, DEVICE_MODE, DOORBELL_SLOTS } =

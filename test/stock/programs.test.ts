@@ -50,11 +50,11 @@ describe('between two addresses', { ...TOOLS, ...TWO_AT_ONCE }, () => {
   for (const [name, pair] of Object.entries(PAIRS)) test(name, () => runPair(pair, near, far));
 });
 
-  test('between two addresses the bytes go as datagrams', TOOLS, async () => {
-    const pair = checkedTransfer({ ops: 'write', sizes: 40_960, iterations: 5, depth: 2 });
-    const [server, client] = await countDuring([near, far], () => runPair(pair, near, far));
-    assert.ok(client.wire_sent_pkts >= 100 && server.wire_rcvd_pkts >= 100);
-  });
+test('between two addresses the bytes go as datagrams', TOOLS, async () => {
+  const pair = checkedTransfer({ ops: 'write', sizes: 40_960, iterations: 5, depth: 2 });
+  const [server, client] = await countDuring([near, far], () => runPair(pair, near, far));
+  assert.ok(client.wire_sent_pkts >= 100 && server.wire_rcvd_pkts >= 100);
+});
 
 describe('on rdma-core 65', { ...TOOLS, ...needs(RDMA_CORE_65), ...TWO_AT_ONCE }, () => {
   const sides = [freshAddress(), freshAddress()].map((address) => ({ address, link: 'udp', env: WITH_PROGRAMS_OF_65 }));
