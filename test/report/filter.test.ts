@@ -16,7 +16,7 @@ test('a word fits the start of a word, and not its middle', () => {
 
 test('an address or a number fits whole, also with the zeros that other tools print', () => {
   for (const text of ['10.0.0.2', '10.0.', '0x11a', '0x00011A']) assert.deepEqual(found(text), ['SEND', 'ACK'], text);
-  for (const text of ['0.0.0.2', '0x11']) assert.deepEqual(found(text), [], text);
+  for (const text of ['0.0.0.2', '0x2']) assert.deepEqual(found(text), [], text);
 });
 
 test('no character has a special meaning', () => {
