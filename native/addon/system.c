@@ -1,5 +1,6 @@
 // System calls that Node does not offer.
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -65,13 +66,21 @@ FUNCTION(read_clock) {
   return NULL;
 }
 
-static volatile sig_atomic_t signal_target;
+// Signals are held while there is no target.
+static _Atomic int signal_target;
+static _Atomic uint64_t held_signals;
+
+static void release_signals(void) {
+  if (signal_target <= 0) return;
+  for (uint64_t held = atomic_exchange(&held_signals, 0); held; held &= held - 1) kill(signal_target, __builtin_ctzll(held) + 1);
+}
 
 // The terminal signals the whole process group, so the target already has what the kernel sent.
 static void pass_signal_on(int signal, siginfo_t *origin, void *context) {
   (void)context;
   int saved = errno;
-  if (origin->si_code != SI_KERNEL || signal == SIGHUP) kill(signal_target, signal);
+  if (origin->si_code != SI_KERNEL || signal == SIGHUP || signal_target < 0) held_signals |= 1ull << (signal - 1);
+  release_signals();
   errno = saved;
 }
 
@@ -83,5 +92,6 @@ FUNCTION(forward_signals) {
   signal_target = integer(env, argv[0]);
   if (signal_target == 0) action = (struct sigaction){.sa_handler = SIG_DFL};
   for (size_t i = 0; i < count; i++) sigaction(signals[i], &action, NULL);
+  release_signals();
   return NULL;
 }

@@ -44,7 +44,7 @@ interface Addon {
   copyRows(rows: Float64Array, count: number): number;
   /** Each row is offset, length and CRC state. Advances each state over its range of `data`. */
   crc32Rows(data: Uint8Array, rows: Int32Array, count: number): void;
-  /** A `pid` of 0 gives the signals their default action again. */
+  /** A `pid` of 0 gives the signals their default action again, and -1 holds them for the next `pid`. */
   forwardSignals(pid: number, signals: Int32Array): void;
   map(fd: number, offset: number, length: number): ArrayBuffer | number;
   unmap(mapping: ArrayBuffer): void;

@@ -15,6 +15,9 @@ export function forwardSignalsTo(pid: number): void {
   addon.forwardSignals(pid, numbersOf(FORWARDED));
 }
 
+/** Keeps those signals until `forwardSignalsTo` names a process, which may be running before its id is known. */
+export const holdSignals = (): void => forwardSignalsTo(-1);
+
 export interface Outcome {
   readonly code: number | null;
   readonly signal: NodeJS.Signals | null;

@@ -36,6 +36,11 @@ describe('run', TWO_AT_ONCE, () => {
     });
   }
 
+  test('passes on a signal that comes just as its program starts', async () => {
+    const script = "trap 'exit 7' TERM; kill -TERM $PPID; while :; do sleep 0.01; done";
+    for (let round = 0; round < 5; round++) assert.equal((await startOn(side, ['sh', '-c', script]).ended).code, 7);
+  });
+
   test('dies of the signal that its program died of', async () => {
     assert.equal((await startOn(side, ['sh', '-c', 'kill -TERM $$']).ended).signal, 'SIGTERM');
   });

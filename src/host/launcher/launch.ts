@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import type { Gid } from '../../model/gid.js';
 import { builtFile } from '../../os/addon.js';
 import { closeAll } from '../../os/local-socket.js';
-import { forwardSignalsTo, inheritedDescriptors, type Outcome, outcomeOf } from '../../os/process.js';
+import { forwardSignalsTo, holdSignals, inheritedDescriptors, type Outcome, outcomeOf } from '../../os/process.js';
 import { SHIM_FILE, socketNameFor } from '../control.js';
 import { LaunchedRun, type RunOptions } from './run.js';
 import { Undertaker } from './undertaker.js';
@@ -74,6 +74,7 @@ export async function launch(options: LaunchOptions): Promise<Outcome> {
     );
   }
   attendTo(run);
+  holdSignals();
   const child = spawnWith(options.command, fds, environmentFor(options.address, run));
   if (child.pid !== undefined) forwardSignalsTo(child.pid);
   closeAll(fds);
