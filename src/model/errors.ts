@@ -47,8 +47,12 @@ export function quote(value: unknown): string {
 
 export function checkRange(name: string, value: unknown, least: number, most: number): number {
   if (Number.isInteger(value) && (value as number) >= least && (value as number) <= most) return value as number;
-  throw invalid(`${name} is ${quote(value)}; it must be an integer from ${least} to ${most}`);
+  throw outOfRange(name, value, least, most);
 }
+
+/** Apart from the check, which V8 inlines only while it is short. */
+const outOfRange = (name: string, value: unknown, least: number, most: number): VerbsError =>
+  invalid(`${name} is ${quote(value)}; it must be an integer from ${least} to ${most}`);
 
 export function checkChoice<T>(name: string, value: unknown, choices: readonly T[]): T {
   if (choices.includes(value as T)) return value as T;

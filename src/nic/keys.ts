@@ -142,7 +142,13 @@ export class QueuePairKeys implements Keys {
   }
 
   private opens(kind: KeyKind, entry: Keyed, pd: ProtectionDomain, access: number): boolean {
-    if (entry.pd === pd && entry.layout !== undefined && (entry.access & access) === access) return true;
+    return (
+      (entry.pd === pd && entry.layout !== undefined && (entry.access & access) === access) ||
+      this.refuseEntry(kind, entry, pd, access)
+    );
+  }
+
+  private refuseEntry(kind: KeyKind, entry: Keyed, pd: ProtectionDomain, access: number): false {
     const key = kind === 'lkey' ? (entry as Region).lkey : entry.key;
     if (entry.pd !== pd) return this.refuseKey(kind, key, 'belongs to another protection domain');
     if (entry.layout === undefined) return this.refuseKey(kind, key, 'was invalidated, or never given memory');

@@ -90,12 +90,14 @@ export class Outbox {
     return run?.needsDatagrams || this.staysInNic(destination) ? undefined : this.memoryLinks?.ringTo(destination);
   }
 
-  post(sender: Party | undefined, run: Run | undefined): void {
+  /** Returns the length of the packet's frame. */
+  post(sender: Party | undefined, run: Run | undefined): number {
     const letter = this.letters[this.count++];
     if (this.count === this.letters.length) this.letters.push(new Letter());
     const { packet } = letter;
     const { destination } = packet;
     const { address } = this.link;
+    const length = frameLength(packet);
     packet.source = address;
     letter.sender = sender;
     letter.isLost = false;
@@ -106,12 +108,13 @@ export class Outbox {
     this.bytes += packet.payloadLength;
     if (run?.tap === undefined && (!letter.isLocal || this.leavesNic(destination))) {
       letter.ring = letter.isLocal || run?.needsDatagrams ? undefined : this.memoryLinks?.ringTo(destination);
-      if (letter.ring === undefined) this.postDatagram(letter);
-      else this.postToRing(letter, letter.ring);
+      if (letter.ring === undefined) this.postDatagram(letter, length);
+      else this.postToRing(letter, length, letter.ring);
     } else if (!isInOwnSpace(packet.payload)) {
       this.gather(letter, this.stopover, this.stopoverUsed);
       this.stopoverUsed += packet.payloadLength;
     }
+    return length;
   }
 
   /** Sends the frames, and hands the local packets over. Their payload is valid until the next `post`. */
@@ -149,17 +152,17 @@ export class Outbox {
     ring.commit();
   }
 
-  private postDatagram(letter: Letter): void {
+  private postDatagram(letter: Letter, length: number): void {
     const { packet } = letter;
     const { frames } = this;
     letter.frame = frames.count;
-    const { offset } = frames.append(frameLength(packet), packet.source, packet.destination);
+    const { offset } = frames.append(length, packet.source, packet.destination);
     this.gather(letter, frames.arena, encodeFrame(frames.arena.view, offset, packet));
   }
 
-  private postToRing(letter: Letter, ring: RingWriter): void {
+  private postToRing(letter: Letter, length: number, ring: RingWriter): void {
     const isFirst = ring.isEmptyBatch;
-    letter.frame = this.appendTo(ring, frameLength(letter.packet));
+    letter.frame = this.appendTo(ring, length);
     if (letter.frame < 0) return;
     if (isFirst) this.openRings.push(ring);
     this.gather(letter, ring, encodeFrame(ring.view, letter.frame, letter.packet));
@@ -190,6 +193,6 @@ export class Outbox {
     if (packet.payloadLength === 0) return;
     this.gathered.setWithin(arena, offset, packet.payloadLength);
     this.dma.copy(packet.payload, this.gathered, letter, packet.psn);
-    packet.payload.setWithin(arena, offset, packet.payloadLength);
+    if (letter.isLocal || letter.run?.tap !== undefined) packet.payload.setWithin(arena, offset, packet.payloadLength);
   }
 }

@@ -237,10 +237,8 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   }
 
   send(sender: Party): void {
-    const { outbox } = this.nic.engine;
     this.counters[Counter.SentPackets]++;
-    this.counters[Counter.SentBytes] += frameLength(outbox.draft);
-    outbox.post(sender, this.run);
+    this.counters[Counter.SentBytes] += this.nic.engine.outbox.post(sender, this.run);
   }
 
   fetchSend(into: NumberedWork): boolean {

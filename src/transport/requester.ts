@@ -125,6 +125,14 @@ export abstract class Requester implements Party {
   protected begin(request: Request): void {
     request.started = true;
     request.firstPsn = this.nextPsn;
+    // The usual request is one packet, whose keys are checked as it is drafted.
+    const isOnePacket = request.flow === Flow.Outbound && request.length <= this.port.attributes.mtu;
+    if (isOnePacket && request.status === Status.Success && isAllowedOn(this.port.type, request.opcode))
+      request.packets = 1;
+    else this.beginAny(request);
+  }
+
+  private beginAny(request: Request): void {
     if (request.status === Status.Success) this.check(request);
     if (request.status !== Status.Success) return;
     const { keys } = this.port;
@@ -220,7 +228,7 @@ export abstract class Requester implements Party {
 
   /** Finds what is wrong with a request before any of it reaches the peer. */
   private check(request: Request): void {
-    const { type, keys, attributes } = this.port;
+    const { type, keys } = this.port;
     const { opcode, length } = request;
     const fillsList = opcode === Opcode.Read || isAtomic(opcode);
     if (!isAllowedOn(type, opcode)) {
@@ -233,8 +241,7 @@ export abstract class Requester implements Party {
       request.fail(Status.LocalLength, `it has ${length} bytes, and an atomic needs ${ATOMIC_BYTES}`);
     } else if (request.flags & SendFlag.Inline) {
       if (fillsList) request.fail(Status.LocalQpOperation, 'only data that goes out can be inline');
-    } else if (fillsList || length > attributes.mtu) {
-      // The keys of a single packet are checked as it is drafted.
+    } else {
       const access = fillsList ? Access.LocalWrite : Access.LocalRead;
       if (!keys.findLocal(request.list, 0, length, access, undefined))
         request.fail(Status.LocalProtection, keys.refusal);
