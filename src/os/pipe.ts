@@ -4,6 +4,10 @@ import { Watcher } from './watch.js';
 
 const drained = Buffer.alloc(1 << 20);
 
+/** Keeps a descriptor free for `takeBack`, which must also work when all others are in use. */
+let spare: number | undefined;
+const openSpare = (): number => openSync('/dev/null', 'r');
+
 /** The write end of a pipe whose read end is given away. The kernel tells us when the last copy of that is closed. */
 export class OutgoingPipe {
   readonly fd: number;
@@ -12,6 +16,7 @@ export class OutgoingPipe {
   private readonly watcher: Watcher;
 
   constructor(onReadersGone: () => void, mode = 0o600) {
+    spare ??= openSpare();
     const ends = new Int32Array(2);
     syscall('pipe2', ends, CLOSE_ON_EXEC);
     [this.readEnd, this.fd] = ends;
@@ -35,9 +40,11 @@ export class OutgoingPipe {
 
   /** Takes back what has not been read. Holding a read end all the time would hide that the others are gone. */
   takeBack(): Buffer {
+    closeSync(spare as number);
     const fd = openSync(`/proc/self/fd/${this.fd}`, constants.O_RDONLY | constants.O_NONBLOCK);
     const length = trySyscall('read', fd, drained, drained.length);
     closeSync(fd);
+    spare = openSpare();
     return Buffer.from(drained.subarray(0, Math.max(length, 0)));
   }
 
