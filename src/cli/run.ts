@@ -1,5 +1,6 @@
 import { getSystemErrorMap } from 'node:util';
 import { type LaunchOptions, launch } from '../host/launcher/launch.js';
+import { findProgram } from '../os/executable.js';
 import { dieOf } from '../os/process.js';
 import { warn } from './output.js';
 
@@ -8,8 +9,10 @@ const [NOT_EXECUTABLE, NOT_FOUND] = [126, 127];
 
 export async function run(command: string[], options: Omit<LaunchOptions, 'command' | 'warn'>): Promise<never> {
   if (command[0] === '') throw new Error('the command is empty');
+  // A mistyped command must not cost the capture of the run before it.
+  const capture = options.capture !== undefined && findProgram(command[0]) ? options.capture : undefined;
   try {
-    const { code, signal } = await launch({ ...options, command, warn });
+    const { code, signal } = await launch({ ...options, capture, command, warn });
     return signal ? dieOf(signal) : process.exit(code ?? 1);
   } catch (error) {
     const { syscall, code, errno = 0 } = error as NodeJS.ErrnoException;

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { existsSync } from 'node:fs';
+import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { parseFaults } from '../../dist/nic/faults/rules.js';
@@ -70,4 +70,11 @@ test('run refuses a wrong rule in one line, before it starts the program or writ
 test('run warns of a rule that never fired, and keeps the exit status', async () => {
   const { stderr } = await succeed(underRun({ address: freshAddress(), fault: 'drop=2%', seed: 7 }, 'true'));
   assert.equal(stderr, 'verbwire: warning: fault drop=2% never fired\nverbwire: the faults had --seed 7\n');
+});
+
+test('a command that is not found leaves an earlier capture as it was', async () => {
+  const capture = join(scratchFolder(), 'out.pcapng');
+  writeFileSync(capture, 'earlier');
+  assert.equal((await run(underRun({ address: freshAddress(), capture }, 'no-such-program'))).code, 127);
+  assert.equal(readFileSync(capture, 'utf8'), 'earlier');
 });
