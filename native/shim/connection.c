@@ -145,8 +145,8 @@ bool ring_doorbell(uint32_t slot) {
   page->rung_top |= 1u << slot / 1024;
   if (page->sleeping && atomic_exchange(&page->sleeping, 0)) {
     eventfd_write(wake_fd, 1);
-    // The caller is about to spin on its completion queue, perhaps on the core that the engine needs.
-    sched_yield();
+    // Unless the engine has run meanwhile, the caller is about to spin, perhaps on the core that the engine needs.
+    if (page->rung_top) sched_yield();
   }
   return true;
 }
