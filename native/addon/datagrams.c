@@ -3,6 +3,8 @@
 #include <netinet/udp.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "addon.h"
 
@@ -56,6 +58,21 @@ static void record_message(struct mmsghdr *message, const envelope *wrap, datagr
   if (option && option->cmsg_type == UDP_GRO) memcpy(&row->segment_size, CMSG_DATA(option), sizeof(int));
 }
 
+// One plain datagram is what a waiting peer mostly gets, and the kernel's way for it is shorter.
+static int send_some(int fd, struct mmsghdr *messages, int count) {
+  const struct msghdr *first = &messages->msg_hdr;
+  if (count > 1 || first->msg_controllen > 0) return sendmmsg(fd, messages, count, MSG_DONTWAIT);
+  const struct iovec *data = first->msg_iov;
+  return syscall(SYS_sendto, fd, data->iov_base, data->iov_len, MSG_DONTWAIT, first->msg_name, first->msg_namelen) < 0 ? -1 : 1;
+}
+
+static int receive_some(int fd, struct mmsghdr *messages, int count) {
+  if (count > 1) return recvmmsg(fd, messages, count, MSG_DONTWAIT, NULL);
+  long length = syscall(SYS_recvmsg, fd, &messages->msg_hdr, MSG_DONTWAIT);
+  messages->msg_len = length;
+  return length >= 0;
+}
+
 FUNCTION(send_datagrams) {
   ARGUMENTS(4);
   int fd = integer(env, argv[0]), count = integer(env, argv[3]), refused = 0;
@@ -69,7 +86,7 @@ FUNCTION(send_datagrams) {
       messages[i] = describe(&wraps[i], arena, &rows[i]);
       address_message(&messages[i].msg_hdr, &wraps[i], &rows[i]);
     }
-    int done = sendmmsg(fd, messages, batch, MSG_DONTWAIT);
+    int done = send_some(fd, messages, batch);
     if (done <= 0) {
       rows->length = -errno;
       refused++;
@@ -95,7 +112,7 @@ FUNCTION(receive_datagrams) {
     rows[i].offset = i * rows[i].length;
     messages[i] = describe(&wraps[i], arena, &rows[i]);
   }
-  int received = recvmmsg(integer(env, argv[0]), messages, count, MSG_DONTWAIT, NULL);
+  int received = receive_some(integer(env, argv[0]), messages, count);
   for (int i = 0; i < received; i++) record_message(&messages[i], &wraps[i], &rows[i]);
   return number(env, received < 0 ? 0 : received);
 }
