@@ -59,6 +59,8 @@ export class Outbox {
   private stopoverUsed = 0;
   private readonly openRings = new Fifo<RingWriter>();
   private readonly gathered = new Extents();
+  /** The last destination outside this NIC, which the next packet mostly shares. */
+  private lastRemote: Gid | undefined = undefined;
 
   constructor(
     private readonly link: Link,
@@ -102,7 +104,8 @@ export class Outbox {
     letter.sender = sender;
     letter.isLost = false;
     letter.run = run;
-    letter.isLocal = this.staysInNic(destination);
+    letter.isLocal = destination !== this.lastRemote && this.staysInNic(destination);
+    if (!letter.isLocal) this.lastRemote = destination;
     letter.frame = -1;
     letter.ring = undefined;
     this.bytes += packet.payloadLength;

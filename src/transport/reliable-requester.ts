@@ -18,6 +18,10 @@ const LEAST_IN_FLIGHT = 16;
 /** Within a long message or a run of unsignalled ones, one packet in so many asks for an acknowledgement. */
 const ACK_INTERVAL = 16;
 
+/** Short packets take little of the window, and an acknowledgement costs as much as one of them. */
+const SHORT_PAYLOAD_BYTES = 128;
+const SHORT_ACK_INTERVAL = 64;
+
 /** A responder in software may wait for a core, so shorter time-outs are raised to this one, about 17 ms. */
 const SHORTEST_TIMEOUT = 12;
 const TIMEOUT_MS = Array.from({ length: 32 }, (_, code) => Math.ceil(0.004096 * 2 ** Math.max(code, SHORTEST_TIMEOUT)));
@@ -150,7 +154,9 @@ export class ReliableRequester extends Requester {
     if (packet === undefined) return;
     share.charge(bufferCost(packet.payloadLength));
     const isLastForNow = endsTurn || share.window.isFull || this.inFlight + 1 >= this.inFlightLimit;
-    const isDue = ((packet.traits & Trait.Last) !== 0 && this.isAwaited(request)) || packet.psn % ACK_INTERVAL === 0;
+    const interval = request.length <= SHORT_PAYLOAD_BYTES ? SHORT_ACK_INTERVAL : ACK_INTERVAL;
+    const isDue =
+      (packet.psn & (interval - 1)) === 0 || ((packet.traits & Trait.Last) !== 0 && this.isAwaited(request));
     packet.ackRequest = isLastForNow || isDue;
     this.noteAsking(packet.ackRequest || !(packet.traits & Trait.Last));
     this.sendDraft(request, 1);

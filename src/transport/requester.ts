@@ -16,14 +16,12 @@ export class Request extends SendWork implements NumberedWork {
   firstPsn = 0;
   /** 0 until it starts, and for one that sends nothing. */
   packets = 0;
+  /** Just past its last packet, once it has started. */
+  endPsn: Psn = 0;
 
   fail(status: Status, cause: string): void {
     this.status = status;
     this.cause = cause;
-  }
-
-  get endPsn(): Psn {
-    return psnAdd(this.firstPsn, this.packets);
   }
 }
 
@@ -130,6 +128,7 @@ export abstract class Requester implements Party {
     if (isOnePacket && request.status === Status.Success && isAllowedOn(this.port.type, request.opcode))
       request.packets = 1;
     else this.beginAny(request);
+    request.endPsn = psnAdd(request.firstPsn, request.packets);
   }
 
   private beginAny(request: Request): void {
