@@ -15,12 +15,8 @@ import { bufferCost, type SendWindow, WindowShare } from './send-window.js';
 const MOST_IN_FLIGHT = 512;
 const LEAST_IN_FLIGHT = 16;
 
-/** Within a long message or a run of unsignalled ones, one packet in so many asks for an acknowledgement. */
-const ACK_INTERVAL = 16;
-
-/** Short packets take little of the window, and an acknowledgement costs as much as one of them. */
-const SHORT_PAYLOAD_BYTES = 128;
-const SHORT_ACK_INTERVAL = 64;
+/** A long message or a run of unsignalled ones asks for an acknowledgement after so many packets, or a quarter window. */
+const ACK_INTERVAL = 64;
 
 /** A responder in software may wait for a core, so shorter time-outs are raised to this one, about 17 ms. */
 const SHORTEST_TIMEOUT = 12;
@@ -51,6 +47,8 @@ export class ReliableRequester extends Requester {
   /** The last packet of data asked for no acknowledgement, so silence need not mean a loss. */
   private isUnasked = false;
   private hasWaitedInVain = false;
+  /** Packets of data since the last that asked for an acknowledgement. */
+  private sinceAsking = 0;
   /** Requests that have started and not completed. */
   private openReads = 0;
   private openAnswered = 0;
@@ -152,12 +150,12 @@ export class ReliableRequester extends Requester {
   private sendData(request: Request, share: WindowShare, endsTurn: boolean): void {
     const packet = this.draftData(request);
     if (packet === undefined) return;
-    share.charge(bufferCost(packet.payloadLength));
+    const cost = bufferCost(packet.payloadLength);
+    share.charge(cost);
     const isLastForNow = endsTurn || share.window.isFull || this.inFlight + 1 >= this.inFlightLimit;
-    const interval = request.length <= SHORT_PAYLOAD_BYTES ? SHORT_ACK_INTERVAL : ACK_INTERVAL;
-    const isDue =
-      (packet.psn & (interval - 1)) === 0 || ((packet.traits & Trait.Last) !== 0 && this.isAwaited(request));
-    packet.ackRequest = isLastForNow || isDue;
+    const isDue = ++this.sinceAsking === ACK_INTERVAL || 4 * this.sinceAsking * cost >= share.window.capacity;
+    packet.ackRequest = isLastForNow || isDue || ((packet.traits & Trait.Last) !== 0 && this.isAwaited(request));
+    if (packet.ackRequest) this.sinceAsking = 0;
     this.noteAsking(packet.ackRequest || !(packet.traits & Trait.Last));
     this.sendDraft(request, 1);
   }
