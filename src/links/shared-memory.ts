@@ -54,7 +54,7 @@ export class SharedMemoryLinks {
 
   /** Nothing if the address is to be reached by datagrams. */
   ringTo(address: Gid): RingWriter | undefined {
-    if (address === this.lastAddress && this.lastWriter !== undefined) return this.lastWriter;
+    if (this.lastWriter !== undefined && address.equals(this.lastAddress)) return this.lastWriter;
     const known = this.peers.get(address.toString());
     if (typeof known === 'number' && this.clock.now < known) return undefined;
     this.lastAddress = address;

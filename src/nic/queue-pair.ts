@@ -84,6 +84,8 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   private readonly requester: Requester;
   private readonly sends: SendSource | undefined;
   private readonly receives: ReceiveSource | undefined;
+  /** V8 gives each request a shape of its own, so the data path does not read from it. */
+  private readonly signalsAll: boolean;
   private readonly timers: HeapTimer[] = [];
   private leaveWindow: (() => void) | undefined = undefined;
   private hasHeardPeer = false;
@@ -112,6 +114,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.sendCq = sendCq;
     this.receiveCq = receiveCq;
     this.sends = request.sends;
+    this.signalsAll = request.signalAll;
     this.receives = receives instanceof SharedReceiveQueue ? undefined : receives;
     this.srq = srq;
     this.requester = this.createRequester();
@@ -243,7 +246,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
 
   fetchSend(into: NumberedWork): boolean {
     if (!this.sends?.fetch(into)) return false;
-    if (this.request.signalAll) into.flags |= SendFlag.Signaled;
+    if (this.signalsAll) into.flags |= SendFlag.Signaled;
     const rule =
       this.attributes.state === 'rts' ? this.run.faults?.spoil(into, operationOf(into.opcode).name) : undefined;
     if (rule) into.cause = blameRule(rule);

@@ -114,11 +114,12 @@ export abstract class QueuePair<Request extends AnyRequest = AnyRequest> extends
     this.provider = provider;
     this.qpn = provider.number;
     this.firstPsn = device.chance.random() >>> 8;
-    this.capacity = Object.freeze({ ...provider.capacity });
+    // A spread would give each copy a shape of its own, which V8 is slow to read from.
+    const { maxSend, maxReceive, maxSendSge, maxReceiveSge, maxInline } = provider.capacity;
+    this.capacity = Object.freeze({ maxSend, maxReceive, maxSendSge, maxReceiveSge, maxInline });
     this.sendCq = cq;
     this.receiveCq = receiveCq;
     this.encoder = new SendEncoder(pd, type, this.capacity);
-    const { maxReceive, maxReceiveSge } = this.capacity;
     if (!srq)
       this.receives = new ReceivePoster(provider, 'maxReceiveSge', maxReceiveSge, () => `maxReceive is ${maxReceive}`);
     try {
