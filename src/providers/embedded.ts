@@ -11,6 +11,7 @@ import { SystemClock, secureRandom } from '../os/clock.js';
 import { ROCE_PORT } from '../wire/ip.js';
 import { beginRun, type NicOptions } from './nic-options.js';
 import { addRunning, removeRunning, running, stepRunning } from './running.js';
+import { Vigil } from './vigil.js';
 
 const FREE_ADDRESS_TRIES = 16;
 
@@ -36,6 +37,9 @@ export class EmbeddedNic implements NicHost {
   private readonly link: UdpLink;
   private readonly memoryLinks: SharedMemoryLinks | undefined;
   private readonly pump: Pump;
+  private readonly vigil: Vigil;
+  /** A poll has taken packets since the event loop's last step. */
+  private hasHeard = false;
 
   constructor(options: NicOptions) {
     const { address } = options;
@@ -44,6 +48,7 @@ export class EmbeddedNic implements NicHost {
     this.memoryLinks = options.link === 'udp' ? undefined : new SharedMemoryLinks(this.link.address, clock);
     this.nic = new Nic(this.link, clock, secureRandom, this.memoryLinks);
     this.pump = new Pump(this.nic.engine, () => this.wake());
+    this.vigil = new Vigil(clock);
     this.link.onReadable = () => {
       this.nic.engine.expectDatagrams();
       this.wake();
@@ -90,12 +95,15 @@ export class EmbeddedNic implements NicHost {
   step(): boolean {
     const { engine } = this.nic;
     const hasReceived = engine.step();
-    this.pump.schedule(engine.hasWork || engine.hasRings);
+    this.hasHeard ||= hasReceived;
+    this.pump.schedule(engine.hasWork || engine.hasRings || hasReceived);
     return hasReceived;
   }
 
   private wake(): void {
-    this.nic.engine.step();
-    this.pump.schedule();
+    const { engine } = this.nic;
+    const hasReceived = engine.step() || this.hasHeard;
+    this.hasHeard = false;
+    this.pump.schedule(this.vigil.goesOn(hasReceived) || engine.hasWork);
   }
 }

@@ -1,5 +1,6 @@
 import { Fifo } from '../../model/collections.js';
 import type { Engine } from '../../nic/engine.js';
+import { Patience } from '../../nic/patience.js';
 import { Pump } from '../../nic/pump.js';
 import { Cores } from '../../os/cores.js';
 import type { Doorbell } from '../doorbell.js';
@@ -12,7 +13,6 @@ const SPARE_CORE_WAIT_MS = 0.03;
 
 /** Without one, it waits only for the reply to a message that woke it, and for less time than being woken takes. */
 const REPLY_WAIT_MS = 0.006;
-const MOST_WAITS_SKIPPED = 255;
 
 /** Runs the engine for as long as doorbells and packets keep it busy. */
 export class Scheduler {
@@ -22,9 +22,7 @@ export class Scheduler {
   /** The last two that woke it, which may be the two ends of a conversation. */
   private waker: Doorbell | undefined = undefined;
   private partner: Doorbell | undefined = undefined;
-  /** After a wait for a reply in vain, twice as many are skipped as after the one before. */
-  private waitsSkipped = 0;
-  private waitsToSkip = 0;
+  private readonly patience = new Patience();
 
   constructor(
     private readonly engine: Engine,
@@ -78,10 +76,9 @@ export class Scheduler {
   /** True if more work has come. */
   private awaitMore(wasJustWoken: boolean): boolean {
     if (this.cores.isOneSpare) return this.spin(SPARE_CORE_WAIT_MS, true);
-    if (!wasJustWoken || this.partner === undefined || this.waitsToSkip-- > 0) return false;
+    if (!wasJustWoken || this.partner === undefined || !this.patience.allowsSpin()) return false;
     const hasCome = this.spin(REPLY_WAIT_MS, false);
-    this.waitsSkipped = hasCome ? 0 : Math.min(2 * this.waitsSkipped + 1, MOST_WAITS_SKIPPED);
-    this.waitsToSkip = this.waitsSkipped;
+    this.patience.noteOutcome(hasCome);
     return hasCome;
   }
 
