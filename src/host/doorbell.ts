@@ -1,5 +1,5 @@
 import { SharedMemory, unmap } from '../os/memory.js';
-import { Waker } from '../os/pipe.js';
+import { Waker } from '../os/waker.js';
 import { DoorbellWord } from './shim-protocol.js';
 
 const lowestBit = (bits: number): number => 31 - Math.clz32(bits & -bits);

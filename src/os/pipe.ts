@@ -4,9 +4,9 @@ import { Watcher } from './watch.js';
 
 const drained = Buffer.alloc(1 << 20);
 
-/** Keeps a descriptor free for `takeBack`, which must also work when all others are in use. */
-let spare: number | undefined;
 const openSpare = (): number => openSync('/dev/null', 'r');
+/** Keeps a descriptor free for `takeBack`, which must also work when all others are in use. */
+let spare = openSpare();
 
 /** The write end of a pipe whose read end is given away. The kernel tells us when the last copy of that is closed. */
 export class OutgoingPipe {
@@ -16,7 +16,6 @@ export class OutgoingPipe {
   private readonly watcher: Watcher;
 
   constructor(onReadersGone: () => void, mode = 0o600) {
-    spare ??= openSpare();
     const ends = new Int32Array(2);
     syscall('pipe2', ends, CLOSE_ON_EXEC);
     [this.readEnd, this.fd] = ends;
@@ -40,7 +39,7 @@ export class OutgoingPipe {
 
   /** Takes back what has not been read. Holding a read end all the time would hide that the others are gone. */
   takeBack(): Buffer {
-    closeSync(spare as number);
+    closeSync(spare);
     const fd = openSync(`/proc/self/fd/${this.fd}`, constants.O_RDONLY | constants.O_NONBLOCK);
     const length = trySyscall('read', fd, drained, drained.length);
     closeSync(fd);
@@ -52,35 +51,5 @@ export class OutgoingPipe {
     this.watcher.stop();
     closeDescriptor(this.fd);
     if (this.readEnd >= 0) closeDescriptor(this.takeReadEnd());
-  }
-}
-
-const wakeUps = new Uint8Array(256);
-
-/**
- * A descriptor by which another process wakes this one. It is a pipe and no eventfd, since Linux then prefers to run
- * the woken process on the writer's core. It reads and writes both, so that a write never raises SIGPIPE.
- */
-export class Waker {
-  readonly fd: number;
-  private readonly watcher: Watcher;
-
-  constructor(onWake: () => void) {
-    const ends = new Int32Array(2);
-    syscall('pipe2', ends, CLOSE_ON_EXEC);
-    try {
-      this.fd = openSync(`/proc/self/fd/${ends[0]}`, constants.O_RDWR | constants.O_NONBLOCK);
-    } finally {
-      for (const end of ends) closeDescriptor(end);
-    }
-    this.watcher = new Watcher(this.fd, () => {
-      trySyscall('read', this.fd, wakeUps, wakeUps.length);
-      onWake();
-    });
-  }
-
-  close(): void {
-    this.watcher.stop();
-    closeSync(this.fd);
   }
 }

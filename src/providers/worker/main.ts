@@ -1,7 +1,7 @@
 /** The entry point of a NIC's own thread. */
 import { parentPort, workerData } from 'node:worker_threads';
 import { RingReader } from '../../adapters/rxe/layout.js';
-import { Waker } from '../../os/pipe.js';
+import { Waker } from '../../os/waker.js';
 import { EmbeddedNic } from '../embedded.js';
 import { Objects } from './objects.js';
 import {
