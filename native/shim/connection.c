@@ -15,9 +15,6 @@
 #include "../descriptors.h"
 #include "shim.h"
 
-// Programs assume that low descriptors are theirs to replace.
-#define FIRST_PRIVATE_FD 700
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct sockaddr_un daemon_name = {.sun_family = AF_UNIX};
 static uint64_t run;

@@ -2,6 +2,7 @@
 // fork, exec and exit, and refuses write, ioctl and mmap on it: only a refused call is looked at here.
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <rdma/ib_user_verbs.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <stdarg.h>
@@ -40,8 +41,8 @@ static bool is_device(int fd) { return has_device_mode(mode_of(fd)); }
 static int fail(int error) { return errno = error, -1; }
 
 // Has the daemon carry out a call on a device, and does for it what only this process can.
-static int forward(int device, uint32_t kind, const void *address, size_t length) {
-  struct request request = {kind, PROTOCOL_VERSION, inode_of(device), (uintptr_t)address, length, 0};
+static int carry_out(int device, int held, uint32_t kind, const void *address, size_t length) {
+  struct request request = {kind, PROTOCOL_VERSION, inode_of(held), (uintptr_t)address, length, 0};
   for (;;) {
     struct reply reply;
     int fd, error = ask_daemon(&request, &reply, &fd);
@@ -54,8 +55,29 @@ static int forward(int device, uint32_t kind, const void *address, size_t length
     if (reply.action == REPLY_IDENTIFY && !(request.identified = inode_of(reply.value))) return fail(EBADF);
     if (reply.action == REPLY_PAUSE) usleep(reply.value);
     char token;
-    if (reply.action == REPLY_WAIT && read(device, &token, 1) < 0) return -1;
+    if (reply.action == REPLY_WAIT && read(held, &token, 1) < 0) return -1;
   }
+}
+
+// The macros of these names need glibc 2.34 or libgcc. Before 2.34, only a program with threads has the functions.
+void _pthread_cleanup_push(struct _pthread_cleanup_buffer *buffer, void (*clean)(void *), void *argument);
+void _pthread_cleanup_pop(struct _pthread_cleanup_buffer *buffer, int execute);
+
+static void release(void *held) {
+  int saved = errno;
+  syscall(SYS_close, *(int *)held);
+  errno = saved;
+}
+
+// A system call keeps its file open while it lasts. Programs count on that: they close a channel on which a thread waits.
+static int forward(int device, uint32_t kind, const void *address, size_t length) {
+  int held = NEXT(_pthread_cleanup_push) ? fcntl(device, F_DUPFD_CLOEXEC, FIRST_PRIVATE_FD) : -1;
+  if (held < 0) return carry_out(device, device, kind, address, length);
+  struct _pthread_cleanup_buffer on_cancel;
+  NEXT(_pthread_cleanup_push)(&on_cancel, release, &held);
+  int result = carry_out(device, held, kind, address, length);
+  NEXT(_pthread_cleanup_pop)(&on_cancel, true);
+  return result;
 }
 
 int open_device(const char *name, int flags) {

@@ -10,6 +10,9 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
+// Programs assume that low descriptors are theirs to replace.
+#define FIRST_PRIVATE_FD 700
+
 // The definition of `name` that ours hides.
 #define NEXT(name)                                                              \
   ({                                                                            \

@@ -2,7 +2,9 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <rdma/rdma_cma.h>
+#include <sys/syscall.h>
 
 #include "loop.h"
 
@@ -105,4 +107,48 @@ static void polling(char **arguments) {
   expect(client, RDMA_CM_EVENT_REJECTED, REFUSED_BY_PROGRAM, NULL);
 }
 
-MAIN(SCENARIO(private_data), SCENARIO(ports), SCENARIO(polling))
+static _Atomic pid_t waiter_id;
+
+static void *next_event(void *channel) {
+  struct rdma_cm_event *event;
+  waiter_id = gettid();
+  MUST(rdma_get_cm_event(channel, &event) == 0);
+  return event;
+}
+
+static bool is_in_read(pid_t thread) {
+  char path[64];
+  int call = -1;
+  sprintf(path, "/proc/self/task/%d/syscall", thread);
+  FILE *file = fopen(path, "r");
+  MUST(file);
+  bool is_blocked = fscanf(file, "%d", &call) == 1;
+  fclose(file);
+  return is_blocked && call == SYS_read;
+}
+
+// Leaves a thread that waits on the id's channel, whose descriptor is closed.
+static pthread_t close_under_waiter(struct rdma_cm_id *id) {
+  pthread_t thread;
+  waiter_id = 0;
+  MUST(fcntl(id->channel->fd, F_SETFL, 0) == 0 && pthread_create(&thread, NULL, next_event, id->channel) == 0);
+  while (!waiter_id || !is_in_read(waiter_id)) usleep(1000);
+  MUST(close(id->channel->fd) == 0);
+  return thread;
+}
+
+static void closing(char **arguments) {
+  struct rdma_cm_id *listener = listen_anywhere(RDMA_PS_TCP), *heir = new_id(RDMA_PS_TCP), *client = dial(arguments[0]);
+  struct rdma_cm_id *request = expect(listener, RDMA_CM_EVENT_CONNECT_REQUEST, 0, "hello");
+  struct rdma_cm_event *event;
+  pthread_t waiter = close_under_waiter(client);
+  MUST(rdma_reject(request, NULL, 0) == 0 && pthread_join(waiter, (void **)&event) == 0);
+  MUST(event->event == RDMA_CM_EVENT_REJECTED);
+
+  waiter = close_under_waiter(listener);
+  MUST(rdma_bind_addr(heir, at(arguments[0], PORT)) == -1 && errno == EADDRINUSE);
+  MUST(pthread_cancel(waiter) == 0 && pthread_join(waiter, NULL) == 0);
+  for (int tries = 0; rdma_bind_addr(heir, at(arguments[0], PORT)); usleep(1000)) MUST(++tries < 10000);
+}
+
+MAIN(SCENARIO(private_data), SCENARIO(ports), SCENARIO(polling), SCENARIO(closing))

@@ -128,6 +128,7 @@ describe('the connection manager', COMPILER, () => {
     private_data: 'carries private data with a request, a refusal and an acceptance',
     ports: 'keeps ports and port spaces apart',
     polling: 'has channels that are readable just while they have events',
+    closing: 'keeps a closed channel while a thread waits on it, and until that thread is cancelled',
   };
   const side = freshSide();
   for (const [name, what] of Object.entries(SCENARIOS))
