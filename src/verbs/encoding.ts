@@ -252,7 +252,8 @@ function encodeRemote({ remote, remoteOffset = 0 }: Pick<ReadRequest, 'remote' |
     setWord('remote.address', address, lastRemote.word);
     lastRemote.address = address;
   }
-  work.remote.key = signed32('remote.rkey', rkey);
+  // A key from 2^31 up is allocated if it is passed to a function that V8 does not inline.
+  work.remote.key = typeof rkey === 'number' && rkey >>> 0 === rkey ? rkey | 0 : signed32('remote.rkey', rkey);
   offset.setNumber(checkRange('remoteOffset', remoteOffset, 0, Number.MAX_SAFE_INTEGER));
   work.remote.address.setSum(lastRemote.word, offset.high, offset.low);
   if (
