@@ -14,10 +14,10 @@ const onPort = (program, ...flags) => ({
   ready: onCm,
 });
 
-const fabric = (endpoint) => ({
-  server: (port) => ['fi_pingpong', '-p', 'verbs', '-e', endpoint, '-c', '-I', 20, '-S', 1000, '-B', port],
-  client: (port, host) => ['fi_pingpong', '-p', 'verbs', '-e', endpoint, '-c', '-I', 20, '-S', 1000, '-P', port, host],
-});
+function fabric(endpoint, ...settings) {
+  const common = ['env', ...settings, 'fi_pingpong', '-p', 'verbs', '-e', endpoint, '-c', '-I', 20, '-S', 1000];
+  return { server: (port) => [...common, '-B', port], client: (port, host) => [...common, '-P', port, host] };
+}
 
 function fio(verb) {
   const common = (port) => [
@@ -69,7 +69,8 @@ const OTHER_PROGRAMS = {
     200 * 900,
   ],
   'fi_pingpong, connected': [fabric('msg'), 20 * 1000],
-  'fi_pingpong, reliable datagrams': [fabric('rdm'), 20 * 1000],
+  // Without a shared receive queue, libfabric can post to an endpoint that it has freed: see docs/run.md.
+  'fi_pingpong, reliable datagrams': [fabric('rdm', 'FI_OFI_RXM_USE_SRX=1'), 20 * 1000],
   'fi_pingpong, datagrams': [fabric('dgram'), 20 * 1000],
   'fio, writing': [fio('write'), 1 << 20],
   'fio, sending': [fio('send'), 1 << 20],
