@@ -33,6 +33,17 @@ static void threads(char **arguments) {
   for (size_t i = 0; i < COUNT(all); i++) pthread_join(all[i], NULL);
 }
 
+static void *keep_calling(void *context) {
+  while (ibv_query_device(context, &(struct ibv_device_attr){0}) == 0) continue;
+  return NULL;
+}
+
+static void exits_in_call(char **arguments) {
+  pthread_t caller;
+  MUST(pthread_create(&caller, NULL, keep_calling, open_context()) == 0);
+  usleep(2000);
+}
+
 static pthread_t main_thread;
 
 static void *go_on_alone(void *loop) {
@@ -270,4 +281,5 @@ static void kills_clients(char **arguments) {
 
 MAIN(SCENARIO(threads), SCENARIO(main_thread_leaves), SCENARIO(forks), SCENARIO(inherits), SCENARIO(execs), SCENARIO(dups),
      SCENARIO(closes_others), SCENARIO(signals), SCENARIO(calls_when_told), SCENARIO(transfers), SCENARIO(bad_memory),
-     SCENARIO(hides_memory), SCENARIO(forbids_process_vm), SCENARIO(outlives_daemon), SCENARIO(idles), SCENARIO(kills_clients))
+     SCENARIO(hides_memory), SCENARIO(forbids_process_vm), SCENARIO(outlives_daemon), SCENARIO(idles), SCENARIO(kills_clients),
+     SCENARIO(exits_in_call))

@@ -146,3 +146,8 @@ test('every byte arrives although packets are lost, doubled and reordered', COMP
   );
   await runPair(checkedTransfer({ ops: ALL_OPERATIONS.rc, sges: 3, qps: 2, iterations: 2, timeout: 13 }), ...sides);
 });
+
+test('a call that its process does not outlive is not explained as a mistake', COMPILER, async () => {
+  const repeatedly = ['sh', '-ec', 'for round in $(seq 100); do "$@"; done', 'sh', ...life('exits_in_call')];
+  assert.equal((await succeedOn(freshSide({ explain: true }), ...repeatedly)).stderr, '');
+});

@@ -122,7 +122,9 @@ export class ShimSession {
       this.client?.launcher?.tell({ type: 'warning', text: `a command failed: ${stack}` });
       return { error: constants.errno.EIO };
     }
-    if (!(error instanceof ProbeRefusal)) this.client?.run.explain(`a call is refused with ${code}: ${message}`);
+    // A process may exit while one of its threads is in a call, whose memory then goes from under us.
+    const isMistake = !(error instanceof ProbeRefusal) && !(code === 'EFAULT' && this.client?.memory.hasEnded());
+    if (isMistake) this.client?.run.explain(`a call is refused with ${code}: ${message}`);
     return { error: errno };
   }
 }
