@@ -10,6 +10,8 @@ const listener = new LocalSocket(3);
 
 // The data path is many small functions, and V8's usual budget for inlining them is spent halfway along it.
 setFlagsFromString('--max-inlined-bytecode-size-cumulative=4000');
+// Left alone, V8 lets the heap grow to four times what is in use, and the garbage of past clients stays for long.
+setFlagsFromString('--heap-growing-percent=25');
 leaveProcessGroup();
 process.title = `verbwire-daemon ${process.argv[2]}`;
 process.on('SIGHUP', () => {});

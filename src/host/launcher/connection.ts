@@ -107,8 +107,7 @@ function startDaemonUnlessRunning(address: Gid): void {
   const script = fileURLToPath(new URL('../daemon/main.js', import.meta.url));
   // It outlives this run and serves others, so it gets none of this run's output, folder or settings.
   const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => SYSTEM_NAMES.test(name)));
-  // Left alone, V8 lets the heap grow to four times what is in use, and the garbage of past clients stays for long.
-  const options = ['--max-semi-space-size=2', '--heap-growing-percent=25'];
+  const options = ['--max-semi-space-size=2'];
   spawn(process.execPath, [...options, script, address.toString()], {
     stdio: ['ignore', 'ignore', 'ignore', listener.fd],
     cwd: '/',
