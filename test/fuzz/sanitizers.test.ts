@@ -1,12 +1,12 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { before, describe, test } from 'node:test';
-import { LIBMANA, ON_65 } from '../mana/support.js';
+import { LIBMANA } from '../mana/support.js';
 import { COMPILER, scenario } from '../stock/support.js';
 import { holdNic, startOn, statOf } from '../support/nic.js';
 import { ALL_OPERATIONS, checkedTransfer, pingpong, rping, runPair } from '../support/pairs.js';
 import { freshAddress, succeed, until } from '../support/processes.js';
-import { needs } from '../support/tools.js';
+import { needs, WITH_PROGRAMS_OF_65 } from '../support/tools.js';
 import { ASAN_RUNTIME, buildSanitized } from './sanitized.js';
 
 describe('under ASan and UBSan', { ...needs(ASAN_RUNTIME, 'ibv_rc_pingpong', 'rping'), ...COMPILER }, () => {
@@ -31,7 +31,7 @@ describe('under ASan and UBSan', { ...needs(ASAN_RUNTIME, 'ibv_rc_pingpong', 'rp
   const ADAPTERS = [
     [{ adapter: 'rxe', link: 'udp' }, {}, ALL_OPERATIONS.rc],
     [{ adapter: 'mlx5' }, {}, ALL_OPERATIONS.rc],
-    [{ adapter: 'mana', env: ON_65 }, LIBMANA, 'send,write_imm,read'],
+    [{ adapter: 'mana', env: WITH_PROGRAMS_OF_65 }, LIBMANA, 'send,write_imm,read'],
   ];
   for (const [options, tools, ops] of ADAPTERS) {
     clean(`stock programs on ${options.adapter}`, tools, async () => {

@@ -2,8 +2,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { checkedTransfer, perftest, pingpong, rping } from '../support/pairs.js';
 import { succeed, underRun } from '../support/processes.js';
-import { inProject, NAMESPACES, needs, RDMA_CORE_65 } from '../support/tools.js';
-import { ON_65 } from './support.js';
+import { inProject, NAMESPACES, needs, RDMA_CORE_65, WITH_PROGRAMS_OF_65 } from '../support/tools.js';
 
 const [HOST, GUEST] = ['192.0.2.1', '192.0.2.2'];
 const quoted = (words) => words.map((word) => `'${String(word).replaceAll("'", "'\\''")}'`).join(' ');
@@ -22,7 +21,7 @@ test("libmana talks to the kernel's Soft-RoCE", needs('qemu-system-x86_64', NAME
     touch $SCRATCH/listening
     for server in "\${servers[@]}"; do wait $server || exit; done`;
   const clients = ['sh', '-ec', `${pairs.map(({ client }) => quoted(client)).join('\n')}\necho all passed`];
-  const environment = Object.entries(ON_65).map(([name, value]) => `${name}=${value}`);
+  const environment = Object.entries(WITH_PROGRAMS_OF_65).map(([name, value]) => `${name}=${value}`);
   const host = `until [ -e $SCRATCH/listening ]; do sleep 0.1; done
     ${quoted(underRun({ address: HOST, adapter: 'mana' }, 'env', ...environment, ...clients))}`;
   const { stdout } = await succeed([inProject('test/tools/rxe-guest'), '-t', 200, '-H', host, guest], { seconds: 400 });

@@ -3,8 +3,8 @@ import { before, describe, test } from 'node:test';
 import { countDuring, countersOf, holdNic, startOn } from '../support/nic.js';
 import { onCm, perftest, rping, runPair, ucxPerftest } from '../support/pairs.js';
 import { newHosts } from '../support/places.js';
-import { NAMESPACES, needs, RDMA_CORE_65 } from '../support/tools.js';
-import { TWO_AT_ONCE, WITH_PROGRAMS_OF_65 } from './support.js';
+import { NAMESPACES, needs, RDMA_CORE_65, WITH_PROGRAMS_OF_65 } from '../support/tools.js';
+import { TWO_AT_ONCE } from './support.js';
 
 const UDADDY_PORT = 7174;
 

@@ -4,8 +4,8 @@ import { countDuring, succeedOn } from '../support/nic.js';
 import { ALL_OPERATIONS, checkedTransfer, perftest, pingpong, rping, runPair } from '../support/pairs.js';
 import { asUser } from '../support/places.js';
 import { freshAddress } from '../support/processes.js';
-import { needs, RDMA_CORE_65, VERBS_HEADER } from '../support/tools.js';
-import { TWO_AT_ONCE, WITH_PROGRAMS_OF_65 } from './support.js';
+import { needs, RDMA_CORE_65, VERBS_HEADER, WITH_PROGRAMS_OF_65 } from '../support/tools.js';
+import { TWO_AT_ONCE } from './support.js';
 
 const TOOLS = needs('ibv_devinfo', 'ib_send_lat', 'rping', VERBS_HEADER);
 

@@ -1,13 +1,11 @@
 import { readFileSync } from 'node:fs';
 import { HERE, statOf } from '../support/nic.js';
 import { freshAddress, start, until } from '../support/processes.js';
-import { compile, needs, ON_RDMA_CORE_65, RDMA_CORE_65, VERBS_HEADER } from '../support/tools.js';
+import { compile, needs, VERBS_HEADER } from '../support/tools.js';
 
 export const COMPILER = needs(VERBS_HEADER, '/usr/include/rdma/rdma_cma.h');
 
 export const AS_ROOT = process.getuid() === 0 ? {} : { skip: 'needs a second user' };
-
-export const WITH_PROGRAMS_OF_65 = { ...ON_RDMA_CORE_65, PATH: `${RDMA_CORE_65}/bin:${process.env.PATH}` };
 
 const built = new Map();
 

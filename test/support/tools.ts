@@ -10,6 +10,7 @@ export const inProject = (path) => fileURLToPath(new URL(`../../${path}`, import
 export const RDMA_CORE_65 = condaFolder('rdma-core-65');
 /** The environment that puts rdma-core 65 in the place of Debian's libraries. */
 export const ON_RDMA_CORE_65 = { LD_LIBRARY_PATH: `${RDMA_CORE_65}/lib` };
+export const WITH_PROGRAMS_OF_65 = { ...ON_RDMA_CORE_65, PATH: `${RDMA_CORE_65}/bin:${process.env.PATH}` };
 export const VERBS_HEADER = '/usr/include/infiniband/verbs.h';
 /** For `needs`: the right to make network namespaces. */
 export const NAMESPACES = 'network namespaces';
