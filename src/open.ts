@@ -1,7 +1,7 @@
+import type { SoftOptions } from './adapters/rxe/provider.js';
 import { checkChoice, invalid } from './model/errors.js';
 import type { Provider } from './model/provider.js';
 import { NIC_OPTIONS } from './providers/nic-options.js';
-import type { SoftOptions } from './providers/soft.js';
 import { checkOptions } from './verbs/arguments.js';
 import { Device } from './verbs/device.js';
 
@@ -27,16 +27,19 @@ interface Choice {
 const PROVIDERS: Record<ProviderName, Choice> = {
   soft: {
     takes: ['thread', ...NIC_OPTIONS],
-    start: async (options) => (await import('./providers/soft.js')).openSoft(options),
+    start: async (options) => (await import('./adapters/rxe/provider.js')).openSoft(options),
   },
   system: {
     takes: ['device'],
     start: async (options) => (await import('./providers/system/provider.js')).openSystem(options),
   },
-  mana: { takes: NIC_OPTIONS, start: async (options) => (await import('./providers/mana.js')).openMana(options) },
+  mana: {
+    takes: NIC_OPTIONS,
+    start: async (options) => (await import('./adapters/mana/provider.js')).openMana(options),
+  },
   virtio: {
     takes: ['device', ...NIC_OPTIONS],
-    start: async (options) => (await import('./open-virtio.js')).openVirtio(options),
+    start: async (options) => (await import('./adapters/virtio/provider.js')).openVirtio(options),
   },
 };
 

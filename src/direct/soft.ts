@@ -7,17 +7,17 @@ import { RxeDriver } from '../adapters/rxe/driver.js';
 import { Access } from '../model/codes.js';
 import type { Buffers, PacketQueue } from '../model/packet-frame.js';
 import type { ProviderPd } from '../model/provider.js';
-import type { Feed } from '../nic/ethernet/feed.js';
 import type { FlowRequest } from '../nic/ethernet/flow.js';
+import type { FrameSource } from '../nic/ethernet/frame-source.js';
 import { RAW, RawQueuePair } from '../nic/ethernet/raw-queue-pair.js';
 import { openCapture, Replay } from '../nic/ethernet/replay.js';
 import { Rss } from '../nic/ethernet/rss.js';
 import { openTap, TapDevice } from '../nic/ethernet/tap.js';
-import { BufferSpace } from '../nic/host.js';
 import { macOf } from '../nic/port.js';
 import type { ProtectionDomain } from '../nic/resources.js';
 import { Arena } from '../os/memory.js';
 import { EmbeddedNic } from '../providers/embedded.js';
+import { BufferSpace } from '../providers/hosted-driver.js';
 import { warn } from '../providers/nic-options.js';
 import { type Backend, type Defer, HASH_FIELDS, HASH_KEY, ignore } from './backend.js';
 import type { Settings } from './options.js';
@@ -36,7 +36,7 @@ class SoftBackend implements Backend {
   private readonly host = new EmbeddedNic({});
   private readonly driver = new RxeDriver(this.host);
   private readonly verbsPd: ProviderPd = this.driver.createPd();
-  private readonly feed: Feed;
+  private readonly source: FrameSource;
   private readonly queues: RawQueuePair[] = [];
   private pd!: ProtectionDomain;
 
@@ -49,15 +49,15 @@ class SoftBackend implements Backend {
     const { replay, tap = '' } = settings;
     defer(() => host.close());
     this.mode = settings.mode === 'ibv' ? 'ibv' : 'dv';
-    this.feed =
+    this.source =
       replay === undefined
         ? new TapDevice(nic.ethernet, run, warn, openTap(tap), () => host.transmit())
         : new Replay(nic.ethernet, run, warn, openCapture(replay), macOf(nic.port.address));
-    run.cable = this.feed;
+    run.uplink = this.source;
   }
 
   get hasEnded(): boolean {
-    return this.feed.hasEnded;
+    return this.source.hasEnded;
   }
 
   register({ bytes, address }: Arena): number {
@@ -79,7 +79,7 @@ class SoftBackend implements Backend {
   }
 
   advance(): void {
-    this.feed.wake();
+    this.source.wake();
     this.host.transmit();
   }
 

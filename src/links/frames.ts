@@ -7,7 +7,7 @@ import { ICRC_BODY_OFFSET, IcrcStarter, isExplainedByIpId } from '../wire/icrc.j
 import { ROCE_PORT } from '../wire/ip.js';
 
 /** A frame in an arena, with what its IP and UDP headers say. */
-export class Frame {
+export class FrameDescriptor {
   offset = 0;
   /** 0 once it is dropped. */
   length = 0;
@@ -27,7 +27,7 @@ export function flipBit(bytes: Uint8Array, frameOffset: number, bit: number): vo
 /** The batch of frames that a link sends or receives at once. */
 export class Frames {
   readonly arena: Arena;
-  readonly items: Frame[] = [];
+  readonly items: FrameDescriptor[] = [];
   count = 0;
   private end = 0;
   private readonly starter = new IcrcStarter();
@@ -47,12 +47,12 @@ export class Frames {
   }
 
   /** Adds a frame directly behind the last one. */
-  append(length: number, source: Gid, destination: Gid): Frame {
+  append(length: number, source: Gid, destination: Gid): FrameDescriptor {
     return this.add(this.end, length, source, destination);
   }
 
-  add(offset: number, length: number, source: Gid, destination: Gid): Frame {
-    if (this.count === this.items.length) this.items.push(new Frame());
+  add(offset: number, length: number, source: Gid, destination: Gid): FrameDescriptor {
+    if (this.count === this.items.length) this.items.push(new FrameDescriptor());
     const frame = this.items[this.count++];
     frame.offset = offset;
     frame.length = length;

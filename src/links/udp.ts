@@ -8,7 +8,7 @@ import { interfaceOf, type NetworkInterface } from '../os/interfaces.js';
 import { DatagramField, UdpSocket } from '../os/udp.js';
 import { Watcher } from '../os/watch.js';
 import { largestMtuOn, ROCE_PORT } from '../wire/ip.js';
-import { type Frame, Frames } from './frames.js';
+import { type FrameDescriptor, Frames } from './frames.js';
 import type { Link } from './link.js';
 
 /** The kernel's limits on one segmented send. */
@@ -141,7 +141,7 @@ export class UdpLink implements Link {
   private planSends(frames: Frames): number {
     const { sends } = this;
     let row = -DatagramField.Count;
-    let previous: Frame | undefined;
+    let previous: FrameDescriptor | undefined;
     for (let index = 0; index < frames.count; index++) {
       const frame = frames.items[index];
       if (frame.length === 0) continue;
@@ -162,7 +162,7 @@ export class UdpLink implements Link {
     return row / DatagramField.Count + 1;
   }
 
-  private canExtend(row: number, previous: Frame, frame: Frame): boolean {
+  private canExtend(row: number, previous: FrameDescriptor, frame: FrameDescriptor): boolean {
     const length = this.sends[row + DatagramField.Length];
     const segments = previous.ipId + 1;
     const allOneSize = length === segments * previous.length;

@@ -7,24 +7,24 @@ import { addCounters, type CounterValues, nameCounters, newCounters } from '../m
 import type { Clock, Random } from '../model/environment.js';
 import type { Gid } from '../model/gid.js';
 import { LIMITS } from '../model/limits.js';
-import { AddressHandle } from './address-handle.js';
 import { ConnectionManager } from './cm/manager.js';
-import { CompletionQueue, type CqRequest } from './completion-queue.js';
-import { DcInitiator, DcTarget } from './dc.js';
-import { Engine } from './engine.js';
+import { Demultiplexer } from './datapath/demultiplexer.js';
+import { Engine } from './datapath/engine.js';
+import { PeerWindows } from './datapath/windows.js';
 import { RawQueuePair } from './ethernet/raw-queue-pair.js';
 import { EthernetSwitch } from './ethernet/switch.js';
-import { MulticastGroups } from './multicast.js';
+import { KeyTable, MemoryWindow, Region, type RegionRequest } from './memory/regions.js';
 import { Port } from './port.js';
-import { type QpRequest, QueuePair } from './queue-pair.js';
-import { KeyTable, MemoryWindow, Region, type RegionRequest } from './regions.js';
+import { AddressHandle } from './queues/address-handle.js';
+import { CompletionQueue, type CqRequest } from './queues/completion-queue.js';
+import { DcInitiator, DcTarget } from './queues/dc.js';
+import { MulticastGroups } from './queues/multicast.js';
+import { type QpRequest, QueuePair } from './queues/queue-pair.js';
+import { SharedReceiveQueue, type XrcBinding } from './queues/shared-receive-queue.js';
+import { XrcTarget } from './queues/xrc.js';
 import { ProtectionDomain, Quota } from './resources.js';
 import type { Run } from './run.js';
 import type { ReceiveSource } from './seam.js';
-import { SharedReceiveQueue, type XrcBinding } from './shared-receive-queue.js';
-import { Switchboard } from './switchboard.js';
-import { PeerWindows } from './windows.js';
-import { XrcTarget } from './xrc.js';
 
 /** The numbers below are kept for management, as on other RoCE devices. */
 const FIRST_QPN = 0x11;
@@ -41,7 +41,7 @@ const VARIANTS = {
 export class Nic {
   readonly port: Port;
   readonly engine: Engine;
-  readonly switchboard = new Switchboard(this);
+  readonly demultiplexer = new Demultiplexer(this);
   readonly keys: KeyTable;
   readonly windows: PeerWindows;
   readonly multicast: MulticastGroups;
@@ -72,7 +72,7 @@ export class Nic {
     memoryLinks?: SharedMemoryLinks,
   ) {
     this.port = new Port(link.address, link.mtu);
-    this.engine = new Engine(link, memoryLinks, clock, this.counters, this.switchboard);
+    this.engine = new Engine(link, memoryLinks, clock, this.counters, this.demultiplexer);
     this.keys = new KeyTable(random);
     this.windows = new PeerWindows(link, this.engine.timers);
     this.ethernet = new EthernetSwitch(this.engine, this.counters);

@@ -1,12 +1,12 @@
 import type { EventListener, EventType } from '../model/codes.js';
-import type { Capture } from './capture.js';
-import type { Cable } from './ethernet/switch.js';
-import { Explainer } from './explainer.js';
+import type { Uplink } from './ethernet/switch.js';
 import { Faults } from './faults/faults.js';
+import { Interceptor } from './faults/interceptor.js';
 import type { FaultRule, Verb } from './faults/rules.js';
-import { Tap } from './faults/tap.js';
 import type { FaultCount } from './faults/trigger.js';
 import type { Nic } from './nic.js';
+import type { Capture } from './observation/capture.js';
+import { Explainer } from './observation/explainer.js';
 
 export interface RunSettings {
   /** Behave as the least forgiving hardware does. */
@@ -30,9 +30,9 @@ export class Run {
   portState: 'active' | 'down' = 'active';
   /** Both are absent unless they have work to do, so that they cost nothing then. */
   faults: Faults | undefined = undefined;
-  tap: Tap | undefined = undefined;
+  tap: Interceptor | undefined = undefined;
   /** A replay or a TAP device, for its raw queue pairs. */
-  cable: Cable | undefined = undefined;
+  uplink: Uplink | undefined = undefined;
   /** After `end`, a capture's pipe may take longer. */
   captured: Promise<void> | undefined = undefined;
   private explainer: Explainer | undefined = undefined;
@@ -47,9 +47,9 @@ export class Run {
     run.needsDatagrams = link === 'udp';
     run.captured = capture?.file.closed;
     if (explain) run.explainer = new Explainer(nic.engine.timers, explain);
-    if (explain) nic.switchboard.explainingRuns.add(run);
+    if (explain) nic.demultiplexer.explainingRuns.add(run);
     if (faults.length > 0) run.faults = new Faults(nic, run, faults, seed);
-    if (faults.length > 0 || capture) run.tap = new Tap(nic, run, run.faults, capture);
+    if (faults.length > 0 || capture) run.tap = new Interceptor(nic, run, run.faults, capture);
     return run;
   }
 
@@ -86,13 +86,13 @@ export class Run {
   end(): FaultCount[] {
     const { faults, tap, explainer } = this;
     tap?.close();
-    this.cable?.close();
+    this.uplink?.close();
     faults?.stop();
     explainer?.flush();
     this.faults = undefined;
     this.tap = undefined;
     this.explainer = undefined;
-    this.nic?.switchboard.explainingRuns.delete(this);
+    this.nic?.demultiplexer.explainingRuns.delete(this);
     return faults?.counts ?? [];
   }
 }

@@ -2,13 +2,13 @@ import { SharedMemoryLinks } from '../links/shared-memory.js';
 import { UdpLink } from '../links/udp.js';
 import { VerbsError } from '../model/errors.js';
 import { Gid } from '../model/gid.js';
-import type { NicHost } from '../nic/host.js';
+import { EngineLoop } from '../nic/datapath/engine-loop.js';
 import { Nic } from '../nic/nic.js';
-import { Pump } from '../nic/pump.js';
 import type { Run } from '../nic/run.js';
 import { errorCodeOf } from '../os/addon.js';
 import { SystemClock, secureRandom } from '../os/clock.js';
 import { ROCE_PORT } from '../wire/ip.js';
+import type { NicHost } from './hosted-driver.js';
 import { beginRun, type NicOptions } from './nic-options.js';
 import { addRunning, removeRunning, running, stepRunning } from './running.js';
 import { Vigil } from './vigil.js';
@@ -36,7 +36,7 @@ export class EmbeddedNic implements NicHost {
   readonly run: Run;
   private readonly link: UdpLink;
   private readonly memoryLinks: SharedMemoryLinks | undefined;
-  private readonly pump: Pump;
+  private readonly loop: EngineLoop;
   private readonly vigil: Vigil;
   /** A poll has taken packets since the event loop's last step. */
   private hasHeard = false;
@@ -47,7 +47,7 @@ export class EmbeddedNic implements NicHost {
     const clock = new SystemClock();
     this.memoryLinks = options.link === 'udp' ? undefined : new SharedMemoryLinks(this.link.address, clock);
     this.nic = new Nic(this.link, clock, secureRandom, this.memoryLinks);
-    this.pump = new Pump(this.nic.engine, () => this.wake());
+    this.loop = new EngineLoop(this.nic.engine, () => this.wake());
     this.vigil = new Vigil(clock);
     this.link.onReadable = () => {
       this.nic.engine.expectDatagrams();
@@ -68,7 +68,7 @@ export class EmbeddedNic implements NicHost {
 
   transmit(): void {
     this.nic.engine.transmit();
-    this.pump.schedule();
+    this.loop.schedule();
   }
 
   poll(): void {
@@ -86,7 +86,7 @@ export class EmbeddedNic implements NicHost {
   close(): void {
     removeRunning(this);
     this.run.end();
-    this.pump.stop();
+    this.loop.stop();
     this.memoryLinks?.close();
     this.link.close();
   }
@@ -96,7 +96,7 @@ export class EmbeddedNic implements NicHost {
     const { engine } = this.nic;
     const hasReceived = engine.step();
     this.hasHeard ||= hasReceived;
-    this.pump.schedule(engine.hasWork || engine.hasRings || hasReceived);
+    this.loop.schedule(engine.hasWork || engine.hasRings || hasReceived);
     return hasReceived;
   }
 
@@ -104,6 +104,6 @@ export class EmbeddedNic implements NicHost {
     const { engine } = this.nic;
     const hasReceived = engine.step() || this.hasHeard;
     this.hasHeard = false;
-    this.pump.schedule(this.vigil.goesOn(hasReceived) || engine.hasWork);
+    this.loop.schedule(this.vigil.goesOn(hasReceived) || engine.hasWork);
   }
 }

@@ -1,7 +1,7 @@
 import { checkChoice, checkRange } from '../model/errors.js';
-import { Capture, openCaptureFile } from '../nic/capture.js';
 import { parseFaults } from '../nic/faults/rules.js';
 import type { Nic } from '../nic/nic.js';
+import { Capture, openCaptureFile } from '../nic/observation/capture.js';
 import { Run } from '../nic/run.js';
 
 /** What the flags of `verbwire run` do for a program, for a device. */

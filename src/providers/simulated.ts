@@ -3,10 +3,10 @@ import { type Datagram, SimulatedNetwork } from '../links/simulated.js';
 import type { Mtu } from '../model/attributes.js';
 import { type Random, seededRandom } from '../model/environment.js';
 import type { Gid } from '../model/gid.js';
-import type { NicHost } from '../nic/host.js';
+import { type HeapTimer, Timers } from '../nic/datapath/timers.js';
 import { Nic } from '../nic/nic.js';
 import type { Run } from '../nic/run.js';
-import { type HeapTimer, Timers } from '../nic/timers.js';
+import type { NicHost } from './hosted-driver.js';
 import { beginRun, type RunOptions } from './nic-options.js';
 
 /** What an empty poll costs, so that a loop that spins sees time pass. */

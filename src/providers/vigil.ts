@@ -1,6 +1,6 @@
 import type { Clock } from '../model/environment.js';
-import { Patience } from '../nic/patience.js';
 import { Cores } from '../os/cores.js';
+import { Patience } from '../os/patience.js';
 
 /** Long enough for a peer that sleeps to wake and reply. */
 const VIGIL_MS = 0.1;

@@ -18,16 +18,16 @@ export interface Timer {
   stop(): void;
 }
 
-/** Copies happen later, in batches. One that meets memory that has gone is reported to the party that asked for it. */
-export interface Party {
+/** Copies happen later, in batches. One that meets memory that has gone is reported to the client that asked for it. */
+export interface DmaClient {
   onMemoryFault(psn: Psn): void;
 }
 
 /** Copies take effect in the order of these calls, and before any later packet or completion does. */
 export interface Copier {
-  copy(from: Extents, to: Extents, party: Party, psn: Psn): void;
+  copy(from: Extents, to: Extents, client: DmaClient, psn: Psn): void;
   /** Copies a few whole words out of `from`, which the caller may reuse at once. */
-  store(from: DataView, to: Extents, party: Party, psn: Psn): void;
+  store(from: DataView, to: Extents, client: DmaClient, psn: Psn): void;
   /** Fills `to` now. False if that faults. */
   load(from: Extents, to: DataView): boolean;
 }
@@ -70,11 +70,11 @@ interface SharedPort {
   wake(): void;
   /** The next outgoing packet, addressed to the connected peer. It goes out only if it is then `send`. */
   draft(opcode: number, psn: Psn): Packet;
-  send(sender: Party): void;
+  send(sender: DmaClient): void;
   /** Fails the pending completion that covers `psn`, and flushes later ones. False if none covers it. */
-  spoilCompletion(isSend: boolean, psn: Psn): boolean;
+  failCompletion(isSend: boolean, psn: Psn): boolean;
   /** Says why the queue pair is about to fail. */
-  blame(cause: string): void;
+  setCause(cause: string): void;
   /** Moves to the error state. The event is for an error that no completion reports. */
   fail(event?: EventType): void;
 }

@@ -7,10 +7,10 @@ import { Syndrome } from '../wire/aeth.js';
 import { PacketKind, Trait } from '../wire/opcodes.js';
 import type { Packet } from '../wire/packet.js';
 import { type Psn, packetCount, psnAdd, psnDistance } from '../wire/psn.js';
-import { type Answer, AnswerQueue, AtomicHistory } from './answers.js';
 import { MEMORY_GONE, MISALIGNED, notAllowed, OUT_OF_PLACE, TOO_LONG, wrongPsn } from './causes.js';
 import type { Timer } from './port.js';
 import { isMessageLength, Responder, Verdict } from './responder.js';
+import { AtomicHistory, type Response, ResponseQueue } from './responses.js';
 
 const NOTHING_DUE = -1;
 
@@ -26,7 +26,7 @@ const updated = new Word64();
 export class ReliableResponder extends Responder {
   /** Messages completed so far. It wraps like a PSN. */
   private msn = 0;
-  private readonly answers = new AnswerQueue(this.port, this);
+  private readonly responses = new ResponseQueue(this.port, this);
   private readonly atomics = new AtomicHistory();
   /** The syndrome to send once the answers are out. One acknowledgement serves all that came since the last. */
   private due: number = NOTHING_DUE;
@@ -46,27 +46,27 @@ export class ReliableResponder extends Responder {
   }
 
   /** For a request that the queue pair does not admit at all. */
-  turnAway(packet: Packet, verdict: Verdict, cause: string): void {
+  reject(packet: Packet, verdict: Verdict, cause: string): void {
     if (packet.psn === this.expectedPsn && !this.isFailing && !this.isLingering)
       this.refuse(packet, this.judge(verdict, cause));
   }
 
   onMemoryFault(psn: Psn): void {
     if (this.isFailing && psnDistance(this.expectedPsn, psn) >= 0) return;
-    this.answers.clear();
+    this.responses.clear();
     this.expectedPsn = psn;
-    if (this.spoilReceive(psn)) this.failWith(Syndrome.RemoteOperation, undefined);
+    if (this.failReceiveAt(psn)) this.failWith(Syndrome.RemoteOperation, undefined);
     else this.failWith(Syndrome.RemoteAccess, 'qp_access_err');
   }
 
   override transmit(budget: number): number {
-    const { answers } = this;
+    const { responses } = this;
     let sent = 0;
-    while (sent < budget && answers.first !== undefined) {
-      const answer = answers.first;
-      if (answers.sendNext()) sent++;
+    while (sent < budget && responses.first !== undefined) {
+      const answer = responses.first;
+      if (responses.sendNext()) sent++;
       // A replay may come from a stray duplicate, long after its region was rightly closed.
-      else if (answer.isReplay) answers.dropFirst();
+      else if (answer.isReplay) responses.dropFirst();
       else this.onMemoryFault(psnAdd(answer.psn, answer.sent));
     }
     if (sent === budget || this.due === NOTHING_DUE) return sent;
@@ -74,7 +74,7 @@ export class ReliableResponder extends Responder {
     return sent + 1;
   }
 
-  override hurry(): boolean {
+  override sendDelayedAck(): boolean {
     if (!this.unaskedAck?.running) return false;
     this.oweUnaskedAck();
     return true;
@@ -82,7 +82,7 @@ export class ReliableResponder extends Responder {
 
   override reset(): void {
     super.reset();
-    this.answers.clear();
+    this.responses.clear();
     this.atomics.clear();
     this.unaskedAck?.stop();
     this.msn = 0;
@@ -94,7 +94,7 @@ export class ReliableResponder extends Responder {
   /** From now on it only acknowledges again what it has executed, for a peer that missed the last acknowledgement. */
   linger(): void {
     this.isLingering = true;
-    this.answers.clear();
+    this.responses.clear();
   }
 
   private execute(packet: Packet): void {
@@ -126,7 +126,7 @@ export class ReliableResponder extends Responder {
     if (this.isUntouched) this.port.noteDrop(packet, wrongPsn(packet.psn, this.expectedPsn, true));
     if (packet.traits & (Trait.Send | Trait.Write)) {
       if (packet.ackRequest && this.due === NOTHING_DUE) this.owe(Syndrome.Ack);
-    } else if (!this.answers.isFull && !this.isLingering) {
+    } else if (!this.responses.isFull && !this.isLingering) {
       this.replay(packet);
     }
   }
@@ -159,7 +159,7 @@ export class ReliableResponder extends Responder {
     if (this.message !== 0) return this.invalid(OUT_OF_PLACE);
     if (this.port.attributes.maxDestReadAtomic === 0)
       return this.invalid('max_dest_rd_atomic is 0, so it takes no reads or atomics');
-    if (this.answers.isFull) return this.invalid('more reads and atomics are in flight than any queue pair takes');
+    if (this.responses.isFull) return this.invalid('more reads and atomics are in flight than any queue pair takes');
     if (packet.traits & Trait.AtomicEth) return this.executeAtomic(packet);
     if (packet.kind === PacketKind.ReadRequest) return this.executeRead(packet);
     return packet.kind === PacketKind.Flush ? this.executeFlush(packet) : this.executeAtomicWrite(packet);
@@ -231,9 +231,9 @@ export class ReliableResponder extends Responder {
     return packet.kind === PacketKind.ReadRequest ? packetCount(packet.remoteLength, this.port.attributes.mtu) : 1;
   }
 
-  private queue(packet: Packet, isReplay: boolean): Answer {
+  private queue(packet: Packet, isReplay: boolean): Response {
     this.port.wake();
-    return this.answers.add(packet.psn, this.psnsOf(packet), psnAdd(this.msn, isReplay ? 0 : 1), isReplay);
+    return this.responses.add(packet.psn, this.psnsOf(packet), psnAdd(this.msn, isReplay ? 0 : 1), isReplay);
   }
 
   private queueRead(packet: Packet, isReplay: boolean): void {
@@ -256,7 +256,7 @@ export class ReliableResponder extends Responder {
       this.hasReportedGap = true;
       return;
     }
-    this.port.blame(this.cause);
+    this.port.setCause(this.cause);
     const isReported = this.failReceiveFor(verdict);
     if (verdict === Verdict.ReceiveUnusable) this.failWith(Syndrome.RemoteOperation, undefined);
     else if (verdict === Verdict.AccessViolation)

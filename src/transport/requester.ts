@@ -7,7 +7,7 @@ import { kindAt, type MessageKinds, PacketKind, Trait } from '../wire/opcodes.js
 import type { Packet } from '../wire/packet.js';
 import { type Psn, packetCount, psnAdd, psnDistance } from '../wire/psn.js';
 import { MALFORMED_ENTRY, MEMORY_GONE, TOO_LONG } from './causes.js';
-import type { Keys, NumberedWork, Party, RequesterPort } from './port.js';
+import type { DmaClient, Keys, NumberedWork, RequesterPort } from './port.js';
 
 export class Request extends SendWork implements NumberedWork {
   next: Request | undefined = undefined;
@@ -49,7 +49,7 @@ KINDS[Opcode.SendWithImmediate] = sendEndingIn(PacketKind.SendLastWithImmediate,
 KINDS[Opcode.SendWithInvalidate] = sendEndingIn(PacketKind.SendLastWithInvalidate, PacketKind.SendOnlyWithInvalidate);
 
 /** What every transport does with its send queue: fetch, check, cut into packets, and complete in order. */
-export abstract class Requester implements Party {
+export abstract class Requester implements DmaClient {
   /** The PSN of the next packet to go out. */
   nextPsn: Psn = 0;
   /** The requests that have not completed are a list from here. */
@@ -90,8 +90,8 @@ export abstract class Requester implements Party {
       this.port.wake();
       return;
     }
-    this.port.blame(MEMORY_GONE);
-    if (this.port.spoilCompletion(true, psn)) this.port.failSends();
+    this.port.setCause(MEMORY_GONE);
+    if (this.port.failCompletion(true, psn)) this.port.failSends();
     else this.port.fail('qp_fatal');
   }
 

@@ -16,7 +16,7 @@ import {
   TOO_LONG,
   wrongPayload,
 } from './causes.js';
-import type { Party, PendingCompletion, ResponderPort } from './port.js';
+import type { DmaClient, PendingCompletion, ResponderPort } from './port.js';
 
 /** How a request fared. Each transport has its own way to tell the peer. */
 export const enum Verdict {
@@ -31,7 +31,7 @@ export const enum Verdict {
 const target = new Extents();
 
 /** What every transport does with arriving sends and writes: put them together in memory, and complete receives. */
-export abstract class Responder implements Party {
+export abstract class Responder implements DmaClient {
   expectedPsn: Psn = 0;
   /** `Trait.Send` or `Trait.Write` in the middle of such a message, and 0 between messages. */
   protected message = 0;
@@ -56,7 +56,7 @@ export abstract class Responder implements Party {
   }
 
   /** Makes ready to send an acknowledgement that it had put off. False if there is none. */
-  hurry(): boolean {
+  sendDelayedAck(): boolean {
     return false;
   }
 
@@ -173,9 +173,9 @@ export abstract class Responder implements Party {
   }
 
   /** Fails the receive that the packet `psn` was copied into. False if it went elsewhere. */
-  protected spoilReceive(psn: Psn): boolean {
-    this.port.blame(MEMORY_GONE);
-    if (this.port.spoilCompletion(false, psn)) return true;
+  protected failReceiveAt(psn: Psn): boolean {
+    this.port.setCause(MEMORY_GONE);
+    if (this.port.failCompletion(false, psn)) return true;
     const isUnderWay = this.message === Trait.Send && psnDistance(this.firstPsn, psn) >= 0;
     return isUnderWay && this.failReceiveFor(Verdict.ReceiveUnusable);
   }

@@ -20,7 +20,7 @@ export class UnreliableResponder extends Responder {
   }
 
   onMemoryFault(psn: Psn): void {
-    this.port.fail(this.spoilReceive(psn) ? undefined : 'qp_access_err');
+    this.port.fail(this.failReceiveAt(psn) ? undefined : 'qp_access_err');
   }
 
   /** Only a fault of the receive itself is this side's error. */
@@ -28,7 +28,7 @@ export class UnreliableResponder extends Responder {
     if (verdict === Verdict.Done) return;
     this.message = 0;
     if (verdict === Verdict.ReceiveTooShort || verdict === Verdict.ReceiveUnusable) {
-      this.port.blame(this.cause);
+      this.port.setCause(this.cause);
       this.failReceiveFor(verdict);
       this.port.fail();
     } else {

@@ -6,9 +6,9 @@ import { CompletionRing } from '../../dist/adapters/mlx5/completion-ring.js';
 import { Compressor } from '../../dist/adapters/mlx5/compression.js';
 import { ReceiveDriver } from '../../dist/adapters/mlx5/receive-driver.js';
 import { Frame } from '../../dist/model/packet-frame.js';
-import { BufferSpace } from '../../dist/nic/host.js';
-import { StagedCompletion } from '../../dist/nic/publisher.js';
+import { StagedCompletion } from '../../dist/nic/datapath/publisher.js';
 import { Arena } from '../../dist/os/memory.js';
+import { BufferSpace } from '../../dist/providers/hosted-driver.js';
 
 /** The device's end and the driver's of one completion ring. */
 function ends(count) {

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { after, test } from 'node:test';
 import fc from 'fast-check';
-import { Frame } from '../../dist/nic/ethernet/frame.js';
+import { EthernetFrame } from '../../dist/nic/ethernet/frame.js';
 import { RAW } from '../../dist/nic/ethernet/raw-queue-pair.js';
 import { HashField, Rss } from '../../dist/nic/ethernet/rss.js';
 import { Run } from '../../dist/nic/run.js';
@@ -18,7 +18,7 @@ const UDP4 = ethernet(ipv4(udp(DATA)));
 
 function frameOf(bytes) {
   const arena = new Arena(bytes.length);
-  const frame = new Frame();
+  const frame = new EthernetFrame();
   arena.bytes.set(bytes);
   frame.load(arena, 0, bytes.length);
   return frame;

@@ -1,12 +1,12 @@
 /** A program's whole life on one family's device, in valid commands, which its client may mutate. */
 import { KEY_IS_FREE } from '../../dist/adapters/mlx5/layout.js';
+import { MLX5_RESIZE_CQ } from '../../dist/adapters/mlx5/uverbs/abi.js';
+import * as ethernet from '../../dist/adapters/mlx5/uverbs/ethernet/abi.js';
+import { RXE_MODIFY_SRQ } from '../../dist/adapters/rxe/uverbs/abi.js';
 import * as abi from '../../dist/host/uverbs/abi.js';
 import { encodeAddress, encodeChanges, encodeDestination } from '../../dist/host/uverbs/attributes.js';
 import { CommandCode as Code } from '../../dist/host/uverbs/command.js';
-import * as ethernet from '../../dist/host/uverbs/ethernet/abi.js';
 import { ObjectId } from '../../dist/host/uverbs/ioctl.js';
-import { MLX5_RESIZE_CQ } from '../../dist/host/uverbs/mlx5/abi.js';
-import { RXE_MODIFY_SRQ } from '../../dist/host/uverbs/rxe/abi.js';
 import { Access } from '../../dist/model/codes.js';
 import { Gid } from '../../dist/model/gid.js';
 import { FAMILIES } from './families/index.js';

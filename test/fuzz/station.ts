@@ -4,10 +4,10 @@ import { SimulatedNetwork } from '../../dist/links/simulated.js';
 import { Access, Opcode, STATUS_NAMES } from '../../dist/model/codes.js';
 import { Gid } from '../../dist/model/gid.js';
 import { parseFaults } from '../../dist/nic/faults/rules.js';
-import { BufferSpace } from '../../dist/nic/host.js';
 import { Nic } from '../../dist/nic/nic.js';
 import { Run } from '../../dist/nic/run.js';
 import { addressOf } from '../../dist/os/memory.js';
+import { BufferSpace } from '../../dist/providers/hosted-driver.js';
 import { ALL_ACCESS, DC_KEY, fillWork, isTarget, POISON, REGION_BYTES, randomReceive, randomSend } from './work.js';
 
 const GUARD_BYTES = 8192;

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { Patience } from '../../dist/nic/patience.js';
+import { Patience } from '../../dist/os/patience.js';
 
 function chancesSkipped(patience) {
   let count = 0;

@@ -1,10 +1,10 @@
 // Bugs to put into the NIC on purpose, to show that a check finds them. `--import bugs.js?NAME` plants one in a process.
 import assert from 'node:assert/strict';
 import { Access } from '../../dist/model/codes.js';
-import { CompletionQueue } from '../../dist/nic/completion-queue.js';
-import { QueuePairKeys } from '../../dist/nic/keys.js';
-import { Keyed } from '../../dist/nic/regions.js';
-import { SharedReceiveQueue } from '../../dist/nic/shared-receive-queue.js';
+import { QueuePairKeys } from '../../dist/nic/memory/keys.js';
+import { Keyed } from '../../dist/nic/memory/regions.js';
+import { CompletionQueue } from '../../dist/nic/queues/completion-queue.js';
+import { SharedReceiveQueue } from '../../dist/nic/queues/shared-receive-queue.js';
 import { ReliableRequester } from '../../dist/transport/reliable-requester.js';
 import { ReliableResponder } from '../../dist/transport/reliable-responder.js';
 import { Responder } from '../../dist/transport/responder.js';

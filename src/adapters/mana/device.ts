@@ -4,10 +4,10 @@ import { CompletionFlag, CompletionOpcode, type EventListener, Status } from '..
 import { checkRange, VerbsError } from '../../model/errors.js';
 import { type DeviceLimits, LIMITS } from '../../model/limits.js';
 import type { RingDump } from '../../model/ring-dump.js';
-import { checkQpCapacity } from '../../nic/capacity.js';
-import type { CompletionQueue } from '../../nic/completion-queue.js';
 import type { Nic } from '../../nic/nic.js';
-import type { QpRequest, QueuePair } from '../../nic/queue-pair.js';
+import { checkQpCapacity } from '../../nic/queues/capacity.js';
+import type { CompletionQueue } from '../../nic/queues/completion-queue.js';
+import type { QpRequest, QueuePair } from '../../nic/queues/queue-pair.js';
 import type { Run } from '../../nic/run.js';
 import type { CompletionSink, DeviceCompletion } from '../../nic/seam.js';
 import { dumpCompletions } from './dump.js';

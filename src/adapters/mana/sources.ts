@@ -107,7 +107,7 @@ export class SendReader extends QueueReader implements SendSource {
       given.mtu === mtu &&
       (into.opcode !== Opcode.Read || this.takeReadList(psn, into.list)) &&
       into.length === into.list.length;
-    if (!isSound) spoil(into);
+    if (!isSound) markMalformed(into);
     else into.status = Status.Success;
     into.id.set(this.ssn, psn);
     this.pass(bytes);
@@ -142,7 +142,7 @@ export class SendReader extends QueueReader implements SendSource {
   }
 }
 
-function spoil(work: SendWork): void {
+function markMalformed(work: SendWork): void {
   work.status = Status.LocalQpOperation;
   work.opcode = Opcode.Send;
   work.flags = 0;

@@ -3,13 +3,13 @@ import type { QpCapacity } from '../../model/attributes.js';
 import type { EventListener } from '../../model/codes.js';
 import { checkChoice, checkRange, invalid } from '../../model/errors.js';
 import { LIMITS } from '../../model/limits.js';
-import { checkCqSize } from '../../nic/capacity.js';
-import type { CompletionQueue } from '../../nic/completion-queue.js';
 import type { Nic } from '../../nic/nic.js';
-import type { QpRequest, QueuePair } from '../../nic/queue-pair.js';
+import { checkCqSize } from '../../nic/queues/capacity.js';
+import type { CompletionQueue } from '../../nic/queues/completion-queue.js';
+import type { QpRequest, QueuePair } from '../../nic/queues/queue-pair.js';
+import type { SharedReceiveQueue, XrcBinding } from '../../nic/queues/shared-receive-queue.js';
 import type { ProtectionDomain } from '../../nic/resources.js';
 import type { Run } from '../../nic/run.js';
-import type { SharedReceiveQueue, XrcBinding } from '../../nic/shared-receive-queue.js';
 import { CompletionEntries } from './completion-entries.js';
 import { type CompletionOptions, CompletionRing } from './completion-ring.js';
 import { Compressor } from './compression.js';
@@ -160,7 +160,7 @@ export class Mlx5Qp {
   private readonly onFault = (cause: string): void => {
     const { qp } = this;
     this.nic.engine.publisher.afterwards(() => {
-      qp.blame(cause);
+      qp.setCause(cause);
       qp.fail('qp_fatal');
       qp.wake();
     });

@@ -2,7 +2,7 @@
 import { Access, Opcode } from '../../model/codes.js';
 import type { IndirectElement, IndirectMemory } from '../../model/mapping.js';
 import type { SendWork } from '../../model/work.js';
-import { type Keyed, MemoryWindow, Region } from '../../nic/regions.js';
+import { type Keyed, MemoryWindow, Region } from '../../nic/memory/regions.js';
 import {
   ACCESS_CHANGE_SHIFT,
   DataAt,

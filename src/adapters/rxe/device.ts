@@ -5,14 +5,14 @@ import type { EventListener } from '../../model/codes.js';
 import { checkRange, invalid } from '../../model/errors.js';
 import type { RingDump } from '../../model/ring-dump.js';
 import type { ReceiveWork, SendWork, WorkCompletion } from '../../model/work.js';
-import { checkCqSize, checkQpCapacity, checkSrqSize } from '../../nic/capacity.js';
-import type { CompletionQueue } from '../../nic/completion-queue.js';
 import type { Nic } from '../../nic/nic.js';
-import type { QpRequest, QueuePair } from '../../nic/queue-pair.js';
+import { checkCqSize, checkQpCapacity, checkSrqSize } from '../../nic/queues/capacity.js';
+import type { CompletionQueue } from '../../nic/queues/completion-queue.js';
+import type { QpRequest, QueuePair } from '../../nic/queues/queue-pair.js';
+import type { SharedReceiveQueue } from '../../nic/queues/shared-receive-queue.js';
 import type { ProtectionDomain } from '../../nic/resources.js';
 import type { Run } from '../../nic/run.js';
 import type { CompletionSink, ReceiveSource, SendSource } from '../../nic/seam.js';
-import type { SharedReceiveQueue } from '../../nic/shared-receive-queue.js';
 import { dumpCompletions, dumpReceives, dumpSends } from './dump.js';
 import { readReceive, readSend, writeCompletion } from './entries.js';
 import {

@@ -16,10 +16,10 @@ import type {
   QpRequest,
 } from '../../model/provider.js';
 import type { ReceiveWork, SendWork, WorkCompletion } from '../../model/work.js';
-import { BufferSpace, HostedDriver, type NicHost } from '../../nic/host.js';
 import type { ProtectionDomain } from '../../nic/resources.js';
 import type { AddressSpace, Segment } from '../../nic/seam.js';
 import { addressOf } from '../../os/memory.js';
+import { BufferSpace, HostedDriver, type NicHost } from '../../providers/hosted-driver.js';
 import { type RingMemory, RxeCq, RxeQp, type RxeQpRequest, RxeSrq } from './device.js';
 import { pushReceive, pushSend, takeCompletions } from './driver-rings.js';
 import { Ring, RingReader, RingWriter, ringBytes } from './layout.js';

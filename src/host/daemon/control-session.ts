@@ -1,14 +1,14 @@
 import { randomInt } from 'node:crypto';
 import { closeSync, fstatSync, writeFileSync } from 'node:fs';
 import { Fifo } from '../../model/collections.js';
-import { Capture } from '../../nic/capture.js';
 import { parseFaults } from '../../nic/faults/rules.js';
+import { Capture } from '../../nic/observation/capture.js';
 import { Run } from '../../nic/run.js';
 import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.js';
 import { createMemoryFile } from '../../os/memory.js';
-import { plugCable } from '../cables.js';
 import type { Launcher } from '../call.js';
 import { type ControlMessage, type ControlRequest, sendControl, VERSION } from '../control.js';
+import { attachUplink } from '../uplink.js';
 import type { Daemon } from './daemon.js';
 import { takeDump } from './dump.js';
 import { attachGuest, detachGuests } from './guests.js';
@@ -122,7 +122,7 @@ export class ControlSession implements Launcher {
       capture,
       explain: request.explain ? warn : undefined,
     });
-    plugCable(daemon, this.run, takeFile, warn);
+    attachUplink(daemon, this.run, takeFile, warn);
   }
 
   private sendUnsent(): void {

@@ -1,11 +1,11 @@
 import type { QpState, QpType, QpVariant } from '../../model/attributes.js';
 import type { RingDump } from '../../model/ring-dump.js';
-import type { CompletionQueue } from '../../nic/completion-queue.js';
 import type { Flow } from '../../nic/ethernet/flow.js';
 import { RawQueuePair } from '../../nic/ethernet/raw-queue-pair.js';
-import type { QueuePair } from '../../nic/queue-pair.js';
+import type { CompletionQueue } from '../../nic/queues/completion-queue.js';
+import type { QueuePair } from '../../nic/queues/queue-pair.js';
+import { SharedReceiveQueue } from '../../nic/queues/shared-receive-queue.js';
 import type { Dumpable } from '../../nic/seam.js';
-import { SharedReceiveQueue } from '../../nic/shared-receive-queue.js';
 import { VerbsFile } from '../uverbs/file.js';
 import type { Daemon } from './daemon.js';
 

@@ -1,6 +1,6 @@
 import type { GuestLimits } from '../../adapters/virtio/limits.js';
 import type { BackEnd } from '../../adapters/virtio/vhost-user/back-end.js';
-import type { QueuePair } from '../../nic/queue-pair.js';
+import type { QueuePair } from '../../nic/queues/queue-pair.js';
 import type { Run } from '../../nic/run.js';
 import { peerOf } from '../../os/local-socket.js';
 import { StreamSocket } from '../../os/stream-socket.js';

@@ -1,8 +1,8 @@
 import { Fifo } from '../../model/collections.js';
-import type { Engine } from '../../nic/engine.js';
-import { Patience } from '../../nic/patience.js';
-import { Pump } from '../../nic/pump.js';
+import type { Engine } from '../../nic/datapath/engine.js';
+import { EngineLoop } from '../../nic/datapath/engine-loop.js';
 import { Cores } from '../../os/cores.js';
+import { Patience } from '../../os/patience.js';
 import type { Doorbell } from '../doorbell.js';
 
 /** After so many steps, commands and other processes' doorbells get their chance. */
@@ -17,7 +17,7 @@ const REPLY_WAIT_MS = 0.006;
 /** Runs the engine for as long as doorbells and packets keep it busy. */
 export class Scheduler {
   private readonly polled = new Fifo<Doorbell>();
-  private readonly pump: Pump;
+  private readonly loop: EngineLoop;
   private readonly cores: Cores;
   /** The last two that woke it, which may be the two ends of a conversation. */
   private waker: Doorbell | undefined = undefined;
@@ -28,7 +28,7 @@ export class Scheduler {
     private readonly engine: Engine,
     private readonly onRung: (slot: number) => void,
   ) {
-    this.pump = new Pump(engine, () => this.run(true));
+    this.loop = new EngineLoop(engine, () => this.run(true));
     this.cores = new Cores(engine.clock);
   }
 
@@ -53,7 +53,7 @@ export class Scheduler {
       hasWorked &&= this.awaitMore(!isFullStep && step === 0);
       isBusy = hasWorked || !this.trySleep();
     }
-    this.pump.schedule(isBusy);
+    this.loop.schedule(isBusy);
   }
 
   private poll(doorbell: Doorbell): void {

@@ -7,9 +7,9 @@ import type { GivensOf, ValuesOf } from '../../os/struct.js';
 import { Call, type Client, type DeviceFile, type OpenFile, ProbeRefusal, Retry } from '../call.js';
 import { Doorbell } from '../doorbell.js';
 import { takeHooks } from '../hooks.js';
+import { answerNetlink } from '../netlink.js';
 import { ProcessMemory } from '../process-memory.js';
 import { PROTOCOL_VERSION, REPLY, REQUEST, ReplyAction, RequestKind } from '../shim-protocol.js';
-import { answerNetlink } from '../uverbs/mana/netlink.js';
 import type { Daemon } from './daemon.js';
 
 type Request = ValuesOf<typeof REQUEST>;

@@ -1,5 +1,5 @@
 import { nameCounters } from '../../model/counters.js';
-import type { QueuePair } from '../../nic/queue-pair.js';
+import type { QueuePair } from '../../nic/queues/queue-pair.js';
 import { commandOf } from '../../os/process.js';
 import type { Client } from '../call.js';
 import type { QpSnapshot, Snapshot } from '../control.js';

@@ -1,11 +1,11 @@
 import { randomInt } from 'node:crypto';
 import { Gid } from '../../model/gid.js';
-import { openCaptureFile } from '../../nic/capture.js';
 import { parseFaults } from '../../nic/faults/rules.js';
 import { describeCounts } from '../../nic/faults/trigger.js';
+import { openCaptureFile } from '../../nic/observation/capture.js';
 import { closeAll } from '../../os/local-socket.js';
-import { type CableOptions, openCable } from '../cables.js';
 import type { AdapterName } from '../control.js';
+import { openUplink, type UplinkOptions } from '../uplink.js';
 import { beginRun, type DaemonConnection, type Delivery } from './connection.js';
 
 export const DEFAULT_ADDRESS = Gid.parse('127.0.0.1');
@@ -14,7 +14,7 @@ export const DEFAULT_ADDRESS = Gid.parse('127.0.0.1');
 const END_MS = 10_000;
 
 /** The options that every command which begins a run takes. */
-export interface RunOptions extends CableOptions {
+export interface RunOptions extends UplinkOptions {
   readonly address: Gid;
   readonly adapter?: AdapterName;
   readonly link: 'auto' | 'udp';
@@ -51,7 +51,7 @@ export class LaunchedRun {
   static async begin(options: RunOptions): Promise<LaunchedRun> {
     const { address, adapter, link, fault: faults = [], seed = randomInt(2 ** 31), capture, strict, explain } = options;
     parseFaults(faults);
-    const files = openCable(options);
+    const files = openUplink(options);
     if (capture !== undefined) files.capture = openCaptureFile(capture);
     const request = { adapter, link, faults, seed, strict, explain, needsPort: needsPort(options) };
     const { connection, run, root, linkProblem } = await beginRun(address, request, files).finally(() =>

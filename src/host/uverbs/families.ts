@@ -1,8 +1,8 @@
+import { MANA } from '../../adapters/mana/uverbs/family.js';
+import { MLX5 } from '../../adapters/mlx5/uverbs/family.js';
+import { RXE } from '../../adapters/rxe/uverbs/family.js';
 import type { AdapterName } from '../control.js';
 import type { Family } from './family.js';
-import { MANA } from './mana/family.js';
-import { MLX5 } from './mlx5/family.js';
-import { RXE } from './rxe/family.js';
 
 const FAMILIES: Record<AdapterName, Family> = {
   rxe: RXE,

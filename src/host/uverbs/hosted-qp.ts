@@ -1,6 +1,6 @@
 import { acceptsSends, type QpState } from '../../model/attributes.js';
 import { NumberTable } from '../../model/collections.js';
-import type { QueuePair } from '../../nic/queue-pair.js';
+import type { QueuePair } from '../../nic/queues/queue-pair.js';
 import { Quota } from '../../nic/resources.js';
 import type { Doorbell } from '../doorbell.js';
 import { Handles } from '../handles.js';

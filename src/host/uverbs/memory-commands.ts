@@ -1,7 +1,7 @@
 import { Access } from '../../model/codes.js';
 import { checkChoice, checkRange, invalid } from '../../model/errors.js';
 import type { Mapping } from '../../model/mapping.js';
-import { checkRegionAccess, type Region } from '../../nic/regions.js';
+import { checkRegionAccess, type Region } from '../../nic/memory/regions.js';
 import { PAGE_BYTES } from '../../os/memory.js';
 import type { ValuesOf } from '../../os/struct.js';
 import type { ProcessMemory } from '../process-memory.js';

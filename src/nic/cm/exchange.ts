@@ -1,8 +1,8 @@
 import { invalid } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
 import { type CmFields, type CmKind, type CmMessage, encodeCm, RejectReason } from '../../wire/cm.js';
+import type { HeapTimer } from '../datapath/timers.js';
 import type { Run } from '../run.js';
-import type { HeapTimer } from '../timers.js';
 import type { CmId } from './id.js';
 import type { ConnectionManager } from './manager.js';
 import { type CmEvent, CmEventType, type ConnectionParameters } from './types.js';

@@ -6,8 +6,8 @@ import { type CmMessage, decodeCm, GSI_QKEY, GSI_QPN, MAD_BYTES } from '../../wi
 import { PacketKind, Service } from '../../wire/opcodes.js';
 import type { Packet } from '../../wire/packet.js';
 import { psnAdd } from '../../wire/psn.js';
-import type { Engine, Transmitter } from '../engine.js';
-import { MAX_BATCH_PACKETS } from '../outbox.js';
+import type { Engine, Transmitter } from '../datapath/engine.js';
+import { MAX_BATCH_PACKETS } from '../datapath/outbox.js';
 import type { Run } from '../run.js';
 
 interface Unsent {

@@ -14,11 +14,11 @@ import {
 } from '../../wire/cm.js';
 import { frameLength } from '../../wire/codec.js';
 import type { Packet } from '../../wire/packet.js';
-import type { Engine } from '../engine.js';
+import type { Engine } from '../datapath/engine.js';
+import type { Timers } from '../datapath/timers.js';
 import type { Port } from '../port.js';
 import { Quota } from '../resources.js';
 import type { Run } from '../run.js';
-import type { Timers } from '../timers.js';
 import { Connection, TRANSPORTS } from './connection.js';
 import type { Exchange } from './exchange.js';
 import { GeneralServices } from './gsi.js';

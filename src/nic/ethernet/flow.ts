@@ -1,6 +1,6 @@
 import { checkRange, invalid } from '../../model/errors.js';
 import { type Quota, Resource } from '../resources.js';
-import type { Frame } from './frame.js';
+import type { EthernetFrame } from './frame.js';
 import { compileSpecs, type FlowSpec, type Match } from './match.js';
 import type { RawQueuePair } from './raw-queue-pair.js';
 
@@ -62,7 +62,7 @@ export class Flow extends Resource {
     this.signature = matches.map(({ layer, isInner, mask, value }) => [layer, isInner, mask, value]).join();
   }
 
-  takes(frame: Frame): boolean {
+  takes(frame: EthernetFrame): boolean {
     const { matches } = this;
     for (let index = 0; index < matches.length; index++) if (!matches[index].test(frame)) return false;
     return this.kind !== 'multicast-default' || frame.outer.isMulticast;

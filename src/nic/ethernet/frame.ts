@@ -6,7 +6,7 @@ import { Packet } from '../../wire/packet.js';
 const UNKNOWN = -2;
 
 /** The frame that is being steered. It lies in this process, since its headers are read. */
-export class Frame {
+export class EthernetFrame {
   readonly outer = new FrameHeaders();
   /** A responder takes payload in this shape. */
   readonly packet = new Packet();

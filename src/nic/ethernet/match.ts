@@ -3,7 +3,7 @@ import { invalid } from '../../model/errors.js';
 import { FrameFlag } from '../../model/frame-flags.js';
 import { EtherType } from '../../wire/ethernet.js';
 import { type FrameHeaders, Protocol } from '../../wire/frame-headers.js';
-import { type Frame, isTcp, isUdp } from './frame.js';
+import { type EthernetFrame, isTcp, isUdp } from './frame.js';
 
 export type Layer = 'ethernet' | 'ipv4' | 'ipv6' | 'tcp' | 'udp' | 'vxlan';
 
@@ -21,7 +21,7 @@ interface Filter {
   /** Specifications of one level exclude each other. */
   readonly level: number;
   /** Writes the filter that this frame alone would pass. False if it has no such header. */
-  read(headers: FrameHeaders, into: Int32Array, frame: Frame): boolean;
+  read(headers: FrameHeaders, into: Int32Array, frame: EthernetFrame): boolean;
 }
 
 function copyWords(view: DataView, at: number, count: number, into: Int32Array): void {
@@ -105,7 +105,7 @@ export class Match {
     this.needsVlan = layer === 'ethernet' && (this.mask[3] & 0xffff) !== 0;
   }
 
-  test(frame: Frame): boolean {
+  test(frame: EthernetFrame): boolean {
     const { mask, value } = this;
     const headers = frame.headers(this.isInner);
     if (!headers || (this.needsVlan && headers.vlan < 0) || !this.filter.read(headers, found, frame)) return false;

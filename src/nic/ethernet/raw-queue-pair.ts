@@ -2,8 +2,8 @@ import { isReceiving } from '../../model/attributes.js';
 import { Counter } from '../../model/counters.js';
 import type { Requester } from '../../transport/requester.js';
 import type { Responder } from '../../transport/responder.js';
-import { QueuePair } from '../queue-pair.js';
-import type { Frame } from './frame.js';
+import { QueuePair } from '../queues/queue-pair.js';
+import type { EthernetFrame } from './frame.js';
 import { RawRequester } from './raw-requester.js';
 import { RawResponder } from './raw-responder.js';
 import type { Rss } from './rss.js';
@@ -35,7 +35,7 @@ export class RawQueuePair extends QueuePair {
     return this.isOpen && this.responder.reserveReceive();
   }
 
-  onFrame(frame: Frame, hash: number, flowTag: number): void {
+  onFrame(frame: EthernetFrame, hash: number, flowTag: number): void {
     if (this.isOpen) this.responder.onFrame(frame, hash, flowTag);
     else this.portCounters[Counter.Foreign]++;
   }

@@ -2,17 +2,17 @@ import { Access, Opcode, SendFlag, Status } from '../../model/codes.js';
 import { Batch } from '../../model/collections.js';
 import { Counter } from '../../model/counters.js';
 import { Extents } from '../../model/extents.js';
-import type { Party } from '../../transport/port.js';
+import type { DmaClient } from '../../transport/port.js';
 import { type Request, Requester } from '../../transport/requester.js';
 import { FRAME_SIZES, isFrameLength } from '../../wire/ethernet.js';
 import type { Psn } from '../../wire/psn.js';
-import { Frame } from './frame.js';
+import { EthernetFrame } from './frame.js';
 import type { RawQueuePair } from './raw-queue-pair.js';
 import type { EthernetSwitch } from './switch.js';
 
 /** A frame on its way into the switch's arena. */
-class Gathered implements Party {
-  sender!: Party;
+class Gathered implements DmaClient {
+  sender!: DmaClient;
   offset = 0;
   length = 0;
   sendFlags = 0;
@@ -25,7 +25,7 @@ class Gathered implements Party {
 }
 
 const gathered = new Batch(() => new Gathered());
-const frame = new Frame();
+const frame = new EthernetFrame();
 const from = new Extents();
 const to = new Extents();
 
@@ -94,7 +94,7 @@ export class RawRequester extends Requester {
     if (sendFlags & SendFlag.TransportChecksum) frame.outer.fillTransportChecksum();
     qp.counters[Counter.SentPackets]++;
     qp.counters[Counter.SentBytes] += length;
-    qp.run.cable?.send?.(ethernet.arena, offset, length);
+    qp.run.uplink?.send?.(ethernet.arena, offset, length);
     ethernet.forward(frame, qp);
   }
 }

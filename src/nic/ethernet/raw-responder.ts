@@ -2,7 +2,7 @@ import { Counter } from '../../model/counters.js';
 import { Verdict } from '../../transport/responder.js';
 import { UnreliableResponder } from '../../transport/unreliable-responder.js';
 import { psnAdd } from '../../wire/psn.js';
-import type { Frame } from './frame.js';
+import type { EthernetFrame } from './frame.js';
 
 /** Each frame lands whole in one receive, and its completion says what the NIC found in it. */
 export class RawResponder extends UnreliableResponder {
@@ -11,7 +11,7 @@ export class RawResponder extends UnreliableResponder {
     return this.holdsReceive || this.takeReceive();
   }
 
-  onFrame({ packet, outer }: Frame, hash: number, flowTag: number): void {
+  onFrame({ packet, outer }: EthernetFrame, hash: number, flowTag: number): void {
     if (!this.obtainReceive()) return;
     this.port.counters[Counter.ReceivedPackets]++;
     this.port.counters[Counter.ReceivedBytes] += packet.payloadLength;

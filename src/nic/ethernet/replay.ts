@@ -12,10 +12,10 @@ import {
   MAC_BYTES,
   MAX_ETHERNET_FRAME_BYTES,
 } from '../../wire/ethernet.js';
+import type { HeapTimer } from '../datapath/timers.js';
 import type { Run } from '../run.js';
-import type { HeapTimer } from '../timers.js';
-import { Feed } from './feed.js';
-import type { Frame } from './frame.js';
+import type { EthernetFrame } from './frame.js';
+import { FrameSource } from './frame-source.js';
 import type { EthernetSwitch } from './switch.js';
 
 /** A program's other flows tend to follow its first at once, and would miss their frames. */
@@ -73,7 +73,7 @@ function copyFrame(from: DataView, start: number, length: number, to: DataView, 
 }
 
 /** Plays a capture once, as fast as the run posts receives. A frame waits for its queue, so none is lost. */
-export class Replay extends Feed {
+export class Replay extends FrameSource {
   private readonly file: CaptureFile;
   private readonly layer = new NetworkLayer();
   /** Posting a receive rings no doorbell. So we look, less and less often. */
@@ -124,7 +124,7 @@ export class Replay extends Feed {
     return length;
   }
 
-  protected offer(frame: Frame): boolean {
+  protected offer(frame: EthernetFrame): boolean {
     if (!this.ethernet.admit(frame, this.run, true)) return false;
     this.waiting = undefined;
     this.pause = 1;

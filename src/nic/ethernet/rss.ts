@@ -2,7 +2,7 @@
 import { invalid, VerbsError } from '../../model/errors.js';
 import { FrameFlag } from '../../model/frame-flags.js';
 import { type Quota, Resource } from '../resources.js';
-import { type Frame, isTcp, isUdp } from './frame.js';
+import { type EthernetFrame, isTcp, isUdp } from './frame.js';
 import type { RawQueuePair } from './raw-queue-pair.js';
 
 /** As in `enum ibv_rx_hash_fields`. Each source has its destination in the next bit. */
@@ -76,7 +76,7 @@ export class Rss {
   }
 
   /** Fields that the frame lacks are left out, so one that has none of them gives 0. */
-  hash(frame: Frame): number {
+  hash(frame: EthernetFrame): number {
     const { fields } = this;
     const headers = frame.headers((fields & HashField.Inner) !== 0);
     if (!headers) return 0;

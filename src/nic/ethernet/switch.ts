@@ -2,12 +2,12 @@ import { Batch } from '../../model/collections.js';
 import { Counter, type Counters } from '../../model/counters.js';
 import { Arena } from '../../os/memory.js';
 import { MAX_ETHERNET_FRAME_BYTES } from '../../wire/ethernet.js';
-import type { Engine } from '../engine.js';
-import { TURN_PACKETS } from '../outbox.js';
+import type { Engine } from '../datapath/engine.js';
+import { TURN_PACKETS } from '../datapath/outbox.js';
 import { Quota } from '../resources.js';
 import type { Run } from '../run.js';
 import { Flow, type FlowRequest } from './flow.js';
-import type { Frame } from './frame.js';
+import type { EthernetFrame } from './frame.js';
 import type { RawQueuePair } from './raw-queue-pair.js';
 import { IndirectionTable } from './rss.js';
 
@@ -15,7 +15,7 @@ export const MAX_FLOWS = 4096;
 export const MAX_TABLES = 1024;
 
 /** What a run has plugged into the port. */
-export interface Cable {
+export interface Uplink {
   close(): void;
   /** The run has a new flow. */
   onFlow?(): void;
@@ -31,9 +31,9 @@ class Delivery {
 
 const hasReceive = (qp: RawQueuePair): boolean => qp.hasReceive;
 
-/** A program with a cable is a station on a wire. Were it to hear its own frames, a forwarder would loop them. */
+/** A program with an uplink is a station on a wire. Were it to hear its own frames, a forwarder would loop them. */
 const isOwn = ({ kind, qp }: Flow, sender: RawQueuePair): boolean =>
-  kind !== 'sniffer' && (qp === sender || (qp.pd === sender.pd && qp.run.cable !== undefined));
+  kind !== 'sniffer' && (qp === sender || (qp.pd === sender.pd && qp.run.uplink !== undefined));
 
 /** The NIC's raw Ethernet side: it hands each frame to the queues whose flows ask for it. RoCE does not pass here. */
 export class EthernetSwitch {
@@ -58,7 +58,7 @@ export class EthernetSwitch {
       this.flows = this.flows.filter((other) => other !== gone);
     });
     this.flows = this.flows.toSpliced(this.flows.findLastIndex(({ rank }) => rank <= flow.rank) + 1, 0, flow);
-    qp.run.cable?.onFlow?.();
+    qp.run.uplink?.onFlow?.();
     return flow;
   }
 
@@ -67,13 +67,13 @@ export class EthernetSwitch {
   }
 
   /** A frame from one of the NIC's queue pairs. It can reach all others, of any run. */
-  forward(frame: Frame, sender: RawQueuePair): void {
+  forward(frame: EthernetFrame, sender: RawQueuePair): void {
     this.steer(frame, sender, undefined);
     this.deliver(frame);
   }
 
-  /** A frame from a run's cable, for that run alone. With `mayWait`, false if a queue has no receive for it yet. */
-  admit(frame: Frame, run: Run, mayWait: boolean): boolean {
+  /** A frame from a run's uplink, for that run alone. With `mayWait`, false if a queue has no receive for it yet. */
+  admit(frame: EthernetFrame, run: Run, mayWait: boolean): boolean {
     const { deliveries } = this;
     this.steer(frame, undefined, run);
     for (let index = 0; mayWait && index < deliveries.count; index++) {
@@ -89,7 +89,7 @@ export class EthernetSwitch {
     return this.flows.some(({ qp }) => qp.run === run && (qp.rss?.table.queues.some(hasReceive) ?? qp.hasReceive));
   }
 
-  private steer(frame: Frame, sender: RawQueuePair | undefined, run: Run | undefined): void {
+  private steer(frame: EthernetFrame, sender: RawQueuePair | undefined, run: Run | undefined): void {
     const { flows } = this;
     this.deliveries.count = 0;
     let trap: Flow | undefined;
@@ -105,7 +105,7 @@ export class EthernetSwitch {
   }
 
   /** A queue gets one copy, however many flows lead to it. */
-  private plan(frame: Frame, flow: Flow): void {
+  private plan(frame: EthernetFrame, flow: Flow): void {
     const { deliveries } = this;
     const { rss } = flow.qp;
     const hash = rss === undefined ? 0 : rss.hash(frame);
@@ -117,7 +117,7 @@ export class EthernetSwitch {
     delivery.tag = flow.tag;
   }
 
-  private deliver(frame: Frame): void {
+  private deliver(frame: EthernetFrame): void {
     const { deliveries } = this;
     if (deliveries.count === 0) this.counters[Counter.Foreign]++;
     else frame.outer.verify();

@@ -7,8 +7,8 @@ import type { Arena } from '../../os/memory.js';
 import { Watcher } from '../../os/watch.js';
 import { MAX_ETHERNET_FRAME_BYTES } from '../../wire/ethernet.js';
 import type { Run } from '../run.js';
-import { Feed } from './feed.js';
-import type { Frame } from './frame.js';
+import type { EthernetFrame } from './frame.js';
+import { FrameSource } from './frame-source.js';
 import type { EthernetSwitch } from './switch.js';
 
 const TUNSETIFF = 0x400454ca;
@@ -47,7 +47,7 @@ export function openTap(name: string): number {
 }
 
 /** Joins a run's raw queue pairs to the kernel's network. As on a wire, a frame that finds no receive is lost. */
-export class TapDevice extends Feed {
+export class TapDevice extends FrameSource {
   private readonly watcher: Watcher;
 
   /** It closes `fd`, also if it throws. `runEngine` is called when frames have come. */
@@ -91,7 +91,7 @@ export class TapDevice extends Feed {
     return -1;
   }
 
-  protected offer(frame: Frame): boolean {
+  protected offer(frame: EthernetFrame): boolean {
     this.ethernet.counters[Counter.WireReceived]++;
     return this.ethernet.admit(frame, this.run, false);
   }

@@ -1,15 +1,15 @@
 import type { Status } from '../../model/codes.js';
 import { seededRandom } from '../../model/environment.js';
 import { VerbsError } from '../../model/errors.js';
+import type { HeapTimer } from '../datapath/timers.js';
 import type { Nic } from '../nic.js';
 import type { Run } from '../run.js';
-import type { HeapTimer } from '../timers.js';
 import type { Action, FaultRule, Verb } from './rules.js';
 import { type FaultCount, Trigger } from './trigger.js';
 
 const PACKET_ACTIONS: readonly Action[] = ['drop', 'duplicate', 'reorder', 'corrupt', 'delay'];
 
-export const blameRule = ({ text }: FaultRule): string => `the fault rule "${text}" made it fail`;
+export const causeFromRule = ({ text }: FaultRule): string => `the fault rule "${text}" made it fail`;
 
 /** The rules of one run. It carries out those that do not act on packets; the run's tap does the others. */
 export class Faults {
@@ -42,16 +42,16 @@ export class Faults {
   }
 
   attempt(verb: Verb): void {
-    if (this.fatal) throw new VerbsError('EIO', `the device has failed: ${blameRule(this.fatal)}`);
+    if (this.fatal) throw new VerbsError('EIO', `the device has failed: ${causeFromRule(this.fatal)}`);
     this.nic.engine.clock.refresh();
     for (const trigger of this.triggers) {
       const { rule } = trigger;
-      if (rule.verb === verb && trigger.fires()) throw new VerbsError(rule.errno, `${verb}: ${blameRule(rule)}`);
+      if (rule.verb === verb && trigger.fires()) throw new VerbsError(rule.errno, `${verb}: ${causeFromRule(rule)}`);
     }
   }
 
   /** Gives a request that is about to be carried out the status that a rule has for it, and returns that rule. */
-  spoil(request: { status: Status }, name: string): FaultRule | undefined {
+  injectError(request: { status: Status }, name: string): FaultRule | undefined {
     for (const trigger of this.triggers) {
       const { status, opcode } = trigger.rule;
       if (status === undefined || (opcode === undefined ? name === 'recv' : opcode !== name) || !trigger.fires())
@@ -85,7 +85,7 @@ export class Faults {
   }
 
   private failDevice(trigger: Trigger): void {
-    const cause = blameRule(trigger.rule);
+    const cause = causeFromRule(trigger.rule);
     trigger.fired++;
     this.fatal = trigger.rule;
     this.outages.add(trigger.rule);
@@ -93,7 +93,7 @@ export class Faults {
     this.run.raise('device_fatal');
     for (const qp of this.nic.queuePairs.values()) {
       if (qp.run !== this.run) continue;
-      qp.blame(`the device has failed: ${cause}`);
+      qp.setCause(`the device has failed: ${cause}`);
       qp.fail();
     }
   }

@@ -2,12 +2,12 @@
 import type { Direction, FrameCopy } from '../../links/frame-copy.js';
 import { Fifo } from '../../model/collections.js';
 import type { PacketName } from '../../wire/names.js';
-import type { HeapTimer, Timers } from '../timers.js';
+import type { HeapTimer, Timers } from '../datapath/timers.js';
 import type { Action } from './rules.js';
 import type { Trigger } from './trigger.js';
 
 /** A packet on its way through the stages. */
-export interface Passage {
+export interface InterceptedPacket {
   readonly frame: FrameCopy;
   readonly name: PacketName;
   readonly direction: Direction;
@@ -18,7 +18,7 @@ export interface Passage {
   arrive(frame: FrameCopy): void;
 }
 
-export type Outlet = (passage: Passage) => void;
+export type PacketHandler = (packet: InterceptedPacket) => void;
 
 /** How a capture's comment says that a rule has acted. */
 export const noteOf = (action: Action, rule: string): string => `verbwire fault: ${action} (${rule})`;
@@ -30,33 +30,33 @@ const LONGEST_DETOUR_MS = 1;
 const MAX_HELD = 16_384;
 
 export class Stage {
-  private readonly held = new Fifo<{ passage: Passage; due: number }>();
+  private readonly held = new Fifo<{ packet: InterceptedPacket; due: number }>();
   private readonly timer: HeapTimer;
 
   constructor(
     private readonly trigger: Trigger,
     private readonly timers: Timers,
-    private readonly next: Outlet,
-    private readonly lose: Outlet,
+    private readonly next: PacketHandler,
+    private readonly lose: PacketHandler,
   ) {
     this.timer = timers.create(() => this.release(timers.clock.now));
   }
 
-  readonly pass = (passage: Passage): void => {
+  readonly pass = (packet: InterceptedPacket): void => {
     const { action, text, delay = LONGEST_DETOUR_MS } = this.trigger.rule;
-    if (!this.applies(passage) || !this.trigger.fires()) {
-      this.next(passage);
-      if (action === 'reorder' && passage.direction === this.held.oldest?.passage.direction) this.flush();
+    if (!this.applies(packet) || !this.trigger.fires()) {
+      this.next(packet);
+      if (action === 'reorder' && packet.direction === this.held.oldest?.packet.direction) this.flush();
       return;
     }
-    const noted = { ...passage, notes: [...passage.notes, noteOf(action, text)] };
+    const noted = { ...packet, notes: [...packet.notes, noteOf(action, text)] };
     if (action === 'drop' || this.held.size === MAX_HELD) {
       this.lose(noted);
     } else if (action === 'duplicate') {
-      this.next(passage);
+      this.next(packet);
       this.next(noted);
     } else if (action === 'corrupt') {
-      this.next({ ...noted, frame: passage.frame.corrupted(this.trigger.random()) });
+      this.next({ ...noted, frame: packet.frame.corrupted(this.trigger.random()) });
     } else {
       this.hold(noted, delay);
     }
@@ -67,13 +67,13 @@ export class Stage {
     this.release(Number.POSITIVE_INFINITY);
   }
 
-  private applies({ name, direction, isInternal }: Passage): boolean {
+  private applies({ name, direction, isInternal }: InterceptedPacket): boolean {
     const { opcode = name, direction: wanted = direction } = this.trigger.rule;
     return opcode === name && (wanted === direction || isInternal);
   }
 
-  private hold(passage: Passage, milliseconds: number): void {
-    this.held.push({ passage, due: this.timers.clock.now + milliseconds });
+  private hold(packet: InterceptedPacket, milliseconds: number): void {
+    this.held.push({ packet, due: this.timers.clock.now + milliseconds });
     if (!this.timer.running) this.timer.start(milliseconds);
   }
 
@@ -81,7 +81,7 @@ export class Stage {
     const { held, timer } = this;
     for (let entry = held.oldest; entry && entry.due <= until; entry = held.oldest) {
       held.shift();
-      this.next(entry.passage);
+      this.next(entry.packet);
     }
     if (held.oldest) timer.startAt(held.oldest.due);
     else timer.dispose();

@@ -9,7 +9,7 @@ import type {
   QpRequest,
 } from '../../model/provider.js';
 import { Word64 } from '../../model/work.js';
-import { checkRegionAccess } from '../../nic/regions.js';
+import { checkRegionAccess } from '../../nic/memory/regions.js';
 import { pin } from '../pin.js';
 import { ADDRESS, REGION, WINDOW } from './abi.js';
 import { encodePath } from './attributes.js';

@@ -13,7 +13,7 @@ import type { Gid } from '../../model/gid.js';
 import type { DeviceLimits } from '../../model/limits.js';
 import type { ProviderQp, QpRequest } from '../../model/provider.js';
 import type { ReceiveWork, SendWork, WorkCompletion } from '../../model/work.js';
-import { checkTransition } from '../../nic/transitions.js';
+import { checkTransition } from '../../nic/queues/transitions.js';
 import type { GivensOf } from '../../os/struct.js';
 import { QP, QP_ATTRIBUTES, type QP_CAPACITY, QP_REQUEST } from './abi.js';
 import { decodeQpAttributes, encodeQpAttributes, QP_TYPE_CODES, QUERY_MASK } from './attributes.js';

@@ -1,6 +1,6 @@
 import * as mlx5 from '../../../dist/adapters/mlx5/layout.js';
 import { SendDriver } from '../../../dist/adapters/mlx5/send-driver.js';
-import * as mlx5Abi from '../../../dist/host/uverbs/mlx5/abi.js';
+import * as mlx5Abi from '../../../dist/adapters/mlx5/uverbs/abi.js';
 import { Opcode } from '../../../dist/model/codes.js';
 import { Word64 } from '../../../dist/model/work.js';
 import { DC_KEY, fillWork, QKEY } from '../work.js';

@@ -1,6 +1,6 @@
 import * as rxeEntries from '../../../dist/adapters/rxe/entries.js';
 import { Ring, RingAt, SendAt } from '../../../dist/adapters/rxe/layout.js';
-import { RXE_CREATED_QP, RXE_MAPPING } from '../../../dist/host/uverbs/rxe/abi.js';
+import { RXE_CREATED_QP, RXE_MAPPING } from '../../../dist/adapters/rxe/uverbs/abi.js';
 import { Opcode, SendFlag } from '../../../dist/model/codes.js';
 import { fillWork } from '../work.js';
 import { receive, send, viewOf } from './drafts.js';

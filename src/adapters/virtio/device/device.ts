@@ -1,5 +1,5 @@
 import { EVENT_TYPES, type EventType } from '../../../model/codes.js';
-import type { QueuePair } from '../../../nic/queue-pair.js';
+import type { QueuePair } from '../../../nic/queues/queue-pair.js';
 import { CONTROL_QUEUE, QUEUE_COUNT } from '../layout.js';
 import { ControlQueue } from './control-queue.js';
 import { type DeviceSetting, Guest } from './guest.js';

@@ -3,8 +3,8 @@ import type { QpCapacity, QpState } from '../../../model/attributes.js';
 import { addCounters } from '../../../model/counters.js';
 import { checkRange, VerbsError } from '../../../model/errors.js';
 import { Gid } from '../../../model/gid.js';
-import { checkQpCapacity } from '../../../nic/capacity.js';
-import type { QueuePair } from '../../../nic/queue-pair.js';
+import { checkQpCapacity } from '../../../nic/queues/capacity.js';
+import type { QueuePair } from '../../../nic/queues/queue-pair.js';
 import { decodePath, encodeAttributes, encodeText } from '../fields.js';
 import {
   OwnEvent,

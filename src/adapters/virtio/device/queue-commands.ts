@@ -1,6 +1,6 @@
 /** Completion queues and shared receive queues. */
 import { checkRange, invalid, VerbsError } from '../../../model/errors.js';
-import { checkSrqSize } from '../../../nic/capacity.js';
+import { checkSrqSize } from '../../../nic/queues/capacity.js';
 import {
   completionQueueOf,
   MAX_QUEUE_SIZE,

@@ -14,7 +14,7 @@ import type { Gid } from '../../../model/gid.js';
 import { ATOMIC_BYTES } from '../../../model/operations.js';
 import type { ProviderQp, ProviderSrq, QpRequest } from '../../../model/provider.js';
 import type { ReceiveWork, SendWork } from '../../../model/work.js';
-import { checkQpCapacity, checkSrqSize } from '../../../nic/capacity.js';
+import { checkQpCapacity, checkSrqSize } from '../../../nic/queues/capacity.js';
 import { writeReceive, writeSend } from '../entries.js';
 import { decodePath, decodeText, encodeAttributes } from '../fields.js';
 import { ElementAt, QP_TYPE_CODES, ReceiveAt, receiveQueueOf, SendAt, SrqMask, sendQueueOf, wrap } from '../layout.js';

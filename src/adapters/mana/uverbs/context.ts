@@ -1,0 +1,95 @@
+import { ContextAt, type Hooks, hookContextOf } from '../../../host/hooks.js';
+import type { ProcessMemory } from '../../../host/process-memory.js';
+import { HookEffect, LATCH_SLOT_BYTES, LatchAt } from '../../../host/shim-protocol.js';
+import { CREATE_CQ } from '../../../host/uverbs/abi.js';
+import type { Command } from '../../../host/uverbs/command.js';
+import { Context, type CqOrder, type QpOrder } from '../../../host/uverbs/context.js';
+import type { HostedQp } from '../../../host/uverbs/hosted-qp.js';
+import { invalid } from '../../../model/errors.js';
+import { LIMITS } from '../../../model/limits.js';
+import { unmap } from '../../../os/memory.js';
+import { checkManaCq, checkManaQp, lacking, ManaCq, ManaQp, type WorkQueues } from '../device.js';
+import { CqeAt, DoorbellWord, queueBytes, queueIdsOf, RollbackAt, sendBytes } from '../layout.js';
+import { MANA_CREATE_CQ, MANA_CREATE_RC_QP, MANA_CREATE_UC_QP, MANA_CREATED_CQ, RDMA_CQ_FLAG } from './abi.js';
+import { CopiedQueue } from './copied-queue.js';
+
+/** A receive needs no engine until a message comes, so it is only latched. */
+const HOOKS: Hooks = {
+  [ContextAt.PostSend]: HookEffect.LatchSend | HookEffect.Ring,
+  [ContextAt.PostReceive]: HookEffect.LatchReceive,
+  [ContextAt.ArmCq]: HookEffect.Arm,
+  [ContextAt.PollCq]: HookEffect.Poll,
+};
+
+const LARGEST_QUEUE_BYTES = queueBytes(LIMITS.maxQueueSize * sendBytes(LIMITS.maxSge, true));
+
+function queueAt(memory: ProcessMemory, address: number, size: number): CopiedQueue {
+  if (size > LARGEST_QUEUE_BYTES || size !== queueBytes(size)) throw invalid(`a queue cannot have ${size} bytes`);
+  memory.checkMapped(address, size, true);
+  return new CopiedQueue(memory, address, size);
+}
+
+function rcQueuesOf(command: Command): WorkQueues {
+  const { memory } = command.call.client;
+  const part = command.readProviderPart(MANA_CREATE_RC_QP);
+  return {
+    sends: queueAt(memory, part['queue_buf[0]'], part['queue_size[0]'] - RollbackAt.End),
+    reads: queueAt(memory, part['queue_buf[2]'], part['queue_size[2]']),
+    receives: queueAt(memory, part['queue_buf[3]'], part['queue_size[3]']),
+  };
+}
+
+function ucQueuesOf(command: Command): WorkQueues {
+  const { memory } = command.call.client;
+  const part = command.readProviderPart(MANA_CREATE_UC_QP);
+  return {
+    sends: queueAt(memory, part['queue_buf[0]'], part['queue_size[0]']),
+    receives: queueAt(memory, part['queue_buf[1]'], part['queue_size[1]']),
+  };
+}
+
+/** The stock provider makes the queues in its own memory, and the shim keeps its doorbells for us. */
+export class ManaContext extends Context<ManaCq, never, ManaQp> {
+  private readonly latch = this.file.map(0, LatchAt.End);
+  private cqsMade = 0;
+
+  createCq({ size, onNotify, onEvent }: CqOrder, command: Command): ManaCq {
+    const { call } = command;
+    const part = command.readProviderPart(MANA_CREATE_CQ, MANA_CREATE_CQ.offsets.flags);
+    if (!(part.flags & RDMA_CQ_FLAG)) throw lacking('raw Ethernet here');
+    checkManaCq(size);
+    const queue = queueAt(call.client.memory, part.buf_addr, size * CqeAt.End);
+    hookContextOf(call, command.read(CREATE_CQ).user_handle, HOOKS);
+    command.providerResponse = MANA_CREATED_CQ.encode({ cqid: ++this.cqsMade });
+    return new ManaCq(this.nic, this.run, queue, onNotify, onEvent);
+  }
+
+  createSrq(): never {
+    throw lacking('shared receive queues');
+  }
+
+  createQp(order: QpOrder<ManaCq, never>, command: Command): ManaQp {
+    checkManaQp(order);
+    const device = new ManaQp(this.nic, order, order.type === 'rc' ? rcQueuesOf(command) : ucQueuesOf(command));
+    command.providerResponse = Buffer.from(Uint32Array.from(queueIdsOf(device.qp.number, order.type)).buffer);
+    return device;
+  }
+
+  sizeOf({ entries }: ManaCq): number {
+    return entries;
+  }
+
+  map(offset: number): number {
+    if (offset !== 0) throw invalid('the device has only its doorbell page to map');
+    return 0;
+  }
+
+  override onQpCreated({ handle, device }: HostedQp<ManaQp>): void {
+    device.listenAt(new Int32Array(this.latch, LatchAt.Words + handle * LATCH_SLOT_BYTES, DoorbellWord.End));
+  }
+
+  override close(): void {
+    super.close();
+    unmap(this.latch);
+  }
+}

@@ -1,0 +1,46 @@
+import { CommandCode, type Handler } from '../../../host/uverbs/command.js';
+import { bitsAt } from '../../../host/uverbs/device-commands.js';
+import type { Family } from '../../../host/uverbs/family.js';
+import { lacking, MANA_LIMITS } from '../device.js';
+import { ManaContext } from './context.js';
+import { warnOfOldLibrary } from './library.js';
+
+const refuse =
+  (what: string): Handler =>
+  () => {
+    throw lacking(what);
+  };
+
+export const MANA: Family = {
+  node: 'uverbs2',
+  deviceName: 'mana_0',
+  providerAbi: 1,
+  // Where the shim finds this file, it has us answer netlink.
+  sysfs: { '../../infiniband_netlink': '' },
+  device: {
+    // Microsoft's, and that of MANA's virtual function.
+    vendor_id: 0x1414,
+    vendor_part_id: 0x00ba,
+    max_cqe: MANA_LIMITS.maxCqSize,
+    atomic_cap: 0,
+    max_mw: 0,
+    max_ah: 0,
+    max_srq: 0,
+    max_srq_wr: 0,
+    max_srq_sge: 0,
+    max_mcast_grp: 0,
+    max_mcast_qp_attach: 0,
+    max_total_mcast_qp_attach: 0,
+  },
+  capabilities: bitsAt({ systemImageGuid: 11, rnrNak: 12 }),
+  commands: {
+    // The provider can make a window, but cannot bind one.
+    [CommandCode.AllocateWindow]: refuse('memory windows'),
+    [CommandCode.CreateAddressHandle]: refuse('address handles'),
+    [CommandCode.Extended + CommandCode.CreateCq]: refuse('extended completion queues'),
+  },
+  open(opening) {
+    warnOfOldLibrary(opening.opener);
+    return new ManaContext(opening);
+  },
+};

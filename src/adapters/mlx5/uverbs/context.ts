@@ -1,0 +1,259 @@
+import { ProbeRefusal } from '../../../host/call.js';
+import { Handles } from '../../../host/handles.js';
+import { ContextAt, hookContextOf, hookObject } from '../../../host/hooks.js';
+import { HookEffect } from '../../../host/shim-protocol.js';
+import { type Command, unsupported } from '../../../host/uverbs/command.js';
+import { Context, type CqOrder, type Opening, type QpOrder, type SrqOrder } from '../../../host/uverbs/context.js';
+import type { HostedQp } from '../../../host/uverbs/hosted-qp.js';
+import type { OpenDomain, OpenTarget } from '../../../host/uverbs/xrc-commands.js';
+import { acceptsSends, type QpChanges } from '../../../model/attributes.js';
+import { checkRange } from '../../../model/errors.js';
+import type { Region } from '../../../nic/memory/regions.js';
+import { macOf } from '../../../nic/port.js';
+import type { AddressHandle } from '../../../nic/queues/address-handle.js';
+import type { ValuesOf } from '../../../os/struct.js';
+import { LARGEST_RING, MAX_QUEUE_SIZE, MAX_SRQ_SGE, Mlx5Cq, Mlx5Qp, Mlx5Srq } from '../device.js';
+import {
+  BLOCK_BYTES,
+  DataAt,
+  LARGEST_RECEIVE_ENTRY,
+  LARGEST_SEND_ENTRY,
+  LinkAt,
+  NUMBER_MASK,
+  SEND_REGISTER_BYTES,
+} from '../layout.js';
+import { NO_USER_INDEX } from '../receive-ring.js';
+import {
+  MLX5_CONTEXT,
+  MLX5_CREATE_CQ,
+  MLX5_CREATE_QP,
+  MLX5_CREATE_SRQ,
+  MLX5_CREATED_ADDRESS_HANDLE,
+  MLX5_CREATED_QP,
+  MLX5_DEVICE,
+  MLX5_GET_CONTEXT,
+  MLX5_MODIFIED_QP,
+  MLX5_NUMBER,
+  QpFlag,
+} from './abi.js';
+import { DeviceMemories } from './device-memory.js';
+import { MLX5_ETHERNET, wantsCompression } from './ethernet/capabilities.js';
+import { EthernetObjects } from './ethernet/objects.js';
+import { Ledger } from './ledger.js';
+import { placeOfMapping, writeClockPage } from './pages.js';
+import { checkPlace, checkReceives } from './places.js';
+import { Poll } from './poll.js';
+import { Registers } from './registers.js';
+
+const WANTS_DEVX = 1;
+const CQ_IGNORES_OVERRUN = 2;
+const CQ_HAS_TIMESTAMPS = 1;
+
+/** All 128 bytes of such an entry are always written. */
+const PADS_LONG_COMPLETIONS = 2;
+
+/** The place of `wr_start` in `struct ibv_qp_ex`. */
+const START_REQUESTS_AT = 320;
+
+/** Scattering into the completion is a permission, which the device does not use. */
+const KNOWN_QP_FLAGS =
+  QpFlag.Signature |
+  QpFlag.ScatterToCqe |
+  QpFlag.AllowScatterToCqe |
+  QpFlag.OwnRegister |
+  QpFlag.DcInitiator |
+  QpFlag.DcTarget;
+
+const CONTEXT = MLX5_CONTEXT.encode({
+  response_length: MLX5_CONTEXT.size,
+  qp_tab_size: 2 ** 18,
+  num_ports: 1,
+  cache_line_size: 64,
+  max_sq_desc_sz: LARGEST_SEND_ENTRY,
+  max_rq_desc_sz: LARGEST_RECEIVE_ENTRY,
+  max_send_wqebb: LARGEST_RING,
+  max_recv_wr: MAX_QUEUE_SIZE,
+  max_srq_recv_wr: LARGEST_RING,
+  // Completions name their queue by its user index.
+  cqe_version: 1,
+  // Querying the device and creating an address handle both have a provider's part.
+  cmds_supp_uhw: 3,
+  // No header of a raw packet need be inline.
+  eth_min_inline: 1,
+  clock_info_versions: 1,
+  log_uar_size: 12,
+  num_uars_per_page: 1,
+  bf_reg_size: 2 * SEND_REGISTER_BYTES,
+  tot_bfregs: 2,
+  num_dyn_bfregs: 1024,
+});
+
+const powerOfTwoFrom = (least: number): number => 2 ** Math.ceil(Math.log2(least));
+
+export const readQpRequest = (command: Command): ValuesOf<typeof MLX5_CREATE_QP> =>
+  command.readProviderPart(MLX5_CREATE_QP, MLX5_CREATE_QP.offsets.ece_options);
+
+type AnyQp = Mlx5Qp | OpenTarget;
+
+/** The provider makes the rings in its own memory, and says where they are. */
+export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
+  readonly indirectKeys = new Handles<Region>('indirect key');
+  readonly xrcDomains = new Handles<OpenDomain>('XRC domain');
+  readonly ethernet: EthernetObjects = new EthernetObjects(this);
+  readonly deviceMemories = new DeviceMemories(this.file, this.regions);
+  readonly registers = new Registers(this.file);
+  readonly ledger = new Ledger(this.file, this.opener.pid, this.nic.engine.publisher);
+  private readonly stopPolling = Poll.watch(this.host, this.registers);
+  private lastCqNumber = 0;
+
+  static open(opening: Opening, command: Command): Mlx5Context {
+    const { flags, max_cqe_version } = command.readProviderPart(
+      MLX5_GET_CONTEXT,
+      MLX5_GET_CONTEXT.offsets.max_cqe_version,
+    );
+    // libmlx5 then asks again without it.
+    if (flags & WANTS_DEVX) throw new ProbeRefusal('EOPNOTSUPP', 'the device has no DEVX');
+    if (max_cqe_version === 0) throw unsupported('completions without a user index');
+    const context = new Mlx5Context(opening);
+    writeClockPage(context.file, context.nic.engine.clock);
+    command.providerResponse = CONTEXT;
+    return context;
+  }
+
+  createCq({ size, flags, tag, hasChannel, onNotify, onEvent }: CqOrder, command: Command): Mlx5Cq {
+    const request = command.readProviderPart(MLX5_CREATE_CQ);
+    const { buf_addr, db_addr, cqe_size } = request;
+    if (flags & ~(CQ_HAS_TIMESTAMPS | CQ_IGNORES_OVERRUN)) throw unsupported('such completion queues');
+    hookContextOf(command.call, tag, {
+      [ContextAt.PostSend]: HookEffect.Ring,
+      [ContextAt.BindWindow]: HookEffect.Ring,
+    });
+    const cq = new Mlx5Cq(this.nic, {
+      run: this.run,
+      place: checkPlace(command, { address: buf_addr, record: db_addr, count: size + 1, entryBytes: cqe_size }),
+      compresses: wantsCompression(request),
+      ignoresOverrun: (flags & CQ_IGNORES_OVERRUN) !== 0,
+      onNotify: hasChannel ? onNotify : undefined,
+      onEvent,
+    });
+    if (hasChannel) this.registers.notifiers.add(cq);
+    this.ledger.addCq(cq);
+    command.providerResponse = MLX5_NUMBER.encode({ pdn: ++this.lastCqNumber });
+    return cq;
+  }
+
+  override onCqDestroyed(cq: Mlx5Cq): void {
+    this.registers.notifiers.delete(cq);
+    this.ledger.delete(cq.ring);
+  }
+
+  createSrq({ pd, xrc, size, maxSge, onEvent }: SrqOrder<Mlx5Cq>, command: Command): Mlx5Srq {
+    const { buf_addr, db_addr, uidx } = command.readProviderPart(MLX5_CREATE_SRQ);
+    const place = checkPlace(command, {
+      address: buf_addr,
+      record: db_addr,
+      count: powerOfTwoFrom(size + 1),
+      entryBytes: powerOfTwoFrom(LinkAt.End + DataAt.End * Math.max(1, checkRange('maxSge', maxSge, 0, MAX_SRQ_SGE))),
+      isLinked: true,
+      headerBytes: LinkAt.End,
+      userIndex: xrc ? uidx & NUMBER_MASK : NO_USER_INDEX,
+    });
+    const srq = new Mlx5Srq(this.nic, pd, place, onEvent, xrc && { domain: xrc.domain, cq: xrc.cq.cq });
+    if (xrc) this.ledger.addSrq(srq, xrc.cq);
+    command.providerResponse = MLX5_NUMBER.encode({ pdn: srq.srq.number });
+    return srq;
+  }
+
+  override onSrqDestroyed({ ring }: Mlx5Srq): void {
+    this.ledger.delete(ring);
+  }
+
+  createQp(order: QpOrder<Mlx5Cq, Mlx5Srq>, command: Command): Mlx5Qp {
+    const request = readQpRequest(command);
+    const { buf_addr, db_addr: record, flags } = request;
+    if (flags & ~KNOWN_QP_FLAGS) throw unsupported('such queue pairs');
+    const receives = checkReceives(command, request, request.uidx, (flags & QpFlag.Signature) !== 0);
+    // A raw queue pair's sends have a buffer of their own, whose address shares its field with DC's key.
+    const address =
+      order.variant === 'raw' ? Number(request.access_key) : buf_addr + receives.count * receives.entryBytes;
+    const sends = checkPlace(command, { address, record, count: request.sq_wqe_count, entryBytes: BLOCK_BYTES });
+    const qp = new Mlx5Qp(this.nic, { ...order, sends, receives, accessKey: request.access_key });
+    // Register 0 is the one without BlueFlame, which would only copy each entry to where we do not read it.
+    command.providerResponse = MLX5_CREATED_QP.encode({
+      bfreg_index: flags & QpFlag.OwnRegister ? request.bfreg_index : 0,
+    });
+    return qp;
+  }
+
+  override onQpCreated({ device }: HostedQp<AnyQp>): void {
+    if (!(device instanceof Mlx5Qp)) return;
+    if (device.request.sends.count > 0) this.registers.senders.add(device);
+    this.ledger.addQp(device);
+  }
+
+  override onQpDestroyed({ device }: HostedQp<AnyQp>): void {
+    if (!(device instanceof Mlx5Qp)) return;
+    this.registers.senders.delete(device);
+    this.ledger.deleteQp(device);
+  }
+
+  /** What was posted before the change comes before it, and what was posted too early goes out after it. */
+  override modifyQp(hosted: HostedQp<AnyQp>, changes: QpChanges, command: Command): void {
+    this.onRung(hosted);
+    this.host.runEngine();
+    hosted.qp.modify(changes);
+    this.onRung(hosted);
+    // A DC target learns its number here.
+    command.providerResponse = MLX5_MODIFIED_QP.encode({
+      response_length: MLX5_MODIFIED_QP.size,
+      dctn: hosted.qp.number,
+    });
+    hookObject(command.call, Number(hosted.events.tag), { [START_REQUESTS_AT]: HookEffect.StartRequests });
+  }
+
+  override onRung({ qp, device }: HostedQp<AnyQp>): void {
+    if (device instanceof Mlx5Qp && acceptsSends(qp.attributes.state)) device.ring();
+  }
+
+  sizeOf({ ring }: Mlx5Cq | Mlx5Srq): number {
+    return ring.place.count - 1;
+  }
+
+  map(offset: number): number {
+    return placeOfMapping(offset, (index) => this.deviceMemories.offsetOf(index));
+  }
+
+  override describePd(handle: number): Buffer {
+    return MLX5_NUMBER.encode({ pdn: handle });
+  }
+
+  override describeAddressHandle({ destination }: AddressHandle): Buffer {
+    return MLX5_CREATED_ADDRESS_HANDLE.encode({
+      response_length: MLX5_CREATED_ADDRESS_HANDLE.size,
+      dmac: macOf(destination),
+    });
+  }
+
+  override describeDevice(): Buffer {
+    return MLX5_DEVICE.encode({ ...MLX5_ETHERNET, response_length: MLX5_DEVICE.size, flags: PADS_LONG_COMPLETIONS });
+  }
+
+  override close(): void {
+    this.stopPolling();
+    this.registers.close();
+    super.close();
+    this.ledger.close();
+  }
+
+  protected override destroyQueues(): void {
+    this.ethernet.destroyAll();
+    super.destroyQueues();
+  }
+
+  protected override destroyKeys(): void {
+    super.destroyKeys();
+    this.indirectKeys.destroyAll();
+    this.deviceMemories.destroyAll();
+    this.xrcDomains.destroyAll();
+  }
+}

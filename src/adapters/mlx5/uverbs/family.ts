@@ -1,0 +1,65 @@
+import { RESIZE_CQ, RESIZED_CQ } from '../../../host/uverbs/abi.js';
+import { CommandCode, type Handlers, unsupported } from '../../../host/uverbs/command.js';
+import { bitsAt, COMMON_CAPABILITIES, onDemandPaging, PAGED_RELIABLY } from '../../../host/uverbs/device-commands.js';
+import type { Family } from '../../../host/uverbs/family.js';
+import { hostQp, type QpMaker } from '../../../host/uverbs/qp-commands.js';
+import { XRC_COMMANDS, XRC_QPS } from '../../../host/uverbs/xrc-commands.js';
+import { invalid } from '../../../model/errors.js';
+import { TICKS_PER_MILLISECOND } from '../completion-entries.js';
+import { MAX_QUEUE_SIZE, MAX_SRQ_SGE } from '../device.js';
+import { MLX5_RESIZE_CQ, QpFlag } from './abi.js';
+import { Mlx5Context, readQpRequest } from './context.js';
+import { DEVICE_MEMORY_BYTES, DEVICE_MEMORY_METHODS } from './device-memory.js';
+import { ETHERNET_CAPABILITIES, ETHERNET_DEVICE } from './ethernet/capabilities.js';
+import { ETHERNET_COMMANDS, ETHERNET_QPS } from './ethernet/commands.js';
+import { INDIRECT_KEY_METHODS } from './indirect-keys.js';
+import { checkPlace } from './places.js';
+
+/** The provider's part says which end of DC it is. */
+const DRIVER_QP_TYPE = 0xff;
+
+const hostDcQp: QpMaker<Mlx5Context> = (context, command, request) => {
+  const { flags } = readQpRequest(command);
+  if (!(flags & (QpFlag.DcInitiator | QpFlag.DcTarget))) throw unsupported('queue pairs of its own but DC');
+  if (!(flags & QpFlag.DcTarget)) return hostQp(context, command, request, { type: 'rc', variant: 'dc_initiator' });
+  if (!request.is_srq) throw invalid('a DC target needs a shared receive queue');
+  const receivingOnly = { ...request, send_cq_handle: request.recv_cq_handle };
+  return hostQp(context, command, receivingOnly, { type: 'rc', variant: 'dc_target' });
+};
+
+const COMMANDS: Handlers<Mlx5Context> = {
+  [CommandCode.ResizeCq]({ cqs, ledger }, command) {
+    const { cq_handle, cqe } = command.read(RESIZE_CQ, RESIZED_CQ);
+    const { buf_addr, cqe_size } = command.readProviderPart(MLX5_RESIZE_CQ);
+    const { device } = cqs.get(cq_handle);
+    if (cqe_size !== device.ring.place.entryBytes) throw unsupported('way to change the size of its completions');
+    const { address, count } = checkPlace(command, { ...device.ring.place, address: buf_addr, count: cqe + 1 });
+    device.resize(address, count);
+    ledger.addCq(device);
+    command.respond(RESIZED_CQ, { cqe });
+  },
+};
+
+/** A ConnectX-5. libibverbs picks the provider by its PCI identity. */
+export const MLX5: Family = {
+  node: 'uverbs1',
+  deviceName: 'mlx5_0',
+  providerAbi: 1,
+  pci: { vendor: 0x15b3, device: 0x1017, driver: 'mlx5_core' },
+  sysfs: { hca_type: 'MT4119', board_id: 'verbwire' },
+  device: { vendor_id: 0x02c9, vendor_part_id: 0x1017, max_qp_wr: MAX_QUEUE_SIZE, max_srq_sge: MAX_SRQ_SGE },
+  extendedDevice: {
+    ...ETHERNET_DEVICE,
+    odp_caps: onDemandPaging(),
+    xrc_odp_caps: PAGED_RELIABLY,
+    timestamp_mask: 2n ** 63n - 1n,
+    // In kHz.
+    hca_core_clock: TICKS_PER_MILLISECOND,
+    max_dm_size: DEVICE_MEMORY_BYTES,
+  },
+  capabilities: COMMON_CAPABILITIES | ETHERNET_CAPABILITIES | bitsAt({ xrc: 20 }),
+  commands: { ...COMMANDS, ...XRC_COMMANDS, ...ETHERNET_COMMANDS },
+  otherQps: { ...XRC_QPS, ...ETHERNET_QPS, [DRIVER_QP_TYPE]: hostDcQp },
+  methods: [...DEVICE_MEMORY_METHODS, ...INDIRECT_KEY_METHODS],
+  open: Mlx5Context.open,
+};

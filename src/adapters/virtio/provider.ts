@@ -1,0 +1,87 @@
+/** Finds or starts the device that the virtio driver drives. Starting one takes a daemon, which no provider may import. */
+import { randomInt } from 'node:crypto';
+import { LaunchedRun } from '../../host/launcher/run.js';
+import { checkSocketPath, handOver } from '../../host/launcher/virtio.js';
+import { checkChoice, checkRange, invalid, quote, VerbsError } from '../../model/errors.js';
+import { Gid } from '../../model/gid.js';
+import type { Provider } from '../../model/provider.js';
+import { ownUid, peerOf } from '../../os/local-socket.js';
+import { StreamSocket } from '../../os/stream-socket.js';
+import type { NicOptions } from '../../providers/nic-options.js';
+import { pin } from '../../providers/pin.js';
+import { stepRunning } from '../../providers/running.js';
+import type { Bus } from './driver/bus.js';
+import { VirtioDriver } from './driver/driver.js';
+import { findPciDevices, PciBus } from './driver/pci-bus.js';
+import { USUAL_LIMITS } from './limits.js';
+import { FrontEnd } from './vhost-user/front-end.js';
+
+const PCI_ADDRESS = /^([\da-f]{4}:)?[\da-f]{2}:[\da-f]{2}\.[0-7]$/i;
+
+/** The devices that a process starts share a NIC, away from the addresses that people choose. */
+const OWN_ADDRESS = `127.${randomInt(1, 255)}.${randomInt(1, 255)}.${randomInt(1, 255)}`;
+
+async function startDevice(options: NicOptions): Promise<Bus> {
+  const { address = OWN_ADDRESS, link = 'auto', faults, seed, capture, strict = false, explain = false } = options;
+  const run = await LaunchedRun.begin({
+    address: Gid.parse(address, 'address'),
+    link: checkChoice('link', link, ['auto', 'udp'] as const),
+    fault: faults,
+    seed: seed === undefined ? seed : checkRange('seed', seed, 0, 0xffffffff),
+    capture,
+    strict: checkChoice('strict', strict, [true, false]),
+    explain: typeof explain === 'function' || checkChoice('explain', explain, [true, false]),
+    warn: typeof explain === 'function' ? explain : (text) => process.stderr.write(`verbwire: ${text}\n`),
+  });
+  run.connection.unref();
+  const [ours, theirs] = StreamSocket.pair();
+  handOver(run, theirs, USUAL_LIMITS);
+  return new FrontEnd(ours, () => run.connection.close());
+}
+
+/** The back end is given this process's memory, so it must be of the same user. */
+function connectTo(path: string): Bus {
+  checkSocketPath(path);
+  let socket: StreamSocket;
+  try {
+    socket = StreamSocket.connect(path);
+  } catch (error) {
+    throw new VerbsError('ENODEV', `no \`verbwire virtio\` listens on ${path}: ${(error as Error).message}`);
+  }
+  const { uid } = peerOf(socket.fd);
+  if (uid === ownUid()) return new FrontEnd(socket);
+  socket.close();
+  throw new VerbsError(
+    'EACCES',
+    `the back end on ${path} belongs to user ${uid}, and cannot have this process's memory`,
+  );
+}
+
+function openNamed(name: string): Bus {
+  if (typeof name !== 'string') throw invalid(`device is ${quote(name)}; it must be a socket's path or a PCI address`);
+  if (!PCI_ADDRESS.test(name.trim())) return connectTo(name);
+  const device = findPciDevices().find(({ address }) => address.endsWith(name.trim().toLowerCase()));
+  if (!device) throw new VerbsError('ENODEV', `there is no virtio-rdma device at the PCI address ${name}`);
+  return new PciBus(device);
+}
+
+async function findBus({ device, ...settings }: NicOptions & { device?: string }): Promise<Bus> {
+  const [setting] = Object.keys(settings);
+  if (device !== undefined) {
+    if (setting)
+      throw invalid(`"${setting}" cannot be set for a device that runs already; give it to \`verbwire virtio\``);
+    return openNamed(device);
+  }
+  const [inGuest] = setting ? [] : findPciDevices();
+  return inGuest ? new PciBus(inGuest) : startDevice(settings);
+}
+
+export async function openVirtio(options: NicOptions & { device?: string }): Promise<Provider> {
+  const bus = await findBus(options);
+  try {
+    return new VirtioDriver(bus, pin, stepRunning);
+  } catch (error) {
+    bus.close();
+    throw error;
+  }
+}

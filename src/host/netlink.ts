@@ -1,0 +1,91 @@
+/** libmana knows its device only by the driver's number, which only RDMA netlink gives. This is just enough of that. */
+import { constants } from 'node:os';
+import { MANA } from '../adapters/mana/uverbs/family.js';
+import { invalid } from '../model/errors.js';
+import type { Gid } from '../model/gid.js';
+import { guidOf } from '../nic/port.js';
+import { alignUp, type Field, Struct, u8, u16, u32, u64 } from '../os/struct.js';
+
+export const NETLINK_HEADER = new Struct('nlmsghdr', {
+  nlmsg_len: u32,
+  nlmsg_type: u16,
+  nlmsg_flags: u16,
+  nlmsg_seq: u32,
+  nlmsg_pid: u32,
+});
+
+export const NETLINK_ATTRIBUTE = new Struct('nlattr', { nla_len: u16, nla_type: u16 });
+
+const enum Type {
+  Error = 2,
+  Done = 3,
+  GetDevices = 0x1401,
+  GetCharacterDevice = 0x140f,
+}
+
+const enum Attribute {
+  DeviceIndex = 1,
+  DeviceName = 2,
+  Ports = 3,
+  NodeGuid = 6,
+  NodeType = 14,
+  FileType = 69,
+  FileName = 70,
+  FileAbi = 71,
+  FileNumber = 72,
+  DriverId = 73,
+}
+
+const PART_OF_SERIES = 2;
+const CHANNEL_ADAPTER = 1;
+const MANA_DRIVER = 20;
+/** That of /dev/null, as the shim reports for every device. */
+const FILE_NUMBER = 0x103;
+
+function attribute(type: Attribute, value: Uint8Array): Buffer {
+  const nla_len = NETLINK_ATTRIBUTE.size + value.length;
+  return Buffer.concat([NETLINK_ATTRIBUTE.encode({ nla_len, nla_type: type }), value], alignUp(nla_len, 4));
+}
+
+function encode(field: Field<unknown, number>, value: number): Buffer {
+  const bytes = Buffer.alloc(field.size);
+  field.write(bytes, 0, value);
+  return bytes;
+}
+
+const text = (value: string): Buffer => Buffer.from(`${value}\0`);
+
+const describeDevice = (address: Gid): Buffer[] => [
+  attribute(Attribute.DeviceIndex, encode(u32, 0)),
+  attribute(Attribute.DeviceName, text(MANA.deviceName)),
+  attribute(Attribute.Ports, encode(u32, 1)),
+  attribute(Attribute.NodeGuid, Uint8Array.from(guidOf(address)).reverse()),
+  attribute(Attribute.NodeType, encode(u8, CHANNEL_ADAPTER)),
+];
+
+const describeFile = (): Buffer[] => [
+  attribute(Attribute.FileName, text(MANA.node)),
+  attribute(Attribute.FileAbi, encode(u64, MANA.providerAbi)),
+  attribute(Attribute.FileNumber, encode(u64, FILE_NUMBER)),
+  attribute(Attribute.DriverId, encode(u32, MANA_DRIVER)),
+];
+
+export function answerNetlink(request: Buffer, address: Gid): Buffer {
+  if (request.length < NETLINK_HEADER.size) throw invalid('the netlink message has no header');
+  const { nlmsg_type: type, nlmsg_seq, nlmsg_pid } = NETLINK_HEADER.read(request);
+  const message = (nlmsg_type: Type, parts: Buffer[], nlmsg_flags = 0): Buffer => {
+    const body = Buffer.concat(parts);
+    const nlmsg_len = NETLINK_HEADER.size + body.length;
+    return Buffer.concat([NETLINK_HEADER.encode({ nlmsg_len, nlmsg_type, nlmsg_flags, nlmsg_seq, nlmsg_pid }), body]);
+  };
+  if (type === Type.GetDevices) {
+    return Buffer.concat([
+      message(type, describeDevice(address), PART_OF_SERIES),
+      message(Type.Done, [encode(u32, 0)], PART_OF_SERIES),
+    ]);
+  }
+  if (type === Type.GetCharacterDevice && request.includes(attribute(Attribute.FileType, text('uverbs')))) {
+    return message(type, describeFile());
+  }
+  return message(Type.Error, [encode(u32, -constants.errno.EOPNOTSUPP), request.subarray(0, NETLINK_HEADER.size)]);
+}

@@ -1,0 +1,145 @@
+/** XRC domains and targets can be open in many processes at once, and last until the last of them lets go. */
+import { constants } from 'node:fs';
+import { NO_CAPACITY } from '../../adapters/mlx5/device.js';
+import type { Mlx5Context } from '../../adapters/mlx5/uverbs/context.js';
+import { invalid, VerbsError } from '../../model/errors.js';
+import type { Nic } from '../../nic/nic.js';
+import type { QueuePair } from '../../nic/queues/queue-pair.js';
+import type { ProtectionDomain } from '../../nic/resources.js';
+import { CREATE_TYPED_SRQ, CREATED_QP, CREATED_SRQ, HANDLE, OPEN_QP, OPEN_XRC_DOMAIN } from './abi.js';
+import { CommandCode, type Handlers } from './command.js';
+import type { DeviceQp } from './context.js';
+import { EventSource } from './events.js';
+import { HostedQp, type QpListeners } from './hosted-qp.js';
+import { describeCreated, hostQp, type QpMaker } from './qp-commands.js';
+import { createSrq, SRQ_COMMANDS } from './srq-commands.js';
+
+/** Of `enum ibv_qp_type` and `enum ibv_srq_type`. */
+const [INITIATOR_TYPE, TARGET_TYPE, XRC_SRQ_TYPE] = [9, 10, 1];
+
+const MAX_OPEN_DOMAINS = 256;
+
+interface Domain {
+  readonly pd: ProtectionDomain;
+  readonly inode: bigint | undefined;
+  opens: number;
+}
+
+/** Processes name a domain by a file that they all open. */
+const namedDomains = new WeakMap<Nic, Map<bigint | undefined, Domain>>();
+
+function domainsOf(nic: Nic): Map<bigint | undefined, Domain> {
+  const domains = namedDomains.get(nic) ?? new Map();
+  namedDomains.set(nic, domains);
+  return domains;
+}
+
+export class OpenDomain {
+  readonly pd: ProtectionDomain;
+
+  constructor(
+    private readonly context: Mlx5Context,
+    private readonly domain: Domain,
+  ) {
+    this.pd = domain.pd;
+    domain.opens++;
+  }
+
+  destroy(): void {
+    const { context, domain, pd } = this;
+    const isUsed =
+      [...context.qps.values()].some(({ qp }) => qp.pd === pd) ||
+      [...context.srqs.values()].some(({ device }) => device.srq.xrc?.domain === pd);
+    if (isUsed) throw new VerbsError('EBUSY', 'queues of this context still use the XRC domain');
+    if (--domain.opens > 0) return;
+    pd.destroy();
+    domainsOf(context.nic).delete(domain.inode);
+  }
+}
+
+/** All who have a target open hear its events. */
+const listenersOf = new WeakMap<QueuePair, Set<QpListeners>>();
+
+export class OpenTarget implements DeviceQp {
+  readonly capacity = NO_CAPACITY;
+  readonly receives = undefined;
+
+  constructor(
+    readonly qp: QueuePair,
+    private readonly all: Set<QpListeners>,
+    private readonly own: QpListeners,
+  ) {
+    all.add(own);
+  }
+
+  destroy(): void {
+    this.all.delete(this.own);
+    if (this.all.size === 0) this.qp.destroy();
+  }
+}
+
+function openTarget(context: Mlx5Context, tag: bigint, qp: QueuePair | undefined, pd: ProtectionDomain): HostedQp {
+  const all = qp && listenersOf.get(qp);
+  if (qp?.pd !== pd || !all || qp.isDestroyed) throw invalid('the XRC domain has no such target');
+  return new HostedQp(context, new EventSource(tag), (listeners) => new OpenTarget(qp, all, listeners));
+}
+
+export const XRC_QPS: Record<number, QpMaker<Mlx5Context>> = {
+  [INITIATOR_TYPE](context, command, request) {
+    const sendingOnly = { ...request, recv_cq_handle: request.send_cq_handle, is_srq: 0 };
+    return hostQp(context, command, sendingOnly, { type: 'rc', variant: 'xrc_initiator' });
+  },
+
+  [TARGET_TYPE](context, _command, { pd_handle, user_handle }) {
+    const { nic } = context;
+    const { pd } = context.xrcDomains.get(pd_handle);
+    const all = new Set<QpListeners>();
+    nic.admit(context.run, 'create_qp');
+    const qp = nic.createQp({
+      type: 'rc',
+      variant: 'xrc_target',
+      pd,
+      signalAll: false,
+      onEvent(type) {
+        for (const { onEvent } of all) onEvent(type);
+      },
+    });
+    listenersOf.set(qp, all);
+    return openTarget(context, user_handle, qp, pd);
+  },
+};
+
+export const XRC_COMMANDS: Handlers<Mlx5Context> = {
+  [CommandCode.OpenXrcDomain](context, command) {
+    const { nic, run, xrcDomains } = context;
+    const { fd, oflags } = command.read(OPEN_XRC_DOMAIN, HANDLE);
+    if (xrcDomains.size === MAX_OPEN_DOMAINS)
+      throw new VerbsError('ENOMEM', `the context has ${MAX_OPEN_DOMAINS} XRC domains open`);
+    const inode = fd === -1 ? undefined : command.call.inodeOf(fd);
+    const found = domainsOf(nic).get(inode);
+    if (found && oflags & constants.O_EXCL) throw invalid('the file has an XRC domain already');
+    if (!found && inode !== undefined && !(oflags & constants.O_CREAT)) {
+      throw new VerbsError('ENOENT', 'the file has no XRC domain yet');
+    }
+    const domain = found ?? { pd: nic.createPd(run), inode, opens: 0 };
+    if (inode !== undefined) domainsOf(nic).set(inode, domain);
+    command.respond(HANDLE, { handle: xrcDomains.add(new OpenDomain(context, domain)) });
+  },
+
+  [CommandCode.CloseXrcDomain]({ xrcDomains }, command) {
+    xrcDomains.destroy(command.read(HANDLE).handle);
+  },
+
+  [CommandCode.CreateTypedSrq](context, command) {
+    const request = command.read(CREATE_TYPED_SRQ, CREATED_SRQ);
+    if (request.srq_type !== XRC_SRQ_TYPE) return SRQ_COMMANDS[CommandCode.CreateTypedSrq](context, command);
+    const domain = context.xrcDomains.get(request.xrcd_handle).pd;
+    createSrq(context, command, request, { domain, cq: context.cqs.get(request.cq_handle).device });
+  },
+
+  [CommandCode.OpenQp](context, command) {
+    const { user_handle, pd_handle, qpn } = command.read(OPEN_QP, CREATED_QP);
+    const { pd } = context.xrcDomains.get(pd_handle);
+    command.respond(CREATED_QP, describeCreated(openTarget(context, user_handle, context.nic.queuePairs.get(qpn), pd)));
+  },
+};

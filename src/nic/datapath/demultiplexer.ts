@@ -1,0 +1,88 @@
+import { DEFAULT_PKEY, MULTICAST_QPN } from '../../model/attributes.js';
+import { Counter } from '../../model/counters.js';
+import type { Gid } from '../../model/gid.js';
+import { hex } from '../../model/text.js';
+import { GSI_QPN } from '../../wire/cm.js';
+import { nameOf } from '../../wire/names.js';
+import { Service } from '../../wire/opcodes.js';
+import type { Packet } from '../../wire/packet.js';
+import type { Nic } from '../nic.js';
+import { whyUnheard } from '../observation/diagnosis.js';
+import type { QueuePair } from '../queues/queue-pair.js';
+import type { Run } from '../run.js';
+import type { Receiver } from './outbox.js';
+
+/** The low 15 bits name the partition. We are a full member, so we also hear limited ones. */
+const PARTITION_MASK = 0x7fff;
+
+/** Hands each packet to its queue pair, through the tap of that one's run if there is one. */
+export class Demultiplexer implements Receiver {
+  /** They also hear of dropped packets that are nobody's. */
+  readonly explainingRuns = new Set<Run>();
+
+  constructor(private readonly nic: Nic) {}
+
+  deliver(packet: Packet, from: Run | undefined): void {
+    if ((packet.pkey & PARTITION_MASK) !== (DEFAULT_PKEY & PARTITION_MASK)) this.drop(packet, from, Counter.BadPkey);
+    else if (packet.destination.isMulticast) this.deliverToGroup(packet, from);
+    else if (packet.qpn === GSI_QPN) this.deliverToManager(packet, from);
+    else this.deliverTo(this.nic.queuePairs.get(packet.qpn), packet, from);
+  }
+
+  onUnreadable(source: Gid): void {
+    for (const run of this.explainingRuns)
+      run.explain(`a packet from ${source} is dropped: it is malformed, or its ICRC is wrong`);
+  }
+
+  /** The run that a packet is for, if it is for one of this NIC. */
+  runAt(packet: Packet): Run | undefined {
+    const { port, cm, queuePairs } = this.nic;
+    if (!packet.destination.equals(port.address)) return undefined;
+    return packet.qpn === GSI_QPN ? cm.runAt(packet) : queuePairs.get(packet.qpn)?.run;
+  }
+
+  private deliverTo(qp: QueuePair | undefined, packet: Packet, from: Run | undefined): void {
+    if (qp?.run.tap !== undefined && qp.run !== from) this.deliverThroughTap(qp, packet);
+    else if (!qp?.receive(packet)) this.drop(packet, from, Counter.Foreign);
+  }
+
+  private deliverThroughTap(qp: QueuePair, packet: Packet): void {
+    qp.run.tap?.receive(packet, (copy) => {
+      if (qp === this.nic.queuePairs.get(qp.number)) this.deliverTo(qp, copy, qp.run);
+    });
+  }
+
+  private deliverToManager(packet: Packet, from: Run | undefined): void {
+    const { cm } = this.nic;
+    const run = cm.runAt(packet);
+    if (run?.tap && run !== from) run.tap.receive(packet, (copy) => cm.receive(copy));
+    else cm.receive(packet);
+  }
+
+  private deliverToGroup(packet: Packet, from: Run | undefined): void {
+    const members = this.nic.multicast.membersOf(packet.destination);
+    if (packet.qpn !== MULTICAST_QPN) this.drop(packet, from, Counter.Foreign);
+    else
+      for (let index = 0; index < members.length; index++) {
+        const qp = members[index];
+        const isOwn = packet.sourceQpn === qp.number && packet.source.equals(qp.address);
+        if (!(isOwn && qp.request.ignoresOwnMulticast)) this.deliverTo(qp, packet, from);
+      }
+  }
+
+  private drop(packet: Packet, from: Run | undefined, counter: Counter.BadPkey | Counter.Foreign): void {
+    this.nic.counters[counter]++;
+    if (this.explainingRuns.size === 0) return;
+    const line = `a ${nameOf(packet)} packet from ${packet.source} is dropped: ${this.whyDropped(packet, counter)}`;
+    const concerned = new Set([from, this.runAt(packet)].filter((run) => run !== undefined));
+    for (const run of concerned.size > 0 ? concerned : this.explainingRuns) run.explain(line);
+  }
+
+  private whyDropped({ pkey, qpn, opcode, source, destination }: Packet, counter: Counter): string | undefined {
+    if (counter === Counter.BadPkey) return `its P_Key is ${hex(pkey)}, and the port has only ${hex(DEFAULT_PKEY)}`;
+    if (!destination.isMulticast) return whyUnheard(this.nic, qpn, opcode & Service.Mask, source);
+    return qpn === MULTICAST_QPN
+      ? 'a member of its group is not ready'
+      : `a group takes only queue pair ${hex(MULTICAST_QPN)}`;
+  }
+}

@@ -1,0 +1,140 @@
+import type { Link } from '../../links/link.js';
+import type { SharedMemoryLinks } from '../../links/shared-memory.js';
+import { Fifo } from '../../model/collections.js';
+import { Counter, type Counters } from '../../model/counters.js';
+import type { Clock } from '../../model/environment.js';
+import { Dma } from '../memory/dma.js';
+import { Inbox } from './inbox.js';
+import { Outbox, type Receiver, TURN_PACKETS } from './outbox.js';
+import { Publisher } from './publisher.js';
+import { Timers } from './timers.js';
+
+export interface Transmitter {
+  /** It is in line for a turn. */
+  isReady: boolean;
+  /** Posts up to `budget` packets to the outbox, and returns how many. */
+  transmit(budget: number): number;
+}
+
+/** Enough for a request within the NIC to be answered, and to let the next one go, in one call. */
+const BATCHES_PER_CALL = 4;
+
+/** While only rings are busy, the sockets get one look in this time. */
+const LOOK_EVERY_MS = 1;
+
+/** The data path. It does a bounded amount of work when it is called, and nothing otherwise. */
+export class Engine {
+  readonly dma = new Dma();
+  readonly publisher = new Publisher();
+  readonly timers: Timers;
+  readonly outbox: Outbox;
+  private readonly ready = new Fifo<Transmitter>();
+  private readonly inbox: Inbox;
+  private nextLook = 0;
+  /** Datagrams sent and received as of the last look, and whether there had been any since the one before. */
+  private datagramsSeen = 0;
+  private usesDatagrams = true;
+
+  constructor(
+    link: Link,
+    private readonly memoryLinks: SharedMemoryLinks | undefined,
+    readonly clock: Clock,
+    private readonly counters: Counters,
+    private readonly receiver: Receiver,
+  ) {
+    this.timers = new Timers(clock);
+    this.outbox = new Outbox(link, memoryLinks, this.dma, counters);
+    this.inbox = new Inbox(link, counters, receiver);
+  }
+
+  /** Whether it should be called again without waiting for a packet or a timer. */
+  get hasWork(): boolean {
+    return this.ready.size > 0;
+  }
+
+  wake(transmitter: Transmitter): void {
+    if (!transmitter.isReady) this.ready.push(transmitter);
+    transmitter.isReady = true;
+  }
+
+  /** Whether peers write to rings of ours, which are cheap to poll. */
+  get hasRings(): boolean {
+    return this.memoryLinks !== undefined && this.memoryLinks.readers.length > 0;
+  }
+
+  /** Asks the peers on shared memory to wake the event loop with their next frame. False if one has come already. */
+  trySleep(): boolean {
+    return this.memoryLinks?.trySleep() ?? true;
+  }
+
+  stayAwake(): void {
+    this.memoryLinks?.stayAwake();
+  }
+
+  /** The event loop has found the link readable. */
+  expectDatagrams(): void {
+    this.usesDatagrams = true;
+  }
+
+  /** Receives, then fires timers, so that our own lateness is not taken for the peer's. True if frames arrived. */
+  step(): boolean {
+    this.clock.refresh();
+    const hasReceived = this.receive();
+    this.timers.fire();
+    this.sendBatches();
+    return hasReceived;
+  }
+
+  /** The part of a step that a doorbell needs. */
+  transmit(): void {
+    this.clock.refresh();
+    this.sendBatches();
+  }
+
+  /** Finishes the copies, and shows drivers the results. */
+  settle(): void {
+    this.dma.finish();
+    this.publisher.publish();
+  }
+
+  private receive(): boolean {
+    const { inbox, memoryLinks } = this;
+    const isLooking = memoryLinks !== undefined && this.clock.now >= this.nextLook;
+    if (isLooking) this.look(memoryLinks);
+    let hasReceived = (isLooking || this.usesDatagrams || !this.hasRings) && inbox.takeDatagrams();
+    if (hasReceived) {
+      this.usesDatagrams = true;
+      this.settle();
+    }
+    for (let index = 0; memoryLinks !== undefined && index < memoryLinks.readers.length; index++) {
+      const ring = memoryLinks.readers[index];
+      if (!inbox.takeFrom(ring)) continue;
+      this.settle();
+      ring.release();
+      hasReceived = true;
+    }
+    return hasReceived;
+  }
+
+  private look(memoryLinks: SharedMemoryLinks): void {
+    const datagrams = this.counters[Counter.WireSent] + this.counters[Counter.WireReceived];
+    this.usesDatagrams = datagrams !== this.datagramsSeen;
+    this.datagramsSeen = datagrams;
+    this.nextLook = this.clock.now + LOOK_EVERY_MS;
+    memoryLinks.attend();
+  }
+
+  private sendBatches(): void {
+    const { ready, outbox } = this;
+    for (let batch = 0; batch < BATCHES_PER_CALL && ready.size > 0; batch++) {
+      while (ready.size > 0 && outbox.hasRoomForTurn) {
+        const transmitter = ready.shift() as Transmitter;
+        transmitter.isReady = false;
+        if (transmitter.transmit(TURN_PACKETS) === TURN_PACKETS) this.wake(transmitter);
+      }
+      outbox.dispatch(this.receiver);
+      this.settle();
+    }
+    this.publisher.publish();
+  }
+}

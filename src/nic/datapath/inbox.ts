@@ -1,0 +1,69 @@
+import type { Link } from '../../links/link.js';
+import { FrameMark, type RingReader } from '../../links/rings.js';
+import { Counter, type Counters } from '../../model/counters.js';
+import type { Gid } from '../../model/gid.js';
+import type { Arena } from '../../os/memory.js';
+import { decodeFrame } from '../../wire/codec.js';
+import { Packet } from '../../wire/packet.js';
+import type { Receiver } from './outbox.js';
+
+/** After so much from one ring, the writer gets its room back and its acknowledgements. */
+const ENOUGH_RING_BYTES = 64 << 10;
+
+/** Turns frames that have arrived into packets. Their payload stays where it is until the caller has settled. */
+export class Inbox {
+  private readonly packet = new Packet();
+
+  constructor(
+    private readonly link: Link,
+    private readonly counters: Counters,
+    private readonly receiver: Receiver,
+  ) {}
+
+  /** False if there were none. */
+  takeDatagrams(): boolean {
+    const frames = this.link.receive(this.counters);
+    if (frames === undefined) return false;
+    this.counters[Counter.WireReceived] += frames.count;
+    for (let index = 0; index < frames.count; index++) {
+      const { offset, length, source, destination } = frames.items[index];
+      if (length > 0) this.take(frames.arena, offset, length, source, destination);
+      else this.receiver.onUnreadable(source);
+    }
+    return true;
+  }
+
+  /** False if it was empty. */
+  takeFrom(ring: RingReader): boolean {
+    let taken = 0;
+    while (taken < ENOUGH_RING_BYTES) {
+      const size = ring.openBatch();
+      if (size === 0) break;
+      taken += size;
+      for (let at = ring.next(); at >= 0; at = ring.next()) {
+        this.counters[Counter.SharedReceived]++;
+        if (ring.marks === 0) this.take(ring, at, ring.length, ring.source, this.link.address);
+        else if (ring.marks === FrameMark.Damaged) this.drop(Counter.BadIcrc, ring.source);
+      }
+    }
+    return taken > 0;
+  }
+
+  private take(arena: Arena, offset: number, length: number, source: Gid, destination: Gid): void {
+    const { packet } = this;
+    const payloadAt = decodeFrame(arena.view, offset, length, packet);
+    if (payloadAt < 0) {
+      this.drop(Counter.Malformed, source);
+      return;
+    }
+    packet.source = source;
+    packet.destination = destination;
+    packet.payload.setWithin(arena, payloadAt, packet.payloadLength);
+    this.receiver.deliver(packet, undefined);
+  }
+
+  private drop(counter: Counter, source: Gid): void {
+    this.counters[counter]++;
+    this.receiver.onUnreadable(source);
+  }
+}

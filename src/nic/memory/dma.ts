@@ -1,0 +1,105 @@
+import { Extents, OWN_SPACE } from '../../model/extents.js';
+import { CopyField, copyRows } from '../../os/copy.js';
+import { Arena } from '../../os/memory.js';
+import type { Copier, DmaClient } from '../../transport/port.js';
+import type { Psn } from '../../wire/psn.js';
+
+const MAX_ROWS = 1024;
+const SCRATCH_BYTES = 16_384;
+
+/** The NIC's one way into memory: a list of copies that the addon carries out in one call. */
+export class Dma implements Copier {
+  private readonly rows = new Float64Array(MAX_ROWS * CopyField.Count);
+  private readonly clients = new Array<DmaClient | undefined>(MAX_ROWS).fill(undefined);
+  private readonly psns = new Int32Array(MAX_ROWS);
+  private count = 0;
+  private readonly scratch = new Arena(SCRATCH_BYTES);
+  private readonly inScratch = new Extents();
+  private scratchUsed = 0;
+  private faults: { client: DmaClient; psn: Psn }[] = [];
+  private hasLoadFaulted = false;
+
+  copy(from: Extents, to: Extents, client: DmaClient | undefined, psn: Psn): void {
+    let fromDone = 0;
+    let toDone = 0;
+    for (let fromIndex = 0, toIndex = 0; fromIndex < from.count && toIndex < to.count; ) {
+      if (this.count === MAX_ROWS) this.run();
+      const length = Math.min(from.length(fromIndex) - fromDone, to.length(toIndex) - toDone);
+      const { rows } = this;
+      const row = this.count * CopyField.Count;
+      rows[row + CopyField.FromSpace] = from.space(fromIndex);
+      rows[row + CopyField.From] = from.address(fromIndex) + fromDone;
+      rows[row + CopyField.ToSpace] = to.space(toIndex);
+      rows[row + CopyField.To] = to.address(toIndex) + toDone;
+      rows[row + CopyField.Length] = length;
+      this.clients[this.count] = client;
+      this.psns[this.count++] = psn;
+      fromDone += length;
+      toDone += length;
+      if (fromDone === from.length(fromIndex)) {
+        fromIndex++;
+        fromDone = 0;
+      }
+      if (toDone === to.length(toIndex)) {
+        toIndex++;
+        toDone = 0;
+      }
+    }
+  }
+
+  store(from: DataView, to: Extents, client: DmaClient, psn: Psn): void {
+    const start = this.reserve(from.byteLength);
+    for (let at = 0; at < from.byteLength; at += 4) this.scratch.view.setInt32(start + at, from.getInt32(at));
+    this.copy(this.inScratch, to, client, psn);
+  }
+
+  load(from: Extents, to: DataView): boolean {
+    const start = this.reserve(to.byteLength);
+    this.hasLoadFaulted = false;
+    this.copy(from, this.inScratch, undefined, 0);
+    this.run();
+    for (let at = 0; at < to.byteLength; at += 4) to.setInt32(at, this.scratch.view.getInt32(start + at));
+    return !this.hasLoadFaulted;
+  }
+
+  /** Carries out all copies, and reports faults. Only here, so that no state machine is interrupted by one. True if there was one. */
+  finish(): boolean {
+    this.run();
+    this.scratchUsed = 0;
+    if (this.faults.length === 0) return false;
+    const { faults } = this;
+    this.faults = [];
+    for (const { client, psn } of faults) client.onMemoryFault(psn);
+    return true;
+  }
+
+  private reserve(length: number): number {
+    if (this.scratchUsed + length > SCRATCH_BYTES) {
+      this.run();
+      this.scratchUsed = 0;
+    }
+    const start = this.scratchUsed;
+    this.scratchUsed += length;
+    this.inScratch.setWithin(this.scratch, start, length);
+    return start;
+  }
+
+  private run(): void {
+    if (this.count > 0 && copyRows(this.rows, this.count) > 0) this.collectFaults();
+    this.count = 0;
+  }
+
+  private collectFaults(): void {
+    for (let index = 0; index < this.count; index++) {
+      if (this.rows[index * CopyField.Count + CopyField.Length] >= 0) continue;
+      const client = this.clients[index];
+      if (client === undefined) this.hasLoadFaulted = true;
+      else this.faults.push({ client, psn: this.psns[index] });
+    }
+  }
+}
+
+export function isInOwnSpace(extents: Extents): boolean {
+  for (let index = 0; index < extents.count; index++) if (extents.space(index) !== OWN_SPACE) return false;
+  return true;
+}

@@ -1,0 +1,58 @@
+import { type EventListener, Status } from '../../model/codes.js';
+import { type Quota, Resource } from '../resources.js';
+import type { Run } from '../run.js';
+import type { CompletionSink, DeviceCompletion } from '../seam.js';
+
+export interface CqRequest {
+  readonly run: Run;
+  readonly sink: CompletionSink;
+  /** Called once for each arming, when the completion that answers it can be seen. */
+  readonly onNotify: () => void;
+  readonly onEvent: EventListener;
+}
+
+export class CompletionQueue extends Resource {
+  sink: CompletionSink;
+  /** It has completions that the driver cannot see yet. */
+  isDirty = false;
+  /** An overrun queue takes no completion ever again. */
+  hasOverrun = false;
+  private armed: 'no' | 'solicited' | 'any' = 'no';
+  private owesNotice = false;
+
+  constructor(
+    quota: Quota,
+    private readonly request: CqRequest,
+  ) {
+    super(quota);
+    this.sink = request.sink;
+  }
+
+  arm(solicitedOnly: boolean): void {
+    if (this.armed !== 'any') this.armed = solicitedOnly ? 'solicited' : 'any';
+  }
+
+  /** False if the completion is lost. */
+  write(completion: DeviceCompletion): boolean {
+    if (this.hasOverrun) return false;
+    if (!this.sink.write(completion)) {
+      this.hasOverrun = true;
+      this.request.onEvent('cq_err');
+      return false;
+    }
+    const isUrgent = completion.solicited || completion.status !== Status.Success;
+    if (this.armed === 'any' || (this.armed === 'solicited' && isUrgent)) {
+      this.armed = 'no';
+      this.owesNotice = true;
+    }
+    return true;
+  }
+
+  publish(): void {
+    this.isDirty = false;
+    this.sink.publish();
+    if (!this.owesNotice) return;
+    this.owesNotice = false;
+    this.request.onNotify();
+  }
+}

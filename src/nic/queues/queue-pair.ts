@@ -1,0 +1,416 @@
+import {
+  isReceiving,
+  type QpAttributes,
+  type QpChanges,
+  type QpState,
+  type QpType,
+  type QpVariant,
+} from '../../model/attributes.js';
+import { type EventType, SendFlag, Status } from '../../model/codes.js';
+import { addCounters, Counter, type Counters, newCounters } from '../../model/counters.js';
+import { VerbsError } from '../../model/errors.js';
+import { Gid } from '../../model/gid.js';
+import { ATOMIC_BYTES, isAtomic, operationOf } from '../../model/operations.js';
+import { hex } from '../../model/text.js';
+import type { ReceiveWork, SendWork } from '../../model/work.js';
+import type {
+  Copier,
+  DmaClient,
+  NumberedWork,
+  PendingCompletion,
+  RequesterPort,
+  ResponderPort,
+  Timer,
+} from '../../transport/port.js';
+import { ReliableRequester } from '../../transport/reliable-requester.js';
+import { ReliableResponder } from '../../transport/reliable-responder.js';
+import type { Requester } from '../../transport/requester.js';
+import type { Responder } from '../../transport/responder.js';
+import { UnreliableRequester } from '../../transport/unreliable-requester.js';
+import { DatagramResponder, UnreliableResponder } from '../../transport/unreliable-responder.js';
+import { frameLength } from '../../wire/codec.js';
+import { nameOf } from '../../wire/names.js';
+import { Service, Trait } from '../../wire/opcodes.js';
+import type { Packet } from '../../wire/packet.js';
+import { type Psn, psnAdd } from '../../wire/psn.js';
+import type { Transmitter } from '../datapath/engine.js';
+import type { Publishable } from '../datapath/publisher.js';
+import type { HeapTimer } from '../datapath/timers.js';
+import { causeFromRule } from '../faults/faults.js';
+import { QueuePairKeys } from '../memory/keys.js';
+import type { Nic } from '../nic.js';
+import { askPeer, explainCompletion } from '../observation/diagnosis.js';
+import { type ProtectionDomain, Resource } from '../resources.js';
+import type { Run } from '../run.js';
+import type { ReceiveSource, SendSource } from '../seam.js';
+import type { CompletionQueue } from './completion-queue.js';
+import { peerAfter, type QpRequest, serviceOf } from './qp-setup.js';
+import { SharedReceiveQueue } from './shared-receive-queue.js';
+import { checkTransition, initialAttributes } from './transitions.js';
+
+export type { QpRequest };
+
+/** Many programs end with no closing barrier, so a destroyed RC queue pair acknowledges duplicates for this long. */
+const LINGER_MS = 1000;
+
+const RESPONDERS = { rc: ReliableResponder, uc: UnreliableResponder, ud: DatagramResponder };
+
+/** Joins a requester and a responder to their rings and to the NIC, and moves them from state to state. */
+export class QueuePair extends Resource implements RequesterPort, ResponderPort, Transmitter, Publishable {
+  readonly type: QpType;
+  readonly variant: QpVariant | undefined;
+  readonly service: Service;
+  readonly number: number;
+  readonly pd: ProtectionDomain;
+  readonly run: Run;
+  readonly attributes = initialAttributes();
+  readonly counters = newCounters();
+  readonly portCounters: Counters;
+  readonly copier: Copier;
+  readonly groups: Gid[] = [];
+  keys: QueuePairKeys;
+  readonly sendCq: CompletionQueue | undefined;
+  receiveCq: CompletionQueue | undefined;
+  /** The IP address of the connected peer. */
+  peer = Gid.ZERO;
+  /** Why it has failed, or is about to. */
+  cause: string | undefined = undefined;
+  isReady = false;
+  isDirty = false;
+  isDestroyed = false;
+
+  protected srq: SharedReceiveQueue | undefined;
+  protected readonly responder: Responder;
+  private readonly requester: Requester;
+  private readonly sends: SendSource | undefined;
+  private readonly receives: ReceiveSource | undefined;
+  /** V8 gives each request a shape of its own, so the data path does not read from it. */
+  private readonly signalsAll: boolean;
+  private readonly timers: HeapTimer[] = [];
+  private leaveWindow: (() => void) | undefined = undefined;
+  private hasHeardPeer = false;
+  /** Sends that are done, and whose slots are not free yet. */
+  private unretired = 0;
+
+  constructor(
+    protected readonly nic: Nic,
+    readonly request: QpRequest,
+  ) {
+    const { type, variant, pd, sendCq, receiveCq, receives } = request;
+    const srq = receives instanceof SharedReceiveQueue ? receives : undefined;
+    super(
+      nic.quotas.qp,
+      [pd, sendCq, receiveCq, srq].filter((parent) => parent !== undefined),
+    );
+    this.type = type;
+    this.variant = variant;
+    this.service = serviceOf(request);
+    this.number = nic.queuePairs.add(this, request.qpnAlignment, request.qpnRemainder);
+    this.pd = pd;
+    this.run = pd.run;
+    this.keys = new QueuePairKeys(nic.keys, pd, srq?.pd ?? pd);
+    this.portCounters = nic.counters;
+    this.copier = nic.engine.dma;
+    this.sendCq = sendCq;
+    this.receiveCq = receiveCq;
+    this.sends = request.sends;
+    this.signalsAll = request.signalAll;
+    this.receives = receives instanceof SharedReceiveQueue ? undefined : receives;
+    this.srq = srq;
+    this.requester = this.createRequester();
+    this.responder = this.createResponder();
+  }
+
+  get name(): string {
+    return `queue pair ${hex(this.number)}`;
+  }
+
+  get address(): Gid {
+    return this.nic.port.address;
+  }
+
+  query(): QpAttributes {
+    return { ...this.attributes, sendPsn: this.requester.nextPsn, receivePsn: this.responder.expectedPsn };
+  }
+
+  get isDraining(): boolean {
+    return this.attributes.state === 'sqd' && !this.requester.isIdle;
+  }
+
+  modify(changes: QpChanges): void {
+    const { attributes } = this;
+    const from = attributes.state;
+    // A program must be able to wind down on a device that has failed.
+    if (changes.state !== 'error' && changes.state !== 'reset') this.run.attempt('modify_qp');
+    checkTransition(this.variant ?? this.type, from, changes);
+    const { state = from, currentState: _checked, ...values } = changes;
+    const peer = peerAfter(this.nic.port, this, values);
+    if (this.isDraining && state === 'sqd') throw new VerbsError('EBUSY', 'the send queue has not drained yet');
+
+    this.acknowledgeNow();
+    Object.assign(attributes, values);
+    if (peer) this.connectTo(peer);
+    if (state !== from) this.enter(state);
+    if (from === 'init' && state === 'rtr') this.responder.start(attributes.receivePsn);
+    if (from === 'rtr' && state === 'rts') this.requester.start(attributes.sendPsn);
+    if (state === 'sqd' && from === 'rts' && this.requester.isIdle) this.onDrained();
+    this.nic.engine.settle();
+  }
+
+  /** The driver has posted. Only in the error state need it say so of a receive. */
+  wake(): void {
+    this.nic.engine.wake(this);
+  }
+
+  /** For when it is about to fall silent: the peer must still hear of all that has arrived. */
+  acknowledgeNow(): void {
+    if (this.responder.sendDelayedAck()) this.nic.engine.transmit();
+  }
+
+  override destroy(): void {
+    if (this.groups.length > 0) throw new VerbsError('EBUSY', 'the queue pair is still attached to a multicast group');
+    this.acknowledgeNow();
+    super.destroy();
+    this.isDestroyed = true;
+    this.requester.reset();
+    this.disconnect();
+    for (const timer of this.timers) timer.dispose();
+    const lingers = this.hasHeardPeer && isReceiving(this.attributes.state) && !this.run.strict;
+    if (lingers && this.responder instanceof ReliableResponder) {
+      this.responder.linger();
+      this.nic.engine.timers.create(() => this.vanish()).startFromNow(LINGER_MS);
+    } else {
+      this.vanish();
+    }
+  }
+
+  transmit(budget: number): number {
+    if (this.isDestroyed) return this.responder.transmit(budget);
+    this.flushIfFailed();
+    const sent = this.responder.transmit(budget);
+    const { state } = this.attributes;
+    return state === 'rts' || state === 'sqd' ? sent + this.requester.transmit(budget - sent) : sent;
+  }
+
+  hears(source: Gid): boolean {
+    return source.equals(this.peer) || this.type === 'ud' || this.variant === 'dc_target';
+  }
+
+  /** False if the packet is not for this queue pair, or not now. */
+  receive(packet: Packet): boolean {
+    const { state } = this.attributes;
+    if ((packet.opcode & Service.Mask) !== this.service || !isReceiving(state) || !this.hears(packet.source))
+      return false;
+    this.counters[Counter.ReceivedPackets]++;
+    this.counters[Counter.ReceivedBytes] += frameLength(packet);
+    if (packet.traits & Trait.Response) (this.requester as ReliableRequester).onResponse(packet);
+    else this.onRequest(packet);
+    return true;
+  }
+
+  publish(): void {
+    this.sends?.publish();
+    this.receives?.publish();
+  }
+
+  createTimer(onExpiry: () => void): Timer {
+    const timer = this.nic.engine.timers.create(onExpiry);
+    this.timers.push(timer);
+    return timer;
+  }
+
+  draft(opcode: number, psn: Psn): Packet {
+    const packet = this.nic.engine.outbox.draft;
+    packet.begin(opcode, this.attributes.remoteQpn, psn);
+    packet.destination = this.peer;
+    return packet;
+  }
+
+  route(packet: Packet, work: SendWork): number {
+    const destination = this.destinationOf(work);
+    if (destination === undefined) return -1;
+    packet.destination = destination;
+    return this.nic.port.mtu;
+  }
+
+  destinationOf(work: SendWork): Gid | undefined {
+    if (work.destination !== undefined) return work.destination;
+    const handle = this.nic.addressHandles.get(work.addressHandle);
+    return handle?.pd === this.pd ? handle.destination : undefined;
+  }
+
+  send(sender: DmaClient): void {
+    this.counters[Counter.SentPackets]++;
+    this.counters[Counter.SentBytes] += this.nic.engine.outbox.post(sender, this.run);
+  }
+
+  fetchSend(into: NumberedWork): boolean {
+    if (!this.sends?.fetch(into)) return false;
+    if (this.signalsAll) into.flags |= SendFlag.Signaled;
+    const rule =
+      this.attributes.state === 'rts' ? this.run.faults?.injectError(into, operationOf(into.opcode).name) : undefined;
+    if (rule) into.cause = causeFromRule(rule);
+    return true;
+  }
+
+  completeSend(work: NumberedWork, status: Status): void {
+    const { publisher } = this.nic.engine;
+    const isSignaled = status !== Status.Success || (work.flags & SendFlag.Signaled) !== 0;
+    this.unretired++;
+    // A card tells the driver nothing of an unsignalled send, so its slot comes free with the next completion.
+    if (isSignaled || !this.run.strict) for (; this.unretired > 0; this.unretired--) this.sends?.retire();
+    publisher.touch(this);
+    if (status === Status.Success) this.counters[Counter.Sends]++;
+    else this.noteFailedSend(work, status);
+    if (!isSignaled) return;
+    const completion = publisher.stage(this, true, work.id, status);
+    completion.opcode = operationOf(work.opcode).completion;
+    completion.length = isAtomic(work.opcode) ? ATOMIC_BYTES : work.length;
+    completion.firstPsn = work.firstPsn;
+    completion.lastPsn = psnAdd(work.firstPsn, work.packets - 1);
+  }
+
+  takeReceive(into: ReceiveWork): boolean {
+    if (!(this.srq ?? this.receives)?.take(into)) return false;
+    const rule = this.attributes.state === 'error' ? undefined : this.run.faults?.injectError(into, 'recv');
+    if (rule) this.setCause(causeFromRule(rule));
+    return true;
+  }
+
+  completeReceive(
+    work: ReceiveWork,
+    status: Status,
+    firstPsn: Psn,
+    lastPsn: Psn,
+    counterpart: object = this,
+  ): PendingCompletion {
+    this.counters[status === Status.Success ? Counter.Receives : Counter.ResponderError]++;
+    if (status !== Status.Success) explainCompletion(this, 'receive', status);
+    this.receives?.retire();
+    this.nic.engine.publisher.touch(this);
+    const completion = this.nic.engine.publisher.stage(this, false, work.id, status);
+    completion.counterpart = counterpart;
+    completion.firstPsn = firstPsn;
+    completion.lastPsn = lastPsn;
+    return completion;
+  }
+
+  failCompletion(isSend: boolean, psn: Psn): boolean {
+    const isCovered = this.nic.engine.publisher.failStaged(this, isSend, psn);
+    if (isCovered) explainCompletion(this, isSend ? 'request' : 'receive', Status.LocalProtection);
+    return isCovered;
+  }
+
+  setCause(cause: string): void {
+    this.cause ??= cause;
+  }
+
+  noteDrop(packet: Packet, cause: string): void {
+    if (this.run.isExplaining)
+      this.run.explain(`${this.name} drops a ${nameOf(packet)} packet from ${packet.source}: ${cause}`);
+  }
+
+  onOverrun(): void {
+    this.setCause('its completion queue has overrun; poll it sooner, or make it larger');
+    this.fail('qp_fatal');
+  }
+
+  fail(event?: EventType): void {
+    if (this.isDestroyed || this.attributes.state === 'error') return;
+    if (event !== undefined) {
+      this.run.explain(`${this.name} fails with the event ${event}: ${this.cause}`);
+      this.request.onEvent(event);
+    }
+    this.enter('error');
+  }
+
+  failSends(): void {
+    if (this.type === 'rc') this.fail();
+    else if (this.attributes.state !== 'error') this.enter('sqe');
+  }
+
+  onDrained(): void {
+    if (this.attributes.notifyDrained) this.request.onEvent('sq_drained');
+  }
+
+  protected createRequester(): Requester {
+    return this.type === 'rc' ? new ReliableRequester(this) : new UnreliableRequester(this);
+  }
+
+  protected createResponder(): Responder {
+    return new RESPONDERS[this.type](this);
+  }
+
+  protected onRequest(packet: Packet): void {
+    if (!this.hasHeardPeer) this.greetPeer();
+    this.responder.onRequest(packet);
+  }
+
+  protected onEntered(): void {}
+
+  private noteFailedSend(work: NumberedWork, status: Status): void {
+    this.counters[Counter.RequesterError]++;
+    if (status !== Status.Flushed) this.setCause(askPeer(this.nic, this, status) ?? work.cause);
+    explainCompletion(this, operationOf(work.opcode).name, status);
+  }
+
+  private enter(state: QpState): void {
+    this.attributes.state = state;
+    if (state === 'reset' || state === 'rts') this.cause = undefined;
+    this.onEntered();
+    if (state === 'reset') this.forgetAll();
+    if (state === 'rts') this.wake();
+    this.flushIfFailed();
+    if (state === 'error') {
+      this.disconnect();
+      if (this.srq || this.variant === 'xrc_target')
+        this.nic.engine.publisher.afterwards(() => this.request.onEvent('qp_last_wqe_reached'));
+    }
+    this.request.onStateChange?.(state);
+  }
+
+  private flushIfFailed(): void {
+    const { state } = this.attributes;
+    if (state === 'error' || state === 'sqe') this.requester.flush();
+    if (state === 'error') this.responder.flush(this.srq === undefined);
+  }
+
+  private forgetAll(): void {
+    this.requester.reset();
+    this.responder.reset();
+    this.requester.start(0);
+    this.responder.start(0);
+    this.disconnect();
+    this.sends?.clear();
+    this.unretired = 0;
+    this.receives?.clear();
+    this.hasHeardPeer = false;
+    Object.assign(this.attributes, initialAttributes());
+  }
+
+  protected connectTo(peer: Gid): void {
+    this.disconnect();
+    this.peer = peer;
+    if (!(this.requester instanceof ReliableRequester)) return;
+    const { window, leave } = this.nic.windows.join(peer, this.nic.engine.outbox.ringTo(peer, this.run) !== undefined);
+    this.requester.useWindow(window);
+    this.leaveWindow = leave;
+  }
+
+  private disconnect(): void {
+    this.leaveWindow?.();
+    this.leaveWindow = undefined;
+  }
+
+  private greetPeer(): void {
+    this.hasHeardPeer = true;
+    if (this.attributes.state !== 'rtr' || this.type === 'ud') return;
+    this.request.onEvent('comm_est');
+  }
+
+  private vanish(): void {
+    this.responder.reset();
+    this.nic.queuePairs.delete(this.number);
+    addCounters(this.nic.counters, this.counters);
+  }
+}

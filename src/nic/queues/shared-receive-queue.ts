@@ -1,0 +1,56 @@
+import type { EventListener } from '../../model/codes.js';
+import type { ReceiveWork } from '../../model/work.js';
+import type { Publishable } from '../datapath/publisher.js';
+import { QueuePairKeys } from '../memory/keys.js';
+import type { Nic } from '../nic.js';
+import { type ProtectionDomain, Resource } from '../resources.js';
+import type { ReceiveSource } from '../seam.js';
+import type { CompletionQueue } from './completion-queue.js';
+
+/** What makes a shared receive queue one of XRC. An XRC domain is made as a protection domain is. */
+export interface XrcBinding {
+  readonly domain: ProtectionDomain;
+  readonly cq: CompletionQueue;
+}
+
+export class SharedReceiveQueue extends Resource implements Publishable {
+  /** What XRC requests name it by. */
+  readonly number: number;
+  readonly keys: QueuePairKeys;
+  /** When fewer receives than this remain, one event is raised and the limit goes back to 0. */
+  limit = 0;
+  isDirty = false;
+
+  constructor(
+    private readonly nic: Nic,
+    readonly pd: ProtectionDomain,
+    public source: ReceiveSource,
+    private readonly onEvent: EventListener,
+    readonly xrc: XrcBinding | undefined,
+  ) {
+    super(nic.quotas.srq, xrc ? [pd, xrc.domain, xrc.cq] : [pd]);
+    this.number = nic.srqs.add(this);
+    this.keys = new QueuePairKeys(nic.keys, pd, pd);
+  }
+
+  take(into: ReceiveWork): boolean {
+    this.nic.engine.publisher.touch(this);
+    if (!this.source.take(into)) return false;
+    // Its receives complete in any order, so none can wait for that.
+    this.source.retire();
+    if (this.limit > 0 && this.source.unread < this.limit) {
+      this.limit = 0;
+      this.onEvent('srq_limit_reached');
+    }
+    return true;
+  }
+
+  publish(): void {
+    this.source.publish();
+  }
+
+  override destroy(): void {
+    super.destroy();
+    this.nic.srqs.delete(this.number);
+  }
+}

@@ -1,0 +1,42 @@
+import type { Status } from '../../model/codes.js';
+import { hex } from '../../model/text.js';
+import type { ReceiveWork } from '../../model/work.js';
+import type { PendingCompletion } from '../../transport/port.js';
+import type { ReliableResponder } from '../../transport/reliable-responder.js';
+import { Verdict } from '../../transport/responder.js';
+import type { Packet } from '../../wire/packet.js';
+import type { Psn } from '../../wire/psn.js';
+import type { CompletionQueue } from './completion-queue.js';
+import { QueuePair } from './queue-pair.js';
+import type { SharedReceiveQueue } from './shared-receive-queue.js';
+
+/** The receiving end of XRC. Each request names a shared receive queue, and runs in the domain of that queue. */
+export class XrcTarget extends QueuePair {
+  /** The queue that the receive under way came from. */
+  private lender: SharedReceiveQueue | undefined = undefined;
+
+  override takeReceive(into: ReceiveWork): boolean {
+    this.lender = this.srq;
+    return super.takeReceive(into);
+  }
+
+  override completeReceive(work: ReceiveWork, status: Status, firstPsn: Psn, lastPsn: Psn): PendingCompletion {
+    const { lender } = this;
+    // The queue, and its completion queue, may have been destroyed in the middle of the message.
+    this.receiveCq =
+      lender && this.nic.srqs.get(lender.number) === lender ? (lender.xrc?.cq as CompletionQueue) : undefined;
+    return super.completeReceive(work, status, firstPsn, lastPsn);
+  }
+
+  protected override onRequest(packet: Packet): void {
+    const srq = this.nic.srqs.get(packet.remoteSrq);
+    if (srq?.xrc?.domain === this.pd) {
+      this.srq = srq;
+      this.keys = srq.keys;
+      super.onRequest(packet);
+    } else {
+      const cause = `its XRC domain has no shared receive queue ${hex(packet.remoteSrq)}`;
+      (this.responder as ReliableResponder).reject(packet, Verdict.InvalidRequest, cause);
+    }
+  }
+}

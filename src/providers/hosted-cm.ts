@@ -1,0 +1,95 @@
+import type { QpChanges, QpState } from '../model/attributes.js';
+import type { ConnectionEvent, Offer, ProviderCmId, SocketAddress } from '../model/connection-manager.js';
+import type { CmId } from '../nic/cm/id.js';
+import { type CmEvent, CmEventType, NO_PARAMETERS } from '../nic/cm/types.js';
+import { RejectReason } from '../wire/cm.js';
+
+/** The NIC's connection manager, for a driver in the NIC's own thread. */
+export class HostedCmId implements ProviderCmId {
+  onEvent: (event: ConnectionEvent) => void = () => {};
+
+  constructor(
+    private readonly id: CmId,
+    private readonly transmit: () => void,
+  ) {
+    id.onEvent = (event) => {
+      const translated = this.translate(event);
+      if (translated) this.onEvent(translated);
+    };
+  }
+
+  get source(): SocketAddress | undefined {
+    return this.id.source;
+  }
+
+  get destination(): SocketAddress | undefined {
+    return this.id.destination;
+  }
+
+  listen(address: SocketAddress): void {
+    this.id.bind(address);
+    this.id.listen();
+  }
+
+  resolve(destination: SocketAddress): void {
+    this.id.resolveAddress(undefined, destination);
+    if (this.id.destination) this.id.resolveRoute();
+  }
+
+  qpChanges(state: QpState): QpChanges {
+    return this.id.qpChanges(state);
+  }
+
+  connect(offer: Offer): void {
+    this.id.connect({ ...NO_PARAMETERS, ...offer });
+    this.transmit();
+  }
+
+  establish(): void {
+    this.id.accept(undefined);
+    this.transmit();
+  }
+
+  accept(offer: Offer): void {
+    this.id.accept({ ...NO_PARAMETERS, ...offer });
+    this.transmit();
+  }
+
+  reject(privateData: Uint8Array): void {
+    this.id.reject(privateData, RejectReason.Consumer);
+    this.transmit();
+  }
+
+  disconnect(): void {
+    this.id.disconnect();
+    this.transmit();
+  }
+
+  destroy(): void {
+    this.id.destroy();
+    this.transmit();
+  }
+
+  private translate({ type, status = 0, parameters = NO_PARAMETERS, child }: CmEvent): ConnectionEvent | undefined {
+    switch (type) {
+      case CmEventType.RouteResolved:
+        return { type: 'resolved' };
+      case CmEventType.AddressError:
+        return { type: 'no_route' };
+      case CmEventType.ConnectRequest:
+        return { type: 'request', id: new HostedCmId(child as CmId, this.transmit), offer: parameters };
+      case CmEventType.ConnectResponse:
+        return { type: 'response', offer: parameters };
+      case CmEventType.Established:
+        return { type: 'established' };
+      case CmEventType.Rejected:
+        return { type: 'rejected', reason: status, privateData: parameters.privateData };
+      case CmEventType.Unreachable:
+        return { type: 'unreachable' };
+      case CmEventType.Disconnected:
+        return { type: 'disconnected' };
+      default:
+        return undefined;
+    }
+  }
+}

@@ -1,0 +1,135 @@
+import { Access } from '../model/codes.js';
+import { Pool } from '../model/collections.js';
+import { LIMITS } from '../model/limits.js';
+import { KeyedAddress, Word64 } from '../model/work.js';
+import { Syndrome } from '../wire/aeth.js';
+import { kindAt, type MessageKinds, PacketKind } from '../wire/opcodes.js';
+import { type Psn, psnAdd, psnDistance } from '../wire/psn.js';
+import type { DmaClient, Keys, ResponderPort } from './port.js';
+
+const READ_RESPONSE: MessageKinds = {
+  first: PacketKind.ReadResponseFirst,
+  middle: PacketKind.ReadResponseMiddle,
+  last: PacketKind.ReadResponseLast,
+  only: PacketKind.ReadResponseOnly,
+};
+
+/** The response to a read or an atomic. Atomic writes and flushes get that of an empty read. */
+export class Response {
+  next: Response | undefined = undefined;
+  psn: Psn = 0;
+  packets = 1;
+  sent = 0;
+  msn = 0;
+  isReplay = false;
+  readonly source = new KeyedAddress();
+  length = 0;
+  /** Those that the request met. An XRC target's change from request to request. */
+  keys: Keys | undefined = undefined;
+  isAtomic = false;
+  readonly original = new Word64();
+}
+
+const pool = new Pool(() => new Response());
+
+/** Answers that wait to be sent, in the order of their PSNs. */
+export class ResponseQueue {
+  first: Response | undefined = undefined;
+  private size = 0;
+
+  constructor(
+    private readonly port: ResponderPort,
+    private readonly client: DmaClient,
+  ) {}
+
+  get isFull(): boolean {
+    return this.size >= LIMITS.maxReadAtomic;
+  }
+
+  /** Adds an empty answer, for the caller to fill. It replaces one that covers the same PSN. */
+  add(psn: Psn, packets: number, msn: number, isReplay: boolean): Response {
+    let before: Response | undefined;
+    let after = this.first;
+    while (after !== undefined && psnDistance(after.psn, psn) >= after.packets) {
+      before = after;
+      after = after.next;
+    }
+    let answer = after;
+    if (answer === undefined || psnDistance(answer.psn, psn) < 0) {
+      answer = pool.take();
+      answer.next = after;
+      if (before === undefined) this.first = answer;
+      else before.next = answer;
+      this.size++;
+    }
+    answer.psn = psn;
+    answer.packets = packets;
+    answer.sent = 0;
+    answer.msn = msn;
+    answer.isReplay = isReplay;
+    answer.length = 0;
+    answer.keys = this.port.keys;
+    answer.isAtomic = false;
+    return answer;
+  }
+
+  /** Sends the next packet of the first answer. False if the memory that it reads is no longer open to the peer. */
+  sendNext(): boolean {
+    const { port } = this;
+    const answer = this.first as Response;
+    const isLast = answer.sent === answer.packets - 1;
+    const kind = answer.isAtomic ? PacketKind.AtomicAcknowledge : kindAt(READ_RESPONSE, answer.sent === 0, isLast);
+    const packet = port.draft(port.service | kind, psnAdd(answer.psn, answer.sent));
+    const offset = answer.sent * port.attributes.mtu;
+    packet.syndrome = Syndrome.Ack;
+    packet.msn = answer.msn;
+    packet.original.copy(answer.original);
+    packet.payloadLength = isLast ? answer.length - offset : port.attributes.mtu;
+    if (!answer.keys?.findRemote(answer.source, offset, packet.payloadLength, Access.RemoteRead, packet.payload)) {
+      return false;
+    }
+    port.send(this.client);
+    answer.sent++;
+    if (isLast) this.dropFirst();
+    return true;
+  }
+
+  dropFirst(): void {
+    const answer = this.first as Response;
+    this.first = answer.next;
+    this.size--;
+    answer.keys = undefined;
+    pool.give(answer);
+  }
+
+  clear(): void {
+    while (this.first !== undefined) this.dropFirst();
+  }
+}
+
+/** What the latest atomics found, so that a duplicate is answered without being executed again. */
+export class AtomicHistory {
+  private readonly entries: { psn: Psn; original: Word64 }[] = [];
+  private newest = -1;
+
+  record(psn: Psn, original: Word64): void {
+    this.newest = (this.newest + 1) % LIMITS.maxReadAtomic;
+    this.entries[this.newest] ??= { psn, original: new Word64() };
+    this.entries[this.newest].psn = psn;
+    this.entries[this.newest].original.copy(original);
+  }
+
+  find(psn: Psn): Word64 | undefined {
+    const { entries } = this;
+    for (let age = 0; age < entries.length; age++) {
+      const entry = entries[(this.newest - age + entries.length) % entries.length];
+      if (entry.psn === psn) return entry.original;
+    }
+    return undefined;
+  }
+
+  clear(): void {
+    this.entries.length = 0;
+    this.newest = -1;
+  }
+}
