@@ -6,10 +6,9 @@ import { ReceiveDriver } from '../adapters/mlx5/receive-driver.js';
 import { RxeDriver } from '../adapters/rxe/driver.js';
 import { Access } from '../model/codes.js';
 import type { Buffers, PacketQueue } from '../model/packet-frame.js';
-import type { ProviderPd } from '../model/provider.js';
 import type { FlowRequest } from '../nic/ethernet/flow.js';
 import type { FrameSource } from '../nic/ethernet/frame-source.js';
-import { RAW, RawQueuePair } from '../nic/ethernet/raw-queue-pair.js';
+import type { RawQueuePair } from '../nic/ethernet/raw-queue-pair.js';
 import { openCapture, Replay } from '../nic/ethernet/replay.js';
 import { Rss } from '../nic/ethernet/rss.js';
 import { openTap, TapDevice } from '../nic/ethernet/tap.js';
@@ -35,7 +34,7 @@ class SoftBackend implements Backend {
   readonly mode: 'ibv' | 'dv';
   private readonly host = new EmbeddedNic({});
   private readonly driver = new RxeDriver(this.host);
-  private readonly verbsPd: ProviderPd = this.driver.createPd();
+  private readonly verbsPd = this.driver.createPd();
   private readonly source: FrameSource;
   private readonly queues: RawQueuePair[] = [];
   private pd!: ProtectionDomain;
@@ -72,7 +71,7 @@ class SoftBackend implements Backend {
 
   listen(flows: readonly FlowRequest[]): void {
     const { nic } = this.host;
-    const qp = new RawQueuePair(nic, { ...RAW, pd: this.pd, signalAll: false, onEvent: ignore });
+    const qp = nic.createQp({ type: 'raw', pd: this.pd, signalAll: false, onEvent: ignore }) as RawQueuePair;
     qp.spreadBy(new Rss(nic.ethernet.createTable(this.queues), HASH_KEY, HASH_FIELDS));
     for (const flow of flows) nic.ethernet.createFlow(qp, flow);
     this.advance();
@@ -96,7 +95,7 @@ class SoftBackend implements Backend {
       onEvent: ignore,
     });
     const { qp } = new Mlx5Qp(nic, {
-      ...RAW,
+      type: 'raw',
       pd: this.pd,
       sendCq: cq,
       receiveCq: cq,
@@ -117,7 +116,14 @@ class SoftBackend implements Backend {
   private createVerbsQueue(buffers: Buffers): PacketQueue {
     const cq = this.driver.createCq(buffers.count, ignore, ignore);
     const capacity = { ...NO_CAPACITY, maxReceive: buffers.count, maxReceiveSge: 1 };
-    const qp = this.verbsPd.createQp({ ...RAW, sendCq: cq, receiveCq: cq, srq: undefined, capacity, onEvent: ignore });
+    const qp = this.verbsPd.createQp({
+      type: 'raw',
+      sendCq: cq,
+      receiveCq: cq,
+      srq: undefined,
+      capacity,
+      onEvent: ignore,
+    });
     this.adopt(qp.number);
     return new VerbsQueue(cq, qp, buffers);
   }

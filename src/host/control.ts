@@ -2,7 +2,7 @@
 
 import { readFileSync } from 'node:fs';
 import type { GuestLimits } from '../adapters/virtio/limits.js';
-import type { QpState, QpType, QpVariant } from '../model/attributes.js';
+import type { QpState, TransportName } from '../model/attributes.js';
 import type { CounterValues } from '../model/counters.js';
 import type { Gid } from '../model/gid.js';
 import type { FaultCount } from '../nic/faults/trigger.js';
@@ -58,7 +58,7 @@ export type ControlMessage =
 
 export interface QpSnapshot {
   readonly qpn: number;
-  readonly type: QpType | QpVariant;
+  readonly type: TransportName;
   readonly state: QpState;
   readonly peer: { readonly address: string; readonly qpn: number } | null;
   readonly counters: CounterValues;

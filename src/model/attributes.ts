@@ -5,8 +5,8 @@ import { LIMITS } from './limits.js';
 export const QP_TYPES = ['rc', 'uc', 'ud'] as const;
 export type QpType = (typeof QP_TYPES)[number];
 
-/** Kinds of RC queue pair that only send or only receive, and so can serve many peers; and UD's raw Ethernet kin. */
-export type QpVariant = 'xrc_initiator' | 'xrc_target' | 'dc_initiator' | 'dc_target' | 'raw';
+/** All that the NIC has. An initiator only sends and a target only receives, so each can serve many peers. */
+export type TransportName = QpType | 'xrc_initiator' | 'xrc_target' | 'dc_initiator' | 'dc_target' | 'raw';
 
 /** In the order of `enum ibv_qp_state`. */
 export const QP_STATES = ['reset', 'init', 'rtr', 'rts', 'sqd', 'sqe', 'error'] as const;

@@ -10,32 +10,22 @@ import { LIMITS } from '../model/limits.js';
 import { ConnectionManager } from './cm/manager.js';
 import { Demultiplexer } from './datapath/demultiplexer.js';
 import { Engine } from './datapath/engine.js';
-import { PeerWindows } from './datapath/windows.js';
-import { RawQueuePair } from './ethernet/raw-queue-pair.js';
 import { EthernetSwitch } from './ethernet/switch.js';
 import { KeyTable, MemoryWindow, Region, type RegionRequest } from './memory/regions.js';
 import { Port } from './port.js';
 import { AddressHandle } from './queues/address-handle.js';
 import { CompletionQueue, type CqRequest } from './queues/completion-queue.js';
-import { DcInitiator, DcTarget } from './queues/dc.js';
 import { MulticastGroups } from './queues/multicast.js';
-import { type QpRequest, QueuePair } from './queues/queue-pair.js';
+import type { QpRequest, QueuePair } from './queues/queue-pair.js';
 import { SharedReceiveQueue, type XrcBinding } from './queues/shared-receive-queue.js';
-import { XrcTarget } from './queues/xrc.js';
+import { TRANSPORTS } from './queues/transports.js';
 import { ProtectionDomain, Quota } from './resources.js';
+import { Router } from './routes/router.js';
 import type { Run } from './run.js';
 import type { ReceiveSource } from './seam.js';
 
 /** The numbers below are kept for management, as on other RoCE devices. */
 const FIRST_QPN = 0x11;
-
-const VARIANTS = {
-  xrc_initiator: QueuePair,
-  xrc_target: XrcTarget,
-  dc_initiator: DcInitiator,
-  dc_target: DcTarget,
-  raw: RawQueuePair,
-};
 
 /** The device: it makes the objects, and keeps their tables. */
 export class Nic {
@@ -43,7 +33,7 @@ export class Nic {
   readonly engine: Engine;
   readonly demultiplexer = new Demultiplexer(this);
   readonly keys: KeyTable;
-  readonly windows: PeerWindows;
+  readonly router: Router;
   readonly multicast: MulticastGroups;
   readonly cm: ConnectionManager;
   readonly ethernet: EthernetSwitch;
@@ -74,10 +64,10 @@ export class Nic {
     this.port = new Port(link.address, link.mtu);
     this.engine = new Engine(link, memoryLinks, clock, this.counters, this.demultiplexer);
     this.keys = new KeyTable(random);
-    this.windows = new PeerWindows(link, this.engine.timers);
+    this.router = new Router(this, link, memoryLinks);
     this.ethernet = new EthernetSwitch(this.engine, this.counters);
     this.multicast = new MulticastGroups(link);
-    this.cm = new ConnectionManager(this.port, this.engine, this.counters, random);
+    this.cm = new ConnectionManager(this.port, this.engine, this.router, this.counters, random);
   }
 
   /** An adapter calls this before it makes rings for an object. Making the object is then not refused. */
@@ -104,7 +94,7 @@ export class Nic {
 
   createAddressHandle(pd: ProtectionDomain, path: Path): AddressHandle {
     pd.run.attempt('create_ah');
-    return new AddressHandle(this.quotas.addressHandle, pd, this.addressHandles, this.port.route(path));
+    return new AddressHandle(this.quotas.addressHandle, pd, this.addressHandles, this.port.resolve(path));
   }
 
   createCq(request: CqRequest): CompletionQueue {
@@ -116,7 +106,8 @@ export class Nic {
   }
 
   createQp(request: QpRequest): QueuePair {
-    return new (request.variant ? VARIANTS[request.variant] : QueuePair)(this, request);
+    const transport = TRANSPORTS[request.type];
+    return new transport.QueuePair(this, request, transport);
   }
 
   totals(): CounterValues {

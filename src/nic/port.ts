@@ -37,7 +37,7 @@ export class Port {
   }
 
   /** The IP address that a path's packets go to. */
-  route({ gid, sourceGidIndex }: Path): Gid {
+  resolve({ gid, sourceGidIndex }: Path): Gid {
     if (this.gids[checkRange('sourceGidIndex', sourceGidIndex, 0, GID_TABLE_SIZE - 1)] === undefined) {
       throw new VerbsError('ENODATA', `slot ${sourceGidIndex} of the GID table is empty; use ${ADDRESS_GID_INDEX}`);
     }

@@ -26,11 +26,11 @@ export interface RunSettings {
  */
 export class Run {
   strict = false;
-  needsDatagrams = false;
+  link: 'auto' | 'udp' = 'auto';
   portState: 'active' | 'down' = 'active';
   /** Both are absent unless they have work to do, so that they cost nothing then. */
   faults: Faults | undefined = undefined;
-  tap: Interceptor | undefined = undefined;
+  interceptor: Interceptor | undefined = undefined;
   /** A replay or a TAP device, for its raw queue pairs. */
   uplink: Uplink | undefined = undefined;
   /** After `end`, a capture's pipe may take longer. */
@@ -40,16 +40,16 @@ export class Run {
   private readonly listeners = new Set<EventListener>();
 
   /** The times of the fault rules count from now. A run that was never begun has the default settings. */
-  static begin(nic: Nic, { strict = false, link, faults = [], seed = 0, capture, explain }: RunSettings): Run {
+  static begin(nic: Nic, { strict = false, link = 'auto', faults = [], seed = 0, capture, explain }: RunSettings): Run {
     const run = new Run();
     run.nic = nic;
     run.strict = strict;
-    run.needsDatagrams = link === 'udp';
+    run.link = link;
     run.captured = capture?.file.closed;
     if (explain) run.explainer = new Explainer(nic.engine.timers, explain);
     if (explain) nic.demultiplexer.explainingRuns.add(run);
     if (faults.length > 0) run.faults = new Faults(nic, run, faults, seed);
-    if (faults.length > 0 || capture) run.tap = new Interceptor(nic, run, run.faults, capture);
+    if (faults.length > 0 || capture) run.interceptor = new Interceptor(nic, run, run.faults, capture);
     return run;
   }
 
@@ -84,15 +84,16 @@ export class Run {
 
   /** Completes the capture. Objects that outlive the run meet no more faults. */
   end(): FaultCount[] {
-    const { faults, tap, explainer } = this;
-    tap?.close();
+    const { faults, interceptor, explainer } = this;
+    interceptor?.close();
     this.uplink?.close();
     faults?.stop();
     explainer?.flush();
     this.faults = undefined;
-    this.tap = undefined;
+    this.interceptor = undefined;
     this.explainer = undefined;
     this.nic?.demultiplexer.explainingRuns.delete(this);
+    if (interceptor) for (const qp of this.nic?.queuePairs.values() ?? []) if (qp.run === this) qp.chooseRoute();
     return faults?.counts ?? [];
   }
 }

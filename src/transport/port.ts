@@ -1,6 +1,6 @@
 /** All that the state machines know of the world. The NIC's queue pair provides it. */
 
-import type { QpAttributes, QpType } from '../model/attributes.js';
+import type { QpAttributes, QpType, TransportName } from '../model/attributes.js';
 import type { EventType, Status } from '../model/codes.js';
 import type { Counters } from '../model/counters.js';
 import type { Extents } from '../model/extents.js';
@@ -16,6 +16,10 @@ export interface Timer {
   /** Starts, or starts again. */
   start(milliseconds: number): void;
   stop(): void;
+}
+
+export interface TimerSource {
+  create(onExpiry: () => void): Timer;
 }
 
 /** Copies happen later, in batches. One that meets memory that has gone is reported to the client that asked for it. */
@@ -80,10 +84,12 @@ interface SharedPort {
 }
 
 export interface RequesterPort extends SharedPort {
-  readonly type: QpType;
+  readonly type: TransportName;
+  /** It takes the same work requests as this type does. */
+  readonly requestsOf: QpType;
   readonly number: number;
   /** Addresses a drafted datagram, and returns the most that it may carry; -1 for an unknown address handle. */
-  route(packet: Packet, work: SendWork): number;
+  addressDatagram(packet: Packet, work: SendWork): number;
   fetchSend(into: NumberedWork): boolean;
   completeSend(work: NumberedWork, status: Status): void;
   /** A send has failed: the error state for RC, and for the others the state that stops only the send queue. */

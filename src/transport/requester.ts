@@ -125,7 +125,7 @@ export abstract class Requester implements DmaClient {
     request.firstPsn = this.nextPsn;
     // The usual request is one packet, whose keys are checked as it is drafted.
     const isOnePacket = request.flow === Flow.Outbound && request.length <= this.port.attributes.mtu;
-    if (isOnePacket && request.status === Status.Success && isAllowedOn(this.port.type, request.opcode))
+    if (isOnePacket && request.status === Status.Success && isAllowedOn(this.port.requestsOf, request.opcode))
       request.packets = 1;
     else this.beginAny(request);
     request.endPsn = psnAdd(request.firstPsn, request.packets);
@@ -220,17 +220,18 @@ export abstract class Requester implements DmaClient {
     requests.give(request);
   }
 
-  private packetsOf(request: Request): number {
-    const isOnePacket = this.port.type === 'ud' || (request.flow === Flow.Answered && request.opcode !== Opcode.Read);
+  /** Where a message is segmented: into packets of the path MTU, which `draftData` then cuts one by one. */
+  protected packetsOf(request: Request): number {
+    const isOnePacket = request.flow === Flow.Answered && request.opcode !== Opcode.Read;
     return isOnePacket ? 1 : packetCount(request.length, this.port.attributes.mtu);
   }
 
   /** Finds what is wrong with a request before any of it reaches the peer. */
   private check(request: Request): void {
-    const { type, keys } = this.port;
+    const { type, requestsOf, keys } = this.port;
     const { opcode, length } = request;
     const fillsList = opcode === Opcode.Read || isAtomic(opcode);
-    if (!isAllowedOn(type, opcode)) {
+    if (!isAllowedOn(requestsOf, opcode)) {
       request.fail(Status.LocalQpOperation, `a queue pair of type ${type} cannot do that`);
     } else if (request.flow === Flow.Local || opcode === Opcode.Flush) {
       return;

@@ -1,5 +1,5 @@
 import { Fifo } from '../model/collections.js';
-import type { Timer } from './port.js';
+import type { Timer, TimerSource } from './port.js';
 
 /** What Linux may charge a socket for a queued datagram: its buffer rounded up to a power of two, and bookkeeping. */
 export const bufferCost = (payloadLength: number): number => 2 * payloadLength + 1024;
@@ -16,14 +16,14 @@ export class SendWindow {
   /** A charge from an earlier epoch has been written off. */
   epoch = 0;
   private readonly waiting = new Fifo<WindowShare>();
-  private invited: WindowShare | undefined = undefined;
+  private granted: WindowShare | undefined = undefined;
   private readonly stall: Timer;
 
   constructor(
     readonly capacity: number,
-    createTimer: (onExpiry: () => void) => Timer,
+    timers: TimerSource,
   ) {
-    this.stall = createTimer(() => {
+    this.stall = timers.create(() => {
       this.epoch++;
       this.release(this.inFlight);
     });
@@ -35,7 +35,7 @@ export class SendWindow {
 
   /** Whether `share` may send now. If not, it is woken when it may. */
   admits(share: WindowShare): boolean {
-    const isItsTurn = this.invited === undefined ? this.waiting.size === 0 : this.invited === share;
+    const isItsTurn = this.granted === undefined ? this.waiting.size === 0 : this.granted === share;
     if (isItsTurn && !this.isFull) return true;
     if (!share.isWaiting) this.waiting.push(share);
     share.isWaiting = true;
@@ -44,8 +44,8 @@ export class SendWindow {
   }
 
   endTurn(share: WindowShare): void {
-    if (this.invited === share) this.invited = undefined;
-    this.inviteNext();
+    if (this.granted === share) this.granted = undefined;
+    this.grantNext();
   }
 
   release(cost: number): void {
@@ -54,16 +54,16 @@ export class SendWindow {
       this.stall.stop();
     } else {
       this.stall.start(STALL_MS);
-      this.inviteNext();
+      this.grantNext();
     }
   }
 
-  private inviteNext(): void {
-    while (this.waiting.size > 0 && this.invited === undefined && !this.isFull) {
+  private grantNext(): void {
+    while (this.waiting.size > 0 && this.granted === undefined && !this.isFull) {
       const share = this.waiting.shift() as WindowShare;
       share.isWaiting = false;
       if (share.hasLeft) continue;
-      this.invited = share;
+      this.granted = share;
       share.wake();
     }
   }

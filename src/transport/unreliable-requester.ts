@@ -2,7 +2,7 @@ import { Status } from '../model/codes.js';
 import type { Packet } from '../wire/packet.js';
 import { type Request, Requester } from './requester.js';
 
-/** UC and UD: a request is complete once its last packet has left. */
+/** UC: a request is complete once its last packet has left. */
 export class UnreliableRequester extends Requester {
   transmit(budget: number): number {
     let sent = 0;
@@ -10,17 +10,26 @@ export class UnreliableRequester extends Requester {
       const request = this.nextToSend();
       if (request === undefined) break;
       const packet = this.draftData(request);
-      if (packet === undefined || (this.port.type === 'ud' && !this.address(packet, request))) continue;
+      if (packet === undefined) continue;
       this.sendDraft(request, 1);
       sent++;
       if (this.current !== request) this.retire(Status.Success);
     }
     return sent;
   }
+}
 
-  private address(packet: Packet, request: Request): boolean {
+/** UD: each request is one packet, and names its own destination. */
+export class DatagramRequester extends UnreliableRequester {
+  protected override packetsOf(): number {
+    return 1;
+  }
+
+  protected override draftData(request: Request): Packet | undefined {
     const { port } = this;
-    const mtu = port.route(packet, request);
+    const packet = super.draftData(request);
+    if (packet === undefined) return undefined;
+    const mtu = port.addressDatagram(packet, request);
     if (request.length > mtu) {
       if (mtu < 0) request.fail(Status.LocalQpOperation, 'its address handle is not one of this protection domain');
       else
@@ -28,12 +37,12 @@ export class UnreliableRequester extends Requester {
           Status.LocalLength,
           `it has ${request.length} bytes, and a datagram carries at most the MTU, ${mtu}`,
         );
-      return false;
+      return undefined;
     }
     packet.qpn = request.remoteQpn & 0xffffff;
     // A Q_Key with its top bit set stands for the queue pair's own.
     packet.qkey = request.remoteQkey < 0 ? port.attributes.qkey | 0 : request.remoteQkey;
     packet.sourceQpn = port.number;
-    return true;
+    return packet;
   }
 }

@@ -1,5 +1,3 @@
-import type { QpType } from '../model/attributes.js';
-
 /** A BTH opcode is a service in its top three bits and one of these in the rest. */
 export const enum PacketKind {
   SendFirst = 0x00,
@@ -37,9 +35,9 @@ export const enum Service {
   /** From the range that the specification leaves to manufacturers. */
   Dc = 0xc0,
   Mask = 0xe0,
+  /** Of raw Ethernet, which no RoCE packet is for. */
+  None = -1,
 }
-
-export const SERVICES: Readonly<Record<QpType, Service>> = { rc: Service.Rc, uc: Service.Uc, ud: Service.Ud };
 
 export const SERVICE_NAMES: ReadonlyMap<Service, string> = new Map([
   [Service.Rc, 'RC'],

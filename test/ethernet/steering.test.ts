@@ -2,7 +2,6 @@ import assert from 'node:assert/strict';
 import { after, test } from 'node:test';
 import fc from 'fast-check';
 import { EthernetFrame } from '../../dist/nic/ethernet/frame.js';
-import { RAW } from '../../dist/nic/ethernet/raw-queue-pair.js';
 import { HashField, Rss } from '../../dist/nic/ethernet/rss.js';
 import { Run } from '../../dist/nic/run.js';
 import { Arena } from '../../dist/os/memory.js';
@@ -43,7 +42,7 @@ function steerBy(flows) {
       reached.push(name);
       return false;
     };
-    const qp = nic.createQp({ ...RAW, pd, receives: { take, publish() {} }, onEvent() {} });
+    const qp = nic.createQp({ type: 'raw', pd, receives: { take, publish() {} }, onEvent() {} });
     qp.makeReady();
     nic.ethernet.createFlow(qp, { kind: 'normal', ...request });
   }

@@ -61,11 +61,11 @@ export class Station {
   /** `remote` is what a peer needs to know of it. */
   createEnd(kind) {
     const { nic, cq, gid } = this;
-    const variant = kind.includes('_') ? kind : undefined;
+    const isOneSided = kind.includes('_');
     const srq = isTarget(kind) ? this.createSrq(kind === 'xrc_target') : undefined;
     const sends = srq ? undefined : new Requests();
-    const receives = srq?.source ?? (variant ? undefined : new Requests());
-    const common = { type: variant ? 'rc' : kind, variant, accessKey: DC_KEY, signalAll: false, onEvent: ignore };
+    const receives = srq?.source ?? (isOneSided ? undefined : new Requests());
+    const common = { type: kind, accessKey: DC_KEY, signalAll: false, onEvent: ignore };
     const queues = { pd: this.pd, sendCq: cq, receiveCq: cq, sends, receives: srq ?? receives };
     const qp = this.#keep(nic.createQp({ ...common, ...(kind === 'xrc_target' ? { pd: this.xrcDomain } : queues) }));
     const post = (request) => {

@@ -2,7 +2,7 @@
  * MANA's GDMA queues, as rdma-core's provider uses them. All is little-endian. A position counts the bytes that were
  * ever posted to a queue, and wraps at 32 bits.
  */
-import type { QpType } from '../../model/attributes.js';
+import type { TransportName } from '../../model/attributes.js';
 import { Status } from '../../model/codes.js';
 
 /** An entry is a whole number of these. Its header and out-of-band data lie in the first, so only elements can wrap. */
@@ -139,7 +139,7 @@ export const QPN_ALIGNMENT = 4;
  * RC has the requester's and the responder's send queue, then their receive queues. UC has a send queue, a receive
  * queue, and one for managing memory.
  */
-export const queueIdsOf = (qpn: number, type: QpType): number[] =>
+export const queueIdsOf = (qpn: number, type: TransportName): number[] =>
   type === 'rc' ? [qpn, qpn + 1, qpn + 1, qpn] : [qpn, qpn, qpn + 2];
 
 /** Each status with its error code for a request, and for a receive. */

@@ -40,7 +40,7 @@ export class Destinations {
 
   private route(gid: Gid, sourceGidIndex: number): Gid | undefined {
     try {
-      return this.port.route({ gid, sourceGidIndex, hopLimit: 0, trafficClass: 0, flowLabel: 0, serviceLevel: 0 });
+      return this.port.resolve({ gid, sourceGidIndex, hopLimit: 0, trafficClass: 0, flowLabel: 0, serviceLevel: 0 });
     } catch (error) {
       if (error instanceof VerbsError) return undefined;
       throw error;

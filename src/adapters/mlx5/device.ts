@@ -101,8 +101,7 @@ export class Mlx5Srq {
   }
 }
 
-export interface Mlx5QpRequest
-  extends Pick<QpRequest, 'type' | 'variant' | 'accessKey' | 'pd' | 'onEvent' | 'onStateChange'> {
+export interface Mlx5QpRequest extends Pick<QpRequest, 'type' | 'accessKey' | 'pd' | 'onEvent' | 'onStateChange'> {
   readonly sendCq: Mlx5Cq;
   readonly receiveCq: Mlx5Cq;
   readonly srq: Mlx5Srq | undefined;
@@ -123,7 +122,7 @@ export class Mlx5Qp {
     private readonly nic: Nic,
     readonly request: Mlx5QpRequest,
   ) {
-    const { pd, srq, type, variant, receives, capacity } = request;
+    const { pd, srq, type, receives, capacity } = request;
     checkCount('the size of a send ring', request.sends.count, LARGEST_RING);
     checkReceivePlace(receives);
     checkRange('maxSendSge', capacity.maxSendSge, 0, LIMITS.maxSge);
@@ -132,7 +131,7 @@ export class Mlx5Qp {
     const maxReceiveSge = receives.count === 0 ? 0 : (receives.entryBytes - receives.headerBytes) / DataAt.End;
     this.capacity = { ...capacity, maxReceive: receives.count, maxReceiveSge };
     const sendRing = new SendRing(request.sends, this.onFault);
-    this.sends = new SendEntries(nic, pd, sendRing, variant ?? type, receives.userIndex);
+    this.sends = new SendEntries(nic, pd, sendRing, type, receives.userIndex);
     this.receives = srq ? undefined : new ReceiveRing(receives, this.onFault);
     this.qp = nic.createQp({
       ...request,

@@ -1,4 +1,4 @@
-import type { QpType, QpVariant } from '../../model/attributes.js';
+import type { TransportName } from '../../model/attributes.js';
 import { Opcode, SendFlag, Status } from '../../model/codes.js';
 import { Flow, isAtomic, operationOf } from '../../model/operations.js';
 import type { RingDump } from '../../model/ring-dump.js';
@@ -65,7 +65,7 @@ export class SendEntries implements SendSource {
     private readonly nic: Nic,
     private readonly pd: ProtectionDomain,
     readonly ring: SendRing,
-    private readonly kind: QpType | QpVariant,
+    private readonly kind: TransportName,
     private readonly userIndex: number,
   ) {
     this.destinations = new Destinations(nic.port);

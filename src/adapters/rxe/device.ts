@@ -1,6 +1,6 @@
 /** The device side of the rxe rings: the NIC's objects, each with the rings that a driver reaches it through. */
 
-import type { QpCapacity, QpType } from '../../model/attributes.js';
+import type { QpCapacity } from '../../model/attributes.js';
 import type { EventListener } from '../../model/codes.js';
 import { checkRange, invalid } from '../../model/errors.js';
 import type { RingDump } from '../../model/ring-dump.js';
@@ -178,8 +178,7 @@ export class RxeSrq {
   }
 }
 
-export interface RxeQpRequest extends Pick<QpRequest, 'pd' | 'variant' | 'signalAll' | 'onEvent' | 'onStateChange'> {
-  readonly type: QpType;
+export interface RxeQpRequest extends Pick<QpRequest, 'type' | 'pd' | 'signalAll' | 'onEvent' | 'onStateChange'> {
   readonly sendCq: RxeCq;
   readonly receiveCq: RxeCq;
   readonly srq: RxeSrq | undefined;

@@ -83,7 +83,7 @@ export class PdDriver implements ProviderPd {
     return new SrqDriver(new RxeSrq(this.host.nic, this.memory, this.pd, size, maxSge, onEvent));
   }
 
-  createQp(request: QpRequest & Pick<RxeQpRequest, 'onStateChange'>): QpDriver {
+  createQp(request: Omit<QpRequest, 'type'> & Pick<RxeQpRequest, 'type' | 'onStateChange'>): QpDriver {
     const device = new RxeQp(this.host.nic, this.memory, {
       ...request,
       pd: this.pd,

@@ -69,6 +69,7 @@ export class Daemon implements Host {
       };
       this.link.plug(udp);
       this.memoryLinks.start();
+      this.nic.router.forget();
       return undefined;
     } catch (error) {
       return (error as Error).message;

@@ -1,4 +1,4 @@
-import type { QpState, QpType, QpVariant } from '../../model/attributes.js';
+import type { QpState, TransportName } from '../../model/attributes.js';
 import type { RingDump } from '../../model/ring-dump.js';
 import type { Flow } from '../../nic/ethernet/flow.js';
 import { RawQueuePair } from '../../nic/ethernet/raw-queue-pair.js';
@@ -19,7 +19,7 @@ export interface QueueDump {
 export interface QpDump {
   readonly qpn: number;
   readonly pid: number | null;
-  readonly type: QpType | QpVariant;
+  readonly type: TransportName;
   readonly state: QpState;
   readonly sends: RingDump | null;
   readonly receives: RingDump | null;
@@ -86,7 +86,7 @@ export function takeDump({ nic, files }: Daemon): Dump {
     return {
       qpn: qp.number,
       pid: pids.get(qp) ?? null,
-      type: qp.variant ?? qp.type,
+      type: qp.type,
       state: qp.attributes.state,
       sends: ringOf(sends),
       receives: isShared ? null : ringOf(receives),

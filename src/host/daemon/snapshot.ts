@@ -8,11 +8,11 @@ import { VerbsFile } from '../uverbs/file.js';
 import type { Daemon } from './daemon.js';
 import { listGuests } from './guests.js';
 
-function describeQp({ number, type, variant, attributes, peer, counters }: QueuePair): QpSnapshot {
+function describeQp({ number, type, attributes, peer, counters }: QueuePair): QpSnapshot {
   const remote = attributes.path ? { address: peer.toString(), qpn: attributes.remoteQpn } : null;
   return {
     qpn: number,
-    type: variant ?? type,
+    type: type,
     state: attributes.state,
     peer: remote,
     counters: nameCounters(counters),

@@ -75,10 +75,7 @@ export interface SrqOrder<Cq = DeviceCq> {
 }
 
 export interface QpOrder<Cq = DeviceCq, Srq = DeviceSrq>
-  extends Pick<
-    QpRequest,
-    'type' | 'variant' | 'ignoresOwnMulticast' | 'pd' | 'signalAll' | 'onEvent' | 'onStateChange'
-  > {
+  extends Pick<QpRequest, 'type' | 'ignoresOwnMulticast' | 'pd' | 'signalAll' | 'onEvent' | 'onStateChange'> {
   readonly sendCq: Cq;
   readonly receiveCq: Cq;
   readonly srq: Srq | undefined;

@@ -38,12 +38,7 @@ export type QpFields = Omit<ValuesOf<typeof CREATE_QP>, 'response'> & Partial<Va
 export type QpMaker<C = Context> = (context: C, command: Command, request: QpFields) => HostedQp;
 
 /** Makes a queue pair that has a protection domain and completion queues, with the family's `createQp`. */
-export function hostQp(
-  context: Context,
-  command: Command,
-  request: QpFields,
-  kind: Pick<QpOrder, 'type' | 'variant'>,
-): HostedQp {
+export function hostQp(context: Context, command: Command, request: QpFields, kind: Pick<QpOrder, 'type'>): HostedQp {
   const { pds, cqs, srqs } = context;
   const flags = request.create_flags ?? 0;
   if (request.comp_mask || flags & ~BLOCK_OWN_MULTICAST)

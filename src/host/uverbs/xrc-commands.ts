@@ -87,7 +87,7 @@ function openTarget(context: Mlx5Context, tag: bigint, qp: QueuePair | undefined
 export const XRC_QPS: Record<number, QpMaker<Mlx5Context>> = {
   [INITIATOR_TYPE](context, command, request) {
     const sendingOnly = { ...request, recv_cq_handle: request.send_cq_handle, is_srq: 0 };
-    return hostQp(context, command, sendingOnly, { type: 'rc', variant: 'xrc_initiator' });
+    return hostQp(context, command, sendingOnly, { type: 'xrc_initiator' });
   },
 
   [TARGET_TYPE](context, _command, { pd_handle, user_handle }) {
@@ -96,8 +96,7 @@ export const XRC_QPS: Record<number, QpMaker<Mlx5Context>> = {
     const all = new Set<QpListeners>();
     nic.admit(context.run, 'create_qp');
     const qp = nic.createQp({
-      type: 'rc',
-      variant: 'xrc_target',
+      type: 'xrc_target',
       pd,
       signalAll: false,
       onEvent(type) {

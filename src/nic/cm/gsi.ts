@@ -8,6 +8,7 @@ import type { Packet } from '../../wire/packet.js';
 import { psnAdd } from '../../wire/psn.js';
 import type { Engine, Transmitter } from '../datapath/engine.js';
 import { MAX_BATCH_PACKETS } from '../datapath/outbox.js';
+import type { Router } from '../routes/router.js';
 import type { Run } from '../run.js';
 
 interface Unsent {
@@ -28,6 +29,7 @@ export class GeneralServices implements Transmitter {
 
   constructor(
     private readonly engine: Engine,
+    private readonly router: Router,
     private readonly counters: Counters,
   ) {}
 
@@ -51,7 +53,7 @@ export class GeneralServices implements Transmitter {
       packet.payloadLength = MAD_BYTES;
       packet.payload.setWithin(this.slots, slot, MAD_BYTES);
       this.counters[Counter.SentPackets]++;
-      this.counters[Counter.SentBytes] += outbox.post(undefined, run);
+      this.counters[Counter.SentBytes] += outbox.post(this.router.routeTo(destination, run), undefined, run);
       this.psn = psnAdd(this.psn, 1);
     }
     return count;

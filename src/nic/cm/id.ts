@@ -197,7 +197,7 @@ export class CmId extends Resource {
   private route(ip: Gid): Gid | undefined {
     const { port } = this.manager;
     try {
-      return this.manager.isOwn(ip) ? port.address : port.route(this.pathTo(ip));
+      return this.manager.isOwn(ip) ? port.address : port.resolve(this.pathTo(ip));
     } catch (error) {
       if (!(error instanceof VerbsError)) throw error;
       this.run.explain(`the address does not resolve: ${error.message}`);

@@ -18,6 +18,7 @@ import type { Engine } from '../datapath/engine.js';
 import type { Timers } from '../datapath/timers.js';
 import type { Port } from '../port.js';
 import { Quota } from '../resources.js';
+import type { Router } from '../routes/router.js';
 import type { Run } from '../run.js';
 import { Connection, TRANSPORTS } from './connection.js';
 import type { Exchange } from './exchange.js';
@@ -44,10 +45,11 @@ export class ConnectionManager {
   constructor(
     readonly port: Port,
     engine: Engine,
+    router: Router,
     private readonly counters: Counters,
     readonly random: Random,
   ) {
-    this.gsi = new GeneralServices(engine, counters);
+    this.gsi = new GeneralServices(engine, router, counters);
     this.ports = new Ports(random);
     this.timers = engine.timers;
   }

@@ -1,8 +1,11 @@
+import type { FrameCopy } from '../../links/frame-copy.js';
 import { DEFAULT_PKEY, MULTICAST_QPN } from '../../model/attributes.js';
 import { Counter } from '../../model/counters.js';
 import type { Gid } from '../../model/gid.js';
 import { hex } from '../../model/text.js';
+import { Arena } from '../../os/memory.js';
 import { GSI_QPN } from '../../wire/cm.js';
+import { MAX_FRAME_BYTES } from '../../wire/codec.js';
 import { nameOf } from '../../wire/names.js';
 import { Service } from '../../wire/opcodes.js';
 import type { Packet } from '../../wire/packet.js';
@@ -10,23 +13,35 @@ import type { Nic } from '../nic.js';
 import { whyUnheard } from '../observation/diagnosis.js';
 import type { QueuePair } from '../queues/queue-pair.js';
 import type { Run } from '../run.js';
-import type { Receiver } from './outbox.js';
 
 /** The low 15 bits name the partition. We are a full member, so we also hear limited ones. */
 const PARTITION_MASK = 0x7fff;
 
-/** Hands each packet to its queue pair, through the tap of that one's run if there is one. */
-export class Demultiplexer implements Receiver {
+/** Hands each packet to its queue pair, through the interceptor of that one's run if there is one. */
+export class Demultiplexer {
   /** They also hear of dropped packets that are nobody's. */
   readonly explainingRuns = new Set<Run>();
+  private readonly unpacked = new Arena(MAX_FRAME_BYTES);
 
   constructor(private readonly nic: Nic) {}
 
+  /** `from` is the run whose rules the packet has passed, if it has passed any of this NIC's. */
   deliver(packet: Packet, from: Run | undefined): void {
     if ((packet.pkey & PARTITION_MASK) !== (DEFAULT_PKEY & PARTITION_MASK)) this.drop(packet, from, Counter.BadPkey);
     else if (packet.destination.isMulticast) this.deliverToGroup(packet, from);
     else if (packet.qpn === GSI_QPN) this.deliverToManager(packet, from);
     else this.deliverTo(this.nic.queuePairs.get(packet.qpn), packet, from);
+  }
+
+  /** Turns a frame that has passed the rules of `run` into a packet again, unless they have corrupted it. */
+  unpack(frame: FrameCopy, run: Run, take: (packet: Packet) => void): void {
+    if (frame.flippedBit >= 0) {
+      this.nic.counters[Counter.BadIcrc]++;
+      run.explain(`a packet from ${frame.source} is dropped: its ICRC is wrong, since a fault rule corrupted it`);
+      return;
+    }
+    take(frame.toPacket(this.unpacked));
+    this.nic.engine.dma.finish();
   }
 
   onUnreadable(source: Gid): void {
@@ -42,12 +57,12 @@ export class Demultiplexer implements Receiver {
   }
 
   private deliverTo(qp: QueuePair | undefined, packet: Packet, from: Run | undefined): void {
-    if (qp?.run.tap !== undefined && qp.run !== from) this.deliverThroughTap(qp, packet);
+    if (qp?.run.interceptor !== undefined && qp.run !== from) this.intercept(qp, packet);
     else if (!qp?.receive(packet)) this.drop(packet, from, Counter.Foreign);
   }
 
-  private deliverThroughTap(qp: QueuePair, packet: Packet): void {
-    qp.run.tap?.receive(packet, (copy) => {
+  private intercept(qp: QueuePair, packet: Packet): void {
+    qp.run.interceptor?.receive(packet, (copy) => {
       if (qp === this.nic.queuePairs.get(qp.number)) this.deliverTo(qp, copy, qp.run);
     });
   }
@@ -55,7 +70,7 @@ export class Demultiplexer implements Receiver {
   private deliverToManager(packet: Packet, from: Run | undefined): void {
     const { cm } = this.nic;
     const run = cm.runAt(packet);
-    if (run?.tap && run !== from) run.tap.receive(packet, (copy) => cm.receive(copy));
+    if (run?.interceptor && run !== from) run.interceptor.receive(packet, (copy) => cm.receive(copy));
     else cm.receive(packet);
   }
 

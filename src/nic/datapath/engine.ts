@@ -4,8 +4,9 @@ import { Fifo } from '../../model/collections.js';
 import { Counter, type Counters } from '../../model/counters.js';
 import type { Clock } from '../../model/environment.js';
 import { Dma } from '../memory/dma.js';
+import type { Demultiplexer } from './demultiplexer.js';
 import { Inbox } from './inbox.js';
-import { Outbox, type Receiver, TURN_PACKETS } from './outbox.js';
+import { Outbox, TURN_PACKETS } from './outbox.js';
 import { Publisher } from './publisher.js';
 import { Timers } from './timers.js';
 
@@ -40,11 +41,11 @@ export class Engine {
     private readonly memoryLinks: SharedMemoryLinks | undefined,
     readonly clock: Clock,
     private readonly counters: Counters,
-    private readonly receiver: Receiver,
+    demultiplexer: Demultiplexer,
   ) {
     this.timers = new Timers(clock);
-    this.outbox = new Outbox(link, memoryLinks, this.dma, counters);
-    this.inbox = new Inbox(link, counters, receiver);
+    this.outbox = new Outbox(link.address, this.dma);
+    this.inbox = new Inbox(link, counters, demultiplexer);
   }
 
   /** Whether it should be called again without waiting for a packet or a timer. */
@@ -132,7 +133,7 @@ export class Engine {
         transmitter.isReady = false;
         if (transmitter.transmit(TURN_PACKETS) === TURN_PACKETS) this.wake(transmitter);
       }
-      outbox.dispatch(this.receiver);
+      outbox.dispatch();
       this.settle();
     }
     this.publisher.publish();

@@ -5,7 +5,7 @@ import type { Gid } from '../../model/gid.js';
 import type { Arena } from '../../os/memory.js';
 import { decodeFrame } from '../../wire/codec.js';
 import { Packet } from '../../wire/packet.js';
-import type { Receiver } from './outbox.js';
+import type { Demultiplexer } from './demultiplexer.js';
 
 /** After so much from one ring, the writer gets its room back and its acknowledgements. */
 const ENOUGH_RING_BYTES = 64 << 10;
@@ -17,7 +17,7 @@ export class Inbox {
   constructor(
     private readonly link: Link,
     private readonly counters: Counters,
-    private readonly receiver: Receiver,
+    private readonly demultiplexer: Demultiplexer,
   ) {}
 
   /** False if there were none. */
@@ -28,7 +28,7 @@ export class Inbox {
     for (let index = 0; index < frames.count; index++) {
       const { offset, length, source, destination } = frames.items[index];
       if (length > 0) this.take(frames.arena, offset, length, source, destination);
-      else this.receiver.onUnreadable(source);
+      else this.demultiplexer.onUnreadable(source);
     }
     return true;
   }
@@ -59,11 +59,11 @@ export class Inbox {
     packet.source = source;
     packet.destination = destination;
     packet.payload.setWithin(arena, payloadAt, packet.payloadLength);
-    this.receiver.deliver(packet, undefined);
+    this.demultiplexer.deliver(packet, undefined);
   }
 
   private drop(counter: Counter, source: Gid): void {
     this.counters[counter]++;
-    this.receiver.onUnreadable(source);
+    this.demultiplexer.onUnreadable(source);
   }
 }

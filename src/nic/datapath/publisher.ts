@@ -9,8 +9,8 @@ import type { DeviceCompletion } from '../seam.js';
 export class StagedCompletion extends WorkCompletion implements DeviceCompletion {
   qp: QueuePair | undefined = undefined;
   cq: CompletionQueue | undefined = undefined;
-  /** Whose PSNs those below are. */
-  counterpart: object | undefined = undefined;
+  /** What the PSNs below belong to: the queue pair, or a DC target's channel. */
+  psnSpace: object | undefined = undefined;
   isSend = false;
   solicited = false;
   firstPsn: Psn = 0;
@@ -31,12 +31,12 @@ export class Publisher {
   private readonly staged = new Batch(() => new StagedCompletion());
   private readonly dirtyQueues = new Fifo<Publishable>();
   private readonly dirtyCqs = new Fifo<CompletionQueue>();
-  private readonly followers = new Fifo<() => void>();
+  private readonly callbacks = new Fifo<() => void>();
 
   stage(qp: QueuePair, isSend: boolean, id: Word64, status: Status): StagedCompletion {
     const completion = this.staged.add();
     completion.qp = qp;
-    completion.counterpart = qp;
+    completion.psnSpace = qp;
     completion.cq = isSend ? qp.sendCq : qp.receiveCq;
     completion.qpn = qp.number;
     completion.isSend = isSend;
@@ -59,17 +59,14 @@ export class Publisher {
 
   /** Runs `action` once the completions staged so far can be seen. */
   afterwards(action: () => void): void {
-    this.followers.push(action);
+    this.callbacks.push(action);
   }
 
-  failStaged(counterpart: object, isSend: boolean, psn: Psn): boolean {
+  /** Fails the staged completion that covers `psn`, and flushes later ones. False if none covers it. */
+  failStaged(psnSpace: object, isSend: boolean, psn: Psn): boolean {
     let isCovered = false;
     for (const completion of this.staged.items.slice(0, this.staged.count)) {
-      if (
-        completion.counterpart !== counterpart ||
-        completion.isSend !== isSend ||
-        psnDistance(psn, completion.lastPsn) < 0
-      )
+      if (completion.psnSpace !== psnSpace || completion.isSend !== isSend || psnDistance(psn, completion.lastPsn) < 0)
         continue;
       const covers = psnDistance(completion.firstPsn, psn) >= 0;
       if (completion.status === Status.Success) completion.status = covers ? Status.LocalProtection : Status.Flushed;
@@ -96,6 +93,6 @@ export class Publisher {
       queue.publish();
     }
     while (dirtyCqs.size > 0) dirtyCqs.shift()?.publish();
-    while (this.followers.size > 0) this.followers.shift()?.();
+    while (this.callbacks.size > 0) this.callbacks.shift()?.();
   }
 }

@@ -1,15 +1,9 @@
 import { isReceiving } from '../../model/attributes.js';
 import { Counter } from '../../model/counters.js';
-import type { Requester } from '../../transport/requester.js';
-import type { Responder } from '../../transport/responder.js';
 import { QueuePair } from '../queues/queue-pair.js';
 import type { EthernetFrame } from './frame.js';
-import { RawRequester } from './raw-requester.js';
-import { RawResponder } from './raw-responder.js';
+import type { RawResponder } from './raw-responder.js';
 import type { Rss } from './rss.js';
-
-/** The part of a `QpRequest` that asks for one. */
-export const RAW = { type: 'ud', variant: 'raw' } as const;
 
 /**
  * It sends and receives whole Ethernet frames. With no send queue it is what the verbs call a work queue, and with
@@ -40,11 +34,6 @@ export class RawQueuePair extends QueuePair {
     else this.portCounters[Counter.Foreign]++;
   }
 
-  /** No RoCE packet is for it. */
-  override hears(): boolean {
-    return false;
-  }
-
   override destroy(): void {
     super.destroy();
     if (this.rss) this.rss.table.users--;
@@ -52,13 +41,5 @@ export class RawQueuePair extends QueuePair {
 
   private get isOpen(): boolean {
     return isReceiving(this.attributes.state) && this.run.portState === 'active';
-  }
-
-  protected override createRequester(): Requester {
-    return new RawRequester(this, this.nic.ethernet);
-  }
-
-  protected override createResponder(): Responder {
-    return new RawResponder(this);
   }
 }

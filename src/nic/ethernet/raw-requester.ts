@@ -31,11 +31,11 @@ const to = new Extents();
 
 /** Each request is one Ethernet frame, headers and all. It is complete once it has been read. */
 export class RawRequester extends Requester {
-  constructor(
-    private readonly qp: RawQueuePair,
-    private readonly ethernet: EthernetSwitch,
-  ) {
+  private readonly ethernet: EthernetSwitch;
+
+  constructor(private readonly qp: RawQueuePair) {
     super(qp);
+    this.ethernet = qp.nic.ethernet;
   }
 
   /** It puts nothing in the outbox, which therefore cannot end a batch; so a full turn waits for the next one. */
@@ -52,6 +52,10 @@ export class RawRequester extends Requester {
     for (let index = 0; index < gathered.count; index++) this.send(gathered.items[index]);
     if (gathered.count === budget) engine.publisher.afterwards(this.resume);
     return 0;
+  }
+
+  protected override packetsOf(): number {
+    return 1;
   }
 
   private readonly resume = (): void => this.qp.wake();

@@ -11,7 +11,7 @@ const PACKET_ACTIONS: readonly Action[] = ['drop', 'duplicate', 'reorder', 'corr
 
 export const causeFromRule = ({ text }: FaultRule): string => `the fault rule "${text}" made it fail`;
 
-/** The rules of one run. It carries out those that do not act on packets; the run's tap does the others. */
+/** The rules of one run. It carries out those that do not act on packets; the run's interceptor does the others. */
 export class Faults {
   readonly onPackets: readonly Trigger[];
   /** The rules that have cut the run off, for now or for good. */

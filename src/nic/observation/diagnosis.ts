@@ -13,7 +13,7 @@ export function whyUnheard(nic: Nic, qpn: number, service: Service, source: Gid)
   if (qp === undefined || qp.isDestroyed) return `${nic.port.address} has no queue pair ${hex(qpn)}`;
   const { state } = qp.attributes;
   if (qp.service !== service)
-    return `${qp.name} is of type ${SERVICE_NAMES.get(qp.service)}, not ${SERVICE_NAMES.get(service)}`;
+    return `${qp.name} is of type ${SERVICE_NAMES.get(qp.service) ?? qp.type}, not ${SERVICE_NAMES.get(service)}`;
   if (state === 'error') return `${qp.name} is in the error state${qp.cause ? `: ${qp.cause}` : ''}`;
   if (!isReceiving(state)) return `${qp.name} is still in ${state.toUpperCase()}, and must be moved to RTR`;
   return qp.hears(source) ? undefined : `${qp.name} is connected to ${qp.peer}, not to ${source}`;
@@ -23,7 +23,7 @@ function whyUnanswered(qp: QueuePair, far: Nic): string | undefined {
   const { remoteQpn, sendPsn } = qp.attributes;
   const unheard = whyUnheard(far, remoteQpn, qp.service, qp.address);
   const peer = far.queuePairs.get(remoteQpn);
-  if (unheard !== undefined || peer === undefined || peer.variant === 'dc_target') return unheard;
+  if (unheard !== undefined || peer === undefined || peer.transport.hears !== 'peer') return unheard;
   const theirs = peer.attributes;
   if (theirs.remoteQpn !== qp.number)
     return `${peer.name} answers to queue pair ${hex(theirs.remoteQpn)}, not to this one`;

@@ -2,29 +2,34 @@
  * Dynamically connected transport. Its wire format is not public, so ours is a private extension: RC, in which every
  * request also says which episode of which initiator it belongs to. No round trip is spent on connecting.
  */
-import { isReceiving, type QpAttributes } from '../../model/attributes.js';
+import { isReceiving, type QpAttributes, type QpChanges } from '../../model/attributes.js';
 import type { Status } from '../../model/codes.js';
 import type { Counters } from '../../model/counters.js';
 import type { Gid } from '../../model/gid.js';
 import { LIMITS } from '../../model/limits.js';
 import { hex } from '../../model/text.js';
 import { type ReceiveWork, type SendWork, Word64 } from '../../model/work.js';
-import { DcRequester, type InitiatorPort } from '../../transport/dc-requester.js';
+import type { InitiatorPort } from '../../transport/dc-requester.js';
 import type { Copier, DmaClient, Keys, PendingCompletion, ResponderPort, Timer } from '../../transport/port.js';
 import { ReliableResponder } from '../../transport/reliable-responder.js';
-import type { Requester } from '../../transport/requester.js';
 import { Verdict } from '../../transport/responder.js';
 import type { Service } from '../../wire/opcodes.js';
 import type { Packet } from '../../wire/packet.js';
 import type { Psn } from '../../wire/psn.js';
 import type { Engine, Transmitter } from '../datapath/engine.js';
-import type { Nic } from '../nic.js';
-import { type QpRequest, QueuePair } from './queue-pair.js';
+import { QueuePair } from './queue-pair.js';
 
 /** A target forgets an initiator that has been silent for one to two of these, which outlasts any sane retry. */
 const FORGET_MS = 60_000;
 
-export class DcInitiator extends QueuePair implements InitiatorPort {
+/** Neither end has a peer until its first request. */
+abstract class DcQueuePair extends QueuePair {
+  protected override peerAfter({ mtu }: QpChanges): Gid | undefined {
+    return mtu && this.address;
+  }
+}
+
+export class DcInitiator extends DcQueuePair implements InitiatorPort {
   /** Tells this queue pair from an earlier one with the same number. Small, so that V8 keeps it unboxed. */
   private readonly nonce = this.nic.random() >>> 2;
   private readonly accessKey = new Word64();
@@ -56,13 +61,9 @@ export class DcInitiator extends QueuePair implements InitiatorPort {
     packet.episodePsn = this.episodePsn;
     return packet;
   }
-
-  protected override createRequester(): Requester {
-    return new DcRequester(this);
-  }
 }
 
-/** A target's dealings with one initiator. An error ends the episode, and the target goes on serving. */
+/** A target's responder for one initiator. An error ends the episode, and the target goes on serving. */
 class Channel implements ResponderPort, Transmitter {
   isReady = false;
   wasHeard = true;
@@ -125,7 +126,7 @@ class Channel implements ResponderPort, Transmitter {
 
   draft(opcode: number, psn: Psn): Packet {
     const packet = this.target.draft(opcode, psn);
-    packet.destination = this.peer;
+    this.target.redirect(packet, this.peer);
     packet.qpn = this.initiatorQpn;
     return packet;
   }
@@ -175,15 +176,15 @@ class Channel implements ResponderPort, Transmitter {
   }
 }
 
-export class DcTarget extends QueuePair {
+export class DcTarget extends DcQueuePair {
   private readonly accessKey = new Word64();
   /** By the initiator's nonce. */
   private readonly channels = new Map<number, Channel>();
-  private readonly forgetting = this.createTimer(() => this.forgetSilent());
+  private readonly idleTimer = this.createTimer(() => this.forgetSilent());
 
-  constructor(nic: Nic, request: QpRequest) {
-    super(nic, request);
-    this.accessKey.setBigInt(request.accessKey ?? 0n);
+  constructor(...parameters: ConstructorParameters<typeof QueuePair>) {
+    super(...parameters);
+    this.accessKey.setBigInt(this.request.accessKey ?? 0n);
   }
 
   override destroy(): void {
@@ -207,7 +208,7 @@ export class DcTarget extends QueuePair {
     if (this.channels.size === LIMITS.maxQp) return undefined;
     const channel = new Channel(this, this.nic.engine, source, sourceQpn, episode);
     this.channels.set(nonce, channel);
-    if (!this.forgetting.running) this.forgetting.start(FORGET_MS);
+    if (!this.idleTimer.running) this.idleTimer.start(FORGET_MS);
     return channel;
   }
 
@@ -216,7 +217,7 @@ export class DcTarget extends QueuePair {
       if (!channel.wasHeard && this.channels.delete(nonce)) channel.fail();
       channel.wasHeard = false;
     }
-    if (this.channels.size > 0) this.forgetting.start(FORGET_MS);
+    if (this.channels.size > 0) this.idleTimer.start(FORGET_MS);
   }
 
   private endChannels(end: (channel: Channel) => void): void {

@@ -17,7 +17,8 @@ export class MulticastGroups {
   }
 
   attach(qp: QueuePair, group: Gid): void {
-    if (qp.type !== 'ud') throw invalid(`only a queue pair of type ud can join a group, not one of type ${qp.type}`);
+    if (qp.transport.hears !== 'groups')
+      throw invalid(`only a queue pair of type ud can join a group, not one of type ${qp.type}`);
     if (!group.isMulticast) throw invalid(`${group} is not a multicast address`);
     qp.run.attempt('attach_mcast');
     const members = this.membersOf(group);

@@ -4,11 +4,11 @@ import {
   type QpChanges,
   type QpState,
   type QpType,
-  type QpVariant,
+  type TransportName,
 } from '../../model/attributes.js';
 import { type EventType, SendFlag, Status } from '../../model/codes.js';
 import { addCounters, Counter, type Counters, newCounters } from '../../model/counters.js';
-import { VerbsError } from '../../model/errors.js';
+import { invalid, VerbsError } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
 import { ATOMIC_BYTES, isAtomic, operationOf } from '../../model/operations.js';
 import { hex } from '../../model/text.js';
@@ -26,8 +26,6 @@ import { ReliableRequester } from '../../transport/reliable-requester.js';
 import { ReliableResponder } from '../../transport/reliable-responder.js';
 import type { Requester } from '../../transport/requester.js';
 import type { Responder } from '../../transport/responder.js';
-import { UnreliableRequester } from '../../transport/unreliable-requester.js';
-import { DatagramResponder, UnreliableResponder } from '../../transport/unreliable-responder.js';
 import { frameLength } from '../../wire/codec.js';
 import { nameOf } from '../../wire/names.js';
 import { Service, Trait } from '../../wire/opcodes.js';
@@ -41,24 +39,24 @@ import { QueuePairKeys } from '../memory/keys.js';
 import type { Nic } from '../nic.js';
 import { askPeer, explainCompletion } from '../observation/diagnosis.js';
 import { type ProtectionDomain, Resource } from '../resources.js';
+import type { Route } from '../routes/route.js';
 import type { Run } from '../run.js';
 import type { ReceiveSource, SendSource } from '../seam.js';
 import type { CompletionQueue } from './completion-queue.js';
-import { peerAfter, type QpRequest, serviceOf } from './qp-setup.js';
+import type { QpRequest } from './qp-request.js';
 import { SharedReceiveQueue } from './shared-receive-queue.js';
 import { checkTransition, initialAttributes } from './transitions.js';
+import type { Transport } from './transports.js';
 
 export type { QpRequest };
 
 /** Many programs end with no closing barrier, so a destroyed RC queue pair acknowledges duplicates for this long. */
 const LINGER_MS = 1000;
 
-const RESPONDERS = { rc: ReliableResponder, uc: UnreliableResponder, ud: DatagramResponder };
-
 /** Joins a requester and a responder to their rings and to the NIC, and moves them from state to state. */
 export class QueuePair extends Resource implements RequesterPort, ResponderPort, Transmitter, Publishable {
-  readonly type: QpType;
-  readonly variant: QpVariant | undefined;
+  readonly type: TransportName;
+  readonly requestsOf: QpType;
   readonly service: Service;
   readonly number: number;
   readonly pd: ProtectionDomain;
@@ -87,24 +85,27 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   /** V8 gives each request a shape of its own, so the data path does not read from it. */
   private readonly signalsAll: boolean;
   private readonly timers: HeapTimer[] = [];
-  private leaveWindow: (() => void) | undefined = undefined;
+  /** To its peer. Without one, to where its last packet went. */
+  private route: Route;
+  private routedTo: Gid | undefined = undefined;
   private hasHeardPeer = false;
   /** Sends that are done, and whose slots are not free yet. */
   private unretired = 0;
 
   constructor(
-    protected readonly nic: Nic,
+    readonly nic: Nic,
     readonly request: QpRequest,
+    readonly transport: Transport,
   ) {
-    const { type, variant, pd, sendCq, receiveCq, receives } = request;
+    const { type, pd, sendCq, receiveCq, receives } = request;
     const srq = receives instanceof SharedReceiveQueue ? receives : undefined;
     super(
       nic.quotas.qp,
       [pd, sendCq, receiveCq, srq].filter((parent) => parent !== undefined),
     );
     this.type = type;
-    this.variant = variant;
-    this.service = serviceOf(request);
+    this.requestsOf = transport.requestsOf;
+    this.service = transport.service;
     this.number = nic.queuePairs.add(this, request.qpnAlignment, request.qpnRemainder);
     this.pd = pd;
     this.run = pd.run;
@@ -117,8 +118,9 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.signalsAll = request.signalAll;
     this.receives = receives instanceof SharedReceiveQueue ? undefined : receives;
     this.srq = srq;
-    this.requester = this.createRequester();
-    this.responder = this.createResponder();
+    this.route = nic.router.loopback;
+    this.requester = new transport.Requester(this as never);
+    this.responder = new transport.Responder(this as never);
   }
 
   get name(): string {
@@ -142,9 +144,9 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     const from = attributes.state;
     // A program must be able to wind down on a device that has failed.
     if (changes.state !== 'error' && changes.state !== 'reset') this.run.attempt('modify_qp');
-    checkTransition(this.variant ?? this.type, from, changes);
+    checkTransition(this.type, this.transport.attributes, from, changes);
     const { state = from, currentState: _checked, ...values } = changes;
-    const peer = peerAfter(this.nic.port, this, values);
+    const peer = this.peerAfter(values);
     if (this.isDraining && state === 'sqd') throw new VerbsError('EBUSY', 'the send queue has not drained yet');
 
     this.acknowledgeNow();
@@ -162,7 +164,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.nic.engine.wake(this);
   }
 
-  /** For when it is about to fall silent: the peer must still hear of all that has arrived. */
+  /** Sends an acknowledgement that it has delayed. Call this before it stops answering. */
   acknowledgeNow(): void {
     if (this.responder.sendDelayedAck()) this.nic.engine.transmit();
   }
@@ -173,14 +175,13 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     super.destroy();
     this.isDestroyed = true;
     this.requester.reset();
-    this.disconnect();
     for (const timer of this.timers) timer.dispose();
     const lingers = this.hasHeardPeer && isReceiving(this.attributes.state) && !this.run.strict;
     if (lingers && this.responder instanceof ReliableResponder) {
       this.responder.linger();
-      this.nic.engine.timers.create(() => this.vanish()).startFromNow(LINGER_MS);
+      this.nic.engine.timers.create(() => this.releaseNumber()).startFromNow(LINGER_MS);
     } else {
-      this.vanish();
+      this.releaseNumber();
     }
   }
 
@@ -193,7 +194,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   }
 
   hears(source: Gid): boolean {
-    return source.equals(this.peer) || this.type === 'ud' || this.variant === 'dc_target';
+    return source.equals(this.peer) || this.transport.hears !== 'peer';
   }
 
   /** False if the packet is not for this queue pair, or not now. */
@@ -226,11 +227,23 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     return packet;
   }
 
-  route(packet: Packet, work: SendWork): number {
+  addressDatagram(packet: Packet, work: SendWork): number {
     const destination = this.destinationOf(work);
     if (destination === undefined) return -1;
-    packet.destination = destination;
+    this.redirect(packet, destination);
     return this.nic.port.mtu;
+  }
+
+  /** For a queue pair with no peer: says where the drafted packet goes. */
+  redirect(packet: Packet, destination: Gid): void {
+    packet.destination = destination;
+    if (destination !== this.routedTo) this.chooseRoute(destination);
+  }
+
+  /** Without a destination: again, since its run's rules have changed. */
+  chooseRoute(destination = this.routedTo): void {
+    this.routedTo = destination;
+    if (destination) this.route = this.nic.router.routeTo(destination, this.run);
   }
 
   destinationOf(work: SendWork): Gid | undefined {
@@ -241,7 +254,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
 
   send(sender: DmaClient): void {
     this.counters[Counter.SentPackets]++;
-    this.counters[Counter.SentBytes] += this.nic.engine.outbox.post(sender, this.run);
+    this.counters[Counter.SentBytes] += this.nic.engine.outbox.post(this.route, sender, this.run);
   }
 
   fetchSend(into: NumberedWork): boolean {
@@ -282,14 +295,14 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     status: Status,
     firstPsn: Psn,
     lastPsn: Psn,
-    counterpart: object = this,
+    psnSpace: object = this,
   ): PendingCompletion {
     this.counters[status === Status.Success ? Counter.Receives : Counter.ResponderError]++;
     if (status !== Status.Success) explainCompletion(this, 'receive', status);
     this.receives?.retire();
     this.nic.engine.publisher.touch(this);
     const completion = this.nic.engine.publisher.stage(this, false, work.id, status);
-    completion.counterpart = counterpart;
+    completion.psnSpace = psnSpace;
     completion.firstPsn = firstPsn;
     completion.lastPsn = lastPsn;
     return completion;
@@ -325,7 +338,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   }
 
   failSends(): void {
-    if (this.type === 'rc') this.fail();
+    if (this.transport.stateAfterSendError === 'error') this.fail();
     else if (this.attributes.state !== 'error') this.enter('sqe');
   }
 
@@ -333,16 +346,23 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     if (this.attributes.notifyDrained) this.request.onEvent('sq_drained');
   }
 
-  protected createRequester(): Requester {
-    return this.type === 'rc' ? new ReliableRequester(this) : new UnreliableRequester(this);
+  protected get hasSharedReceives(): boolean {
+    return this.srq !== undefined;
   }
 
-  protected createResponder(): Responder {
-    return new RESPONDERS[this.type](this);
+  /** The peer that a change connects it to, if it does. */
+  protected peerAfter({ path, mtu = this.attributes.mtu }: QpChanges): Gid | undefined {
+    if (!path) return undefined;
+    const { port, router } = this.nic;
+    const peer = port.resolve(path);
+    if (peer.isMulticast) throw invalid(`a connected queue pair cannot send to the multicast address ${peer}`);
+    const { segmentBytes } = router.routeTo(peer, this.run);
+    if (mtu <= segmentBytes) return peer;
+    throw invalid(`mtu is ${mtu}, but the interface of ${port.address} carries at most ${segmentBytes}`);
   }
 
   protected onRequest(packet: Packet): void {
-    if (!this.hasHeardPeer) this.greetPeer();
+    if (!this.hasHeardPeer) this.onFirstRequest();
     this.responder.onRequest(packet);
   }
 
@@ -358,12 +378,11 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.attributes.state = state;
     if (state === 'reset' || state === 'rts') this.cause = undefined;
     this.onEntered();
-    if (state === 'reset') this.forgetAll();
+    if (state === 'reset') this.resetQueues();
     if (state === 'rts') this.wake();
     this.flushIfFailed();
     if (state === 'error') {
-      this.disconnect();
-      if (this.srq || this.variant === 'xrc_target')
+      if (this.hasSharedReceives)
         this.nic.engine.publisher.afterwards(() => this.request.onEvent('qp_last_wqe_reached'));
     }
     this.request.onStateChange?.(state);
@@ -375,12 +394,11 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     if (state === 'error') this.responder.flush(this.srq === undefined);
   }
 
-  private forgetAll(): void {
+  private resetQueues(): void {
     this.requester.reset();
     this.responder.reset();
     this.requester.start(0);
     this.responder.start(0);
-    this.disconnect();
     this.sends?.clear();
     this.unretired = 0;
     this.receives?.clear();
@@ -389,26 +407,17 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   }
 
   protected connectTo(peer: Gid): void {
-    this.disconnect();
     this.peer = peer;
-    if (!(this.requester instanceof ReliableRequester)) return;
-    const { window, leave } = this.nic.windows.join(peer, this.nic.engine.outbox.ringTo(peer, this.run) !== undefined);
-    this.requester.useWindow(window);
-    this.leaveWindow = leave;
+    this.chooseRoute(peer);
+    if (this.requester instanceof ReliableRequester) this.requester.useWindow(this.route.window);
   }
 
-  private disconnect(): void {
-    this.leaveWindow?.();
-    this.leaveWindow = undefined;
-  }
-
-  private greetPeer(): void {
+  private onFirstRequest(): void {
     this.hasHeardPeer = true;
-    if (this.attributes.state !== 'rtr' || this.type === 'ud') return;
-    this.request.onEvent('comm_est');
+    if (this.attributes.state === 'rtr' && this.transport.hears === 'peer') this.request.onEvent('comm_est');
   }
 
-  private vanish(): void {
+  private releaseNumber(): void {
     this.responder.reset();
     this.nic.queuePairs.delete(this.number);
     addCounters(this.nic.counters, this.counters);

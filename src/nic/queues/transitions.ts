@@ -7,92 +7,64 @@ import {
   type QpAttributes,
   type QpChanges,
   type QpState,
-  type QpType,
-  type QpVariant,
+  type TransportName,
 } from '../../model/attributes.js';
 import { checkChoice, invalid } from '../../model/errors.js';
 
-type Name = keyof QpChanges;
-type Kind = QpType | QpVariant;
-type ByType = Record<Kind, readonly Name[]>;
+export type AttributeName = keyof QpChanges;
 
-interface Move {
-  readonly required: ByType;
-  readonly optional: ByType;
+interface Transition {
+  readonly required?: readonly AttributeName[];
+  readonly optional?: readonly AttributeName[];
 }
 
-/** A variant is like RC, unless it is named in `variants`. A raw queue pair has no attribute but its port. */
-function byType(ud: Name[], uc: Name[], moreForRc: Name[] = [], variants: Partial<ByType> = {}): ByType {
-  const rc = [...uc, ...moreForRc];
-  return { ud, uc, rc, xrc_initiator: rc, xrc_target: rc, dc_initiator: rc, dc_target: rc, raw: [], ...variants };
+/** When a transport's attributes are set. */
+export interface TransportAttributes {
+  /** Needed to enter INIT, where they can change again. */
+  readonly init: readonly AttributeName[];
+  readonly rtr: Transition;
+  readonly rts: Transition;
+  /** Optional on every move to RTS. */
+  readonly sending: readonly AttributeName[];
+  /** Optional on entering SQD, and within it. */
+  readonly draining: readonly AttributeName[];
+  readonly drained: readonly AttributeName[];
 }
 
-const NOTHING = byType([], []);
-const taking = (optional: ByType): Move => ({ required: NOTHING, optional });
-
-const OF_INIT = byType(['pkeyIndex', 'port', 'qkey'], ['pkeyIndex', 'port', 'access'], [], {
-  dc_initiator: ['pkeyIndex', 'port'],
-  raw: ['port'],
-});
-const WHILE_SENDING = byType(['currentState', 'qkey'], ['currentState', 'access'], ['minRnrTimer']);
-
-/** As in Linux, either end of XRC takes all that RC needs, and has no use for the other end's part. */
-const MOVES: Record<QpState, Partial<Record<QpState, Move>>> = {
-  reset: { init: { required: OF_INIT, optional: NOTHING } },
-  init: {
-    init: taking(OF_INIT),
-    rtr: {
-      required: byType([], ['path', 'mtu', 'remoteQpn', 'receivePsn'], ['maxDestReadAtomic', 'minRnrTimer'], {
-        xrc_initiator: ['path', 'mtu', 'remoteQpn', 'receivePsn'],
-        dc_initiator: ['mtu'],
-        dc_target: ['path', 'mtu', 'minRnrTimer'],
-      }),
-      optional: byType(['pkeyIndex', 'qkey'], ['pkeyIndex', 'access'], [], {
-        xrc_initiator: ['pkeyIndex', 'access', 'maxDestReadAtomic', 'minRnrTimer'],
-        dc_initiator: ['pkeyIndex', 'path'],
-      }),
-    },
-  },
-  rtr: {
-    rts: {
-      required: byType(['sendPsn'], ['sendPsn'], ['timeout', 'retryCount', 'rnrRetry', 'maxReadAtomic'], {
-        xrc_target: ['sendPsn', 'timeout'],
-      }),
-      optional: { ...WHILE_SENDING, xrc_target: [...WHILE_SENDING.rc, 'retryCount', 'rnrRetry', 'maxReadAtomic'] },
-    },
-  },
-  rts: { rts: taking(WHILE_SENDING), sqd: taking(byType(['notifyDrained'], ['notifyDrained'])) },
-  sqd: {
-    rts: taking(WHILE_SENDING),
-    sqd: taking(
-      byType(
-        ['pkeyIndex', 'qkey'],
-        ['pkeyIndex', 'access', 'path'],
-        ['port', 'timeout', 'retryCount', 'rnrRetry', 'maxReadAtomic', 'maxDestReadAtomic', 'minRnrTimer'],
-      ),
-    ),
-  },
-  sqe: { rts: taking(WHILE_SENDING) },
-  error: {},
-};
-
-function movesFrom(state: QpState): Partial<Record<QpState, Move>> {
-  return { ...MOVES[state], reset: taking(NOTHING), error: taking(NOTHING) };
+function transitionsFrom(state: QpState, attributes: TransportAttributes): Partial<Record<QpState, Transition>> {
+  const { init, rtr, rts, sending, draining, drained } = attributes;
+  const resume = { optional: sending };
+  const forward = {
+    reset: { init: { required: init } },
+    init: { init: { optional: init }, rtr },
+    rtr: { rts: { ...rts, optional: [...sending, ...(rts.optional ?? [])] } },
+    rts: { rts: resume, sqd: { optional: draining } },
+    sqd: { rts: resume, sqd: { optional: drained } },
+    sqe: { rts: resume },
+    error: {},
+  };
+  return { ...forward[state], reset: {}, error: {} };
 }
 
 /** Refuses a change that the state machine does not allow, and says all that is wrong with its mask. */
-export function checkTransition(type: Kind, from: QpState, changes: QpChanges): void {
+export function checkTransition(
+  type: TransportName,
+  attributes: TransportAttributes,
+  from: QpState,
+  changes: QpChanges,
+): void {
   const to = checkChoice('state', changes.state ?? from, QP_STATES);
-  const moves = movesFrom(from);
+  const moves = transitionsFrom(from, attributes);
   const move = moves[to];
   if (!move) throw invalid(`a queue pair cannot move from ${from} to ${to}, only to ${Object.keys(moves).join(', ')}`);
   if (changes.currentState !== undefined && changes.currentState !== from) {
     throw invalid(`currentState is ${changes.currentState}, but the queue pair is in ${from}`);
   }
 
-  const given = Object.keys(changes) as Name[];
-  const allowed: Name[] = ['state', ...move.required[type], ...move.optional[type]];
-  const missing = move.required[type].filter((name) => !given.includes(name));
+  const { required = [], optional = [] } = move;
+  const given = Object.keys(changes) as AttributeName[];
+  const allowed: AttributeName[] = ['state', ...required, ...optional];
+  const missing = required.filter((name) => !given.includes(name));
   const forbidden = given.filter((name) => !allowed.includes(name));
   const faults = [];
   if (missing.length > 0) faults.push(`also needs ${missing.join(', ')}`);

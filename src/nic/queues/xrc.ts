@@ -13,19 +13,25 @@ import type { SharedReceiveQueue } from './shared-receive-queue.js';
 /** The receiving end of XRC. Each request names a shared receive queue, and runs in the domain of that queue. */
 export class XrcTarget extends QueuePair {
   /** The queue that the receive under way came from. */
-  private lender: SharedReceiveQueue | undefined = undefined;
+  private receiveSrq: SharedReceiveQueue | undefined = undefined;
 
   override takeReceive(into: ReceiveWork): boolean {
-    this.lender = this.srq;
+    this.receiveSrq = this.srq;
     return super.takeReceive(into);
   }
 
   override completeReceive(work: ReceiveWork, status: Status, firstPsn: Psn, lastPsn: Psn): PendingCompletion {
-    const { lender } = this;
+    const { receiveSrq } = this;
     // The queue, and its completion queue, may have been destroyed in the middle of the message.
     this.receiveCq =
-      lender && this.nic.srqs.get(lender.number) === lender ? (lender.xrc?.cq as CompletionQueue) : undefined;
+      receiveSrq && this.nic.srqs.get(receiveSrq.number) === receiveSrq
+        ? (receiveSrq.xrc?.cq as CompletionQueue)
+        : undefined;
     return super.completeReceive(work, status, firstPsn, lastPsn);
+  }
+
+  protected override get hasSharedReceives(): boolean {
+    return true;
   }
 
   protected override onRequest(packet: Packet): void {

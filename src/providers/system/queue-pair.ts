@@ -14,6 +14,7 @@ import type { DeviceLimits } from '../../model/limits.js';
 import type { ProviderQp, QpRequest } from '../../model/provider.js';
 import type { ReceiveWork, SendWork, WorkCompletion } from '../../model/work.js';
 import { checkTransition } from '../../nic/queues/transitions.js';
+import { TRANSPORTS } from '../../nic/queues/transports.js';
 import type { GivensOf } from '../../os/struct.js';
 import { QP, QP_ATTRIBUTES, type QP_CAPACITY, QP_REQUEST } from './abi.js';
 import { decodeQpAttributes, encodeQpAttributes, QP_TYPE_CODES, QUERY_MASK } from './attributes.js';
@@ -120,7 +121,12 @@ export class SystemQp implements ProviderQp {
       );
     } catch (error) {
       // The device decides, but gives only an errno. If the state machine knows the reason, that is the better error.
-      checkTransition(this.type, this.canQuery ? this.query().state : this.state, changes);
+      checkTransition(
+        this.type,
+        TRANSPORTS[this.type].attributes,
+        this.canQuery ? this.query().state : this.state,
+        changes,
+      );
       throw error;
     }
     this.knownState = changes.state ?? this.knownState;

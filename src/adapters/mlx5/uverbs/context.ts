@@ -174,8 +174,7 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
     if (flags & ~KNOWN_QP_FLAGS) throw unsupported('such queue pairs');
     const receives = checkReceives(command, request, request.uidx, (flags & QpFlag.Signature) !== 0);
     // A raw queue pair's sends have a buffer of their own, whose address shares its field with DC's key.
-    const address =
-      order.variant === 'raw' ? Number(request.access_key) : buf_addr + receives.count * receives.entryBytes;
+    const address = order.type === 'raw' ? Number(request.access_key) : buf_addr + receives.count * receives.entryBytes;
     const sends = checkPlace(command, { address, record, count: request.sq_wqe_count, entryBytes: BLOCK_BYTES });
     const qp = new Mlx5Qp(this.nic, { ...order, sends, receives, accessKey: request.access_key });
     // Register 0 is the one without BlueFlame, which would only copy each entry to where we do not read it.

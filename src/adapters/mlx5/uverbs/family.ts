@@ -21,10 +21,10 @@ const DRIVER_QP_TYPE = 0xff;
 const hostDcQp: QpMaker<Mlx5Context> = (context, command, request) => {
   const { flags } = readQpRequest(command);
   if (!(flags & (QpFlag.DcInitiator | QpFlag.DcTarget))) throw unsupported('queue pairs of its own but DC');
-  if (!(flags & QpFlag.DcTarget)) return hostQp(context, command, request, { type: 'rc', variant: 'dc_initiator' });
+  if (!(flags & QpFlag.DcTarget)) return hostQp(context, command, request, { type: 'dc_initiator' });
   if (!request.is_srq) throw invalid('a DC target needs a shared receive queue');
   const receivingOnly = { ...request, send_cq_handle: request.recv_cq_handle };
-  return hostQp(context, command, receivingOnly, { type: 'rc', variant: 'dc_target' });
+  return hostQp(context, command, receivingOnly, { type: 'dc_target' });
 };
 
 const COMMANDS: Handlers<Mlx5Context> = {

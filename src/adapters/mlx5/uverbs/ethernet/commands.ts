@@ -6,7 +6,7 @@ import { HostedQp } from '../../../../host/uverbs/hosted-qp.js';
 import { hostQp, type QpFields, type QpMaker } from '../../../../host/uverbs/qp-commands.js';
 import type { QpState } from '../../../../model/attributes.js';
 import { checkRange, invalid } from '../../../../model/errors.js';
-import { RAW, RawQueuePair } from '../../../../nic/ethernet/raw-queue-pair.js';
+import type { RawQueuePair } from '../../../../nic/ethernet/raw-queue-pair.js';
 import { MAX_TABLE_ENTRIES, Rss, TOEPLITZ } from '../../../../nic/ethernet/rss.js';
 import { Mlx5Qp, NO_CAPACITY } from '../../device.js';
 import { BLOCK_BYTES } from '../../layout.js';
@@ -71,7 +71,7 @@ function hostRssQp(context: Mlx5Context, command: Command, request: QpFields): H
   const pd = pds.get(request.pd_handle);
   nic.admit(run, 'create_qp');
   return new HostedQp(context, new EventSource(request.user_handle), (listeners) => {
-    const qp = new RawQueuePair(nic, { ...RAW, ...listeners, pd, signalAll: false });
+    const qp = nic.createQp({ type: 'raw', ...listeners, pd, signalAll: false }) as RawQueuePair;
     qp.spreadBy(rss);
     return { qp, capacity: NO_CAPACITY, receives: undefined, destroy: () => qp.destroy() };
   });
@@ -79,7 +79,9 @@ function hostRssQp(context: Mlx5Context, command: Command, request: QpFields): H
 
 export const ETHERNET_QPS: Record<number, QpMaker<Mlx5Context>> = {
   [RAW_PACKET](context, command, request) {
-    return request.comp_mask ? hostRssQp(context, command, request) : hostQp(context, command, request, RAW);
+    return request.comp_mask
+      ? hostRssQp(context, command, request)
+      : hostQp(context, command, request, { type: 'raw' });
   },
 };
 
@@ -93,7 +95,7 @@ export const ETHERNET_COMMANDS: Handlers<Mlx5Context> = {
     const receives = checkReceives(command, request, request.user_index, (request.flags & HAS_SIGNATURE) !== 0);
     const sends = { ...receives, count: 0, entryBytes: BLOCK_BYTES };
     const cq = context.cqs.get(cq_handle).device;
-    const order = { ...RAW, pd: context.pds.get(pd_handle), sendCq: cq, receiveCq: cq, srq: undefined };
+    const order = { type: 'raw' as const, pd: context.pds.get(pd_handle), sendCq: cq, receiveCq: cq, srq: undefined };
     const hosted = new HostedQp(
       context,
       new EventSource(user_handle),

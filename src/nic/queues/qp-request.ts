@@ -1,0 +1,30 @@
+import type { QpState, TransportName } from '../../model/attributes.js';
+import type { EventListener } from '../../model/codes.js';
+import type { ProtectionDomain } from '../resources.js';
+import type { ReceiveSource, SendSource } from '../seam.js';
+import type { CompletionQueue } from './completion-queue.js';
+import type { SharedReceiveQueue } from './shared-receive-queue.js';
+
+/** What a queue pair is made of. A target has no sends, and an initiator no receives; nor has an XRC target. */
+export interface QpRequest {
+  readonly type: TransportName;
+  /** Of a DC target. */
+  readonly accessKey?: bigint;
+  /** Of an XRC target, its XRC domain. */
+  readonly pd: ProtectionDomain;
+  readonly sendCq?: CompletionQueue;
+  readonly receiveCq?: CompletionQueue;
+  readonly sends?: SendSource;
+  readonly receives?: ReceiveSource | SharedReceiveQueue;
+  readonly signalAll: boolean;
+  /** What it sends to a group does not come back to it. */
+  readonly ignoresOwnMulticast?: boolean;
+  /** Its number is a multiple of this. */
+  readonly qpnAlignment?: number;
+  /** Or lies this far past such a multiple. */
+  readonly qpnRemainder?: number;
+  /** Whether it may learn why the queue pair of this NIC with that number refused it. By default it may ask any NIC. */
+  readonly mayAsk?: (qpn: number) => boolean;
+  readonly onEvent: EventListener;
+  readonly onStateChange?: (state: QpState) => void;
+}

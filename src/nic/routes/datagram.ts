@@ -1,0 +1,52 @@
+import type { FrameCopy } from '../../links/frame-copy.js';
+import type { Frames } from '../../links/frames.js';
+import type { Link } from '../../links/link.js';
+import { Counter } from '../../model/counters.js';
+import { SendWindow } from '../../transport/send-window.js';
+import { encodeFrame } from '../../wire/codec.js';
+import type { Nic } from '../nic.js';
+import type { OutgoingPacket, Route } from './route.js';
+
+/** RoCEv2 on the NIC's link, to one peer. */
+export class DatagramRoute implements Route {
+  readonly segmentBytes: number;
+  readonly window: SendWindow;
+
+  constructor(
+    private readonly nic: Nic,
+    private readonly link: Link,
+    /** The routes to all peers share it, so that one system call sends a whole batch. */
+    private readonly frames: Frames,
+  ) {
+    this.segmentBytes = link.mtu;
+    this.window = new SendWindow(link.bufferBytes, nic.engine.timers);
+  }
+
+  post(outgoing: OutgoingPacket, frameBytes: number): void {
+    const { packet } = outgoing;
+    const { frames } = this;
+    outgoing.frame = frames.count;
+    const { offset } = frames.append(frameBytes, packet.source, packet.destination);
+    this.nic.engine.outbox.gather(outgoing, frames.arena, encodeFrame(frames.arena.view, offset, packet));
+  }
+
+  withdraw({ frame }: OutgoingPacket): void {
+    this.frames.items[frame].length = 0;
+  }
+
+  dispatch(): void {
+    if (this.frames.count === 0) return;
+    this.send(this.frames);
+    this.frames.clear();
+  }
+
+  sendFrame(frame: FrameCopy): void {
+    this.send(frame.toFrames());
+  }
+
+  private send(frames: Frames): void {
+    const { counters } = this.nic;
+    counters[Counter.WireSent] += frames.count;
+    this.link.send(frames, counters);
+  }
+}

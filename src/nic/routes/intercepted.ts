@@ -1,0 +1,36 @@
+import type { FrameCopy } from '../../links/frame-copy.js';
+import type { Outbox } from '../datapath/outbox.js';
+import type { Interceptor } from '../faults/interceptor.js';
+import type { Run } from '../run.js';
+import type { OutgoingPacket, Route } from './route.js';
+
+/** Wraps the route of a run that has faults or a capture. What the run's interceptor lets through goes on by `inner`. */
+export class InterceptedRoute implements Route {
+  constructor(
+    private readonly inner: Route,
+    private readonly outbox: Outbox,
+    private readonly interceptor: Interceptor,
+  ) {}
+
+  get segmentBytes(): number {
+    return this.inner.segmentBytes;
+  }
+
+  get window(): Route['window'] {
+    return this.inner.window;
+  }
+
+  post(outgoing: OutgoingPacket): void {
+    this.outbox.bounce(outgoing);
+  }
+
+  withdraw(): void {}
+
+  dispatch({ packet, isLost }: OutgoingPacket): void {
+    if (!isLost) this.interceptor.send(packet, this);
+  }
+
+  sendFrame(frame: FrameCopy, run: Run): void {
+    this.inner.sendFrame(frame, run);
+  }
+}

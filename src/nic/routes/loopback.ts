@@ -1,0 +1,37 @@
+import type { FrameCopy } from '../../links/frame-copy.js';
+import { SendWindow } from '../../transport/send-window.js';
+import { MAX_PAYLOAD_BYTES } from '../../wire/codec.js';
+import type { Nic } from '../nic.js';
+import type { Run } from '../run.js';
+import type { OutgoingPacket, Route } from './route.js';
+
+/** There is no socket to overrun. */
+const WINDOW_BYTES = 2 ** 30;
+
+/**
+ * Within the NIC. A packet reaches the same state machines as any other, but with no encoding and no ICRC, and its
+ * payload is copied straight to its place.
+ */
+export class LoopbackRoute implements Route {
+  readonly segmentBytes = MAX_PAYLOAD_BYTES;
+  readonly window: SendWindow;
+
+  constructor(private readonly nic: Nic) {
+    this.window = new SendWindow(WINDOW_BYTES, nic.engine.timers);
+  }
+
+  post(outgoing: OutgoingPacket): void {
+    this.nic.engine.outbox.bounce(outgoing);
+  }
+
+  withdraw(): void {}
+
+  dispatch({ packet, run, isLost }: OutgoingPacket): void {
+    if (!isLost) this.nic.demultiplexer.deliver(packet, run);
+  }
+
+  sendFrame(frame: FrameCopy, run: Run): void {
+    const { demultiplexer } = this.nic;
+    demultiplexer.unpack(frame, run, (packet) => demultiplexer.deliver(packet, run));
+  }
+}

@@ -1,0 +1,37 @@
+import type { FrameCopy } from '../../links/frame-copy.js';
+import type { Run } from '../run.js';
+import type { DatagramRoute } from './datagram.js';
+import type { OutgoingPacket, Route } from './route.js';
+
+/** To a group: as a datagram to its members on the network, and by loopback to those on this NIC. */
+export class MulticastRoute implements Route {
+  readonly segmentBytes: number;
+  readonly window: Route['window'];
+
+  constructor(
+    private readonly datagrams: DatagramRoute,
+    private readonly loopback: Route,
+  ) {
+    this.segmentBytes = datagrams.segmentBytes;
+    this.window = datagrams.window;
+  }
+
+  post(outgoing: OutgoingPacket, frameBytes: number): void {
+    this.datagrams.post(outgoing, frameBytes);
+    this.loopback.post(outgoing, frameBytes);
+  }
+
+  withdraw(outgoing: OutgoingPacket): void {
+    this.datagrams.withdraw(outgoing);
+  }
+
+  dispatch(outgoing: OutgoingPacket): void {
+    this.datagrams.dispatch();
+    this.loopback.dispatch(outgoing);
+  }
+
+  sendFrame(frame: FrameCopy, run: Run): void {
+    this.datagrams.sendFrame(frame);
+    this.loopback.sendFrame(frame, run);
+  }
+}

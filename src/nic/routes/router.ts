@@ -1,0 +1,57 @@
+import { Frames } from '../../links/frames.js';
+import type { Link } from '../../links/link.js';
+import type { SharedMemoryLinks } from '../../links/shared-memory.js';
+import type { Gid } from '../../model/gid.js';
+import { MAX_FRAME_BYTES } from '../../wire/codec.js';
+import { MAX_BATCH_PACKETS } from '../datapath/outbox.js';
+import type { Nic } from '../nic.js';
+import type { Run } from '../run.js';
+import { DatagramRoute } from './datagram.js';
+import { LoopbackRoute } from './loopback.js';
+import { MulticastRoute } from './multicast.js';
+import type { Route } from './route.js';
+import { SharedMemoryRoute } from './shared-memory.js';
+
+/** Strangers can make a NIC answer any number of addresses. */
+const MAX_REMEMBERED = 4096;
+
+/** Chooses the route to a destination. Queue pairs with the same peer get the same route, and so share its window. */
+export class Router {
+  readonly loopback: Route;
+  private readonly frames = new Frames(MAX_BATCH_PACKETS * MAX_FRAME_BYTES, MAX_BATCH_PACKETS);
+  /** By address, and then by a run's `link`. */
+  private readonly remote = new Map<string, Record<Run['link'], Route>>();
+
+  constructor(
+    private readonly nic: Nic,
+    private readonly link: Link,
+    private readonly memoryLinks: SharedMemoryLinks | undefined,
+  ) {
+    this.loopback = new LoopbackRoute(nic);
+  }
+
+  routeTo(destination: Gid, run: Run | undefined): Route {
+    const { address } = this.link;
+    const isLocal = destination.isMulticast ? destination.isIpv4 !== address.isIpv4 : destination.equals(address);
+    const route = isLocal ? this.loopback : this.routesTo(destination)[run?.link ?? 'auto'];
+    return run?.interceptor?.wrap(route) ?? route;
+  }
+
+  /** The link has changed. Queue pairs that are connected keep their routes. */
+  forget(): void {
+    this.remote.clear();
+  }
+
+  private routesTo(destination: Gid): Record<Run['link'], Route> {
+    const { nic, memoryLinks, remote } = this;
+    const known = remote.get(destination.toString());
+    if (known) return known;
+    if (remote.size === MAX_REMEMBERED) this.forget();
+    const datagrams = new DatagramRoute(nic, this.link, this.frames);
+    const udp = destination.isMulticast ? new MulticastRoute(datagrams, this.loopback) : datagrams;
+    const mayShare = memoryLinks !== undefined && !destination.isMulticast;
+    const routes = { udp, auto: mayShare ? new SharedMemoryRoute(nic, memoryLinks, destination, datagrams) : udp };
+    remote.set(destination.toString(), routes);
+    return routes;
+  }
+}

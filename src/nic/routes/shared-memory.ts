@@ -1,0 +1,72 @@
+import type { FrameCopy } from '../../links/frame-copy.js';
+import { FrameMark, RING_WINDOW_BYTES, type RingWriter } from '../../links/rings.js';
+import type { SharedMemoryLinks } from '../../links/shared-memory.js';
+import { Counter } from '../../model/counters.js';
+import type { Gid } from '../../model/gid.js';
+import { SendWindow } from '../../transport/send-window.js';
+import { encodeFrame } from '../../wire/codec.js';
+import type { Nic } from '../nic.js';
+import type { DatagramRoute } from './datagram.js';
+import type { OutgoingPacket, Route } from './route.js';
+
+/** Through a ring, to a NIC on this host. Peers come and go, so whenever there is no ring it sends datagrams. */
+export class SharedMemoryRoute implements Route {
+  readonly segmentBytes: number;
+  private readonly ringWindow: SendWindow;
+
+  constructor(
+    private readonly nic: Nic,
+    private readonly links: SharedMemoryLinks,
+    private readonly peer: Gid,
+    private readonly datagrams: DatagramRoute,
+  ) {
+    this.segmentBytes = datagrams.segmentBytes;
+    this.ringWindow = new SendWindow(RING_WINDOW_BYTES, nic.engine.timers);
+  }
+
+  get window(): SendWindow {
+    return this.links.ringTo(this.peer) ? this.ringWindow : this.datagrams.window;
+  }
+
+  post(outgoing: OutgoingPacket, frameBytes: number): void {
+    const ring = this.links.ringTo(this.peer);
+    if (ring === undefined) {
+      outgoing.route = this.datagrams;
+      this.datagrams.post(outgoing, frameBytes);
+      return;
+    }
+    const at = this.append(ring, frameBytes);
+    outgoing.ring = ring;
+    outgoing.frame = at;
+    if (at >= 0) this.nic.engine.outbox.gather(outgoing, ring, encodeFrame(ring.view, at, outgoing.packet));
+  }
+
+  withdraw({ ring, frame }: OutgoingPacket): void {
+    ring?.mark(frame, FrameMark.Withdrawn);
+  }
+
+  dispatch({ ring }: OutgoingPacket): void {
+    if (ring?.isEmptyBatch === false) ring.commit();
+  }
+
+  sendFrame(frame: FrameCopy): void {
+    const ring = this.links.ringTo(this.peer);
+    if (ring === undefined) {
+      this.datagrams.sendFrame(frame);
+      return;
+    }
+    const { bytes } = frame;
+    const at = this.append(ring, bytes.length);
+    if (at < 0) return;
+    ring.bytes.set(bytes, at);
+    if (frame.flippedBit >= 0) ring.mark(at, FrameMark.Damaged);
+    ring.commit();
+  }
+
+  /** A full ring loses the frame, as a full socket does. */
+  private append(ring: RingWriter, length: number): number {
+    const at = ring.append(length);
+    this.nic.counters[at < 0 ? Counter.SendError : Counter.SharedSent]++;
+    return at;
+  }
+}
