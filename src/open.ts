@@ -1,47 +1,38 @@
-import type { SoftOptions } from './adapters/rxe/provider.js';
 import { checkChoice, invalid } from './model/errors.js';
 import type { Provider } from './model/provider.js';
-import { NIC_OPTIONS } from './providers/nic-options.js';
+import { NIC_OPTIONS, type NicOptions } from './providers/nic-options.js';
 import { checkOptions } from './verbs/arguments.js';
 import { Device } from './verbs/device.js';
 
-export interface OpenOptions extends SoftOptions {
+export interface OpenOptions extends NicOptions {
+  /** Where the software NIC runs. In a `'worker'`, it serves peers while this thread is busy. Default `'caller'`. */
+  readonly thread?: 'caller' | 'worker';
   /** Who drives the device. By default `'system'` if a `device` is named, and else `'soft'`, the software NIC. */
   readonly provider?: ProviderName;
   /**
-   * A device of the machine's libibverbs, such as `'mlx5_0'`; by default, the system provider takes the first. For
-   * `'virtio'`, the socket of a `verbwire virtio` or, in a guest, a PCI address.
+   * A device of the machine's libibverbs; by default, the system provider takes the first.
+   * For `'virtio'`, the socket of a `verbwire virtio` or, in a guest, a PCI address.
    */
   readonly device?: string;
 }
-
-export type ProviderName = 'soft' | 'system' | 'mana' | 'virtio';
 
 interface Choice {
   /** The options that apply to it. */
   readonly takes: readonly string[];
   /** Imports its code only now, so that no program pays for a provider that it does not use. */
-  start(options: OpenOptions): Promise<Provider>;
+  load(): Promise<(options: Omit<OpenOptions, 'provider'>) => Provider | Promise<Provider>>;
 }
 
-const PROVIDERS: Record<ProviderName, Choice> = {
-  soft: {
-    takes: ['thread', ...NIC_OPTIONS],
-    start: async (options) => (await import('./adapters/rxe/provider.js')).openSoft(options),
-  },
-  system: {
-    takes: ['device'],
-    start: async (options) => (await import('./providers/system/provider.js')).openSystem(options),
-  },
-  mana: {
-    takes: NIC_OPTIONS,
-    start: async (options) => (await import('./adapters/mana/provider.js')).openMana(options),
-  },
-  virtio: {
-    takes: ['device', ...NIC_OPTIONS],
-    start: async (options) => (await import('./adapters/virtio/provider.js')).openVirtio(options),
-  },
+const choice = (takes: Choice['takes'], load: Choice['load']): Choice => ({ takes, load });
+
+const PROVIDERS = {
+  soft: choice(['thread', ...NIC_OPTIONS], async () => (await import('./adapters/rxe/provider.js')).openSoft),
+  system: choice(['device'], async () => (await import('./providers/system/provider.js')).openSystem),
+  mana: choice(NIC_OPTIONS, async () => (await import('./adapters/mana/provider.js')).openMana),
+  virtio: choice(['device', ...NIC_OPTIONS], async () => (await import('./adapters/virtio/provider.js')).openVirtio),
 };
+
+export type ProviderName = keyof typeof PROVIDERS;
 
 export const PROVIDER_NAMES = Object.keys(PROVIDERS) as ProviderName[];
 export const OPEN_OPTIONS = ['provider', ...new Set(Object.values(PROVIDERS).flatMap(({ takes }) => takes))];
@@ -50,9 +41,10 @@ export const OPEN_OPTIONS = ['provider', ...new Set(Object.values(PROVIDERS).fla
 export async function open(options: OpenOptions = {}): Promise<Device> {
   checkOptions('open', options, OPEN_OPTIONS);
   const { provider = options.device === undefined ? 'soft' : 'system', ...rest } = options;
-  const { takes, start } = PROVIDERS[checkChoice('provider', provider, PROVIDER_NAMES)];
+  const { takes, load } = PROVIDERS[checkChoice('provider', provider as ProviderName, PROVIDER_NAMES)];
   const given = Object.entries(rest).filter(([, value]) => value !== undefined);
   const stray = given.find(([name]) => !takes.includes(name));
   if (stray) throw invalid(`the ${provider} provider has no option "${stray[0]}"; it takes ${takes.join(', ')}`);
+  const start = await load();
   return new Device(await start(Object.fromEntries(given)));
 }

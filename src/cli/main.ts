@@ -1,8 +1,10 @@
 import { Command, InvalidArgumentError } from 'commander';
-import { ADAPTERS, PACKAGE_VERSION } from '../host/control.js';
+import { FAMILIES } from '../adapters/index.js';
+import { addVirtioCommand } from '../adapters/virtio/cli/command.js';
+import { PACKAGE_VERSION } from '../host/control.js';
+import { adapterNames } from '../host/manifest.js';
 import { addressOption, choiceOption, withRunOptions } from './options.js';
 import { endWithOutput, warn } from './output.js';
-import { withVirtioOptions } from './virtio-options.js';
 
 function parseSeconds(text: string): number {
   const seconds = Number(text.trim().replace(/\s*s$/i, ''));
@@ -32,12 +34,12 @@ const program = new Command('verbwire')
 withRunOptions(program.command('run'))
   .description('run a program and its children with an RDMA device')
   .usage('[options] -- <command...>')
-  .addOption(choiceOption('--adapter <name>', 'the device that the program sees', ADAPTERS))
+  .addOption(choiceOption('--adapter <name>', 'the device that the program sees', adapterNames(FAMILIES)))
   .option('--replay <file>', 'play a pcap or pcapng file to the raw Ethernet queues')
   .option('--tap <name>', 'join the raw Ethernet queues to a TAP device')
   .argument('<command...>', 'the program and its arguments')
   .passThroughOptions()
-  .action(async (command, options) => (await import('./run.js')).run(command, options));
+  .action(async (command, options) => (await import('./run.js')).run(command, { ...options, manifests: FAMILIES }));
 
 program
   .command('bench')
@@ -51,10 +53,8 @@ const toName = (text: string): string => text.trim().toLowerCase();
 program
   .command('check')
   .description('run the conformance suite on a device')
-  .option('--provider <name>', 'soft (the default), system, mana or virtio', toName)
-  .option('--device <name>', 'a device of the system provider, such as mlx5_0; by default $IBV_DEV', (text) =>
-    text.trim(),
-  )
+  .option('--provider <name>', 'soft (the default), system, or another that `verbwire devices` lists', toName)
+  .option('--device <name>', 'a device of the system provider; by default $IBV_DEV', (text) => text.trim())
   .option('--thread <thread>', 'worker runs the software NIC in a thread of its own', toName)
   .option('--only <pattern>', 'a group, or a regular expression for "group: name"')
   .option('--json', 'print JSON')
@@ -88,9 +88,7 @@ program
   .option('--json', 'print JSON')
   .action(async (options) => (await import('./devices.js')).devices(options));
 
-withRunOptions(withVirtioOptions(program.command('virtio')))
-  .description('give virtual machines an RDMA device, as a vhost-user back end')
-  .action(async (options) => (await import('./virtio.js')).virtio(options));
+addVirtioCommand(program);
 
 program
   .command('doctor')

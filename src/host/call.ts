@@ -7,10 +7,13 @@ import type { ControlMessage } from './control.js';
 import type { Doorbell } from './doorbell.js';
 import type { ProcessMemory } from './process-memory.js';
 import { ReplyAction } from './shim-protocol.js';
+import type { Family } from './uverbs/family.js';
 
 /** The process of a `verbwire run`, which stays while its command runs. */
 export interface Launcher {
   readonly run: Run;
+  /** That of the device which the run's programs see. */
+  readonly family: Family | undefined;
   tell(message: ControlMessage, fds?: number[]): void;
 }
 

@@ -1,7 +1,6 @@
 /** What the commands `run` and `stat` and the daemon say to each other: JSON, on the socket that shims use too. */
 
 import { readFileSync } from 'node:fs';
-import type { GuestLimits } from '../adapters/virtio/limits.js';
 import type { QpState, TransportName } from '../model/attributes.js';
 import type { CounterValues } from '../model/counters.js';
 import type { Gid } from '../model/gid.js';
@@ -20,12 +19,10 @@ export const SHIM_FILE = 'libverbwire-shim.so';
 
 export const socketNameFor = (address: Gid): string => `verbwire/${ownUid()}/${address}`;
 
-export const ADAPTERS = ['rxe', 'mlx5', 'mana'] as const;
-export type AdapterName = (typeof ADAPTERS)[number];
-
 /** What the daemon must know of a run. */
 export interface RunRequest {
-  readonly adapter?: AdapterName;
+  /** A family's name. By default the first that stock programs can use. */
+  readonly adapter?: string;
   readonly link?: 'auto' | 'udp';
   readonly faults?: readonly string[];
   readonly seed?: number;
@@ -36,9 +33,9 @@ export interface RunRequest {
 }
 
 export interface ControlRequest extends RunRequest {
-  readonly type: 'run' | 'virtio' | 'end' | 'stat' | 'dump';
-  /** With `virtio`, which brings the run a front end's `socket`. */
-  readonly limits?: GuestLimits;
+  readonly type: 'run' | 'attach' | 'end' | 'stat' | 'dump';
+  /** With `attach`, which brings the run a front end's `socket`. Only the family `adapter` reads them. */
+  readonly settings?: object;
   /** What each descriptor that comes with it is. */
   readonly files?: readonly string[];
   readonly version: string;

@@ -1,7 +1,7 @@
 import { NumberTable } from '../model/collections.js';
 import { invalid } from '../model/errors.js';
 
-/** Handles are unique across all clients, so that one client's can never name an object of another by chance. mlx5 needs them within 24 bits. */
+/** Handles are unique across clients, so that a stray one names nobody's object. Ring entries hold 24 bits of one. */
 const anyHandles = new NumberTable<unknown>(1, 0xffffff);
 
 /** The objects of one kind that one file can name. */

@@ -1,10 +1,10 @@
-/** libmana knows its device only by the driver's number, which only RDMA netlink gives. This is just enough of that. */
+/** As much of RDMA netlink as libibverbs needs to find a device, and to pick its provider by the driver's number. */
 import { constants } from 'node:os';
-import { MANA } from '../adapters/mana/uverbs/family.js';
 import { invalid } from '../model/errors.js';
 import type { Gid } from '../model/gid.js';
 import { guidOf } from '../nic/port.js';
 import { alignUp, type Field, Struct, u8, u16, u32, u64 } from '../os/struct.js';
+import type { Family } from './uverbs/family.js';
 
 export const NETLINK_HEADER = new Struct('nlmsghdr', {
   nlmsg_len: u32,
@@ -38,7 +38,6 @@ const enum Attribute {
 
 const PART_OF_SERIES = 2;
 const CHANNEL_ADAPTER = 1;
-const MANA_DRIVER = 20;
 /** That of /dev/null, as the shim reports for every device. */
 const FILE_NUMBER = 0x103;
 
@@ -55,22 +54,22 @@ function encode(field: Field<unknown, number>, value: number): Buffer {
 
 const text = (value: string): Buffer => Buffer.from(`${value}\0`);
 
-const describeDevice = (address: Gid): Buffer[] => [
+const describeDevice = ({ deviceName }: Family, address: Gid): Buffer[] => [
   attribute(Attribute.DeviceIndex, encode(u32, 0)),
-  attribute(Attribute.DeviceName, text(MANA.deviceName)),
+  attribute(Attribute.DeviceName, text(deviceName)),
   attribute(Attribute.Ports, encode(u32, 1)),
   attribute(Attribute.NodeGuid, Uint8Array.from(guidOf(address)).reverse()),
   attribute(Attribute.NodeType, encode(u8, CHANNEL_ADAPTER)),
 ];
 
-const describeFile = (): Buffer[] => [
-  attribute(Attribute.FileName, text(MANA.node)),
-  attribute(Attribute.FileAbi, encode(u64, MANA.providerAbi)),
+const describeFile = ({ node, providerAbi, driverId = 0 }: Family): Buffer[] => [
+  attribute(Attribute.FileName, text(node)),
+  attribute(Attribute.FileAbi, encode(u64, providerAbi)),
   attribute(Attribute.FileNumber, encode(u64, FILE_NUMBER)),
-  attribute(Attribute.DriverId, encode(u32, MANA_DRIVER)),
+  attribute(Attribute.DriverId, encode(u32, driverId)),
 ];
 
-export function answerNetlink(request: Buffer, address: Gid): Buffer {
+export function answerNetlink(request: Buffer, family: Family, address: Gid): Buffer {
   if (request.length < NETLINK_HEADER.size) throw invalid('the netlink message has no header');
   const { nlmsg_type: type, nlmsg_seq, nlmsg_pid } = NETLINK_HEADER.read(request);
   const message = (nlmsg_type: Type, parts: Buffer[], nlmsg_flags = 0): Buffer => {
@@ -80,12 +79,12 @@ export function answerNetlink(request: Buffer, address: Gid): Buffer {
   };
   if (type === Type.GetDevices) {
     return Buffer.concat([
-      message(type, describeDevice(address), PART_OF_SERIES),
+      message(type, describeDevice(family, address), PART_OF_SERIES),
       message(Type.Done, [encode(u32, 0)], PART_OF_SERIES),
     ]);
   }
   if (type === Type.GetCharacterDevice && request.includes(attribute(Attribute.FileType, text('uverbs')))) {
-    return message(type, describeFile());
+    return message(type, describeFile(family));
   }
   return message(Type.Error, [encode(u32, -constants.errno.EOPNOTSUPP), request.subarray(0, NETLINK_HEADER.size)]);
 }

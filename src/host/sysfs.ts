@@ -8,8 +8,7 @@ import { guidOf, type Port } from '../nic/port.js';
 import { builtFile } from '../os/addon.js';
 import type { NetworkInterface } from '../os/interfaces.js';
 import { temporaryFolder } from '../os/temporary.js';
-import { type AdapterName, PACKAGE_VERSION, SHIM_FILE } from './control.js';
-import { familyOf } from './uverbs/families.js';
+import { PACKAGE_VERSION, SHIM_FILE } from './control.js';
 import type { Family } from './uverbs/family.js';
 
 export const CM_DEVICE = 'rdma_cm';
@@ -77,8 +76,8 @@ function plugIntoBus(sys: string, deviceName: string, { vendor, device, driver }
 }
 
 /** Writes what the kernel would show of the device into a new folder, which the shim lays over /sys and /dev. */
-export function createDeviceTree(adapter: AdapterName, port: Port, device: NetworkInterface): string {
-  const { node, deviceName, providerAbi, pci, sysfs } = familyOf(adapter);
+export function createDeviceTree(family: Family, port: Port, device: NetworkInterface): string {
+  const { node, deviceName, providerAbi, pci, sysfs, driverId } = family;
   const root = mkdtempSync(join(temporaryFolder() ?? tmpdir(), 'verbwire-'));
   const classes = join(root, 'sys/class');
   const guid = new Gid(guidOf(port.address)).toFullString().slice(0, 19);
@@ -90,6 +89,8 @@ export function createDeviceTree(adapter: AdapterName, port: Port, device: Netwo
     [`infiniband_verbs/${node}/abi_version`]: String(providerAbi),
     [`misc/${CM_DEVICE}/abi_version`]: '4',
     [`misc/${CM_DEVICE}/dev`]: NULL_DEVICE_NUMBER,
+    // Where the shim finds this file, it has the daemon answer RDMA netlink.
+    ...(driverId !== undefined && { infiniband_netlink: '' }),
   });
   writeFiles(join(classes, 'infiniband', deviceName), {
     node_type: '1: CA',

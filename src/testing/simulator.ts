@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import { RxeDriver } from '../adapters/rxe/driver.js';
+import { createDefaultDriver } from '../default-driver.js';
 import type { Datagram } from '../links/simulated.js';
 import { MTUS, type Mtu } from '../model/attributes.js';
 import { checkChoice, checkRange, invalid, quote, VerbsError } from '../model/errors.js';
@@ -62,7 +62,7 @@ export class Simulator implements Disposable {
     const address = options.address === undefined ? this.freeAddress() : parseAddress(options.address);
     const { simulation } = this;
     const chance = { random: simulation.random, addressOf: (bytes: Uint8Array) => this.inventAddress(bytes) };
-    const device = new Device(new RxeDriver(new SimulatedNic(simulation, address, mtu, options)), chance);
+    const device = new Device(createDefaultDriver(new SimulatedNic(simulation, address, mtu, options)), chance);
     this.devices.push(device);
     return device;
   }

@@ -1,7 +1,8 @@
 /** A client of the daemon and a peer NIC exchange valid traffic. One of their three inputs to the daemon is mutated. */
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
-import { ADAPTERS } from '../../dist/host/control.js';
+import { FAMILIES as MANIFESTS } from '../../dist/adapters/index.js';
+import { adapterNames } from '../../dist/host/manifest.js';
 import { RING_BYTES, RingWriter } from '../../dist/links/rings.js';
 import { UdpLink } from '../../dist/links/udp.js';
 import { Opcode } from '../../dist/model/codes.js';
@@ -84,7 +85,8 @@ class Episode {
 
   play(rounds) {
     const { dice, tally, client, station, link } = this;
-    const adapter = ADAPTERS[dice.seed % ADAPTERS.length];
+    const adapters = adapterNames(MANIFESTS);
+    const adapter = adapters[dice.seed % adapters.length];
     const session = new Session(client, adapter, PEER);
     const pairs = session.family.kinds.map((kind) => ({
       end: session.createEnd(kind),

@@ -89,18 +89,18 @@ function someFile(dice) {
 }
 
 function mutatedRequest(dice, type) {
-  const limits = { maxQp: 4, maxCq: 4 };
+  const settings = { maxQp: 4, maxCq: 4 };
   const files = [dice.pick(['capture', 'replay', 'tap', 'socket'])];
   const faults = [dice.chance(0.5) ? mutatedRule(dice) : dice.pick(RULES)];
   const request = {
     type,
     version: VERSION,
-    adapter: 'mlx5',
+    adapter: type === 'attach' ? 'virtio' : 'mlx5',
     link: 'udp',
     faults,
     seed: 1,
     explain: true,
-    limits,
+    settings,
     files,
   };
   if (dice.chance(0.7)) request[dice.pick(Object.keys(request))] = dice.pick(ODD);
@@ -118,7 +118,7 @@ function sendWithFiles(dice, socket, data) {
 function talkControl(dice, tally) {
   const socket = LocalSocket.connect(socketNameFor(FUZZED));
   socket.send(Buffer.from(JSON.stringify({ version: VERSION })));
-  for (const type of ['run', dice.pick(['run', 'virtio', 'stat', 'dump']), 'end']) {
+  for (const type of ['run', dice.pick(['run', 'attach', 'stat', 'dump']), 'end']) {
     sendWithFiles(dice, socket, mutatedRequest(dice, type));
     tally.add('control messages');
   }

@@ -32,7 +32,7 @@ test('a plain file in the place of a TAP device or of a socket is let go, and th
   const { address, pid, connection } = await hold(t);
   const path = join(scratchFolder(), 'plain');
   const fd = openSync(path, 'w');
-  connection.send({ type: 'virtio', limits: {} }, { socket: fd });
+  connection.send({ type: 'attach', adapter: 'virtio', settings: {} }, { socket: fd });
   await connection.ask({ type: 'end' });
   (await beginRun(address, { adapter: 'mlx5' }, { tap: fd })).connection.close();
   closeSync(fd);

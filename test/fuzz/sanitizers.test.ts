@@ -59,7 +59,7 @@ describe('under ASan and UBSan', { ...needs(ASAN_RUNTIME, 'ibv_rc_pingpong', 'rp
       copy.plant(fault, 'planted-here');
       await startOn(side(near), ['sh', '-c', 'exec /bin/true planted-$0', 'here']).ended;
       assert.match(copy.takeReports(), report);
-      copy.plant(fault, 'daemon/main.js');
+      copy.plant(fault, 'dist/daemon.js');
       const launcher = startOn(side(freshAddress()), ['true']);
       await until('a report from the daemon', () => report.test(copy.takeReports()));
       launcher.kill();

@@ -72,7 +72,10 @@ describe('run', TWO_AT_ONCE, () => {
 
   test('starts without loading the NIC, which only the daemon needs', async () => {
     const { stderr } = await succeedOn({ ...side, env: { NODE_DEBUG: 'esm' } }, 'true');
-    assert.deepEqual([stderr.includes('launcher/launch.js'), stderr.includes('nic/queue-pair.js')], [true, false]);
+    assert.deepEqual(
+      [stderr.includes('launcher/launch.js'), stderr.includes('nic/queues/queue-pair.js')],
+      [true, false],
+    );
   });
 
   test('takes options as people type them', async () => {

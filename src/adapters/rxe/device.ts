@@ -4,6 +4,7 @@ import type { QpCapacity } from '../../model/attributes.js';
 import type { EventListener } from '../../model/codes.js';
 import { checkRange, invalid } from '../../model/errors.js';
 import type { RingDump } from '../../model/ring-dump.js';
+import { writeCompletion } from '../../model/uverbs-completion.js';
 import type { ReceiveWork, SendWork, WorkCompletion } from '../../model/work.js';
 import type { Nic } from '../../nic/nic.js';
 import { checkCqSize, checkQpCapacity, checkSrqSize } from '../../nic/queues/capacity.js';
@@ -14,7 +15,7 @@ import type { ProtectionDomain } from '../../nic/resources.js';
 import type { Run } from '../../nic/run.js';
 import type { CompletionSink, ReceiveSource, SendSource } from '../../nic/seam.js';
 import { dumpCompletions, dumpReceives, dumpSends } from './dump.js';
-import { readReceive, readSend, writeCompletion } from './entries.js';
+import { readReceive, readSend } from './entries.js';
 import {
   completionRingShape,
   ElementAt,

@@ -1,6 +1,7 @@
 /** A driver's data path. It needs only the rings, so the device may be in another thread. */
+import { readCompletion } from '../../model/uverbs-completion.js';
 import type { ReceiveWork, SendWork, WorkCompletion } from '../../model/work.js';
-import { readCompletion, writeReceive, writeSend } from './entries.js';
+import { writeReceive, writeSend } from './entries.js';
 import type { RingReader, RingWriter } from './layout.js';
 
 /** False if the ring is full. */

@@ -1,5 +1,6 @@
 import { dumpEntry, type FieldPlace, type RingDump } from '../../model/ring-dump.js';
-import { CompletionAt, DataAt, ElementAt, ReceiveAt, type Ring, SendAt } from './layout.js';
+import { CompletionAt } from '../../model/uverbs-completion.js';
+import { DataAt, ElementAt, ReceiveAt, type Ring, SendAt } from './layout.js';
 
 type Places = Record<string, FieldPlace>;
 

@@ -1,16 +1,8 @@
 /** Ring entries to and from the shared records. The device reads requests and writes completions; a driver, the reverse. */
-import { PORT_NUMBER } from '../../model/attributes.js';
-import { CompletionFlag, FlushMode, Opcode, SendFlag, Status } from '../../model/codes.js';
+import { FlushMode, Opcode, SendFlag, Status } from '../../model/codes.js';
 import { Flow, isAtomic, operationOf } from '../../model/operations.js';
-import {
-  getWord32,
-  type ReceiveWork,
-  type ScatterList,
-  type SendWork,
-  setWord32,
-  type WorkCompletion,
-} from '../../model/work.js';
-import { CompletionAt, DataAt, ElementAt, ReceiveAt, type Ring, SendAt } from './layout.js';
+import { getWord32, type ReceiveWork, type ScatterList, type SendWork, setWord32 } from '../../model/work.js';
+import { DataAt, ElementAt, ReceiveAt, type Ring, SendAt } from './layout.js';
 
 const LITTLE = true;
 
@@ -159,37 +151,4 @@ function writeOperands(view: DataView, at: number, work: SendWork): void {
   } else {
     view.setInt32(at + SendAt.RdmaKey, remote.key, LITTLE);
   }
-}
-
-/** RoCE has no service level here, so the kernel puts the network type in its place, and UCX reads that. */
-const enum NetworkType {
-  Ipv4 = 2,
-  Ipv6 = 3,
-}
-
-export function writeCompletion(view: DataView, at: number, completion: WorkCompletion, isIpv4: boolean): void {
-  const { flags } = completion;
-  const networkType = isIpv4 ? NetworkType.Ipv4 : NetworkType.Ipv6;
-  completion.id.write(view, at + CompletionAt.Id, LITTLE);
-  view.setInt32(at + CompletionAt.Status, completion.status, LITTLE);
-  view.setInt32(at + CompletionAt.Opcode, completion.opcode, LITTLE);
-  view.setInt32(at + CompletionAt.Length, completion.length, LITTLE);
-  setWord32(view, at + CompletionAt.Immediate, completion.immediate, (flags & CompletionFlag.Invalidated) !== 0);
-  view.setInt32(at + CompletionAt.Qpn, completion.qpn, LITTLE);
-  view.setInt32(at + CompletionAt.SourceQpn, completion.sourceQpn, LITTLE);
-  view.setInt32(at + CompletionAt.Flags, flags, LITTLE);
-  view.setUint8(at + CompletionAt.ServiceLevel, flags & CompletionFlag.Grh ? networkType : 0);
-  view.setUint8(at + CompletionAt.Port, PORT_NUMBER);
-}
-
-export function readCompletion(view: DataView, at: number, completion: WorkCompletion): void {
-  const flags = view.getInt32(at + CompletionAt.Flags, LITTLE);
-  completion.id.read(view, at + CompletionAt.Id, LITTLE);
-  completion.status = view.getInt32(at + CompletionAt.Status, LITTLE);
-  completion.opcode = view.getInt32(at + CompletionAt.Opcode, LITTLE);
-  completion.length = view.getInt32(at + CompletionAt.Length, LITTLE);
-  completion.immediate = getWord32(view, at + CompletionAt.Immediate, (flags & CompletionFlag.Invalidated) !== 0);
-  completion.qpn = view.getInt32(at + CompletionAt.Qpn, LITTLE);
-  completion.sourceQpn = view.getInt32(at + CompletionAt.SourceQpn, LITTLE);
-  completion.flags = flags;
 }

@@ -60,23 +60,6 @@ export const enum ElementAt {
   End = 16,
 }
 
-/** `struct ib_uverbs_wc` */
-export const enum CompletionAt {
-  Id = 0,
-  Status = 8,
-  Opcode = 12,
-  VendorError = 16,
-  Length = 20,
-  Immediate = 24,
-  Qpn = 28,
-  SourceQpn = 32,
-  Flags = 36,
-  PkeyIndex = 40,
-  ServiceLevel = 44,
-  Port = 46,
-  End = 48,
-}
-
 /** One slot always stays empty, so a ring holds `mask` entries. */
 export interface RingShape {
   readonly log2EntryBytes: number;

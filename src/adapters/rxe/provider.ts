@@ -2,8 +2,7 @@ import { checkChoice } from '../../model/errors.js';
 import type { Provider } from '../../model/provider.js';
 import type { NicOptions } from '../../providers/nic-options.js';
 
-export interface SoftOptions extends NicOptions {
-  /** Where the software NIC runs. In a `'worker'`, it serves peers while this thread is busy. Default `'caller'`. */
+interface SoftOptions extends NicOptions {
   readonly thread?: 'caller' | 'worker';
 }
 

@@ -1,7 +1,6 @@
-/** Finds or starts the device that the virtio driver drives. Starting one takes a daemon, which no provider may import. */
+/** Finds or starts the device that the virtio driver drives. */
 import { randomInt } from 'node:crypto';
 import { LaunchedRun } from '../../host/launcher/run.js';
-import { checkSocketPath, handOver } from '../../host/launcher/virtio.js';
 import { checkChoice, checkRange, invalid, quote, VerbsError } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
 import type { Provider } from '../../model/provider.js';
@@ -13,6 +12,7 @@ import { stepRunning } from '../../providers/running.js';
 import type { Bus } from './driver/bus.js';
 import { VirtioDriver } from './driver/driver.js';
 import { findPciDevices, PciBus } from './driver/pci-bus.js';
+import { checkSocketPath, handOver } from './launcher.js';
 import { USUAL_LIMITS } from './limits.js';
 import { FrontEnd } from './vhost-user/front-end.js';
 

@@ -100,5 +100,5 @@ export function tryRun(address: Gid): Verdict {
   const opened = devices.find(({ device }) => device !== null);
   if (opened) return ok(`libibverbs opens ${opened.device} in a trial run`);
   if (problems.length > 0) return problem([...problems, ...complaints].join('; '), lookCloser);
-  return problem('libibverbs finds no provider for the device rxe0', 'apt-get install ibverbs-providers');
+  return problem('libibverbs finds no provider for the device of a trial run', 'apt-get install ibverbs-providers');
 }

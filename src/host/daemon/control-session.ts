@@ -9,9 +9,9 @@ import { createMemoryFile } from '../../os/memory.js';
 import type { Launcher } from '../call.js';
 import { type ControlMessage, type ControlRequest, sendControl, VERSION } from '../control.js';
 import { attachUplink } from '../uplink.js';
+import type { Family } from '../uverbs/family.js';
 import type { Daemon } from './daemon.js';
 import { takeDump } from './dump.js';
-import { attachGuest, detachGuests } from './guests.js';
 import { takeSnapshot } from './snapshot.js';
 
 const RETRY_MS = 5;
@@ -30,6 +30,7 @@ function parse(data: Buffer): Partial<ControlRequest> {
 /** The daemon's end of a connection from one of our own commands. */
 export class ControlSession implements Launcher {
   run = new Run();
+  family: Family | undefined = undefined;
   private runId: number | undefined = undefined;
   private isClosed = false;
   private readonly unsent = new Fifo<ControlMessage>();
@@ -75,7 +76,7 @@ export class ControlSession implements Launcher {
   close(): void {
     this.isClosed = true;
     clearTimeout(this.retry);
-    detachGuests(this.run);
+    this.daemon.attachments.closeAllOf(this.run);
     this.run.end();
     if (this.runId !== undefined) this.daemon.runs.delete(this.runId);
   }
@@ -89,10 +90,10 @@ export class ControlSession implements Launcher {
       if (type === 'run') this.daemon.stopIfIdle();
     } else if (type === 'run' && this.runId === undefined) {
       this.begin(request, takeFile);
-    } else if (type === 'virtio' && request.limits && this.isClient) {
+    } else if (type === 'attach' && request.settings && this.isClient) {
       const fd = takeFile('socket');
       if (fd !== undefined && fstatSync(fd).isSocket())
-        attachGuest(this.daemon, this.run, fd, request.limits, this.warn);
+        this.daemon.attachments.add(request.adapter, this.run, fd, request.settings, this.warn);
       else if (fd !== undefined) closeSync(fd);
     } else if (type === 'end') {
       const counts = this.run.end();
@@ -104,11 +105,12 @@ export class ControlSession implements Launcher {
 
   private begin(request: Partial<ControlRequest>, takeFile: (name: string) => number | undefined): void {
     const { daemon, warn } = this;
-    const { adapter = 'rxe', link, seed, strict } = request;
+    const { link, seed, strict } = request;
     const faults = parseFaults(request.faults ?? []);
     const linkProblem = daemon.plugIn();
     if (linkProblem !== undefined && request.needsPort) throw new Error(linkProblem);
-    const root = daemon.rootFor(adapter);
+    this.family = daemon.familyNamed(request.adapter);
+    const root = daemon.rootFor(this.family);
     this.runId = randomInt(1, 2 ** 48);
     daemon.runs.set(this.runId, this);
     this.tell({ type: 'running', run: this.runId, root, linkProblem });

@@ -2,7 +2,7 @@ import { existsSync, rmSync } from 'node:fs';
 import { PluggableLink } from '../../links/pluggable.js';
 import { SharedMemoryLinks } from '../../links/shared-memory.js';
 import { interfaceFor, UdpLink } from '../../links/udp.js';
-import { VerbsError } from '../../model/errors.js';
+import { checkChoice, VerbsError } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
 import { Nic } from '../../nic/nic.js';
 import { SystemClock, secureRandom } from '../../os/clock.js';
@@ -12,13 +12,15 @@ import type { OutgoingPipe } from '../../os/pipe.js';
 import { Watcher } from '../../os/watch.js';
 import { largestMtuOn } from '../../wire/ip.js';
 import type { Client, DeviceFile, Host, Launcher, OpenFile } from '../call.js';
-import { type AdapterName, isControl } from '../control.js';
+import { isControl } from '../control.js';
+import type { Manifest } from '../manifest.js';
 import { DEVICE_MODE } from '../shim-protocol.js';
 import { CM_DEVICE, createDeviceTree } from '../sysfs.js';
 import { CmFile } from '../ucma/file.js';
-import { familyAt } from '../uverbs/families.js';
+import type { Family } from '../uverbs/family.js';
 import { VerbsFile } from '../uverbs/file.js';
 import { QpSlots } from '../uverbs/hosted-qp.js';
+import { Attachments } from './attachments.js';
 import { ControlSession } from './control-session.js';
 import { Files } from './files.js';
 import { Scheduler } from './scheduler.js';
@@ -34,7 +36,8 @@ export class Daemon implements Host {
   readonly link: PluggableLink;
   readonly nic: Nic;
   readonly scheduler: Scheduler;
-  private readonly roots = new Map<AdapterName, string>();
+  readonly attachments: Attachments;
+  private readonly roots = new Map<Family, string>();
   readonly runs = new Map<number, Launcher>();
   readonly files = new Files(() => this.afterDeparture());
   private readonly slots = new QpSlots(() => this.runEngine());
@@ -46,7 +49,11 @@ export class Daemon implements Host {
   constructor(
     address: Gid,
     private readonly listener: LocalSocket,
+    manifests: readonly Manifest[],
+    /** Those that stock programs can use, by name. The first is the default. */
+    readonly families: ReadonlyMap<string, Family>,
   ) {
+    this.attachments = new Attachments(this, manifests);
     this.device = interfaceFor(address);
     this.link = new PluggableLink(address, largestMtuOn(this.device.mtu));
     const clock = new SystemClock();
@@ -76,17 +83,22 @@ export class Daemon implements Host {
     }
   }
 
-  /** The folder that holds an adapter's part of /sys and /dev. */
-  rootFor(adapter: AdapterName): string {
-    const known = this.roots.get(adapter);
+  familyNamed(adapter: string | undefined): Family {
+    const names = [...this.families.keys()];
+    return this.families.get(checkChoice('the adapter', adapter ?? names[0], names)) as Family;
+  }
+
+  /** The folder that holds a family's part of /sys and /dev. */
+  rootFor(family: Family): string {
+    const known = this.roots.get(family);
     // It may have gone with the TMPDIR of an earlier run.
-    const root = known && existsSync(known) ? known : createDeviceTree(adapter, this.nic.port, this.device);
-    this.roots.set(adapter, root);
+    const root = known && existsSync(known) ? known : createDeviceTree(family, this.nic.port, this.device);
+    this.roots.set(family, root);
     return root;
   }
 
   openDevice(name: string): DeviceFile {
-    const family = familyAt(name);
+    const family = [...this.families.values()].find(({ node }) => node === name);
     if (family) return this.openFile((pipe) => new VerbsFile(pipe, this, this.slots, family), DEVICE_MODE);
     if (name === CM_DEVICE) return this.openFile((pipe) => new CmFile(pipe, this.nic), DEVICE_MODE);
     throw new VerbsError('ENOENT', 'there is no such device');

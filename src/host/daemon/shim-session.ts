@@ -79,7 +79,11 @@ export class ShimSession {
       case RequestKind.Open:
         return { fds: giveAway(this.daemon.openDevice(inputOf(client, request).toString())) };
       case RequestKind.Netlink: {
-        const answer = answerNetlink(inputOf(client, request), this.daemon.nic.port.address);
+        // A process that has outlived its launcher has no family on record.
+        const families = [client.launcher?.family, ...this.daemon.families.values()];
+        const family = families.find((family) => family?.driverId !== undefined);
+        if (!family) throw new VerbsError('EPROTONOSUPPORT', 'no device is listed over netlink');
+        const answer = answerNetlink(inputOf(client, request), family, this.daemon.nic.port.address);
         client.memory.write(Number(request.file), answer);
         return { value: answer.length };
       }

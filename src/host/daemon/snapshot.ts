@@ -6,7 +6,6 @@ import type { QpSnapshot, Snapshot } from '../control.js';
 import { CmFile } from '../ucma/file.js';
 import { VerbsFile } from '../uverbs/file.js';
 import type { Daemon } from './daemon.js';
-import { listGuests } from './guests.js';
 
 function describeQp({ number, type, attributes, peer, counters }: QueuePair): QpSnapshot {
   const remote = attributes.path ? { address: peer.toString(), qpn: attributes.remoteQpn } : null;
@@ -33,7 +32,7 @@ export function takeSnapshot(daemon: Daemon): Snapshot {
     const { opener, qps } = file.opened;
     processes.set(opener, (processes.get(opener) ?? []).concat([...qps.values()].map(({ qp }) => describeQp(qp))));
   }
-  for (const guest of listGuests()) processes.set(guest, guest.queuePairs.map(describeQp));
+  for (const frontEnd of daemon.attachments.list()) processes.set(frontEnd, frontEnd.queuePairs.map(describeQp));
   const quotas = Object.entries({ ...nic.quotas, connectionId: nic.cm.quota });
   return {
     address: nic.port.address.toString(),

@@ -104,7 +104,7 @@ export class DaemonConnection {
 function startDaemonUnlessRunning(address: Gid): void {
   const listener = LocalSocket.listen(socketNameFor(address));
   if (!listener) return;
-  const script = fileURLToPath(new URL('../daemon/main.js', import.meta.url));
+  const script = fileURLToPath(new URL('../../daemon.js', import.meta.url));
   // It outlives this run and serves others, so it gets none of this run's output, folder or settings.
   const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => SYSTEM_NAMES.test(name)));
   const options = ['--max-semi-space-size=2'];

@@ -6,11 +6,15 @@ import { builtFile } from '../../os/addon.js';
 import { closeAll } from '../../os/local-socket.js';
 import { forwardSignalsTo, holdSignals, inheritedDescriptors, type Outcome, outcomeOf } from '../../os/process.js';
 import { SHIM_FILE, socketNameFor } from '../control.js';
+import type { Manifest } from '../manifest.js';
 import { LaunchedRun, type RunOptions } from './run.js';
 import { Undertaker } from './undertaker.js';
 
 export interface LaunchOptions extends RunOptions {
   readonly command: readonly string[];
+  /** With `loadAdapter`, these two give the run's family. */
+  readonly adapter: string;
+  readonly manifests: readonly Manifest[];
 }
 
 function environmentFor(address: Gid, { id, root }: LaunchedRun): NodeJS.ProcessEnv {

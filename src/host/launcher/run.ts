@@ -4,7 +4,6 @@ import { parseFaults } from '../../nic/faults/rules.js';
 import { describeCounts } from '../../nic/faults/trigger.js';
 import { openCaptureFile } from '../../nic/observation/capture.js';
 import { closeAll } from '../../os/local-socket.js';
-import type { AdapterName } from '../control.js';
 import { openUplink, type UplinkOptions } from '../uplink.js';
 import { beginRun, type DaemonConnection, type Delivery } from './connection.js';
 
@@ -16,7 +15,6 @@ const END_MS = 10_000;
 /** The options that every command which begins a run takes. */
 export interface RunOptions extends UplinkOptions {
   readonly address: Gid;
-  readonly adapter?: AdapterName;
   readonly link: 'auto' | 'udp';
   readonly fault?: readonly string[];
   readonly seed?: number;

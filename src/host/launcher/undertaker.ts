@@ -1,9 +1,9 @@
 import { closeSync, readSync } from 'node:fs';
 import { mlx5FlushersOf } from '../../adapters/mlx5/uverbs/remains.js';
-import { writeCompletion } from '../../adapters/rxe/entries.js';
 import { ReceiveAt, Ring, RingAt, RingReader, RingWriter, ringBytes, SendAt } from '../../adapters/rxe/layout.js';
 import { readLedger } from '../../adapters/rxe/uverbs/ledger.js';
 import { CompletionOpcode, EVENT_TYPES, Status } from '../../model/codes.js';
+import { writeCompletion } from '../../model/uverbs-completion.js';
 import { WorkCompletion } from '../../model/work.js';
 import { trySyscall } from '../../os/addon.js';
 import { SharedMemory } from '../../os/memory.js';

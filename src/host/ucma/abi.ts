@@ -41,7 +41,7 @@ export const DATAGRAM = new Struct('rdma_ucm_ud_param', {
   qp_num: u32, qkey: u32, ah_attr: ADDRESS, private_data: privateData, private_data_len: u8, reserved: bytes(7),
 });
 
-/** Newer libraries add enhanced connection establishment to these three. The rxe provider has none. */
+/** Newer libraries add enhanced connection establishment to these three. The NIC has none. */
 export const CONNECT = new Struct('rdma_ucm_connect', { conn_param: CONNECTION, id: u32, reserved: u32 });
 export const ACCEPT = new Struct('rdma_ucm_accept', { uid: u64, conn_param: CONNECTION, id: u32, reserved: u32 });
 export const EVENT = new Struct('rdma_ucm_event_resp', { uid: u64, id: u32, event: u32, status: u32, param: bytes(DATAGRAM.size, 4) });

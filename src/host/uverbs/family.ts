@@ -11,6 +11,8 @@ export interface Family {
   readonly node: string;
   readonly deviceName: string;
   readonly providerAbi: number;
+  /** Of `enum rdma_driver_id`. A device that has one is listed over RDMA netlink, and any other in sysfs alone. */
+  readonly driverId?: number;
   /** For a provider or a library that looks for the card on its bus. */
   readonly pci?: { readonly vendor: number; readonly device: number; readonly driver: string };
   /** More files for the device's folder in sysfs. */

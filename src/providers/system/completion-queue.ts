@@ -1,8 +1,7 @@
-import { readCompletion } from '../../adapters/rxe/entries.js';
-import { CompletionAt } from '../../adapters/rxe/layout.js';
 import type { EventListener } from '../../model/codes.js';
 import { checkRange, VerbsError } from '../../model/errors.js';
 import type { ProviderCq } from '../../model/provider.js';
+import { CompletionAt, readCompletion } from '../../model/uverbs-completion.js';
 import type { WorkCompletion } from '../../model/work.js';
 import { Arena } from '../../os/memory.js';
 import { stepRunning } from '../running.js';
@@ -13,7 +12,6 @@ import type { SystemProvider } from './provider.js';
 
 const COMPLETIONS_PER_CALL = 256;
 
-/** An `ibv_wc` is laid out as the kernel's completion is, which is what an rxe ring holds. */
 const polled = new Arena(COMPLETIONS_PER_CALL * CompletionAt.End);
 const polledPointer = BigInt(polled.address);
 

@@ -23,7 +23,7 @@ import type { SystemQp } from './queue-pair.js';
 
 export function openSystem({ device }: { readonly device?: string }): SystemProvider {
   if (device !== undefined && typeof device !== 'string') {
-    throw invalid(`device is ${quote(device)}; it must be a name, such as "mlx5_0"`);
+    throw invalid(`device is ${quote(device)}; it must be a name, such as \`verbwire devices\` lists`);
   }
   const context = new Context(device?.trim());
   try {

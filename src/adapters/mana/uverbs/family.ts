@@ -15,8 +15,8 @@ export const MANA: Family = {
   node: 'uverbs2',
   deviceName: 'mana_0',
   providerAbi: 1,
-  // Where the shim finds this file, it has us answer netlink.
-  sysfs: { '../../infiniband_netlink': '' },
+  // libmana knows its device by this number alone.
+  driverId: 20,
   device: {
     // Microsoft's, and that of MANA's virtual function.
     vendor_id: 0x1414,

@@ -1,3 +1,4 @@
+import type { Attachment, AttachmentHost } from '../../../host/daemon/attachments.js';
 import { checkRange, invalid } from '../../../model/errors.js';
 import { hex } from '../../../model/text.js';
 import { EventFd, isEventFd } from '../../../os/event-fd.js';
@@ -6,6 +7,7 @@ import type { StreamSocket } from '../../../os/stream-socket.js';
 import { Watcher } from '../../../os/watch.js';
 import { type DeviceHost, VirtioDevice } from '../device/device.js';
 import { CONTROL_QUEUE, MAX_QUEUE_SIZE, QUEUE_COUNT, VirtioFeature, wrap } from '../layout.js';
+import type { GuestLimits } from '../limits.js';
 import {
   CONFIG,
   Code,
@@ -29,11 +31,7 @@ const FEATURES = Object.values(VirtioFeature).reduce((all, bit) => all | bit, HA
 const PROTOCOL_FEATURES = Object.values(ProtocolFeature).reduce((all, bit) => all | bit);
 const CONFIG_BYTES = 256;
 
-export interface BackEndHost extends Omit<DeviceHost, 'onFailure'> {
-  warn(text: string): void;
-  /** The front end has gone or was sent away, and all that it had is freed. */
-  onClosed(): void;
-}
+type BackEndHost = AttachmentHost & Pick<DeviceHost, 'limits'>;
 
 function parse<Values>(layout: { size: number; read(data: Buffer): Values }, payload: Buffer): Values {
   if (payload.length < layout.size) throw invalid(`it has ${payload.length} bytes, and needs ${layout.size}`);
@@ -47,8 +45,8 @@ function checkOffered(payload: Buffer, offered: bigint): bigint {
 }
 
 /** Serves one front end with a device of its own. One that breaks the protocol is sent away. */
-export class BackEnd {
-  readonly device: VirtioDevice;
+class BackEnd implements Attachment {
+  private readonly device: VirtioDevice;
   private readonly rings: readonly RingSetup[];
   private readonly reader: MessageReader;
   private readonly watcher: Watcher;
@@ -62,6 +60,10 @@ export class BackEnd {
     this.reader = new MessageReader(socket);
     this.device = new VirtioDevice({ ...host, onFailure: (why) => this.onFailure(why) });
     this.rings = this.device.queues.map((_, index) => new RingSetup(this.device, index));
+  }
+
+  get queuePairs(): Attachment['queuePairs'] {
+    return this.device.queuePairs;
   }
 
   close(): void {
@@ -233,3 +235,6 @@ export class BackEnd {
     this.host.warn(`a guest's device needs a reset: ${why}`);
   }
 }
+
+export const attach = (socket: StreamSocket, host: AttachmentHost, limits: object): Attachment =>
+  new BackEnd(socket, { ...host, limits: limits as GuestLimits });

@@ -1,5 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { GUEST_LIMITS } from '../adapters/virtio/limits.js';
+import { withRunOptions } from '../../../cli/options.js';
+import { GUEST_LIMITS } from '../limits.js';
 
 const UNITS = ' kmg';
 
@@ -11,12 +12,15 @@ function parseLimit(text: string, most: number): number {
   return value;
 }
 
-export function withVirtioOptions(command: Command): Command {
+export function addVirtioCommand(program: Command): void {
+  const command = program.command('virtio');
   command.requiredOption('--socket <path>', 'where QEMU, or another vhost-user front end, connects');
   for (const [name, { what, usual, most }] of Object.entries(GUEST_LIMITS)) {
     const flag = name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
     const option = new Option(`--${flag} <n>`, `a guest's limit on ${what}`);
     command.addOption(option.argParser((text) => parseLimit(text, most)).default(usual));
   }
-  return command;
+  withRunOptions(command)
+    .description('give virtual machines an RDMA device, as a vhost-user back end')
+    .action(async (options) => (await import('./serve.js')).serve(options));
 }

@@ -1,11 +1,11 @@
 import { resolve } from 'node:path';
-import { BORROWED_CLASS, MAX_QUEUE_SIZE, QUEUE_COUNT } from '../adapters/virtio/layout.js';
-import { type GuestLimits, USUAL_LIMITS } from '../adapters/virtio/limits.js';
-import { LaunchedRun, type RunOptions } from '../host/launcher/run.js';
-import { handOver, listenAt } from '../host/launcher/virtio.js';
-import { hex } from '../model/text.js';
-import { Watcher } from '../os/watch.js';
-import { printable, warn } from './output.js';
+import { printable, warn } from '../../../cli/output.js';
+import { LaunchedRun, type RunOptions } from '../../../host/launcher/run.js';
+import { hex } from '../../../model/text.js';
+import { Watcher } from '../../../os/watch.js';
+import { handOver, listenAt } from '../launcher.js';
+import { BORROWED_CLASS, MAX_QUEUE_SIZE, QUEUE_COUNT } from '../layout.js';
+import { type GuestLimits, USUAL_LIMITS } from '../limits.js';
 
 const forShell = (word: string): string =>
   /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
@@ -21,7 +21,7 @@ function qemuArguments(path: string): string[] {
   ];
 }
 
-export async function virtio(options: Omit<RunOptions, 'warn'> & GuestLimits & { socket: string }): Promise<never> {
+export async function serve(options: Omit<RunOptions, 'warn'> & GuestLimits & { socket: string }): Promise<never> {
   const stopped = new Promise((resolve) => {
     // A signal often comes twice: to the process group, and from a parent that passes it on.
     for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, resolve);

@@ -1,13 +1,13 @@
 import { lstatSync, rmSync } from 'node:fs';
-import type { GuestLimits } from '../../adapters/virtio/limits.js';
+import type { LaunchedRun } from '../../host/launcher/run.js';
 import { invalid, quote, VerbsError } from '../../model/errors.js';
 import { errorCodeOf } from '../../os/addon.js';
 import { MAX_SOCKET_PATH_BYTES, StreamSocket } from '../../os/stream-socket.js';
-import type { LaunchedRun } from './run.js';
+import type { GuestLimits } from './limits.js';
 
 /** Has the run's daemon serve the front end at the other end of `socket`, which is no longer ours afterwards. */
 export function handOver(run: LaunchedRun, socket: StreamSocket, limits: GuestLimits): void {
-  run.connection.send({ type: 'virtio', limits }, { socket: socket.fd });
+  run.connection.send({ type: 'attach', adapter: 'virtio', settings: limits }, { socket: socket.fd });
   socket.close();
 }
 

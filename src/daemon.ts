@@ -1,10 +1,13 @@
 /** The daemon's process. Its launcher gives it the address as an argument, and the listening socket as descriptor 3. */
+
 import { setFlagsFromString } from 'node:v8';
-import { Gid } from '../../model/gid.js';
-import { LocalSocket } from '../../os/local-socket.js';
-import { leaveProcessGroup } from '../../os/process.js';
-import { sendControl } from '../control.js';
-import { Daemon } from './daemon.js';
+import { FAMILIES } from './adapters/index.js';
+import { sendControl } from './host/control.js';
+import { Daemon } from './host/daemon/daemon.js';
+import { adapterNames, loadAdapter } from './host/manifest.js';
+import { Gid } from './model/gid.js';
+import { LocalSocket } from './os/local-socket.js';
+import { leaveProcessGroup } from './os/process.js';
 
 const listener = new LocalSocket(3);
 
@@ -17,9 +20,10 @@ process.title = `verbwire-daemon ${process.argv[2]}`;
 process.on('SIGHUP', () => {});
 
 /** It has no output of its own, so the launchers say what went wrong. */
-function startOrExplain(): Daemon {
+async function startOrExplain(): Promise<Daemon> {
   try {
-    return new Daemon(Gid.parse(process.argv[2]), listener);
+    const loading = adapterNames(FAMILIES).map(async (name) => [name, await loadAdapter(FAMILIES, name)] as const);
+    return new Daemon(Gid.parse(process.argv[2]), listener, FAMILIES, new Map(await Promise.all(loading)));
   } catch (error) {
     const text = `the daemon cannot start: ${(error as Error).message}`;
     for (let socket = listener.accept(); socket; socket = listener.accept())
@@ -28,7 +32,7 @@ function startOrExplain(): Daemon {
   }
 }
 
-const daemon = startOrExplain();
+const daemon = await startOrExplain();
 for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => daemon.stop(1));
 process.on('uncaughtException', (error) => {
   for (const run of daemon.runs.values()) run.tell({ type: 'warning', text: `the daemon failed: ${error.stack}` });

@@ -1,0 +1,13 @@
+import type { Manifest } from '../host/manifest.js';
+import { mana } from './mana/index.js';
+import { mlx5 } from './mlx5/index.js';
+import { rxe } from './rxe/index.js';
+import { virtio } from './virtio/index.js';
+
+export const FAMILIES: readonly Manifest[] = [
+  // The first is the default.
+  rxe,
+  mlx5,
+  mana,
+  virtio,
+];
