@@ -54,7 +54,7 @@ function link(path: string, target: string): void {
 }
 
 /** Makes the device's folder a child of a PCI function's, and its name in the class a link to that. */
-function plugIntoBus(sys: string, deviceName: string, { vendor, device, driver }: NonNullable<Family['pci']>): void {
+function addPciFunction(sys: string, deviceName: string, { vendor, device, driver }: NonNullable<Family['pci']>): void {
   const card = join(sys, 'devices', PCI_ADDRESS);
   const folder = join(card, 'infiniband', deviceName);
   const [v, d] = [vendor, device].map((id) => id.toString(16).toUpperCase().padStart(8, '0'));
@@ -81,7 +81,7 @@ export function createDeviceTree(family: Family, port: Port, device: NetworkInte
   const root = mkdtempSync(join(temporaryFolder() ?? tmpdir(), 'verbwire-'));
   const classes = join(root, 'sys/class');
   const guid = new Gid(guidOf(port.address)).toFullString().slice(0, 19);
-  if (pci) plugIntoBus(join(root, 'sys'), deviceName, pci);
+  if (pci) addPciFunction(join(root, 'sys'), deviceName, pci);
   writeFiles(classes, {
     'infiniband_verbs/abi_version': '6',
     [`infiniband_verbs/${node}/ibdev`]: deviceName,

@@ -12,9 +12,9 @@ test('destroying an id waits for a reader of its fresh event, but in vain only o
   t.after(() => pipe.close());
   const channel = new Channel(pipe);
   const withEvent = () => {
-    const hosted = channel.add({}, 1n);
-    hosted.id.onEvent({});
-    return hosted;
+    const userId = channel.add({}, 1n);
+    userId.id.onEvent({});
+    return userId;
   };
 
   const read = withEvent();

@@ -1,5 +1,6 @@
 /** The rings of Linux's Soft-RoCE, as `rdma_user_rxe.h` has them. All is little-endian but immediate data. */
 
+import { CompletionAt } from '../../model/uverbs-completion.js';
 import { Arena } from '../../os/memory.js';
 import { loadAcquire, storeRelease } from '../../os/ordering.js';
 

@@ -107,7 +107,7 @@ export class ControlSession implements Launcher {
     const { daemon, warn } = this;
     const { link, seed, strict } = request;
     const faults = parseFaults(request.faults ?? []);
-    const linkProblem = daemon.plugIn();
+    const linkProblem = daemon.bindPort();
     if (linkProblem !== undefined && request.needsPort) throw new Error(linkProblem);
     this.family = daemon.familyNamed(request.adapter);
     const root = daemon.rootFor(this.family);

@@ -19,7 +19,7 @@ import { CM_DEVICE, createDeviceTree } from '../sysfs.js';
 import { CmFile } from '../ucma/file.js';
 import type { Family } from '../uverbs/family.js';
 import { VerbsFile } from '../uverbs/file.js';
-import { QpSlots } from '../uverbs/hosted-qp.js';
+import { QpSlots } from '../uverbs/user-qp.js';
 import { Attachments } from './attachments.js';
 import { ControlSession } from './control-session.js';
 import { Files } from './files.js';
@@ -66,7 +66,7 @@ export class Daemon implements Host {
   }
 
   /** Binds the UDP port, unless it has it already. Returns what is in the way. */
-  plugIn(): string | undefined {
+  bindPort(): string | undefined {
     if (this.link.isPlugged) return undefined;
     try {
       const udp = new UdpLink(this.link.address);

@@ -29,19 +29,19 @@ export class ShimSession {
 
   onMessage(message: Message): void {
     /** Read ends that we must not keep, or their files would never close. */
-    const givenAway: number[] = [];
-    const giveAway = ({ pipe }: OpenFile): number[] => {
-      givenAway.push(pipe.takeReadEnd());
-      return givenAway;
+    const passedFds: number[] = [];
+    const passFile = ({ pipe }: OpenFile): number[] => {
+      passedFds.push(pipe.takeReadEnd());
+      return passedFds;
     };
     let reply: Reply;
     try {
-      reply = this.client ? this.serve(this.client, readRequest(message), giveAway) : this.greet(message);
+      reply = this.client ? this.serve(this.client, readRequest(message), passFile) : this.serveHello(message);
     } catch (error) {
       reply = this.replyFor(error);
     }
     this.socket.send(REPLY.encode(reply), reply.fds);
-    closeAll([...givenAway, ...message.fds]);
+    closeAll([...passedFds, ...message.fds]);
     this.daemon.runEngine();
   }
 
@@ -51,7 +51,7 @@ export class ShimSession {
     this.client?.doorbell.close();
   }
 
-  private greet(message: Message): Reply {
+  private serveHello(message: Message): Reply {
     const request = readRequest(message);
     if (request.kind !== RequestKind.Hello) throw invalid('the first request must be a greeting');
     const { pid } = this.socket.peer();
@@ -71,13 +71,13 @@ export class ShimSession {
     return { fds: [doorbell.memory.fd, doorbell.waker.fd] };
   }
 
-  private serve(client: Client, request: Request, giveAway: (file: OpenFile) => number[]): Reply {
+  private serve(client: Client, request: Request, passFile: (file: OpenFile) => number[]): Reply {
     switch (request.kind) {
       case RequestKind.Hello:
         client.memory.doWithoutProcessId();
         return {};
       case RequestKind.Open:
-        return { fds: giveAway(this.daemon.openDevice(inputOf(client, request).toString())) };
+        return { fds: passFile(this.daemon.openDevice(inputOf(client, request).toString())) };
       case RequestKind.Netlink: {
         // A process that has outlived its launcher has no family on record.
         const families = [client.launcher?.family, ...this.daemon.families.values()];
@@ -88,11 +88,11 @@ export class ShimSession {
         return { value: answer.length };
       }
       default:
-        return this.serveOnFile(client, request, giveAway);
+        return this.serveOnFile(client, request, passFile);
     }
   }
 
-  private serveOnFile(client: Client, request: Request, giveAway: (file: OpenFile) => number[]): Reply {
+  private serveOnFile(client: Client, request: Request, passFile: (file: OpenFile) => number[]): Reply {
     const { kind, address } = request;
     const file = this.daemon.findFile(request.file) as Partial<DeviceFile> | undefined;
     // It was opened on a daemon that has died since.
@@ -111,7 +111,7 @@ export class ShimSession {
       else if (kind === RequestKind.Ioctl && file.ioctl) file.ioctl(call, address);
       else throw invalid('the file does not take this call');
     } finally {
-      if (call.installing) fds = giveAway(call.installing.file);
+      if (call.installing) fds = passFile(call.installing.file);
     }
     if (call.installing) return { action: ReplyAction.Install, value: call.installing.address, fds };
     return { hooks: takeHooks(call) };

@@ -19,7 +19,7 @@ const TOKEN = Uint8Array.of(0);
 const handles = new NumberTable<unknown>(1, 2 ** 30);
 
 /** What events are addressed to: an id, or its membership of a group. */
-abstract class Addressee {
+abstract class EventSubject {
   readonly handle = handles.add(this);
   /** librdmacm waits at the end until it has acknowledged this many. */
   eventsReported = 0;
@@ -28,7 +28,7 @@ abstract class Addressee {
   constructor(public uid: bigint) {}
 }
 
-export class HostedId extends Addressee {
+export class UserCmId extends EventSubject {
   backlog = MAX_BACKLOG;
   /** Requests that the program has not read. */
   waitingRequests = 0;
@@ -50,9 +50,9 @@ export class HostedId extends Addressee {
   }
 }
 
-export class Membership extends Addressee {
+export class Membership extends EventSubject {
   constructor(
-    readonly owner: HostedId,
+    readonly owner: UserCmId,
     readonly group: Gid,
     uid: bigint,
   ) {
@@ -61,8 +61,8 @@ export class Membership extends Addressee {
 }
 
 export interface PendingEvent {
-  readonly owner: HostedId;
-  readonly addressee: Addressee;
+  readonly owner: UserCmId;
+  readonly subject: EventSubject;
   readonly event: CmEvent;
   readonly time: number;
 }
@@ -71,7 +71,7 @@ const missing = (what: string): VerbsError => new VerbsError('ENOENT', `the chan
 
 /** An `rdma_event_channel`: its ids, and their events. Its pipe is readable while there are any. */
 export class Channel {
-  private readonly ids = new Map<number, HostedId>();
+  private readonly ids = new Map<number, UserCmId>();
   private readonly memberships = new Map<number, Membership>();
   /** In order of arrival. */
   private readonly events = new Set<PendingEvent>();
@@ -87,31 +87,31 @@ export class Channel {
     return [...this.ids.values()].map(({ id }) => id).filter((id) => id.isListening);
   }
 
-  add(id: CmId, uid: bigint): HostedId {
-    const hosted = new HostedId(this, id, uid);
-    this.ids.set(hosted.handle, hosted);
-    return hosted;
+  add(id: CmId, uid: bigint): UserCmId {
+    const userId = new UserCmId(this, id, uid);
+    this.ids.set(userId.handle, userId);
+    return userId;
   }
 
-  get(handle: number): HostedId {
-    const hosted = this.ids.get(handle);
-    if (!hosted) throw missing('id');
-    return hosted;
+  get(handle: number): UserCmId {
+    const userId = this.ids.get(handle);
+    if (!userId) throw missing('id');
+    return userId;
   }
 
-  post(owner: HostedId, addressee: Addressee, event: CmEvent): void {
+  post(owner: UserCmId, subject: EventSubject, event: CmEvent): void {
     if (event.child) owner.waitingRequests++;
-    this.enqueue({ owner, addressee, event, time: performance.now() });
+    this.enqueue({ owner, subject, event, time: performance.now() });
   }
 
   /** The program has read the event. */
   report(pending: PendingEvent): void {
-    pending.addressee.eventsReported++;
+    pending.subject.eventsReported++;
     if (pending.event.child) pending.owner.waitingRequests--;
     this.dequeue([pending]);
   }
 
-  join(owner: HostedId, group: Gid, uid: bigint): Membership {
+  join(owner: UserCmId, group: Gid, uid: bigint): Membership {
     const path = owner.id.pathToGroup(group);
     if ([...owner.memberships].some((joined) => joined.group.equals(group))) {
       throw new VerbsError('EADDRINUSE', `the id has joined ${group} already`);
@@ -130,42 +130,42 @@ export class Channel {
     this.memberships.delete(handle);
     handles.delete(handle);
     membership.owner.memberships.delete(membership);
-    this.dequeue([...membership.owner.unread].filter(({ addressee }) => addressee === membership));
+    this.dequeue([...membership.owner.unread].filter(({ subject }) => subject === membership));
     return membership;
   }
 
   /** Whether to put off destroying an id. A channel on which nobody came for an event is not held up again. */
-  awaitsReader({ unread }: HostedId): boolean {
+  awaitsReader({ unread }: UserCmId): boolean {
     const [oldest] = unread;
     if (oldest && performance.now() - oldest.time >= READING_MS) this.mayHaveReader = false;
     return this.mayHaveReader && oldest !== undefined;
   }
 
   /** Also refuses the requests that a listener has not read. */
-  destroy(hosted: HostedId): void {
-    for (const { handle } of hosted.memberships) this.leave(handle);
-    for (const { event } of this.release(hosted)) event.child?.destroy();
-    handles.delete(hosted.handle);
-    hosted.id.destroy();
+  destroy(userId: UserCmId): void {
+    for (const { handle } of userId.memberships) this.leave(handle);
+    for (const { event } of this.release(userId)) event.child?.destroy();
+    handles.delete(userId.handle);
+    userId.id.destroy();
   }
 
   /** Takes an id over, with its unread events. */
-  adopt(hosted: HostedId): void {
-    const events = hosted.channel.release(hosted);
-    hosted.channel = this;
-    this.ids.set(hosted.handle, hosted);
-    for (const membership of hosted.memberships) this.memberships.set(membership.handle, membership);
+  adopt(userId: UserCmId): void {
+    const events = userId.channel.release(userId);
+    userId.channel = this;
+    this.ids.set(userId.handle, userId);
+    for (const membership of userId.memberships) this.memberships.set(membership.handle, membership);
     for (const event of events) this.enqueue(event);
   }
 
   close(): void {
-    for (const hosted of this.ids.values()) this.destroy(hosted);
+    for (const userId of this.ids.values()) this.destroy(userId);
   }
 
-  private release(hosted: HostedId): PendingEvent[] {
-    this.ids.delete(hosted.handle);
-    for (const { handle } of hosted.memberships) this.memberships.delete(handle);
-    const events = [...hosted.unread];
+  private release(userId: UserCmId): PendingEvent[] {
+    this.ids.delete(userId.handle);
+    for (const { handle } of userId.memberships) this.memberships.delete(handle);
+    const events = [...userId.unread];
     this.dequeue(events);
     return events;
   }

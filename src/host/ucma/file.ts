@@ -52,7 +52,7 @@ class Command {
   constructor(
     readonly call: Call,
     private readonly input: Buffer,
-    private readonly room: number,
+    private readonly responseBytes: number,
   ) {}
 
   read<S extends Struct>(layout: S): ValuesOf<S> {
@@ -61,8 +61,8 @@ class Command {
 
   /** An older library has room for less. */
   respond<S extends Struct>(address: number, layout: S, values: GivensOf<S>): void {
-    if (this.room === 0) throw new VerbsError('ENOSPC', 'there is no room for the response');
-    this.call.client.memory.write(address, layout.encode(values).subarray(0, this.room));
+    if (this.responseBytes === 0) throw new VerbsError('ENOSPC', 'there is no room for the response');
+    this.call.client.memory.write(address, layout.encode(values).subarray(0, this.responseBytes));
   }
 }
 
@@ -96,10 +96,10 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
 
   [Code.DestroyId]({ channel }, command) {
     const { response, id } = command.read(abi.RESPONSE_AND_ID);
-    const hosted = channel.get(id);
-    if (channel.awaitsReader(hosted)) throw new Retry(ReplyAction.Pause, PAUSE_MICROSECONDS);
-    channel.destroy(hosted);
-    command.respond(response, abi.EVENTS_REPORTED, { events_reported: hosted.eventsReported });
+    const userId = channel.get(id);
+    if (channel.awaitsReader(userId)) throw new Retry(ReplyAction.Pause, PAUSE_MICROSECONDS);
+    channel.destroy(userId);
+    command.respond(response, abi.EVENTS_REPORTED, { events_reported: userId.eventsReported });
   },
 
   [Code.Bind]({ channel }, command) {
@@ -129,16 +129,16 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
 
   [Code.Listen]({ channel }, command) {
     const { id, backlog } = command.read(abi.LISTEN);
-    const hosted = channel.get(id);
-    hosted.id.listen();
-    hosted.backlog = backlog > 0 ? Math.min(backlog, MAX_BACKLOG) : MAX_BACKLOG;
+    const userId = channel.get(id);
+    userId.id.listen();
+    userId.backlog = backlog > 0 ? Math.min(backlog, MAX_BACKLOG) : MAX_BACKLOG;
   },
 
   [Code.Accept]({ channel }, command) {
     const { id, uid, conn_param } = command.read(abi.ACCEPT);
-    const hosted = channel.get(id);
-    hosted.id.accept(conn_param.valid ? decodeParameters(conn_param) : undefined);
-    if (conn_param.valid) hosted.uid = uid;
+    const userId = channel.get(id);
+    userId.id.accept(conn_param.valid ? decodeParameters(conn_param) : undefined);
+    if (conn_param.valid) userId.uid = uid;
   },
 
   [Code.Reject]({ channel }, command) {
@@ -161,12 +161,12 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
     const { response } = command.read(abi.GET_EVENT);
     const pending = channel.nextEvent;
     if (!pending) throw new Retry(ReplyAction.Wait);
-    const { owner, addressee, event } = pending;
+    const { owner, subject, event } = pending;
     channel.report(pending);
-    const { handle } = event.child ? channel.add(event.child, 0n) : addressee;
+    const { handle } = event.child ? channel.add(event.child, 0n) : subject;
     const param = encodeEventParameters(event.child ?? owner.id, event);
     command.respond(response, abi.EVENT, {
-      uid: addressee.uid,
+      uid: subject.uid,
       id: handle,
       event: event.type,
       status: event.status,
@@ -198,9 +198,9 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
 
   [Code.Migrate]({ channel }, command) {
     const { response, id, fd } = command.read(abi.MIGRATE);
-    const hosted = command.call.fileOf(fd, CmFile).channel.get(id);
-    channel.adopt(hosted);
-    command.respond(response, abi.EVENTS_REPORTED, { events_reported: hosted.eventsReported });
+    const userId = command.call.fileOf(fd, CmFile).channel.get(id);
+    channel.adopt(userId);
+    command.respond(response, abi.EVENTS_REPORTED, { events_reported: userId.eventsReported });
   },
 };
 

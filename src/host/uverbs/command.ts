@@ -4,12 +4,12 @@ import type { Call } from '../call.js';
 import type { Context } from './context.js';
 
 /** A range of the caller's memory. */
-export interface Room {
+export interface UserBuffer {
   readonly address: number;
   readonly length: number;
 }
 
-export const NO_ROOM: Room = { address: 0, length: 0 };
+export const NO_BUFFER: UserBuffer = { address: 0, length: 0 };
 
 const tooShort = (what: string): VerbsError => new VerbsError('ENOSPC', `the ${what} is too short`);
 
@@ -27,9 +27,9 @@ export class Command {
   constructor(
     readonly call: Call,
     private readonly input: Buffer,
-    readonly output: Room,
+    readonly output: UserBuffer,
     private readonly providerInput?: Buffer,
-    private readonly providerOutput?: Room,
+    private readonly providerOutput?: UserBuffer,
   ) {}
 
   /** With `response`, it also makes sure that there is room for one, before the command has any effect. */
@@ -58,8 +58,8 @@ export class Command {
     const { address, length } = this.output;
     memory.write(address, layout.encode(values).subarray(0, length));
     if (!this.providerResponse) return;
-    const room = this.providerOutput ?? { address: address + layout.size, length: Math.max(0, length - layout.size) };
-    memory.write(room.address, this.providerResponse.subarray(0, room.length));
+    const buffer = this.providerOutput ?? { address: address + layout.size, length: Math.max(0, length - layout.size) };
+    memory.write(buffer.address, this.providerResponse.subarray(0, buffer.length));
   }
 }
 

@@ -16,7 +16,7 @@ import { ASYNC_EVENT } from './abi.js';
 import type { Command } from './command.js';
 import { EventFile, EventSource } from './events.js';
 import type { Family } from './family.js';
-import type { HostedQp, QpSlots } from './hosted-qp.js';
+import type { QpSlots, UserQp } from './user-qp.js';
 
 /** Only pages that are touched take memory, so the file is large enough that no offset need ever be used twice. */
 const FILE_BYTES = 2 ** 50;
@@ -41,21 +41,21 @@ export interface DeviceQp {
   destroy(): void;
 }
 
-export interface HostedCq<Cq extends DeviceCq = DeviceCq> {
+export interface UserCq<Cq extends DeviceCq = DeviceCq> {
   readonly device: Cq;
   readonly events: EventSource;
-  readonly notices: EventSource;
+  readonly notifications: EventSource;
   readonly channel: EventFile | undefined;
   destroy(): void;
 }
 
-export interface HostedSrq<Srq extends DeviceSrq = DeviceSrq> {
+export interface UserSrq<Srq extends DeviceSrq = DeviceSrq> {
   readonly device: Srq;
   readonly events: EventSource;
   destroy(): void;
 }
 
-export interface CqOrder {
+export interface CqInit {
   readonly size: number;
   /** Bits of `enum ib_uverbs_ex_create_cq_flags`. */
   readonly flags: number;
@@ -66,7 +66,7 @@ export interface CqOrder {
   readonly onEvent: EventListener;
 }
 
-export interface SrqOrder<Cq = DeviceCq> {
+export interface SrqInit<Cq = DeviceCq> {
   readonly xrc?: { readonly domain: ProtectionDomain; readonly cq: Cq };
   readonly pd: ProtectionDomain;
   readonly size: number;
@@ -74,7 +74,7 @@ export interface SrqOrder<Cq = DeviceCq> {
   readonly onEvent: EventListener;
 }
 
-export interface QpOrder<Cq = DeviceCq, Srq = DeviceSrq>
+export interface QpInit<Cq = DeviceCq, Srq = DeviceSrq>
   extends Pick<QpRequest, 'type' | 'ignoresOwnMulticast' | 'pd' | 'signalAll' | 'onEvent' | 'onStateChange'> {
   readonly sendCq: Cq;
   readonly receiveCq: Cq;
@@ -82,7 +82,7 @@ export interface QpOrder<Cq = DeviceCq, Srq = DeviceSrq>
   readonly capacity: QpCapacity;
 }
 
-export interface Opening {
+export interface ContextInit {
   readonly family: Family;
   readonly host: Host;
   readonly slots: QpSlots;
@@ -110,13 +110,13 @@ export abstract class Context<
   readonly regions = new Handles<Region>('memory region');
   readonly windows = new Handles<MemoryWindow>('memory window');
   readonly addressHandles = new Handles<AddressHandle>('address handle');
-  readonly cqs = new Handles<HostedCq<Cq>>('completion queue');
-  readonly srqs = new Handles<HostedSrq<Srq>>('shared receive queue');
-  readonly qps: Handles<HostedQp<Qp>>;
+  readonly cqs = new Handles<UserCq<Cq>>('completion queue');
+  readonly srqs = new Handles<UserSrq<Srq>>('shared receive queue');
+  readonly qps: Handles<UserQp<Qp>>;
   private readonly stopWatching: () => void;
   private events: EventFile | undefined = undefined;
 
-  constructor({ family, host, slots, opener }: Opening) {
+  constructor({ family, host, slots, opener }: ContextInit) {
     this.family = family;
     this.host = host;
     this.slots = slots;
@@ -129,9 +129,9 @@ export abstract class Context<
     this.qps = slots.createHandles();
   }
 
-  abstract createCq(order: CqOrder, command: Command): Cq;
-  abstract createSrq(order: SrqOrder<Cq>, command: Command): Srq;
-  abstract createQp(order: QpOrder<Cq, Srq>, command: Command): Qp;
+  abstract createCq(init: CqInit, command: Command): Cq;
+  abstract createSrq(init: SrqInit<Cq>, command: Command): Srq;
+  abstract createQp(init: QpInit<Cq, Srq>, command: Command): Qp;
   /** How many entries a queue has room for. */
   abstract sizeOf(queue: Cq | Srq): number;
   /** Turns the offset of an `mmap` into one in `file`. */
@@ -144,15 +144,15 @@ export abstract class Context<
   describeDevice?(): Buffer;
   onCqDestroyed?(cq: Cq): void;
   onSrqDestroyed?(srq: Srq): void;
-  onQpCreated?(hosted: HostedQp<Qp>): void;
-  onQpDestroyed?(hosted: HostedQp<Qp>): void;
+  onQpCreated?(userQp: UserQp<Qp>): void;
+  onQpDestroyed?(userQp: UserQp<Qp>): void;
 
-  modifyQp({ qp }: HostedQp<Qp>, changes: QpChanges, _command: Command): void {
+  modifyQp({ qp }: UserQp<Qp>, changes: QpChanges, _command: Command): void {
     qp.modify(changes);
   }
 
   /** The shim has rung the queue pair's slot. */
-  onRung({ qp }: HostedQp<Qp>): void {
+  onDoorbell({ qp }: UserQp<Qp>): void {
     qp.wake();
   }
 

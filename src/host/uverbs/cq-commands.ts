@@ -26,11 +26,11 @@ function createCq(
   checkRange('comp_vector', request.comp_vector, 0, COMPLETION_VECTORS - 1);
   const channel = request.comp_channel < 0 ? undefined : command.call.fileOf(request.comp_channel, CompletionChannel);
   const events = new EventSource(request.user_handle);
-  const notices = new EventSource(request.user_handle);
-  const notice = COMPLETION_EVENT.encode({ cq_handle: request.user_handle });
-  const onNotify = (): void => channel?.post(notices, notice);
+  const notifications = new EventSource(request.user_handle);
+  const notification = COMPLETION_EVENT.encode({ cq_handle: request.user_handle });
+  const onNotify = (): void => channel?.post(notifications, notification);
   const onEvent = context.listenerFor(events);
-  const order = {
+  const init = {
     size: request.cqe,
     flags,
     tag: request.user_handle,
@@ -38,12 +38,12 @@ function createCq(
     onNotify,
     onEvent,
   };
-  const device = context.createCq(order, command);
+  const device = context.createCq(init, command);
   const destroy = (): void => {
     device.destroy();
     context.onCqDestroyed?.(device);
   };
-  const handle = context.cqs.add({ device, events, notices, channel, destroy });
+  const handle = context.cqs.add({ device, events, notifications, channel, destroy });
   return { cq_handle: handle, cqe: context.sizeOf(device) };
 }
 
@@ -71,9 +71,11 @@ export const CQ_COMMANDS: Handlers = {
   },
 
   [CommandCode.DestroyCq](context, command) {
-    const { events, notices, channel } = context.cqs.destroy(command.read(RESPONSE_AND_HANDLE, DESTROYED_CQ).handle);
+    const { events, notifications, channel } = context.cqs.destroy(
+      command.read(RESPONSE_AND_HANDLE, DESTROYED_CQ).handle,
+    );
     command.respond(DESTROYED_CQ, {
-      comp_events_reported: channel?.withdraw(notices),
+      comp_events_reported: channel?.withdraw(notifications),
       async_events_reported: context.withdrawEvents(events),
     });
   },

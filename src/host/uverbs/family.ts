@@ -2,9 +2,9 @@
 import type { GivensOf } from '../../os/struct.js';
 import type { DEVICE, EXTENDED_DEVICE } from './abi.js';
 import type { Command, Handlers } from './command.js';
-import type { Context, Opening } from './context.js';
+import type { Context, ContextInit } from './context.js';
 import type { Method } from './ioctl.js';
-import type { QpMaker } from './qp-commands.js';
+import type { QpFactory } from './qp-commands.js';
 
 export interface Family {
   /** The file in /dev/infiniband. Each family has its own, so the name that a program opens picks the family. */
@@ -26,6 +26,6 @@ export interface Family {
   readonly commands?: Handlers<never>;
   readonly methods?: readonly Method<never>[];
   /** Queue pairs beyond RC, UC and UD, by `enum ibv_qp_type`. */
-  readonly otherQps?: Record<number, QpMaker<never>>;
-  open(opening: Opening, command: Command): Context;
+  readonly otherQps?: Record<number, QpFactory<never>>;
+  open(init: ContextInit, command: Command): Context;
 }

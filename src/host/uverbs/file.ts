@@ -3,17 +3,17 @@ import type { OutgoingPipe } from '../../os/pipe.js';
 import type { Call, DeviceFile, Host } from '../call.js';
 import { ProbeRefusal } from '../call.js';
 import { EXTENDED_HEADER, GET_CONTEXT_RESPONSE, HEADER, RESPONSE_ONLY } from './abi.js';
-import { Command, CommandCode, type Handlers, NO_ROOM, readStruct, unsupported } from './command.js';
+import { Command, CommandCode, type Handlers, NO_BUFFER, readStruct, unsupported } from './command.js';
 import type { Context } from './context.js';
 import { CQ_COMMANDS } from './cq-commands.js';
 import { COMPLETION_VECTORS, DEVICE_COMMANDS } from './device-commands.js';
 import type { Family } from './family.js';
-import type { QpSlots } from './hosted-qp.js';
 import { Ioctl, type Method, unknownMethod } from './ioctl.js';
 import { MEMORY_COMMANDS } from './memory-commands.js';
 import { FILE_METHODS, METHODS } from './methods.js';
 import { QP_COMMANDS } from './qp-commands.js';
 import { SRQ_COMMANDS } from './srq-commands.js';
+import type { QpSlots } from './user-qp.js';
 
 const COMMANDS: Handlers = { ...DEVICE_COMMANDS, ...MEMORY_COMMANDS, ...CQ_COMMANDS, ...SRQ_COMMANDS, ...QP_COMMANDS };
 
@@ -25,7 +25,7 @@ function frameClassic(call: Call, data: Buffer): Command {
   if (4 * in_words !== data.length) throw wrongLength();
   const input = data.subarray(HEADER.size);
   const output =
-    out_words > 0 ? { address: readStruct(RESPONSE_ONLY, input).response, length: 4 * out_words } : NO_ROOM;
+    out_words > 0 ? { address: readStruct(RESPONSE_ONLY, input).response, length: 4 * out_words } : NO_BUFFER;
   return new Command(call, input, output);
 }
 

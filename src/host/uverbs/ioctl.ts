@@ -3,7 +3,7 @@ import { pointer, type ValuesOf } from '../../os/struct.js';
 import type { Call } from '../call.js';
 import { ProbeRefusal } from '../call.js';
 import { IOCTL_ATTRIBUTE, IOCTL_HEADER } from './abi.js';
-import { NO_ROOM, type Room } from './command.js';
+import { NO_BUFFER, type UserBuffer } from './command.js';
 import type { Context } from './context.js';
 
 const MANDATORY = 1;
@@ -87,9 +87,9 @@ export class Ioctl {
     return len === 4 ? data.readUInt32LE() : pointer.read(data, 0);
   }
 
-  room(id: number): Room {
+  outputBuffer(id: number): UserBuffer {
     const attribute = this.attributes.get(id);
-    return attribute ? { address: pointer.read(attribute.data, 0), length: attribute.len } : NO_ROOM;
+    return attribute ? { address: pointer.read(attribute.data, 0), length: attribute.len } : NO_BUFFER;
   }
 
   /** Fills an output that was asked for, with zeros after `data`. */
@@ -97,7 +97,7 @@ export class Ioctl {
     const attribute = this.attributes.get(id);
     if (!attribute) return;
     const { memory } = this.call.client;
-    memory.write(this.room(id).address, Buffer.concat([data], attribute.len));
+    memory.write(this.outputBuffer(id).address, Buffer.concat([data], attribute.len));
     memory.write(attribute.address + IOCTL_ATTRIBUTE.offsets.flags, Uint8Array.of(attribute.flags | VALID_OUTPUT));
   }
 

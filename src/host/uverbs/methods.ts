@@ -6,7 +6,7 @@ import { checkRange, invalid, VerbsError } from '../../model/errors.js';
 import { Word64 } from '../../model/work.js';
 import { ProbeRefusal } from '../call.js';
 import { GID_ENTRY, SCATTER_ELEMENT } from './abi.js';
-import { Command, NO_ROOM } from './command.js';
+import { Command, NO_BUFFER } from './command.js';
 import type { Context } from './context.js';
 import { COMPLETION_VECTORS, checkPort } from './device-commands.js';
 import type { VerbsFile } from './file.js';
@@ -32,16 +32,16 @@ function invokeWrite(file: VerbsFile, ioctl: Ioctl): void {
   const command = new Command(
     ioctl.call,
     ioctl.input(coreIn),
-    ioctl.room(coreOut),
+    ioctl.outputBuffer(coreOut),
     ioctl.input(PROVIDER_IN),
-    ioctl.room(PROVIDER_OUT),
+    ioctl.outputBuffer(PROVIDER_OUT),
   );
   file.execute(ioctl.number(code), command);
 }
 
 function getContext(file: VerbsFile, ioctl: Ioctl): void {
   const [vectors, coreSupport] = [0, 1];
-  const command = new Command(ioctl.call, Buffer.alloc(0), NO_ROOM, ioctl.input(PROVIDER_IN));
+  const command = new Command(ioctl.call, Buffer.alloc(0), NO_BUFFER, ioctl.input(PROVIDER_IN));
   file.createContext(command);
   if (command.providerResponse) ioctl.output(PROVIDER_OUT, command.providerResponse);
   ioctl.outputNumber(vectors, COMPLETION_VECTORS);
@@ -53,7 +53,8 @@ function queryGidTable(context: Context, ioctl: Ioctl): void {
   const size = checkRange('the size of an entry', ioctl.number(entrySize), 1, 0xffff);
   const entries = context.nic.port.gids.flatMap((_, index) => gidEntry(context, index) ?? []);
   checkNoFlags(ioctl.number(flags));
-  if (ioctl.room(table).length < entries.length * size) throw invalid(`the table has ${entries.length} entries`);
+  if (ioctl.outputBuffer(table).length < entries.length * size)
+    throw invalid(`the table has ${entries.length} entries`);
   ioctl.output(table, Buffer.concat(entries.map((entry) => Buffer.concat([entry], size))));
   ioctl.outputNumber(count, entries.length);
 }

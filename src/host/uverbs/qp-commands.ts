@@ -15,9 +15,9 @@ import {
 } from './abi.js';
 import { decodeChanges, encodeChanges, encodeDestination } from './attributes.js';
 import { type Command, CommandCode, type Handler, type Handlers, unsupported } from './command.js';
-import type { Context, DeviceQp, QpOrder } from './context.js';
+import type { Context, DeviceQp, QpInit } from './context.js';
 import { EventSource } from './events.js';
-import { HostedQp, type QpListeners } from './hosted-qp.js';
+import { type QpListeners, UserQp } from './user-qp.js';
 
 /** By `enum ibv_qp_type`. */
 export const QP_TYPE_CODES: Record<number, QpType | undefined> = { 2: 'rc', 3: 'uc', 4: 'ud' };
@@ -35,15 +35,20 @@ const encodeCapacity = (capacity: QpCapacity): Omit<GivensOf<typeof CREATED_QP>,
 /** The fields of the extended command, of which the classic one lacks the last few. */
 export type QpFields = Omit<ValuesOf<typeof CREATE_QP>, 'response'> & Partial<ValuesOf<typeof CREATE_EXTENDED_QP>>;
 
-export type QpMaker<C = Context> = (context: C, command: Command, request: QpFields) => HostedQp;
+export type QpFactory<C = Context> = (context: C, command: Command, request: QpFields) => UserQp;
 
 /** Makes a queue pair that has a protection domain and completion queues, with the family's `createQp`. */
-export function hostQp(context: Context, command: Command, request: QpFields, kind: Pick<QpOrder, 'type'>): HostedQp {
+export function createUserQp(
+  context: Context,
+  command: Command,
+  request: QpFields,
+  kind: Pick<QpInit, 'type'>,
+): UserQp {
   const { pds, cqs, srqs } = context;
   const flags = request.create_flags ?? 0;
   if (request.comp_mask || flags & ~BLOCK_OWN_MULTICAST)
     throw unsupported('such creation flags, and no indirection table for this type');
-  const order = {
+  const init = {
     ...kind,
     capacity: {
       maxSend: request.max_send_wr,
@@ -59,11 +64,11 @@ export function hostQp(context: Context, command: Command, request: QpFields, ki
     ignoresOwnMulticast: (flags & BLOCK_OWN_MULTICAST) !== 0,
     signalAll: request.sq_sig_all !== 0,
   };
-  const make = (listeners: QpListeners): DeviceQp => context.createQp({ ...order, ...listeners }, command);
-  return new HostedQp(context, new EventSource(request.user_handle), make, order.signalAll);
+  const make = (listeners: QpListeners): DeviceQp => context.createQp({ ...init, ...listeners }, command);
+  return new UserQp(context, new EventSource(request.user_handle), make, init.signalAll);
 }
 
-export const describeCreated = ({ handle, qp, device }: HostedQp): GivensOf<typeof CREATED_QP> => ({
+export const describeCreated = ({ handle, qp, device }: UserQp): GivensOf<typeof CREATED_QP> => ({
   qp_handle: handle,
   qpn: qp.number,
   ...encodeCapacity(device.capacity),
@@ -71,18 +76,18 @@ export const describeCreated = ({ handle, qp, device }: HostedQp): GivensOf<type
 
 function createQp(context: Context, command: Command, request: QpFields): GivensOf<typeof CREATED_QP> {
   const type = QP_TYPE_CODES[request.qp_type];
-  const make = context.family.otherQps?.[request.qp_type] as QpMaker | undefined;
+  const make = context.family.otherQps?.[request.qp_type] as QpFactory | undefined;
   if (make) return describeCreated(make(context, command, request));
-  if (type) return describeCreated(hostQp(context, command, request, { type }));
+  if (type) return describeCreated(createUserQp(context, command, request, { type }));
   throw unsupported(`queue pairs of type ${request.qp_type}`);
 }
 
 /** The extended form only adds a rate limit, which the mask then asks for. */
 const modifyQp: Handler = (context, command) => {
   const fields = command.read(MODIFY_QP);
-  const hosted = context.qps.get(fields.qp_handle);
-  context.modifyQp(hosted, decodeChanges(fields), command);
-  if (acceptsSends(hosted.qp.attributes.state)) hosted.allow(command.call.client.doorbell);
+  const userQp = context.qps.get(fields.qp_handle);
+  context.modifyQp(userQp, decodeChanges(fields), command);
+  if (acceptsSends(userQp.qp.attributes.state)) userQp.allow(command.call.client.doorbell);
 };
 
 export const QP_COMMANDS: Handlers = {

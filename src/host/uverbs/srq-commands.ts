@@ -10,7 +10,7 @@ import {
   RESPONSE_AND_HANDLE,
 } from './abi.js';
 import { type Command, CommandCode, type Handlers, unsupported } from './command.js';
-import type { Context, SrqOrder } from './context.js';
+import type { Context, SrqInit } from './context.js';
 import { EventSource } from './events.js';
 
 const BASIC_TYPE = 0;
@@ -22,12 +22,12 @@ export function createSrq(
   context: Context,
   command: Command,
   request: ValuesOf<typeof CREATE_SRQ>,
-  xrc?: SrqOrder['xrc'],
+  xrc?: SrqInit['xrc'],
 ): void {
   const events = new EventSource(request.user_handle);
   const pd = context.pds.get(request.pd_handle);
-  const order = { pd, xrc, size: request.max_wr, maxSge: request.max_sge, onEvent: context.listenerFor(events) };
-  const device = context.createSrq(order, command);
+  const init = { pd, xrc, size: request.max_wr, maxSge: request.max_sge, onEvent: context.listenerFor(events) };
+  const device = context.createSrq(init, command);
   const destroy = (): void => {
     device.destroy();
     context.onSrqDestroyed?.(device);

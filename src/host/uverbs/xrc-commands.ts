@@ -10,9 +10,9 @@ import { CREATE_TYPED_SRQ, CREATED_QP, CREATED_SRQ, HANDLE, OPEN_QP, OPEN_XRC_DO
 import { CommandCode, type Handlers } from './command.js';
 import type { DeviceQp } from './context.js';
 import { EventSource } from './events.js';
-import { HostedQp, type QpListeners } from './hosted-qp.js';
-import { describeCreated, hostQp, type QpMaker } from './qp-commands.js';
+import { createUserQp, describeCreated, type QpFactory } from './qp-commands.js';
 import { createSrq, SRQ_COMMANDS } from './srq-commands.js';
+import { type QpListeners, UserQp } from './user-qp.js';
 
 /** Of `enum ibv_qp_type` and `enum ibv_srq_type`. */
 const [INITIATOR_TYPE, TARGET_TYPE, XRC_SRQ_TYPE] = [9, 10, 1];
@@ -78,16 +78,16 @@ export class OpenTarget implements DeviceQp {
   }
 }
 
-function openTarget(context: Mlx5Context, tag: bigint, qp: QueuePair | undefined, pd: ProtectionDomain): HostedQp {
+function openTarget(context: Mlx5Context, tag: bigint, qp: QueuePair | undefined, pd: ProtectionDomain): UserQp {
   const all = qp && listenersOf.get(qp);
   if (qp?.pd !== pd || !all || qp.isDestroyed) throw invalid('the XRC domain has no such target');
-  return new HostedQp(context, new EventSource(tag), (listeners) => new OpenTarget(qp, all, listeners));
+  return new UserQp(context, new EventSource(tag), (listeners) => new OpenTarget(qp, all, listeners));
 }
 
-export const XRC_QPS: Record<number, QpMaker<Mlx5Context>> = {
+export const XRC_QPS: Record<number, QpFactory<Mlx5Context>> = {
   [INITIATOR_TYPE](context, command, request) {
     const sendingOnly = { ...request, recv_cq_handle: request.send_cq_handle, is_srq: 0 };
-    return hostQp(context, command, sendingOnly, { type: 'xrc_initiator' });
+    return createUserQp(context, command, sendingOnly, { type: 'xrc_initiator' });
   },
 
   [TARGET_TYPE](context, _command, { pd_handle, user_handle }) {

@@ -3,8 +3,8 @@ import type { ProcessMemory } from '../../../host/process-memory.js';
 import { HookEffect, LATCH_SLOT_BYTES, LatchAt } from '../../../host/shim-protocol.js';
 import { CREATE_CQ } from '../../../host/uverbs/abi.js';
 import type { Command } from '../../../host/uverbs/command.js';
-import { Context, type CqOrder, type QpOrder } from '../../../host/uverbs/context.js';
-import type { HostedQp } from '../../../host/uverbs/hosted-qp.js';
+import { Context, type CqInit, type QpInit } from '../../../host/uverbs/context.js';
+import type { UserQp } from '../../../host/uverbs/user-qp.js';
 import { invalid } from '../../../model/errors.js';
 import { LIMITS } from '../../../model/limits.js';
 import { unmap } from '../../../os/memory.js';
@@ -53,7 +53,7 @@ export class ManaContext extends Context<ManaCq, never, ManaQp> {
   private readonly latch = this.file.map(0, LatchAt.End);
   private cqsMade = 0;
 
-  createCq({ size, onNotify, onEvent }: CqOrder, command: Command): ManaCq {
+  createCq({ size, onNotify, onEvent }: CqInit, command: Command): ManaCq {
     const { call } = command;
     const part = command.readProviderPart(MANA_CREATE_CQ, MANA_CREATE_CQ.offsets.flags);
     if (!(part.flags & RDMA_CQ_FLAG)) throw lacking('raw Ethernet here');
@@ -68,10 +68,10 @@ export class ManaContext extends Context<ManaCq, never, ManaQp> {
     throw lacking('shared receive queues');
   }
 
-  createQp(order: QpOrder<ManaCq, never>, command: Command): ManaQp {
-    checkManaQp(order);
-    const device = new ManaQp(this.nic, order, order.type === 'rc' ? rcQueuesOf(command) : ucQueuesOf(command));
-    command.providerResponse = Buffer.from(Uint32Array.from(queueIdsOf(device.qp.number, order.type)).buffer);
+  createQp(init: QpInit<ManaCq, never>, command: Command): ManaQp {
+    checkManaQp(init);
+    const device = new ManaQp(this.nic, init, init.type === 'rc' ? rcQueuesOf(command) : ucQueuesOf(command));
+    command.providerResponse = Buffer.from(Uint32Array.from(queueIdsOf(device.qp.number, init.type)).buffer);
     return device;
   }
 
@@ -84,7 +84,7 @@ export class ManaContext extends Context<ManaCq, never, ManaQp> {
     return 0;
   }
 
-  override onQpCreated({ handle, device }: HostedQp<ManaQp>): void {
+  override onQpCreated({ handle, device }: UserQp<ManaQp>): void {
     device.listenAt(new Int32Array(this.latch, LatchAt.Words + handle * LATCH_SLOT_BYTES, DoorbellWord.End));
   }
 

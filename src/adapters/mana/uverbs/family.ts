@@ -39,8 +39,8 @@ export const MANA: Family = {
     [CommandCode.CreateAddressHandle]: refuse('address handles'),
     [CommandCode.Extended + CommandCode.CreateCq]: refuse('extended completion queues'),
   },
-  open(opening) {
-    warnOfOldLibrary(opening.opener);
-    return new ManaContext(opening);
+  open(init) {
+    warnOfOldLibrary(init.opener);
+    return new ManaContext(init);
   },
 };

@@ -3,8 +3,8 @@ import { Handles } from '../../../host/handles.js';
 import { ContextAt, hookContextOf, hookObject } from '../../../host/hooks.js';
 import { HookEffect } from '../../../host/shim-protocol.js';
 import { type Command, unsupported } from '../../../host/uverbs/command.js';
-import { Context, type CqOrder, type Opening, type QpOrder, type SrqOrder } from '../../../host/uverbs/context.js';
-import type { HostedQp } from '../../../host/uverbs/hosted-qp.js';
+import { Context, type ContextInit, type CqInit, type QpInit, type SrqInit } from '../../../host/uverbs/context.js';
+import type { UserQp } from '../../../host/uverbs/user-qp.js';
 import type { OpenDomain, OpenTarget } from '../../../host/uverbs/xrc-commands.js';
 import { acceptsSends, type QpChanges } from '../../../model/attributes.js';
 import { checkRange } from '../../../model/errors.js';
@@ -106,7 +106,7 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
   private readonly stopPolling = Poll.watch(this.host, this.registers);
   private lastCqNumber = 0;
 
-  static open(opening: Opening, command: Command): Mlx5Context {
+  static open(init: ContextInit, command: Command): Mlx5Context {
     const { flags, max_cqe_version } = command.readProviderPart(
       MLX5_GET_CONTEXT,
       MLX5_GET_CONTEXT.offsets.max_cqe_version,
@@ -114,13 +114,13 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
     // libmlx5 then asks again without it.
     if (flags & WANTS_DEVX) throw new ProbeRefusal('EOPNOTSUPP', 'the device has no DEVX');
     if (max_cqe_version === 0) throw unsupported('completions without a user index');
-    const context = new Mlx5Context(opening);
+    const context = new Mlx5Context(init);
     writeClockPage(context.file, context.nic.engine.clock);
     command.providerResponse = CONTEXT;
     return context;
   }
 
-  createCq({ size, flags, tag, hasChannel, onNotify, onEvent }: CqOrder, command: Command): Mlx5Cq {
+  createCq({ size, flags, tag, hasChannel, onNotify, onEvent }: CqInit, command: Command): Mlx5Cq {
     const request = command.readProviderPart(MLX5_CREATE_CQ);
     const { buf_addr, db_addr, cqe_size } = request;
     if (flags & ~(CQ_HAS_TIMESTAMPS | CQ_IGNORES_OVERRUN)) throw unsupported('such completion queues');
@@ -147,7 +147,7 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
     this.ledger.delete(cq.ring);
   }
 
-  createSrq({ pd, xrc, size, maxSge, onEvent }: SrqOrder<Mlx5Cq>, command: Command): Mlx5Srq {
+  createSrq({ pd, xrc, size, maxSge, onEvent }: SrqInit<Mlx5Cq>, command: Command): Mlx5Srq {
     const { buf_addr, db_addr, uidx } = command.readProviderPart(MLX5_CREATE_SRQ);
     const place = checkPlace(command, {
       address: buf_addr,
@@ -168,15 +168,15 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
     this.ledger.delete(ring);
   }
 
-  createQp(order: QpOrder<Mlx5Cq, Mlx5Srq>, command: Command): Mlx5Qp {
+  createQp(init: QpInit<Mlx5Cq, Mlx5Srq>, command: Command): Mlx5Qp {
     const request = readQpRequest(command);
     const { buf_addr, db_addr: record, flags } = request;
     if (flags & ~KNOWN_QP_FLAGS) throw unsupported('such queue pairs');
     const receives = checkReceives(command, request, request.uidx, (flags & QpFlag.Signature) !== 0);
     // A raw queue pair's sends have a buffer of their own, whose address shares its field with DC's key.
-    const address = order.type === 'raw' ? Number(request.access_key) : buf_addr + receives.count * receives.entryBytes;
+    const address = init.type === 'raw' ? Number(request.access_key) : buf_addr + receives.count * receives.entryBytes;
     const sends = checkPlace(command, { address, record, count: request.sq_wqe_count, entryBytes: BLOCK_BYTES });
-    const qp = new Mlx5Qp(this.nic, { ...order, sends, receives, accessKey: request.access_key });
+    const qp = new Mlx5Qp(this.nic, { ...init, sends, receives, accessKey: request.access_key });
     // Register 0 is the one without BlueFlame, which would only copy each entry to where we do not read it.
     command.providerResponse = MLX5_CREATED_QP.encode({
       bfreg_index: flags & QpFlag.OwnRegister ? request.bfreg_index : 0,
@@ -184,33 +184,33 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
     return qp;
   }
 
-  override onQpCreated({ device }: HostedQp<AnyQp>): void {
+  override onQpCreated({ device }: UserQp<AnyQp>): void {
     if (!(device instanceof Mlx5Qp)) return;
     if (device.request.sends.count > 0) this.registers.senders.add(device);
     this.ledger.addQp(device);
   }
 
-  override onQpDestroyed({ device }: HostedQp<AnyQp>): void {
+  override onQpDestroyed({ device }: UserQp<AnyQp>): void {
     if (!(device instanceof Mlx5Qp)) return;
     this.registers.senders.delete(device);
     this.ledger.deleteQp(device);
   }
 
   /** What was posted before the change comes before it, and what was posted too early goes out after it. */
-  override modifyQp(hosted: HostedQp<AnyQp>, changes: QpChanges, command: Command): void {
-    this.onRung(hosted);
+  override modifyQp(userQp: UserQp<AnyQp>, changes: QpChanges, command: Command): void {
+    this.onDoorbell(userQp);
     this.host.runEngine();
-    hosted.qp.modify(changes);
-    this.onRung(hosted);
+    userQp.qp.modify(changes);
+    this.onDoorbell(userQp);
     // A DC target learns its number here.
     command.providerResponse = MLX5_MODIFIED_QP.encode({
       response_length: MLX5_MODIFIED_QP.size,
-      dctn: hosted.qp.number,
+      dctn: userQp.qp.number,
     });
-    hookObject(command.call, Number(hosted.events.tag), { [START_REQUESTS_AT]: HookEffect.StartRequests });
+    hookObject(command.call, Number(userQp.events.tag), { [START_REQUESTS_AT]: HookEffect.StartRequests });
   }
 
-  override onRung({ qp, device }: HostedQp<AnyQp>): void {
+  override onDoorbell({ qp, device }: UserQp<AnyQp>): void {
     if (device instanceof Mlx5Qp && acceptsSends(qp.attributes.state)) device.ring();
   }
 

@@ -2,7 +2,7 @@ import { RESIZE_CQ, RESIZED_CQ } from '../../../host/uverbs/abi.js';
 import { CommandCode, type Handlers, unsupported } from '../../../host/uverbs/command.js';
 import { bitsAt, COMMON_CAPABILITIES, onDemandPaging, PAGED_RELIABLY } from '../../../host/uverbs/device-commands.js';
 import type { Family } from '../../../host/uverbs/family.js';
-import { hostQp, type QpMaker } from '../../../host/uverbs/qp-commands.js';
+import { createUserQp, type QpFactory } from '../../../host/uverbs/qp-commands.js';
 import { XRC_COMMANDS, XRC_QPS } from '../../../host/uverbs/xrc-commands.js';
 import { invalid } from '../../../model/errors.js';
 import { TICKS_PER_MILLISECOND } from '../completion-entries.js';
@@ -18,13 +18,13 @@ import { checkPlace } from './places.js';
 /** The provider's part says which end of DC it is. */
 const DRIVER_QP_TYPE = 0xff;
 
-const hostDcQp: QpMaker<Mlx5Context> = (context, command, request) => {
+const createDcQp: QpFactory<Mlx5Context> = (context, command, request) => {
   const { flags } = readQpRequest(command);
   if (!(flags & (QpFlag.DcInitiator | QpFlag.DcTarget))) throw unsupported('queue pairs of its own but DC');
-  if (!(flags & QpFlag.DcTarget)) return hostQp(context, command, request, { type: 'dc_initiator' });
+  if (!(flags & QpFlag.DcTarget)) return createUserQp(context, command, request, { type: 'dc_initiator' });
   if (!request.is_srq) throw invalid('a DC target needs a shared receive queue');
   const receivingOnly = { ...request, send_cq_handle: request.recv_cq_handle };
-  return hostQp(context, command, receivingOnly, { type: 'dc_target' });
+  return createUserQp(context, command, receivingOnly, { type: 'dc_target' });
 };
 
 const COMMANDS: Handlers<Mlx5Context> = {
@@ -59,7 +59,7 @@ export const MLX5: Family = {
   },
   capabilities: COMMON_CAPABILITIES | ETHERNET_CAPABILITIES | bitsAt({ xrc: 20 }),
   commands: { ...COMMANDS, ...XRC_COMMANDS, ...ETHERNET_COMMANDS },
-  otherQps: { ...XRC_QPS, ...ETHERNET_QPS, [DRIVER_QP_TYPE]: hostDcQp },
+  otherQps: { ...XRC_QPS, ...ETHERNET_QPS, [DRIVER_QP_TYPE]: createDcQp },
   methods: [...DEVICE_MEMORY_METHODS, ...INDIRECT_KEY_METHODS],
   open: Mlx5Context.open,
 };

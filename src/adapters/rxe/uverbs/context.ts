@@ -1,6 +1,6 @@
 import { type Command, unsupported } from '../../../host/uverbs/command.js';
-import { Context, type CqOrder, type QpOrder, type SrqOrder } from '../../../host/uverbs/context.js';
-import type { HostedQp } from '../../../host/uverbs/hosted-qp.js';
+import { Context, type CqInit, type QpInit, type SrqInit } from '../../../host/uverbs/context.js';
+import type { UserQp } from '../../../host/uverbs/user-qp.js';
 import type { AddressHandle } from '../../../nic/queues/address-handle.js';
 import { RxeCq, RxeQp, RxeSrq } from '../device.js';
 import { RXE_CREATED_ADDRESS_HANDLE, RXE_CREATED_QP, RXE_MAPPING } from './abi.js';
@@ -11,22 +11,22 @@ import { SharedRings } from './shared-rings.js';
 export class RxeContext extends Context<RxeCq, RxeSrq, RxeQp> {
   private readonly rings = new SharedRings(this.file);
 
-  createCq({ size, flags, onNotify, onEvent }: CqOrder, command: Command): RxeCq {
+  createCq({ size, flags, onNotify, onEvent }: CqInit, command: Command): RxeCq {
     if (flags !== 0) throw unsupported('timestamps, nor a way to ignore an overrun');
     const cq = new RxeCq(this.nic, this.run, this.rings, size, onNotify, onEvent);
     command.providerResponse = this.mappingOf(cq);
     return cq;
   }
 
-  createSrq({ pd, size, maxSge, onEvent }: SrqOrder, command: Command): RxeSrq {
+  createSrq({ pd, size, maxSge, onEvent }: SrqInit, command: Command): RxeSrq {
     const srq = new RxeSrq(this.nic, this.rings, pd, size, maxSge, onEvent);
     command.providerResponse = this.mappingOf(srq);
     return srq;
   }
 
-  createQp(order: QpOrder<RxeCq, RxeSrq>, command: Command): RxeQp {
+  createQp(init: QpInit<RxeCq, RxeSrq>, command: Command): RxeQp {
     const { rings } = this;
-    const qp = new RxeQp(this.nic, rings, order);
+    const qp = new RxeQp(this.nic, rings, init);
     const mappings = { rq_mi: rings.mappingOf(qp.receives?.ring), sq_mi: rings.mappingOf(qp.sends.ring) };
     command.providerResponse = RXE_CREATED_QP.encode(mappings);
     return qp;
@@ -48,7 +48,7 @@ export class RxeContext extends Context<RxeCq, RxeSrq, RxeQp> {
     return RXE_CREATED_ADDRESS_HANDLE.encode({ ah_num: number });
   }
 
-  override onQpCreated({ handle, device }: HostedQp<RxeQp>): void {
+  override onQpCreated({ handle, device }: UserQp<RxeQp>): void {
     const { rings } = this;
     const { qp, sends, receives, request } = device;
     writeLedger(this.file.fd, handle, {
@@ -60,12 +60,12 @@ export class RxeContext extends Context<RxeCq, RxeSrq, RxeQp> {
     });
   }
 
-  override onQpDestroyed({ handle }: HostedQp<RxeQp>): void {
+  override onQpDestroyed({ handle }: UserQp<RxeQp>): void {
     writeLedger(this.file.fd, handle, {});
   }
 
   /** A ring has moved. */
   updateLedger(): void {
-    for (const hosted of this.qps.values()) this.onQpCreated(hosted);
+    for (const userQp of this.qps.values()) this.onQpCreated(userQp);
   }
 }

@@ -36,14 +36,14 @@ const COMMANDS: Handlers<RxeContext> = {
   [CommandCode.PostSend]({ qps }, command) {
     const { qp_handle, wr_count } = command.read(POST_SEND);
     if (wr_count !== 0) throw unsupported('way to post but its rings');
-    const hosted = qps.get(qp_handle);
-    const { state } = hosted.qp.attributes;
+    const userQp = qps.get(qp_handle);
+    const { state } = userQp.qp.attributes;
     if (!acceptsSends(state)) {
-      hosted.device.sends.clear();
+      userQp.device.sends.clear();
       throw invalid(`a queue pair in ${state} cannot send`);
     }
-    hosted.allow(command.call.client.doorbell);
-    hosted.qp.wake();
+    userQp.allow(command.call.client.doorbell);
+    userQp.qp.wake();
   },
 };
 
@@ -57,5 +57,5 @@ export const RXE: Family = {
   extendedDevice: { odp_caps: onDemandPaging(bitsAt({ flush: 6, atomicWrite: 7 })) },
   capabilities: COMMON_CAPABILITIES | bitsAt({ srqResize: 13, flushForVisibility: 38, atomicWrite: 40 }),
   commands: COMMANDS,
-  open: (opening) => new RxeContext(opening),
+  open: (init) => new RxeContext(init),
 };

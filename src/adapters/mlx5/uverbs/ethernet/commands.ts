@@ -2,8 +2,8 @@
 
 import { type Command, CommandCode, type Handlers, unsupported } from '../../../../host/uverbs/command.js';
 import { EventSource } from '../../../../host/uverbs/events.js';
-import { HostedQp } from '../../../../host/uverbs/hosted-qp.js';
-import { hostQp, type QpFields, type QpMaker } from '../../../../host/uverbs/qp-commands.js';
+import { createUserQp, type QpFactory, type QpFields } from '../../../../host/uverbs/qp-commands.js';
+import { UserQp } from '../../../../host/uverbs/user-qp.js';
 import type { QpState } from '../../../../model/attributes.js';
 import { checkRange, invalid } from '../../../../model/errors.js';
 import type { RawQueuePair } from '../../../../nic/ethernet/raw-queue-pair.js';
@@ -54,7 +54,7 @@ const WQ_STATES: readonly QpState[] = ['reset', 'rtr', 'error'];
 
 const HAS_SIGNATURE = 1;
 
-function hostRssQp(context: Mlx5Context, command: Command, request: QpFields): HostedQp {
+function createRssQp(context: Mlx5Context, command: Command, request: QpFields): UserQp {
   const { rx_hash_function, rx_hash_fields_mask, rx_hash_key, rx_key_len, flags } =
     command.readProviderPart(MLX5_CREATE_RSS_QP);
   if (rx_hash_function !== TOEPLITZ) throw unsupported('hash but Toeplitz');
@@ -70,18 +70,18 @@ function hostRssQp(context: Mlx5Context, command: Command, request: QpFields): H
   const rss = new Rss(table, rx_hash_key.subarray(0, rx_key_len), Number(rx_hash_fields_mask));
   const pd = pds.get(request.pd_handle);
   nic.admit(run, 'create_qp');
-  return new HostedQp(context, new EventSource(request.user_handle), (listeners) => {
+  return new UserQp(context, new EventSource(request.user_handle), (listeners) => {
     const qp = nic.createQp({ type: 'raw', ...listeners, pd, signalAll: false }) as RawQueuePair;
     qp.spreadBy(rss);
     return { qp, capacity: NO_CAPACITY, receives: undefined, destroy: () => qp.destroy() };
   });
 }
 
-export const ETHERNET_QPS: Record<number, QpMaker<Mlx5Context>> = {
+export const ETHERNET_QPS: Record<number, QpFactory<Mlx5Context>> = {
   [RAW_PACKET](context, command, request) {
     return request.comp_mask
-      ? hostRssQp(context, command, request)
-      : hostQp(context, command, request, { type: 'raw' });
+      ? createRssQp(context, command, request)
+      : createUserQp(context, command, request, { type: 'raw' });
   },
 };
 
@@ -95,13 +95,13 @@ export const ETHERNET_COMMANDS: Handlers<Mlx5Context> = {
     const receives = checkReceives(command, request, request.user_index, (request.flags & HAS_SIGNATURE) !== 0);
     const sends = { ...receives, count: 0, entryBytes: BLOCK_BYTES };
     const cq = context.cqs.get(cq_handle).device;
-    const order = { type: 'raw' as const, pd: context.pds.get(pd_handle), sendCq: cq, receiveCq: cq, srq: undefined };
-    const hosted = new HostedQp(
+    const init = { type: 'raw' as const, pd: context.pds.get(pd_handle), sendCq: cq, receiveCq: cq, srq: undefined };
+    const userQp = new UserQp(
       context,
       new EventSource(user_handle),
       ({ onEvent, onStateChange }) =>
         new Mlx5Qp(context.nic, {
-          ...order,
+          ...init,
           sends,
           receives,
           capacity: NO_CAPACITY,
@@ -109,13 +109,13 @@ export const ETHERNET_COMMANDS: Handlers<Mlx5Context> = {
           onStateChange,
         }),
     );
-    context.ethernet.workQueues.add(hosted);
+    context.ethernet.workQueues.add(userQp);
     command.respond(CREATED_WQ, {
       response_length: CREATED_WQ.size,
-      wq_handle: hosted.handle,
-      wqn: hosted.qp.number,
-      max_wr: hosted.device.capacity.maxReceive,
-      max_sge: hosted.device.capacity.maxReceiveSge,
+      wq_handle: userQp.handle,
+      wqn: userQp.qp.number,
+      max_wr: userQp.device.capacity.maxReceive,
+      max_sge: userQp.device.capacity.maxReceiveSge,
     });
   },
 

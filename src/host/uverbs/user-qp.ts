@@ -5,52 +5,52 @@ import { Quota } from '../../nic/resources.js';
 import type { Doorbell } from '../doorbell.js';
 import { Handles } from '../handles.js';
 import { DOORBELL_SLOTS } from '../shim-protocol.js';
-import type { Context, DeviceQp, QpOrder } from './context.js';
+import type { Context, DeviceQp, QpInit } from './context.js';
 import type { EventSource } from './events.js';
 
 const LONGEST_PAUSE_MS = 64;
 
 /** The queue pairs of all contexts, by their place in the doorbell pages. */
 export class QpSlots {
-  private readonly table = new NumberTable<HostedQp>(0, DOORBELL_SLOTS - 1);
+  private readonly table = new NumberTable<UserQp>(0, DOORBELL_SLOTS - 1);
   /** Every opening of an XRC target takes a slot too, so the NIC's own limit does not keep them from running out. */
   readonly quota = new Quota('open queue pairs', DOORBELL_SLOTS);
-  private readonly failed = new Set<HostedQp>();
+  private readonly failed = new Set<UserQp>();
   private timer: NodeJS.Timeout | undefined = undefined;
 
   constructor(private readonly runEngine: () => void) {}
 
-  readonly wake = (slot: number): void => this.table.get(slot)?.onRung();
+  readonly wake = (slot: number): void => this.table.get(slot)?.onDoorbell();
 
-  createHandles<Qp extends DeviceQp>(): Handles<HostedQp<Qp>> {
-    return new Handles('queue pair', this.table as NumberTable<HostedQp<Qp>>);
+  createHandles<Qp extends DeviceQp>(): Handles<UserQp<Qp>> {
+    return new Handles('queue pair', this.table as NumberTable<UserQp<Qp>>);
   }
 
   /** A receive rings no doorbell, yet one posted in the error state must be flushed. So we look, less and less often. */
-  setFailed(qp: HostedQp, hasFailed: boolean): void {
+  setFailed(qp: UserQp, hasFailed: boolean): void {
     if (hasFailed) {
       this.failed.add(qp);
-      this.lookIn(1);
+      this.pollIn(1);
     } else {
       this.failed.delete(qp);
     }
   }
 
-  private lookIn(milliseconds: number): void {
+  private pollIn(milliseconds: number): void {
     clearTimeout(this.timer);
     this.timer = setTimeout(() => {
       const posted = [...this.failed].filter(({ device }) => device.receives?.unread);
       for (const { qp } of posted) qp.wake();
       if (posted.length > 0) this.runEngine();
-      if (this.failed.size > 0) this.lookIn(posted.length > 0 ? 1 : Math.min(2 * milliseconds, LONGEST_PAUSE_MS));
+      if (this.failed.size > 0) this.pollIn(posted.length > 0 ? 1 : Math.min(2 * milliseconds, LONGEST_PAUSE_MS));
     }, milliseconds);
   }
 }
 
-export type QpListeners = Pick<QpOrder, 'onEvent' | 'onStateChange'>;
+export type QpListeners = Pick<QpInit, 'onEvent' | 'onStateChange'>;
 
 /** A stock program's queue pair. */
-export class HostedQp<Qp extends DeviceQp = DeviceQp> {
+export class UserQp<Qp extends DeviceQp = DeviceQp> {
   readonly device: Qp;
   readonly qp: QueuePair;
   readonly handle: number;
@@ -71,8 +71,8 @@ export class HostedQp<Qp extends DeviceQp = DeviceQp> {
     context.onQpCreated?.(this);
   }
 
-  onRung(): void {
-    this.context.onRung(this);
+  onDoorbell(): void {
+    this.context.onDoorbell(this);
   }
 
   allow(doorbell: Doorbell): void {
