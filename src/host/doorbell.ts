@@ -1,4 +1,5 @@
 import { SharedMemory, unmap } from '../os/memory.js';
+import { SleepFlag } from '../os/sleep-flag.js';
 import { Waker } from '../os/waker.js';
 import { DoorbellWord } from './shim-protocol.js';
 
@@ -12,11 +13,12 @@ export class Doorbell {
   isPolled = false;
   private readonly mapping = this.memory.map(0, 4 * DoorbellWord.End);
   private readonly words = new Int32Array(this.mapping);
+  private readonly sleeping = new SleepFlag(this.words, DoorbellWord.Sleeping);
   private isClosed = false;
 
   constructor(onWake: (doorbell: Doorbell) => void) {
     this.waker = new Waker(() => onWake(this));
-    this.words[DoorbellWord.Sleeping] = 1;
+    this.sleeping.set();
   }
 
   /** Calls `onRung` for each slot that was rung since the last time. False if none was. */
@@ -37,7 +39,7 @@ export class Doorbell {
 
   stayAwake(): void {
     this.isPolled = true;
-    if (!this.isClosed) this.words[DoorbellWord.Sleeping] = 0;
+    if (!this.isClosed) this.sleeping.clear();
   }
 
   /** Asks to be woken by the next ring. False if one has come already. */
@@ -45,7 +47,7 @@ export class Doorbell {
     const { words } = this;
     this.isPolled = false;
     if (this.isClosed) return true;
-    Atomics.store(words, DoorbellWord.Sleeping, 1);
+    this.sleeping.set();
     if (Atomics.load(words, DoorbellWord.Top) === 0) return true;
     this.stayAwake();
     return false;

@@ -9,7 +9,7 @@ import { Frames, flipBit } from './frames.js';
 
 export type Direction = 'in' | 'out';
 
-const workbench = new Frames(MAX_FRAME_BYTES, 1);
+const scratch = new Frames(MAX_FRAME_BYTES, 1);
 const uncounted = newCounters();
 
 /** A frame that owns its bytes, ICRC included, so that it can be held, repeated or recorded. It never changes. */
@@ -25,14 +25,14 @@ export class FrameCopy {
   /** The payload must lie in this process. */
   static of(packet: Packet): FrameCopy {
     const { source, destination, payload } = packet;
-    const { arena } = workbench;
-    workbench.clear();
-    const { length } = workbench.append(frameLength(packet), source, destination);
+    const { arena } = scratch;
+    scratch.clear();
+    const { length } = scratch.append(frameLength(packet), source, destination);
     let at = arena.address + encodeFrame(arena.view, 0, packet);
     for (let index = 0; index < payload.count; at += payload.length(index++)) {
       copyNow(OWN_SPACE, payload.address(index), OWN_SPACE, at, payload.length(index));
     }
-    workbench.seal();
+    scratch.seal();
     return new FrameCopy(source, destination, arena.bytes.slice(0, length));
   }
 
@@ -56,10 +56,10 @@ export class FrameCopy {
 
   /** For a link to send. They are valid until the next use of any copy. */
   toFrames(): Frames {
-    workbench.clear();
-    workbench.arena.bytes.set(this.intact);
-    workbench.append(this.intact.length, this.source, this.destination).flippedBit = this.flippedBit;
-    return workbench;
+    scratch.clear();
+    scratch.arena.bytes.set(this.intact);
+    scratch.append(this.intact.length, this.source, this.destination).flippedBit = this.flippedBit;
+    return scratch;
   }
 
   /** As it was before any damage. Its payload lies in `arena`. */

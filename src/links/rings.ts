@@ -7,6 +7,7 @@
 import type { Gid } from '../model/gid.js';
 import { Arena } from '../os/memory.js';
 import { loadAcquire, storeRelease } from '../os/ordering.js';
+import { SleepFlag } from '../os/sleep-flag.js';
 import { MAX_FRAME_BYTES } from '../wire/codec.js';
 
 const LINE_BYTES = 64;
@@ -16,7 +17,7 @@ const WORD_BYTES = 4;
 const enum Word {
   /** Where the reader's next batch begins. */
   ReadAt = 0,
-  /** The first to clear it wakes the reader. */
+  /** The reader's `SleepFlag`. */
   Sleeping = 32,
 }
 
@@ -45,6 +46,7 @@ function batchAfter(end: number): number {
 
 export class RingWriter extends Arena {
   private readonly words: Int32Array;
+  private readonly sleeping: SleepFlag;
   private batchAt = FIRST_BATCH;
   private end = FIRST_BATCH + WORD_BYTES;
   /** The open batch may grow up to here without another look at the reader. */
@@ -56,6 +58,7 @@ export class RingWriter extends Arena {
   ) {
     super(buffer);
     this.words = new Int32Array(buffer);
+    this.sleeping = new SleepFlag(this.words, Word.Sleeping);
     this.words[Word.ReadAt] = FIRST_BATCH;
   }
 
@@ -80,11 +83,11 @@ export class RingWriter extends Arena {
     const { words, batchAt, end } = this;
     const next = batchAfter(end);
     words[next >> 2] = 0;
-    Atomics.store(words, batchAt >> 2, end - batchAt);
+    storeRelease(words, batchAt >> 2, end - batchAt);
     this.batchAt = next;
     this.end = next + WORD_BYTES;
     if (next === FIRST_BATCH) this.limit = 0;
-    if (loadAcquire(words, Word.Sleeping) !== 0 && Atomics.exchange(words, Word.Sleeping, 0) !== 0) this.wakeReader();
+    if (this.sleeping.take()) this.wakeReader();
   }
 
   /** The word that begins the next batch must be free too. */
@@ -102,6 +105,7 @@ export class RingReader extends Arena {
   length = 0;
   marks = 0;
   private readonly words: Int32Array;
+  private readonly sleeping: SleepFlag;
   private batchAt = FIRST_BATCH;
   private at = 0;
   private end = 0;
@@ -112,6 +116,7 @@ export class RingReader extends Arena {
   ) {
     super(buffer);
     this.words = new Int32Array(buffer);
+    this.sleeping = new SleepFlag(this.words, Word.Sleeping);
   }
 
   /** Moves to the next batch. Returns its size, which is 0 if there is none. */
@@ -145,12 +150,12 @@ export class RingReader extends Arena {
 
   /** Asks to be woken by the next batch. False if one has come already. */
   trySleep(): boolean {
-    Atomics.store(this.words, Word.Sleeping, 1);
+    this.sleeping.set();
     const size = Atomics.load(this.words, this.batchAt >> 2);
     return size <= 0 || size > RING_BYTES - this.batchAt;
   }
 
   stayAwake(): void {
-    this.words[Word.Sleeping] = 0;
+    this.sleeping.clear();
   }
 }

@@ -37,7 +37,7 @@ export class SharedMemoryLinks {
   private lastWriter: RingWriter | undefined = undefined;
   private writers = 0;
   /** The peers that it has accepted, with a ring yet or not. */
-  private callers = 0;
+  private acceptedPeers = 0;
   private stopListening: (() => void) | undefined = undefined;
   private isStarted = false;
 
@@ -63,7 +63,7 @@ export class SharedMemoryLinks {
   }
 
   /** Does the event loop's part, for a caller that polls and never returns to it. */
-  attend(): void {
+  pollSockets(): void {
     this.sockets.serveReady();
   }
 
@@ -167,7 +167,7 @@ export class SharedMemoryLinks {
     }
     if (socket?.peer().uid === ownUid()) this.serve(socket);
     else socket?.close();
-    if (this.callers === MAX_PEERS) this.stopListening?.();
+    if (this.acceptedPeers === MAX_PEERS) this.stopListening?.();
   }
 
   private serve(socket: LocalSocket): void {
@@ -186,10 +186,10 @@ export class SharedMemoryLinks {
     const close = this.keep(socket, onReady, () => {
       this.readers = this.readers.filter((other) => other !== reader);
       if (reader) unmap(reader.bytes.buffer as ArrayBuffer);
-      this.callers--;
+      this.acceptedPeers--;
       this.listen();
     });
-    this.callers++;
+    this.acceptedPeers++;
     onReady();
   }
 

@@ -53,7 +53,7 @@ export class Nic {
   };
 
   /** Another NIC of this thread, which can be asked why it refused a request. */
-  findNeighbour: (address: Gid) => Nic | undefined = () => undefined;
+  findPeerNic: (address: Gid) => Nic | undefined = () => undefined;
 
   constructor(
     link: Link,

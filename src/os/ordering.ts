@@ -13,3 +13,10 @@ export function storeRelease(words: Int32Array, index: number, value: number): v
   if (KEEPS_ORDER) words[index] = value;
   else Atomics.store(words, index, value);
 }
+
+const word = new Int32Array(1);
+
+/** No access passes this in either direction. */
+export function fence(): void {
+  Atomics.add(word, 0, 0);
+}

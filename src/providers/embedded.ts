@@ -7,11 +7,11 @@ import { Nic } from '../nic/nic.js';
 import type { Run } from '../nic/run.js';
 import { errorCodeOf } from '../os/addon.js';
 import { SystemClock, secureRandom } from '../os/clock.js';
+import { WaitPolicy } from '../os/wait-policy.js';
 import { ROCE_PORT } from '../wire/ip.js';
 import type { NicHost } from './hosted-driver.js';
 import { beginRun, type NicOptions } from './nic-options.js';
 import { addRunning, removeRunning, running, stepRunning } from './running.js';
-import { Vigil } from './vigil.js';
 
 const FREE_ADDRESS_TRIES = 16;
 
@@ -37,7 +37,7 @@ export class EmbeddedNic implements NicHost {
   private readonly link: UdpLink;
   private readonly memoryLinks: SharedMemoryLinks | undefined;
   private readonly loop: EngineLoop;
-  private readonly vigil: Vigil;
+  private readonly policy: WaitPolicy;
   /** A poll has taken packets since the event loop's last step. */
   private hasHeard = false;
 
@@ -48,13 +48,13 @@ export class EmbeddedNic implements NicHost {
     this.memoryLinks = options.link === 'udp' ? undefined : new SharedMemoryLinks(this.link.address, clock);
     this.nic = new Nic(this.link, clock, secureRandom, this.memoryLinks);
     this.loop = new EngineLoop(this.nic.engine, () => this.wake());
-    this.vigil = new Vigil(clock);
+    this.policy = new WaitPolicy(clock);
     this.link.onReadable = () => {
       this.nic.engine.expectDatagrams();
       this.wake();
     };
     if (this.memoryLinks) this.memoryLinks.onReadable = () => this.wake();
-    this.nic.findNeighbour = (peer) => running.find(({ nic }) => nic.port.address.equals(peer))?.nic;
+    this.nic.findPeerNic = (peer) => running.find(({ nic }) => nic.port.address.equals(peer))?.nic;
     try {
       this.run = beginRun(this.nic, options);
       this.memoryLinks?.start();
@@ -104,6 +104,6 @@ export class EmbeddedNic implements NicHost {
     const { engine } = this.nic;
     const hasReceived = engine.step() || this.hasHeard;
     this.hasHeard = false;
-    this.loop.schedule(this.vigil.goesOn(hasReceived) || engine.hasWork);
+    this.loop.schedule(this.policy.spinsEventLoop(hasReceived) || engine.hasWork);
   }
 }

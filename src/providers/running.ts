@@ -1,5 +1,7 @@
 import type { Nic } from '../nic/nic.js';
 import { trySyscall } from '../os/addon.js';
+import { SystemClock } from '../os/clock.js';
+import { WaitPolicy } from '../os/wait-policy.js';
 
 interface Running {
   readonly nic: Nic;
@@ -24,14 +26,11 @@ export function removeRunning(host: Running): void {
   if (running.length === 0) process.off('exit', acknowledgeAll);
 }
 
-/** A loop that polls in vain may hold the very core that its peer needs, so after this many polls it offers the core. */
-const POLLS_PER_YIELD = 256;
-let vainPolls = 0;
+const policy = new WaitPolicy(new SystemClock());
 
 /** For a poll that has found nothing, on any provider: a loop of those would otherwise starve these NICs. */
 export function stepRunning(): void {
-  for (let index = 0; index < running.length; index++) if (running[index].step()) vainPolls = 0;
-  if (++vainPolls < POLLS_PER_YIELD) return;
-  vainPolls = 0;
-  trySyscall('sched_yield');
+  let hasReceived = false;
+  for (let index = 0; index < running.length; index++) if (running[index].step()) hasReceived = true;
+  if (policy.yieldsAfterPoll(hasReceived)) trySyscall('sched_yield');
 }

@@ -26,7 +26,7 @@ export class Simulation {
   private waiters = 0;
   private isTurnDue = false;
   /** Something has happened since the last turn, and the program may not have finished reacting to it. */
-  private isStirred = false;
+  private hasChanged = false;
 
   constructor(seed: number, watch: (datagram: Datagram) => void) {
     this.network = new SimulatedNetwork(watch);
@@ -36,7 +36,7 @@ export class Simulation {
 
   wake(host: SimulatedNic): void {
     this.runnable.add(host);
-    this.stir();
+    this.scheduleTurn();
   }
 
   poll(): void {
@@ -47,15 +47,15 @@ export class Simulation {
 
   hold(waiting: boolean): void {
     this.waiters += waiting ? 1 : -1;
-    this.stir();
+    this.scheduleTurn();
   }
 
   private get nextEvent(): number {
     return Math.min(this.network.nextArrival, this.timers.nextCheck);
   }
 
-  private stir(): void {
-    this.isStirred = true;
+  private scheduleTurn(): void {
+    this.hasChanged = true;
     if (this.isTurnDue || this.waiters === 0) return;
     this.isTurnDue = true;
     setImmediate(this.turn);
@@ -64,9 +64,9 @@ export class Simulation {
   private readonly turn = (): void => {
     this.isTurnDue = false;
     if (this.waiters === 0) return;
-    if (this.isStirred) {
-      this.stir();
-      this.isStirred = false;
+    if (this.hasChanged) {
+      this.scheduleTurn();
+      this.hasChanged = false;
       this.settle();
     } else if (Number.isFinite(this.nextEvent)) {
       this.advanceTo(this.nextEvent);
@@ -74,7 +74,7 @@ export class Simulation {
   };
 
   private advanceTo(time: number): void {
-    this.stir();
+    this.scheduleTurn();
     this.network.advanceTo(time);
     this.timers.fire();
     this.settle();
@@ -107,7 +107,7 @@ export class SimulatedNic implements NicHost {
     this.link = network.attach(address, mtu, () => this.transmit());
     this.alarm = timers.create(() => this.transmit());
     this.nic = new Nic(this.link, network, random);
-    this.nic.findNeighbour = (peer) => hosts.get(peer.toString())?.nic;
+    this.nic.findPeerNic = (peer) => hosts.get(peer.toString())?.nic;
     try {
       this.run = beginRun(this.nic, options, network.now);
     } catch (error) {

@@ -22,7 +22,7 @@ export interface TimerSource {
   create(onExpiry: () => void): Timer;
 }
 
-/** Copies happen later, in batches. One that meets memory that has gone is reported to the client that asked for it. */
+/** Whoever asks for a copy. Copies happen later, in batches, so this is how it hears of one that met unmapped memory. */
 export interface DmaClient {
   onMemoryFault(psn: Psn): void;
 }
@@ -72,7 +72,7 @@ interface SharedPort {
   createTimer(onExpiry: () => void): Timer;
   /** Asks for a turn to transmit. */
   wake(): void;
-  /** The next outgoing packet, addressed to the connected peer. It goes out only if it is then `send`. */
+  /** The next outgoing packet, addressed to the connected peer. It goes out only if `send` follows. */
   draft(opcode: number, psn: Psn): Packet;
   send(sender: DmaClient): void;
   /** Fails the pending completion that covers `psn`, and flushes later ones. False if none covers it. */

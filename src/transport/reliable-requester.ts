@@ -41,21 +41,21 @@ export class ReliableRequester extends Requester {
   private inFlightLimit = MOST_IN_FLIGHT;
   private retries = 0;
   private rnrRetries = 0;
-  /** We went back for a gap and nothing has been acknowledged since, so further signs of that gap are old news. */
-  private isMendingGap = false;
-  private isWaitingOutRnr = false;
+  /** It has gone back for a gap. Until something is acknowledged, further NAKs are taken to be about the same gap. */
+  private isResendingGap = false;
+  private isInRnrWait = false;
   /** The last packet of data asked for no acknowledgement, so silence need not mean a loss. */
-  private isUnasked = false;
-  private hasWaitedInVain = false;
+  private isAckUnrequested = false;
+  private alwaysRequestsAck = false;
   /** Packets of data since the last that asked for an acknowledgement. */
-  private sinceAsking = 0;
+  private sinceAckRequest = 0;
   /** Requests that have started and not completed. */
   private openReads = 0;
-  private openAnswered = 0;
-  /** Packets in flight that the responder must answer. A long read is several. */
-  private questions = 0;
-  /** A read is asked for in parts of this many packets, since nothing else would slow its response. */
-  private readPart = 0;
+  private openReadsAndAtomics = 0;
+  /** Read and atomic requests on the wire, which the read depth limits. A long read is several. */
+  private readsInFlight = 0;
+  /** A read is asked for in chunks of this many packets, since nothing else would slow its response. */
+  private readChunk = 0;
   private share: WindowShare | undefined = undefined;
   private readonly timer: Timer;
 
@@ -68,7 +68,7 @@ export class ReliableRequester extends Requester {
     this.share?.leave();
     this.share = new WindowShare(window, () => this.port.wake());
     const halfWindow = window.capacity / bufferCost(this.port.attributes.mtu) / 2;
-    this.readPart = Math.max(1, Math.min(MOST_IN_FLIGHT / 2, halfWindow)) | 0;
+    this.readChunk = Math.max(1, Math.min(MOST_IN_FLIGHT / 2, halfWindow)) | 0;
   }
 
   override start(psn: Psn): void {
@@ -76,7 +76,7 @@ export class ReliableRequester extends Requester {
     this.unackedPsn = psn;
     this.furthestPsn = psn;
     this.inFlightLimit = MOST_IN_FLIGHT;
-    this.forgetTrouble();
+    this.resetRetries();
   }
 
   override flush(): void {
@@ -95,14 +95,14 @@ export class ReliableRequester extends Requester {
       const request = this.nextToSend();
       const share = this.share as WindowShare;
       if (request === undefined || !this.maySend(request) || !share.window.admits(share)) break;
-      if (request.flow === Flow.Answered) this.ask(request, share);
+      if (request.flow === Flow.Answered) this.sendReadOrAtomic(request, share);
       else this.sendData(request, share, sent === budget - 1);
       sent++;
     }
     this.share?.window.endTurn(this.share);
     if (sent > 0) {
       if (psnDistance(this.furthestPsn, this.nextPsn) > 0) this.furthestPsn = this.nextPsn;
-      if (!this.timer.running) this.watchForSilence();
+      if (!this.timer.running) this.restartAckTimer();
     }
     return sent;
   }
@@ -113,9 +113,9 @@ export class ReliableRequester extends Requester {
     if (!isAwaited) return;
     const isPlain = packet.kind === PacketKind.Acknowledge;
     const isPlainAck = isPlain && isAck(packet.syndrome);
-    // Any response acknowledges all before it. If that includes an unanswered question, the answer was lost.
-    if (!this.acknowledgeBefore(isPlainAck ? psnAdd(psn, 1) : psn)) this.mendGap();
-    else if (!isPlain) this.onAnswer(packet);
+    // Any response acknowledges all before it. If that includes a read or an atomic that is still open, its response was lost.
+    if (!this.acknowledgeBefore(isPlainAck ? psnAdd(psn, 1) : psn)) this.resendGap();
+    else if (!isPlain) this.onReadOrAtomicResponse(packet);
     else if (!isPlainAck) this.onNak(packet.syndrome);
   }
 
@@ -124,7 +124,7 @@ export class ReliableRequester extends Requester {
    * specification lets a read see a later write, but few programs expect it.
    */
   protected override mustWait(request: Request): boolean {
-    if (this.openAnswered > 0 && request.flags & SendFlag.Fence) return true;
+    if (this.openReadsAndAtomics > 0 && request.flags & SendFlag.Fence) return true;
     return (this.openReads > 0 && request.opcode !== Opcode.Read) || super.mustWait(request);
   }
 
@@ -134,7 +134,7 @@ export class ReliableRequester extends Requester {
   }
 
   private countOpen(request: Request, change: number): void {
-    if (request.flow === Flow.Answered) this.openAnswered += change;
+    if (request.flow === Flow.Answered) this.openReadsAndAtomics += change;
     if (request.opcode === Opcode.Read) this.openReads += change;
   }
 
@@ -143,8 +143,8 @@ export class ReliableRequester extends Requester {
   }
 
   private maySend(request: Request): boolean {
-    if (this.isWaitingOutRnr || this.inFlight >= this.inFlightLimit) return false;
-    return request.flow !== Flow.Answered || this.questions < Math.max(1, this.port.attributes.maxReadAtomic);
+    if (this.isInRnrWait || this.inFlight >= this.inFlightLimit) return false;
+    return request.flow !== Flow.Answered || this.readsInFlight < Math.max(1, this.port.attributes.maxReadAtomic);
   }
 
   private sendData(request: Request, share: WindowShare, endsTurn: boolean): void {
@@ -153,37 +153,37 @@ export class ReliableRequester extends Requester {
     const cost = bufferCost(packet.payloadLength);
     share.charge(cost);
     const isLastForNow = endsTurn || share.window.isFull || this.inFlight + 1 >= this.inFlightLimit;
-    const isDue = ++this.sinceAsking === ACK_INTERVAL || 4 * this.sinceAsking * cost >= share.window.capacity;
+    const isDue = ++this.sinceAckRequest === ACK_INTERVAL || 4 * this.sinceAckRequest * cost >= share.window.capacity;
     packet.ackRequest = isLastForNow || isDue || ((packet.traits & Trait.Last) !== 0 && this.isAwaited(request));
-    if (packet.ackRequest) this.sinceAsking = 0;
-    this.noteAsking(packet.ackRequest || !(packet.traits & Trait.Last));
+    if (packet.ackRequest) this.sinceAckRequest = 0;
+    this.noteAckRequest(packet.ackRequest || !(packet.traits & Trait.Last));
     this.sendDraft(request, 1);
   }
 
-  /** An acknowledgement goes out before the peer's program can reply, so none is asked for that nobody waits for. */
+  /** Whether anything waits for the request's acknowledgement. A needless one would delay the peer's reply. */
   private isAwaited(request: Request): boolean {
     const isRepeated = psnDistance(this.nextPsn, this.furthestPsn) > 0;
     return (
       !request.hasRoomToSpare ||
       (request.flags & SendFlag.Signaled) !== 0 ||
       isRepeated ||
-      this.hasWaitedInVain ||
+      this.alwaysRequestsAck ||
       this.port.attributes.timeout === 0
     );
   }
 
-  /** The time for an answer counts from when one is asked for. */
-  private noteAsking(isAsking: boolean): void {
-    if (isAsking && this.isUnasked) this.timer.stop();
-    this.isUnasked = !isAsking;
+  /** The ACK timeout counts from the packet that requests an acknowledgement. */
+  private noteAckRequest(isRequested: boolean): void {
+    if (isRequested && this.isAckUnrequested) this.timer.stop();
+    this.isAckUnrequested = !isRequested;
   }
 
-  private ask(request: Request, share: WindowShare): void {
+  private sendReadOrAtomic(request: Request, share: WindowShare): void {
     const { mtu } = this.port.attributes;
     const index = psnDistance(request.firstPsn, this.nextPsn);
-    // Parts have fixed ends, so that a resumed read lies within a request that the responder has seen.
-    const packets = Math.min(request.packets - index, this.readPart - (index % this.readPart));
-    const packet = this.draft(request, questionKind(request.opcode));
+    // Chunks have fixed ends, so that a resumed read lies within a request that the responder has seen.
+    const packets = Math.min(request.packets - index, this.readChunk - (index % this.readChunk));
+    const packet = this.draft(request, requestKind(request.opcode));
     packet.ackRequest = true;
     packet.remote.setPast(request.remote, index * mtu);
     packet.remoteLength = request.length;
@@ -192,8 +192,8 @@ export class ReliableRequester extends Requester {
     if (request.opcode === Opcode.Read) packet.remoteLength = Math.min(packets * mtu, request.length - index * mtu);
     if (request.opcode === Opcode.AtomicWrite && !this.attachPayload(packet, request, 0, ATOMIC_BYTES)) return;
     share.charge(packets * bufferCost(Math.min(mtu, request.length)));
-    this.questions++;
-    this.noteAsking(true);
+    this.readsInFlight++;
+    this.noteAckRequest(true);
     this.sendDraft(request, packets);
   }
 
@@ -210,21 +210,21 @@ export class ReliableRequester extends Requester {
     return this.unackedPsn === psn;
   }
 
-  private onAnswer(packet: Packet): void {
+  private onReadOrAtomicResponse(packet: Packet): void {
     const request = this.oldest as Request;
     const index = psnDistance(request.firstPsn, packet.psn);
-    if (request.status === Status.Success) this.takeAnswer(request, index, packet);
+    if (request.status === Status.Success) this.placeResponse(request, index, packet);
     if (request.status !== Status.Success) {
       this.failOldest();
       return;
     }
-    const endsPart = index + 1 === request.packets || (index + 1) % this.readPart === 0;
-    if (endsPart && this.inFlight > 0) this.questions--;
+    const endsChunk = index + 1 === request.packets || (index + 1) % this.readChunk === 0;
+    if (endsChunk && this.inFlight > 0) this.readsInFlight--;
     this.advance(request, psnAdd(packet.psn, 1));
     this.noteProgress(packet.psn);
   }
 
-  private takeAnswer(request: Request, index: number, packet: Packet): void {
+  private placeResponse(request: Request, index: number, packet: Packet): void {
     const { keys, copier, attributes } = this.port;
     const wantsOriginal = isAtomic(request.opcode);
     const offset = index * attributes.mtu;
@@ -250,35 +250,38 @@ export class ReliableRequester extends Requester {
       this.onRnr(syndrome);
     } else if (syndrome === Syndrome.SequenceError) {
       this.port.counters[Counter.ReceivedSequenceError]++;
-      this.mendGap();
+      this.resendGap();
     } else {
       const status = NAK_STATUS.get(syndrome) ?? Status.BadResponse;
-      this.giveUp(status, refusedByPeer(status, this.oldest as Request));
+      this.failOldestWith(status, refusedByPeer(status, this.oldest as Request));
     }
   }
 
   private onRnr(syndrome: number): void {
     const { counters, attributes } = this.port;
     counters[Counter.ReceivedRnr]++;
-    if (this.isWaitingOutRnr) return;
+    if (this.isInRnrWait) return;
     if (attributes.rnrRetry !== RETRY_FOR_EVER && this.rnrRetries++ >= attributes.rnrRetry) {
       counters[Counter.RnrRetryExceeded]++;
-      this.giveUp(Status.RnrRetryExceeded, `${NO_RECEIVE} at the peer, and rnr_retry is ${attributes.rnrRetry}`);
+      this.failOldestWith(
+        Status.RnrRetryExceeded,
+        `${NO_RECEIVE} at the peer, and rnr_retry is ${attributes.rnrRetry}`,
+      );
       return;
     }
     this.retries = 0;
     this.goBack();
-    this.isWaitingOutRnr = true;
+    this.isInRnrWait = true;
     this.timer.start(rnrMilliseconds(syndrome));
   }
 
   private onTimer(): void {
-    if (this.isWaitingOutRnr) {
-      this.isWaitingOutRnr = false;
+    if (this.isInRnrWait) {
+      this.isInRnrWait = false;
       this.port.wake();
-    } else if (this.isUnasked) {
+    } else if (this.isAckUnrequested) {
       // Soft-RoCE acknowledges only when it is asked. Asking uses up no retry, and from now on we always do.
-      this.hasWaitedInVain = true;
+      this.alwaysRequestsAck = true;
       this.goBack();
       this.port.wake();
     } else {
@@ -286,8 +289,8 @@ export class ReliableRequester extends Requester {
     }
   }
 
-  private mendGap(): void {
-    if (!this.isMendingGap && !this.isWaitingOutRnr) this.retry(true);
+  private resendGap(): void {
+    if (!this.isResendingGap && !this.isInRnrWait) this.retry(true);
   }
 
   private retry(forGap: boolean): void {
@@ -296,16 +299,16 @@ export class ReliableRequester extends Requester {
       this.failOldest();
     } else if (this.retries++ >= attributes.retryCount) {
       counters[Counter.RetryExceeded]++;
-      this.giveUp(Status.RetryExceeded, unanswered(attributes));
+      this.failOldestWith(Status.RetryExceeded, unanswered(attributes));
     } else {
       counters[Counter.Retry]++;
       this.goBack();
-      this.isMendingGap = forGap;
+      this.isResendingGap = forGap;
       this.port.wake();
     }
   }
 
-  private giveUp(status: Status, cause: string): void {
+  private failOldestWith(status: Status, cause: string): void {
     this.oldest?.fail(status, cause);
     this.failOldest();
   }
@@ -315,8 +318,8 @@ export class ReliableRequester extends Requester {
     this.share?.releaseAll();
     this.nextPsn = this.unackedPsn;
     this.current = this.oldest;
-    this.questions = 0;
-    this.isUnasked = false;
+    this.readsInFlight = 0;
+    this.isAckUnrequested = false;
     this.timer.stop();
   }
 
@@ -335,22 +338,22 @@ export class ReliableRequester extends Requester {
     this.share?.release(packets, outstanding);
     if (packets > outstanding) this.nextPsn = this.unackedPsn;
     this.inFlightLimit = Math.min(MOST_IN_FLIGHT, this.inFlightLimit + packets);
-    this.forgetTrouble();
-    this.watchForSilence();
+    this.resetRetries();
+    this.restartAckTimer();
     if (this.current !== undefined || this.oldest?.status) this.port.wake();
   }
 
-  private watchForSilence(): void {
+  private restartAckTimer(): void {
     const { timeout } = this.port.attributes;
     if (timeout !== 0 && this.inFlight > 0) this.timer.start(TIMEOUT_MS[timeout]);
     else this.timer.stop();
   }
 
-  private forgetTrouble(): void {
+  private resetRetries(): void {
     this.retries = 0;
     this.rnrRetries = 0;
-    this.isMendingGap = false;
-    this.isWaitingOutRnr = false;
+    this.isResendingGap = false;
+    this.isInRnrWait = false;
   }
 
   private stop(): void {
@@ -360,12 +363,12 @@ export class ReliableRequester extends Requester {
     this.unackedPsn = this.nextPsn;
     this.furthestPsn = this.nextPsn;
     this.openReads = 0;
-    this.openAnswered = 0;
-    this.questions = 0;
+    this.openReadsAndAtomics = 0;
+    this.readsInFlight = 0;
   }
 }
 
-function questionKind(opcode: Opcode): PacketKind {
+function requestKind(opcode: Opcode): PacketKind {
   if (opcode === Opcode.Read) return PacketKind.ReadRequest;
   if (opcode === Opcode.CompareAndSwap) return PacketKind.CompareAndSwap;
   if (opcode === Opcode.FetchAndAdd) return PacketKind.FetchAndAdd;

@@ -15,31 +15,31 @@ import { AtomicHistory, type Response, ResponseQueue } from './responses.js';
 const NOTHING_DUE = -1;
 
 /** A message that asks for no acknowledgement gets one after this long. */
-const UNASKED_ACK_MS = 1;
+const DELAYED_ACK_MS = 1;
 
 const target = new Extents();
 const cell = new DataView(new ArrayBuffer(ATOMIC_BYTES));
 const original = new Word64();
 const updated = new Word64();
 
-/** RC: executes each request once, in order, and answers duplicates from what it remembers. */
+/** RC: executes each request once, in order, and responds to duplicates from what it remembers. */
 export class ReliableResponder extends Responder {
   /** Messages completed so far. It wraps like a PSN. */
   private msn = 0;
   private readonly responses = new ResponseQueue(this.port, this);
   private readonly atomics = new AtomicHistory();
-  /** The syndrome to send once the answers are out. One acknowledgement serves all that came since the last. */
+  /** The syndrome to send once the responses are out. One acknowledgement serves all that came since the last. */
   private due: number = NOTHING_DUE;
   private hasReportedGap = false;
   /** The due NAK is fatal: once it is out, the queue pair fails, with this event if there is one. */
   private isFailing = false;
   private failureEvent: EventType | undefined = undefined;
   private isLingering = false;
-  private unaskedAck: Timer | undefined = undefined;
+  private delayedAck: Timer | undefined = undefined;
 
   onRequest(packet: Packet): void {
     const ahead = psnDistance(this.expectedPsn, packet.psn);
-    if (ahead < 0) this.answerDuplicate(packet);
+    if (ahead < 0) this.onDuplicate(packet);
     else if (this.isFailing || this.isLingering) return;
     else if (ahead > 0) this.reportGapOnce(packet);
     else this.execute(packet);
@@ -48,7 +48,7 @@ export class ReliableResponder extends Responder {
   /** For a request that the queue pair does not admit at all. */
   reject(packet: Packet, verdict: Verdict, cause: string): void {
     if (packet.psn === this.expectedPsn && !this.isFailing && !this.isLingering)
-      this.refuse(packet, this.judge(verdict, cause));
+      this.refuse(packet, this.withCause(verdict, cause));
   }
 
   onMemoryFault(psn: Psn): void {
@@ -63,11 +63,11 @@ export class ReliableResponder extends Responder {
     const { responses } = this;
     let sent = 0;
     while (sent < budget && responses.first !== undefined) {
-      const answer = responses.first;
+      const response = responses.first;
       if (responses.sendNext()) sent++;
       // A replay may come from a stray duplicate, long after its region was rightly closed.
-      else if (answer.isReplay) responses.dropFirst();
-      else this.onMemoryFault(psnAdd(answer.psn, answer.sent));
+      else if (response.isReplay) responses.dropFirst();
+      else this.onMemoryFault(psnAdd(response.psn, response.sent));
     }
     if (sent === budget || this.due === NOTHING_DUE) return sent;
     this.acknowledge();
@@ -75,8 +75,8 @@ export class ReliableResponder extends Responder {
   }
 
   override sendDelayedAck(): boolean {
-    if (!this.unaskedAck?.running) return false;
-    this.oweUnaskedAck();
+    if (!this.delayedAck?.running) return false;
+    this.onDelayedAck();
     return true;
   }
 
@@ -84,7 +84,7 @@ export class ReliableResponder extends Responder {
     super.reset();
     this.responses.clear();
     this.atomics.clear();
-    this.unaskedAck?.stop();
+    this.delayedAck?.stop();
     this.msn = 0;
     this.due = NOTHING_DUE;
     this.hasReportedGap = false;
@@ -99,7 +99,7 @@ export class ReliableResponder extends Responder {
 
   private execute(packet: Packet): void {
     const isData = (packet.traits & (Trait.Send | Trait.Write)) !== 0;
-    const verdict = isData ? this.place(packet) : this.answer(packet);
+    const verdict = isData ? this.place(packet) : this.executeReadOrAtomic(packet);
     if (verdict !== Verdict.Done) {
       this.refuse(packet, verdict);
       return;
@@ -108,24 +108,24 @@ export class ReliableResponder extends Responder {
     if (packet.traits & Trait.Last) this.msn = psnAdd(this.msn, 1);
     this.hasReportedGap = false;
     // A NAK that has not gone out yet is no longer true.
-    if ((isData && packet.ackRequest) || this.due !== NOTHING_DUE) this.owe(Syndrome.Ack);
-    else if (isData && packet.traits & Trait.Last && !this.unaskedAck?.running) this.acknowledgeLater();
+    if ((isData && packet.ackRequest) || this.due !== NOTHING_DUE) this.scheduleAck(Syndrome.Ack);
+    else if (isData && packet.traits & Trait.Last && !this.delayedAck?.running) this.delayAck();
   }
 
-  private acknowledgeLater(): void {
-    this.unaskedAck ??= this.port.createTimer(this.oweUnaskedAck);
-    this.unaskedAck.start(UNASKED_ACK_MS);
+  private delayAck(): void {
+    this.delayedAck ??= this.port.createTimer(this.onDelayedAck);
+    this.delayedAck.start(DELAYED_ACK_MS);
   }
 
-  private readonly oweUnaskedAck = (): void => {
-    if (this.due === NOTHING_DUE) this.owe(Syndrome.Ack);
+  private readonly onDelayedAck = (): void => {
+    if (this.due === NOTHING_DUE) this.scheduleAck(Syndrome.Ack);
   };
 
-  private answerDuplicate(packet: Packet): void {
+  private onDuplicate(packet: Packet): void {
     this.port.counters[Counter.DuplicateRequest]++;
-    if (this.isUntouched) this.port.noteDrop(packet, wrongPsn(packet.psn, this.expectedPsn, true));
+    if (this.isBeforeFirstPacket) this.port.noteDrop(packet, wrongPsn(packet.psn, this.expectedPsn, true));
     if (packet.traits & (Trait.Send | Trait.Write)) {
-      if (packet.ackRequest && this.due === NOTHING_DUE) this.owe(Syndrome.Ack);
+      if (packet.ackRequest && this.due === NOTHING_DUE) this.scheduleAck(Syndrome.Ack);
     } else if (!this.responses.isFull && !this.isLingering) {
       this.replay(packet);
     }
@@ -145,17 +145,17 @@ export class ReliableResponder extends Responder {
   private reportGapOnce(packet: Packet): void {
     this.port.counters[Counter.OutOfSequenceRequest]++;
     if (this.hasReportedGap) return;
-    this.port.noteDrop(packet, wrongPsn(packet.psn, this.expectedPsn, this.isUntouched));
-    this.owe(Syndrome.SequenceError);
+    this.port.noteDrop(packet, wrongPsn(packet.psn, this.expectedPsn, this.isBeforeFirstPacket));
+    this.scheduleAck(Syndrome.SequenceError);
     this.hasReportedGap = true;
   }
 
   /** No packet has been in sequence yet. */
-  private get isUntouched(): boolean {
+  private get isBeforeFirstPacket(): boolean {
     return this.msn === 0 && this.message === 0;
   }
 
-  private answer(packet: Packet): Verdict {
+  private executeReadOrAtomic(packet: Packet): Verdict {
     if (this.message !== 0) return this.invalid(OUT_OF_PLACE);
     if (this.port.attributes.maxDestReadAtomic === 0)
       return this.invalid('max_dest_rd_atomic is 0, so it takes no reads or atomics');
@@ -179,7 +179,7 @@ export class ReliableResponder extends Responder {
     if (!this.allows(Access.RemoteAtomic)) return this.invalid(notAllowed(Access.RemoteAtomic));
     if (!isAligned(packet)) return this.invalid(MISALIGNED);
     if (!this.find(packet, ATOMIC_BYTES, Access.RemoteAtomic, target)) return this.denied();
-    if (!copier.load(target, cell)) return this.judge(Verdict.AccessViolation, MEMORY_GONE);
+    if (!copier.load(target, cell)) return this.withCause(Verdict.AccessViolation, MEMORY_GONE);
     original.read(cell, 0, true);
     const isAdd = packet.kind === PacketKind.FetchAndAdd;
     if (isAdd) updated.setSum(original, packet.swapOrAdd.high, packet.swapOrAdd.low);
@@ -202,7 +202,7 @@ export class ReliableResponder extends Responder {
     return Verdict.Done;
   }
 
-  /** Every earlier write is in memory before any answer leaves, so a flush for visibility only checks its rights. */
+  /** Every earlier write is in memory before any response leaves, so a flush for visibility only checks its rights. */
   private executeFlush(packet: Packet): Verdict {
     const mode = packet.immediate;
     const access =
@@ -237,22 +237,22 @@ export class ReliableResponder extends Responder {
   }
 
   private queueRead(packet: Packet, isReplay: boolean): void {
-    const answer = this.queue(packet, isReplay);
-    answer.source.setPast(packet.remote, 0);
-    answer.length = packet.remoteLength;
+    const response = this.queue(packet, isReplay);
+    response.source.setPast(packet.remote, 0);
+    response.length = packet.remoteLength;
   }
 
   private queueOriginal(packet: Packet, value: Word64, isReplay: boolean): void {
-    const answer = this.queue(packet, isReplay);
-    answer.isAtomic = true;
-    answer.original.copy(value);
+    const response = this.queue(packet, isReplay);
+    response.isAtomic = true;
+    response.original.copy(value);
   }
 
   private refuse(packet: Packet, verdict: Verdict): void {
     if (verdict === Verdict.NoReceive) {
       this.port.noteDrop(packet, this.cause);
       this.port.counters[Counter.SentRnr]++;
-      this.owe(Syndrome.Rnr | this.port.attributes.minRnrTimer);
+      this.scheduleAck(Syndrome.Rnr | this.port.attributes.minRnrTimer);
       this.hasReportedGap = true;
       return;
     }
@@ -267,10 +267,10 @@ export class ReliableResponder extends Responder {
   private failWith(syndrome: Syndrome, event: EventType | undefined): void {
     this.isFailing = true;
     this.failureEvent = event;
-    this.owe(syndrome);
+    this.scheduleAck(syndrome);
   }
 
-  private owe(syndrome: number): void {
+  private scheduleAck(syndrome: number): void {
     this.due = syndrome;
     this.port.wake();
   }
@@ -284,7 +284,7 @@ export class ReliableResponder extends Responder {
     // A card keeps a dead process's memory until its queue pairs have gone, so its peers meet silence and no refusal.
     if (!this.isFailing || !this.port.keys.hasOwnerEnded()) this.port.send(this);
     this.due = NOTHING_DUE;
-    this.unaskedAck?.stop();
+    this.delayedAck?.stop();
     if (this.isFailing) this.port.fail(this.failureEvent);
   }
 }

@@ -85,9 +85,9 @@ export abstract class Responder implements DmaClient {
     if (traits & Trait.Last ? payloadLength > mtu : payloadLength !== mtu)
       return this.invalid(wrongPayload(packet, mtu));
     const needsReceive = (traits & (Trait.Send | Trait.Immediate)) !== 0;
-    if (needsReceive && !this.obtainReceive()) return this.judge(Verdict.NoReceive, NO_RECEIVE);
+    if (needsReceive && !this.obtainReceive()) return this.withCause(Verdict.NoReceive, NO_RECEIVE);
     if (needsReceive && this.receive.status !== Status.Success)
-      return this.judge(Verdict.ReceiveUnusable, MALFORMED_ENTRY);
+      return this.withCause(Verdict.ReceiveUnusable, MALFORMED_ENTRY);
     if (traits & Trait.First) this.beginMessage(packet.psn);
 
     const verdict = message === Trait.Send ? this.findInReceive(payloadLength) : this.findInWrite(packet);
@@ -99,18 +99,18 @@ export abstract class Responder implements DmaClient {
     return Verdict.Done;
   }
 
-  protected judge(verdict: Verdict, cause: string): Verdict {
+  protected withCause(verdict: Verdict, cause: string): Verdict {
     this.cause = cause;
     return verdict;
   }
 
   protected invalid(cause: string): Verdict {
-    return this.judge(Verdict.InvalidRequest, cause);
+    return this.withCause(Verdict.InvalidRequest, cause);
   }
 
   /** The rules of keys have just refused. */
   protected denied(): Verdict {
-    return this.judge(Verdict.AccessViolation, this.port.keys.refusal);
+    return this.withCause(Verdict.AccessViolation, this.port.keys.refusal);
   }
 
   protected beginMessage(psn: Psn): void {
@@ -129,13 +129,13 @@ export abstract class Responder implements DmaClient {
     const { list, status } = this.receive;
     const { keys, service } = this.port;
     const end = this.placed + length;
-    if (status !== Status.Success) return this.judge(Verdict.ReceiveUnusable, MALFORMED_ENTRY);
+    if (status !== Status.Success) return this.withCause(Verdict.ReceiveUnusable, MALFORMED_ENTRY);
     if (end > Math.min(list.length, LIMITS.maxMessageSize)) {
-      return this.judge(Verdict.ReceiveTooShort, receiveTooShort(list.length, end, service === Service.Ud));
+      return this.withCause(Verdict.ReceiveTooShort, receiveTooShort(list.length, end, service === Service.Ud));
     }
     return keys.findReceive(list, this.placed, length, target)
       ? Verdict.Done
-      : this.judge(Verdict.ReceiveUnusable, keys.refusal);
+      : this.withCause(Verdict.ReceiveUnusable, keys.refusal);
   }
 
   protected copyIn(packet: Packet, psn: Psn): void {

@@ -32,7 +32,7 @@ export class Response {
 
 const pool = new Pool(() => new Response());
 
-/** Answers that wait to be sent, in the order of their PSNs. */
+/** Responses that wait to be sent, in the order of their PSNs. */
 export class ResponseQueue {
   first: Response | undefined = undefined;
   private size = 0;
@@ -46,7 +46,7 @@ export class ResponseQueue {
     return this.size >= LIMITS.maxReadAtomic;
   }
 
-  /** Adds an empty answer, for the caller to fill. It replaces one that covers the same PSN. */
+  /** Adds an empty response, for the caller to fill. It replaces one that covers the same PSN. */
   add(psn: Psn, packets: number, msn: number, isReplay: boolean): Response {
     let before: Response | undefined;
     let after = this.first;
@@ -54,52 +54,52 @@ export class ResponseQueue {
       before = after;
       after = after.next;
     }
-    let answer = after;
-    if (answer === undefined || psnDistance(answer.psn, psn) < 0) {
-      answer = pool.take();
-      answer.next = after;
-      if (before === undefined) this.first = answer;
-      else before.next = answer;
+    let response = after;
+    if (response === undefined || psnDistance(response.psn, psn) < 0) {
+      response = pool.take();
+      response.next = after;
+      if (before === undefined) this.first = response;
+      else before.next = response;
       this.size++;
     }
-    answer.psn = psn;
-    answer.packets = packets;
-    answer.sent = 0;
-    answer.msn = msn;
-    answer.isReplay = isReplay;
-    answer.length = 0;
-    answer.keys = this.port.keys;
-    answer.isAtomic = false;
-    return answer;
+    response.psn = psn;
+    response.packets = packets;
+    response.sent = 0;
+    response.msn = msn;
+    response.isReplay = isReplay;
+    response.length = 0;
+    response.keys = this.port.keys;
+    response.isAtomic = false;
+    return response;
   }
 
-  /** Sends the next packet of the first answer. False if the memory that it reads is no longer open to the peer. */
+  /** Sends the next packet of the first response. False if the memory that it reads is no longer open to the peer. */
   sendNext(): boolean {
     const { port } = this;
-    const answer = this.first as Response;
-    const isLast = answer.sent === answer.packets - 1;
-    const kind = answer.isAtomic ? PacketKind.AtomicAcknowledge : kindAt(READ_RESPONSE, answer.sent === 0, isLast);
-    const packet = port.draft(port.service | kind, psnAdd(answer.psn, answer.sent));
-    const offset = answer.sent * port.attributes.mtu;
+    const response = this.first as Response;
+    const isLast = response.sent === response.packets - 1;
+    const kind = response.isAtomic ? PacketKind.AtomicAcknowledge : kindAt(READ_RESPONSE, response.sent === 0, isLast);
+    const packet = port.draft(port.service | kind, psnAdd(response.psn, response.sent));
+    const offset = response.sent * port.attributes.mtu;
     packet.syndrome = Syndrome.Ack;
-    packet.msn = answer.msn;
-    packet.original.copy(answer.original);
-    packet.payloadLength = isLast ? answer.length - offset : port.attributes.mtu;
-    if (!answer.keys?.findRemote(answer.source, offset, packet.payloadLength, Access.RemoteRead, packet.payload)) {
+    packet.msn = response.msn;
+    packet.original.copy(response.original);
+    packet.payloadLength = isLast ? response.length - offset : port.attributes.mtu;
+    if (!response.keys?.findRemote(response.source, offset, packet.payloadLength, Access.RemoteRead, packet.payload)) {
       return false;
     }
     port.send(this.client);
-    answer.sent++;
+    response.sent++;
     if (isLast) this.dropFirst();
     return true;
   }
 
   dropFirst(): void {
-    const answer = this.first as Response;
-    this.first = answer.next;
+    const response = this.first as Response;
+    this.first = response.next;
     this.size--;
-    answer.keys = undefined;
-    pool.give(answer);
+    response.keys = undefined;
+    pool.give(response);
   }
 
   clear(): void {

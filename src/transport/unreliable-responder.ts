@@ -16,7 +16,7 @@ export class UnreliableResponder extends Responder {
     if (packet.psn !== this.expectedPsn) this.port.counters[Counter.OutOfSequenceRequest]++;
     if (packet.psn !== this.expectedPsn || packet.traits & Trait.First) this.message = 0;
     this.expectedPsn = psnAdd(packet.psn, 1);
-    this.conclude(packet, this.place(packet));
+    this.applyVerdict(packet, this.place(packet));
   }
 
   onMemoryFault(psn: Psn): void {
@@ -24,7 +24,7 @@ export class UnreliableResponder extends Responder {
   }
 
   /** Only a fault of the receive itself is this side's error. */
-  protected conclude(packet: Packet, verdict: Verdict): void {
+  protected applyVerdict(packet: Packet, verdict: Verdict): void {
     if (verdict === Verdict.Done) return;
     this.message = 0;
     if (verdict === Verdict.ReceiveTooShort || verdict === Verdict.ReceiveUnusable) {
@@ -44,7 +44,7 @@ export class DatagramResponder extends UnreliableResponder {
   override onRequest(packet: Packet): void {
     const { attributes, portCounters } = this.port;
     if (packet.qkey === (attributes.qkey | 0)) {
-      this.conclude(packet, this.placeDatagram(packet));
+      this.applyVerdict(packet, this.placeDatagram(packet));
     } else {
       portCounters[Counter.BadQkey]++;
       this.port.noteDrop(packet, `its Q_Key is ${hex(packet.qkey)}, and the queue pair's is ${hex(attributes.qkey)}`);
@@ -52,7 +52,7 @@ export class DatagramResponder extends UnreliableResponder {
   }
 
   private placeDatagram(packet: Packet): Verdict {
-    if (!this.obtainReceive()) return this.judge(Verdict.NoReceive, NO_RECEIVE);
+    if (!this.obtainReceive()) return this.withCause(Verdict.NoReceive, NO_RECEIVE);
     // Senders number their packets as they like, so a fault is traced by a count of our own.
     const number = this.expectedPsn;
     this.expectedPsn = psnAdd(number, 1);

@@ -118,7 +118,7 @@ test('a NIC that reads 256 rings is reached by datagrams, until one of its peers
   const late = peers.pop();
   for (const peer of peers) {
     assert.ok(peer.ringTo(address));
-    busy.attend();
+    busy.pollSockets();
   }
   await until('all rings to be taken', () => busy.readers.length === 256);
   assert.equal(late.ringTo(address), undefined);

@@ -1,42 +1,34 @@
 import { Fifo } from '../../model/collections.js';
 import type { Engine } from '../../nic/datapath/engine.js';
 import { EngineLoop } from '../../nic/datapath/engine-loop.js';
-import { Cores } from '../../os/cores.js';
-import { Patience } from '../../os/patience.js';
+import { WaitPolicy } from '../../os/wait-policy.js';
 import type { Doorbell } from '../doorbell.js';
 
 /** After so many steps, commands and other processes' doorbells get their chance. */
 const STEPS_PER_TURN = 16;
 
-/** With a core to spare, it waits this long for more work before it sleeps. */
-const SPARE_CORE_WAIT_MS = 0.03;
-
-/** Without one, it waits only for the reply to a message that woke it, and for less time than being woken takes. */
-const REPLY_WAIT_MS = 0.006;
-
 /** Runs the engine for as long as doorbells and packets keep it busy. */
 export class Scheduler {
   private readonly polled = new Fifo<Doorbell>();
   private readonly loop: EngineLoop;
-  private readonly cores: Cores;
+  private readonly policy: WaitPolicy;
   /** The last two that woke it, which may be the two ends of a conversation. */
   private waker: Doorbell | undefined = undefined;
-  private partner: Doorbell | undefined = undefined;
-  private readonly patience = new Patience();
+  private previousWaker: Doorbell | undefined = undefined;
 
   constructor(
     private readonly engine: Engine,
     private readonly onRung: (slot: number) => void,
   ) {
     this.loop = new EngineLoop(engine, () => this.run(true));
-    this.cores = new Cores(engine.clock);
+    this.policy = new WaitPolicy(engine.clock);
   }
 
   readonly onWake = (doorbell: Doorbell): void => {
-    if (doorbell !== this.waker) this.partner = this.waker;
+    if (doorbell !== this.waker) this.previousWaker = this.waker;
     this.waker = doorbell;
     this.poll(doorbell);
-    if (this.partner !== undefined) this.poll(this.partner);
+    if (this.previousWaker !== undefined) this.poll(this.previousWaker);
     this.run(false);
   };
 
@@ -75,10 +67,13 @@ export class Scheduler {
 
   /** True if more work has come. */
   private awaitMore(wasJustWoken: boolean): boolean {
-    if (this.cores.isOneSpare) return this.spin(SPARE_CORE_WAIT_MS, true);
-    if (!wasJustWoken || this.partner === undefined || !this.patience.allowsSpin()) return false;
-    const hasCome = this.spin(REPLY_WAIT_MS, false);
-    this.patience.noteOutcome(hasCome);
+    const { policy } = this;
+    const forWork = policy.spinForWork();
+    if (forWork > 0) return this.spin(forWork, true);
+    const forReply = wasJustWoken && this.previousWaker !== undefined ? policy.spinForReply() : 0;
+    if (forReply === 0) return false;
+    const hasCome = this.spin(forReply, false);
+    policy.noteReply(hasCome);
     return hasCome;
   }
 

@@ -201,13 +201,13 @@ export class Connection extends Exchange {
     }
   }
 
-  protected onSilence(): void {
+  protected onTimeout(): void {
     if (this.state === 'disconnectSent')
       this.endAs('disconnected', { type: CmEventType.Disconnected, status: TIMED_OUT });
     else this.endAs('failed', { type: CmEventType.Unreachable, status: TIMED_OUT });
   }
 
-  protected onAbandoned(): void {
+  protected onIdDestroyed(): void {
     if (this.state === 'requestSent') {
       const info = guidOf(this.manager.port.address);
       this.send('rej', { about: About.Other, reason: RejectReason.Timeout, info, infoLength: info.length });

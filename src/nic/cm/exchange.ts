@@ -65,15 +65,15 @@ export abstract class Exchange {
   abstract reject(privateData: Uint8Array, reason: number): void;
   abstract onMessage(message: CmMessage): void;
   /** The peer never answered. */
-  protected abstract onSilence(): void;
+  protected abstract onTimeout(): void;
   /** Says what the peer needs to hear when the id goes. */
-  protected abstract onAbandoned(): void;
+  protected abstract onIdDestroyed(): void;
 
   protected onTimewaitExit(): void {}
 
   abandon(): void {
     this.id = undefined;
-    this.onAbandoned();
+    this.onIdDestroyed();
   }
 
   protected emit(event: CmEvent): void {
@@ -117,7 +117,7 @@ export abstract class Exchange {
       this.manager.unregister(this);
       this.onTimewaitExit();
     } else if (this.resends++ === MAX_RESENDS) {
-      this.onSilence();
+      this.onTimeout();
     } else {
       this.sendAgain();
       this.timer.start(Math.min(FIRST_RESEND_MS * 2 ** this.resends, LONGEST_RESEND_MS));

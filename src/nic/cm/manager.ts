@@ -86,7 +86,7 @@ export class ConnectionManager {
     const message = this.gsi.read(packet);
     if (!message) return undefined;
     const isRequest = message.kind === 'req' || message.kind === 'sidrReq';
-    return (this.find(packet.source, message) ?? (isRequest ? this.addressee(message)?.listener : undefined))?.run;
+    return (this.find(packet.source, message) ?? (isRequest ? this.findListener(message)?.listener : undefined))?.run;
   }
 
   receive(packet: Packet): void {
@@ -98,7 +98,7 @@ export class ConnectionManager {
     if (!message) this.counters[Counter.Malformed]++;
     else if (exchange) exchange.onMessage(message);
     else if (message.kind === 'req' || message.kind === 'sidrReq') this.onNewRequest(peer, message);
-    else this.onStray(peer, message);
+    else this.onUnknownId(peer, message);
   }
 
   private find(peer: Gid, message: CmMessage): Exchange | undefined {
@@ -110,7 +110,7 @@ export class ConnectionManager {
   }
 
   /** Answers for an exchange that has gone, so that the peer need not wait. */
-  private onStray(peer: Gid, message: CmMessage): void {
+  private onUnknownId(peer: Gid, message: CmMessage): void {
     if (message.kind !== 'dreq' && message.kind !== 'rep') return;
     const ids = { localId: message.remoteId, remoteId: message.localId };
     const { transaction } = message;
@@ -119,7 +119,7 @@ export class ConnectionManager {
       this.gsi.send(peer, encodeCm('rej', transaction, { ...ids, about: About.Reply, reason: RejectReason.InvalidId }));
   }
 
-  private addressee(request: Request): { listener: CmId; addressing: IpAddressing } | undefined {
+  private findListener(request: Request): { listener: CmId; addressing: IpAddressing } | undefined {
     const addressing = request.servicePrefix === 0 ? readIpHeader(request.privateData) : undefined;
     const listener =
       addressing && this.ports.findListener(request.portSpace, { ip: addressing.destination, port: request.port });
@@ -127,13 +127,13 @@ export class ConnectionManager {
   }
 
   private onNewRequest(peer: Gid, request: Request): void {
-    const found = this.addressee(request);
+    const found = this.findListener(request);
     // perftest listens a second time while its client is connecting already. On a card it wins that race; here it may
     // wait for a core. So the first request for a vacated port is left for the peer to send again.
     if (!found && this.ports.wasVacated(request.portSpace, request.port)) return;
-    const objection = found ? this.objectionTo(request, found.listener) : RejectReason.InvalidService;
-    if (objection !== undefined) this.refuse(peer, request, objection, found?.listener.run);
-    if (!found || objection !== undefined || !found.listener.hasRoom() || this.quota.isFull) return;
+    const reason = found ? this.rejectReasonFor(request, found.listener) : RejectReason.InvalidService;
+    if (reason !== undefined) this.refuse(peer, request, reason, found?.listener.run);
+    if (!found || reason !== undefined || !found.listener.hasRoom() || this.quota.isFull) return;
 
     const { listener, addressing } = found;
     const source = { ip: addressing.destination, port: request.port };
@@ -155,7 +155,7 @@ export class ConnectionManager {
     return [lookup, lookup.takeRequest(request)];
   }
 
-  private objectionTo(request: Request, listener: CmId): RejectReason | undefined {
+  private rejectReasonFor(request: Request, listener: CmId): RejectReason | undefined {
     const type = request.kind === 'req' ? TRANSPORTS[request.transport] : 'ud';
     if (type !== listener.type) return RejectReason.InvalidTransport;
     if (request.kind !== 'req') return undefined;

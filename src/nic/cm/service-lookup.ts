@@ -41,12 +41,12 @@ export class ServiceLookup extends Exchange {
     this.emit({ type, status, parameters: { ...NO_PARAMETERS, qpn, qkey, privateData } });
   }
 
-  protected onSilence(): void {
+  protected onTimeout(): void {
     this.finish();
     this.emit({ type: CmEventType.Unreachable, status: -constants.errno.ETIMEDOUT });
   }
 
-  protected onAbandoned(): void {
+  protected onIdDestroyed(): void {
     if (this.state === 'asked') this.reject(NO_PARAMETERS.privateData);
     else if (this.state === 'asking') this.finish();
   }

@@ -10,7 +10,7 @@ import { nameOf } from '../../wire/names.js';
 import { Service } from '../../wire/opcodes.js';
 import type { Packet } from '../../wire/packet.js';
 import type { Nic } from '../nic.js';
-import { whyUnheard } from '../observation/diagnosis.js';
+import { whyRejected } from '../observation/diagnosis.js';
 import type { QueuePair } from '../queues/queue-pair.js';
 import type { Run } from '../run.js';
 
@@ -95,7 +95,7 @@ export class Demultiplexer {
 
   private whyDropped({ pkey, qpn, opcode, source, destination }: Packet, counter: Counter): string | undefined {
     if (counter === Counter.BadPkey) return `its P_Key is ${hex(pkey)}, and the port has only ${hex(DEFAULT_PKEY)}`;
-    if (!destination.isMulticast) return whyUnheard(this.nic, qpn, opcode & Service.Mask, source);
+    if (!destination.isMulticast) return whyRejected(this.nic, qpn, opcode & Service.Mask, source);
     return qpn === MULTICAST_QPN
       ? 'a member of its group is not ready'
       : `a group takes only queue pair ${hex(MULTICAST_QPN)}`;

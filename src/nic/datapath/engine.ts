@@ -20,8 +20,8 @@ export interface Transmitter {
 /** Enough for a request within the NIC to be answered, and to let the next one go, in one call. */
 const BATCHES_PER_CALL = 4;
 
-/** While only rings are busy, the sockets get one look in this time. */
-const LOOK_EVERY_MS = 1;
+/** While only rings are busy, the sockets are polled once in this time. */
+const SOCKET_POLL_MS = 1;
 
 /** The data path. It does a bounded amount of work when it is called, and nothing otherwise. */
 export class Engine {
@@ -31,8 +31,8 @@ export class Engine {
   readonly outbox: Outbox;
   private readonly ready = new Fifo<Transmitter>();
   private readonly inbox: Inbox;
-  private nextLook = 0;
-  /** Datagrams sent and received as of the last look, and whether there had been any since the one before. */
+  private nextSocketPoll = 0;
+  /** Datagrams sent and received as of the last poll of the sockets, and whether there had been any since the one before. */
   private datagramsSeen = 0;
   private usesDatagrams = true;
 
@@ -100,9 +100,9 @@ export class Engine {
 
   private receive(): boolean {
     const { inbox, memoryLinks } = this;
-    const isLooking = memoryLinks !== undefined && this.clock.now >= this.nextLook;
-    if (isLooking) this.look(memoryLinks);
-    let hasReceived = (isLooking || this.usesDatagrams || !this.hasRings) && inbox.takeDatagrams();
+    const pollsSockets = memoryLinks !== undefined && this.clock.now >= this.nextSocketPoll;
+    if (pollsSockets) this.pollSockets(memoryLinks);
+    let hasReceived = (pollsSockets || this.usesDatagrams || !this.hasRings) && inbox.takeDatagrams();
     if (hasReceived) {
       this.usesDatagrams = true;
       this.settle();
@@ -117,12 +117,12 @@ export class Engine {
     return hasReceived;
   }
 
-  private look(memoryLinks: SharedMemoryLinks): void {
+  private pollSockets(memoryLinks: SharedMemoryLinks): void {
     const datagrams = this.counters[Counter.WireSent] + this.counters[Counter.WireReceived];
     this.usesDatagrams = datagrams !== this.datagramsSeen;
     this.datagramsSeen = datagrams;
-    this.nextLook = this.clock.now + LOOK_EVERY_MS;
-    memoryLinks.attend();
+    this.nextSocketPoll = this.clock.now + SOCKET_POLL_MS;
+    memoryLinks.pollSockets();
   }
 
   private sendBatches(): void {

@@ -21,12 +21,12 @@ export class HeapTimer implements Timer {
 
   start(milliseconds: number): void {
     this.deadline = this.timers.clock.now + milliseconds;
-    if (this.deadline < this.key) this.timers.file(this);
+    if (this.deadline < this.key) this.timers.schedule(this);
   }
 
   startAt(deadline: number): void {
     this.deadline = deadline;
-    this.timers.file(this);
+    this.timers.schedule(this);
   }
 
   stop(): void {
@@ -42,7 +42,7 @@ export class HeapTimer implements Timer {
   /** Stops it, and lets go of it now. */
   dispose(): void {
     this.stop();
-    if (this.position >= 0) this.timers.file(this);
+    if (this.position >= 0) this.timers.schedule(this);
   }
 }
 
@@ -63,13 +63,13 @@ export class Timers {
       const timer = heap[0];
       const hasExpired = timer.deadline <= clock.now;
       if (hasExpired) timer.stop();
-      this.file(timer);
+      this.schedule(timer);
       if (hasExpired) timer.onExpiry();
     }
   }
 
   /** Moves a timer to where its deadline belongs: out of the heap, if it is stopped. */
-  file(timer: HeapTimer): void {
+  schedule(timer: HeapTimer): void {
     const { heap } = this;
     timer.key = timer.deadline;
     if (timer.running) {

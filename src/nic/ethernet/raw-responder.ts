@@ -21,7 +21,7 @@ export class RawResponder extends UnreliableResponder {
     this.beginMessage(number);
     const verdict = this.findInReceive(packet.payloadLength);
     if (verdict !== Verdict.Done) {
-      this.conclude(packet, verdict);
+      this.applyVerdict(packet, verdict);
       return;
     }
     this.copyIn(packet, number);

@@ -22,7 +22,7 @@ import type { EthernetSwitch } from './switch.js';
 const QUIET_MS = 100;
 const LONGEST_PAUSE_MS = 16;
 
-class CaptureFile {
+class ReplayFile {
   isTruncated = false;
   private readonly reader = new CaptureReader();
   private readonly chunk = Buffer.alloc(256 << 10);
@@ -55,7 +55,7 @@ export function openCapture(path: string): number {
   try {
     fd = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK);
     if (!fstatSync(fd).isFile()) throw new Error('it is not a regular file');
-    const { linkType = LinkType.Ethernet } = new CaptureFile(fd).next()?.interface ?? {};
+    const { linkType = LinkType.Ethernet } = new ReplayFile(fd).next()?.interface ?? {};
     if (!isKnownLinkType(linkType)) throw new Error(`its link type is ${linkType}, which is neither Ethernet nor IP`);
     return fd;
   } catch (error) {
@@ -74,9 +74,9 @@ function copyFrame(from: DataView, start: number, length: number, to: DataView, 
 
 /** Plays a capture once, as fast as the run posts receives. A frame waits for its queue, so none is lost. */
 export class Replay extends FrameSource {
-  private readonly file: CaptureFile;
+  private readonly file: ReplayFile;
   private readonly layer = new NetworkLayer();
-  /** Posting a receive rings no doorbell. So we look, less and less often. */
+  /** Posting a receive rings no doorbell. So the queues are polled, less and less often. */
   private readonly timer: HeapTimer;
   private pause = 1;
   private waiting: CapturedPacket | undefined = undefined;
@@ -92,7 +92,7 @@ export class Replay extends FrameSource {
     private readonly mac: Uint8Array,
   ) {
     super(ethernet, run, warn);
-    this.file = new CaptureFile(fd);
+    this.file = new ReplayFile(fd);
     this.timer = ethernet.engine.timers.create(this.wake);
   }
 

@@ -14,7 +14,7 @@ import { IndirectionTable } from './rss.js';
 export const MAX_FLOWS = 4096;
 export const MAX_TABLES = 1024;
 
-/** What a run has plugged into the port. */
+/** A run's Ethernet beyond the NIC: a replayed capture or a TAP device. */
 export interface Uplink {
   close(): void;
   /** The run has a new flow. */
@@ -31,7 +31,7 @@ class Delivery {
 
 const hasReceive = (qp: RawQueuePair): boolean => qp.hasReceive;
 
-/** A program with an uplink is a station on a wire. Were it to hear its own frames, a forwarder would loop them. */
+/** With an uplink, a program does not hear its own frames, as on a real wire. A forwarder would loop them. */
 const isOwn = ({ kind, qp }: Flow, sender: RawQueuePair): boolean =>
   kind !== 'sniffer' && (qp === sender || (qp.pd === sender.pd && qp.run.uplink !== undefined));
 

@@ -24,7 +24,7 @@ export type PacketHandler = (packet: InterceptedPacket) => void;
 export const noteOf = (action: Action, rule: string): string => `verbwire fault: ${action} (${rule})`;
 
 /** A reordered packet goes behind the next one, or after this long if none comes. */
-const LONGEST_DETOUR_MS = 1;
+const LONGEST_REORDER_MS = 1;
 
 /** A stage that holds this many loses further ones, as a full queue in a switch does. */
 const MAX_HELD = 16_384;
@@ -43,7 +43,7 @@ export class Stage {
   }
 
   readonly pass = (packet: InterceptedPacket): void => {
-    const { action, text, delay = LONGEST_DETOUR_MS } = this.trigger.rule;
+    const { action, text, delay = LONGEST_REORDER_MS } = this.trigger.rule;
     if (!this.applies(packet) || !this.trigger.fires()) {
       this.next(packet);
       if (action === 'reorder' && packet.direction === this.held.oldest?.packet.direction) this.flush();

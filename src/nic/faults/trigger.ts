@@ -7,7 +7,7 @@ export interface FaultCount {
   readonly fired: number;
 }
 
-/** Decides when one rule fires. Each has chance of its own, so that adding a rule leaves the others' choices alone. */
+/** Decides when one rule fires. Each has its own random numbers, so that adding a rule leaves the others' choices alone. */
 export class Trigger {
   fired = 0;
   readonly random: Random;

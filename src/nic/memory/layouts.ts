@@ -10,8 +10,8 @@ export interface Layout {
   gather(offset: number, length: number, into: Extents | undefined): boolean;
 }
 
-/** Pieces laid end to end. */
-class Row {
+/** Where each of a list of pieces begins, if they are laid end to end. */
+class Offsets {
   /** The offset of each piece, and then the length. */
   readonly starts: Float64Array;
   private readonly firstStep: number;
@@ -40,25 +40,25 @@ export class DirectLayout implements Layout {
   readonly depth = 0;
   private readonly space: AddressSpace;
   private readonly segments: readonly Segment[];
-  private readonly row: Row;
+  private readonly offsets: Offsets;
 
   constructor({ space, segments }: DirectMemory) {
     this.space = space;
     this.segments = segments;
-    this.row = new Row(segments);
-    this.length = this.row.length;
+    this.offsets = new Offsets(segments);
+    this.length = this.offsets.length;
   }
 
   gather(offset: number, length: number, into: Extents | undefined): boolean {
-    const { space, segments, row } = this;
+    const { space, segments, offsets } = this;
     if (!space.isReachable) return false;
     // A page list was checked when it was made. Walking it for each bind would let one guest stall the NIC.
     if (into === undefined && segments.length > 1) return true;
     let at = offset;
-    for (let left = length, index = row.indexAt(offset); left > 0; index++) {
-      const taken = Math.min(left, row.starts[index + 1] - at);
+    for (let left = length, index = offsets.indexAt(offset); left > 0; index++) {
+      const taken = Math.min(left, offsets.starts[index + 1] - at);
       if (taken === 0) continue;
-      const address = segments[index].address + (at - row.starts[index]);
+      const address = segments[index].address + (at - offsets.starts[index]);
       if (space.translate === undefined) into?.push(space.id, address, taken);
       else if (!space.translate(address, taken, into)) return false;
       at += taken;
@@ -82,26 +82,26 @@ const isStillThere = (part: Part): boolean => part.region.layout === part.layout
 export class IndirectLayout implements Layout {
   readonly length: number;
   readonly depth: number;
-  private readonly row: Row;
+  private readonly offsets: Offsets;
 
   constructor(
     private readonly parts: readonly Part[],
     repeat: number,
   ) {
-    this.row = new Row(parts);
-    this.length = this.row.length * repeat;
+    this.offsets = new Offsets(parts);
+    this.length = this.offsets.length * repeat;
     this.depth = 1 + parts.reduce((deepest, { layout }) => Math.max(deepest, layout.depth), 0);
   }
 
   gather(offset: number, length: number, into: Extents | undefined): boolean {
-    const { parts, row } = this;
+    const { parts, offsets } = this;
     if (into === undefined) return parts.every(isStillThere);
     for (let at = offset; at < offset + length; ) {
-      const index = row.indexAt(at % row.length);
+      const index = offsets.indexAt(at % offsets.length);
       const part = parts[index];
-      const skip = (at % row.length) - row.starts[index];
+      const skip = (at % offsets.length) - offsets.starts[index];
       const taken = Math.min(offset + length - at, part.length - skip);
-      const start = part.offset + Math.floor(at / row.length) * part.stride + skip;
+      const start = part.offset + Math.floor(at / offsets.length) * part.stride + skip;
       if (!isStillThere(part) || !part.layout.gather(start, taken, into)) return false;
       at += taken;
     }

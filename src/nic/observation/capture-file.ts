@@ -7,7 +7,7 @@ import { errorCodeOf } from '../../os/addon.js';
 const MAX_BACKLOG_MIB = 32;
 const RETRY_MS = 2;
 /** How long the end of a run waits for a reader that takes nothing. */
-const PATIENCE_MS = 5000;
+const READER_TIMEOUT_MS = 5000;
 
 export const reasonOf = (error: unknown): string =>
   getSystemErrorMap().get((error as NodeJS.ErrnoException).errno ?? 0)?.[1] ?? (error as Error).message;
@@ -90,7 +90,7 @@ export class CaptureFile {
     this.retry ??= setTimeout(() => {
       this.retry = undefined;
       if (this.isEnding) this.idleMs += RETRY_MS;
-      if (this.idleMs < PATIENCE_MS) this.drain();
+      if (this.idleMs < READER_TIMEOUT_MS) this.drain();
       else this.stop('its reader has stopped reading');
     }, RETRY_MS);
     if (!this.isEnding) this.retry.unref();

@@ -8,7 +8,7 @@ import type { Nic } from '../nic.js';
 import type { QueuePair } from '../queues/queue-pair.js';
 
 /** Why a NIC does not let packets from `source` reach a queue pair. Nothing if it does. */
-export function whyUnheard(nic: Nic, qpn: number, service: Service, source: Gid): string | undefined {
+export function whyRejected(nic: Nic, qpn: number, service: Service, source: Gid): string | undefined {
   const qp = nic.queuePairs.get(qpn);
   if (qp === undefined || qp.isDestroyed) return `${nic.port.address} has no queue pair ${hex(qpn)}`;
   const { state } = qp.attributes;
@@ -21,9 +21,9 @@ export function whyUnheard(nic: Nic, qpn: number, service: Service, source: Gid)
 
 function whyUnanswered(qp: QueuePair, far: Nic): string | undefined {
   const { remoteQpn, sendPsn } = qp.attributes;
-  const unheard = whyUnheard(far, remoteQpn, qp.service, qp.address);
+  const rejection = whyRejected(far, remoteQpn, qp.service, qp.address);
   const peer = far.queuePairs.get(remoteQpn);
-  if (unheard !== undefined || peer === undefined || peer.transport.hears !== 'peer') return unheard;
+  if (rejection !== undefined || peer === undefined || peer.transport.hears !== 'peer') return rejection;
   const theirs = peer.attributes;
   if (theirs.remoteQpn !== qp.number)
     return `${peer.name} answers to queue pair ${hex(theirs.remoteQpn)}, not to this one`;
@@ -32,10 +32,10 @@ function whyUnanswered(qp: QueuePair, far: Nic): string | undefined {
 }
 
 /** What the peer knows of a send's failure, if the peer's NIC is in this thread. */
-export function askPeer(nic: Nic, qp: QueuePair, status: Status): string | undefined {
-  const far = qp.peer.equals(nic.port.address) ? nic : nic.findNeighbour(qp.peer);
-  const { mayAsk } = qp.request;
-  if (far === undefined || (mayAsk && !(far === nic && mayAsk(qp.attributes.remoteQpn)))) return undefined;
+export function causeAtPeer(nic: Nic, qp: QueuePair, status: Status): string | undefined {
+  const far = qp.peer.equals(nic.port.address) ? nic : nic.findPeerNic(qp.peer);
+  const { mayInspect } = qp.request;
+  if (far === undefined || (mayInspect && !(far === nic && mayInspect(qp.attributes.remoteQpn)))) return undefined;
   if (status === Status.RetryExceeded) {
     const why = whyUnanswered(qp, far);
     return why && `the peer did not answer: ${why}`;

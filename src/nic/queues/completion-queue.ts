@@ -18,7 +18,7 @@ export class CompletionQueue extends Resource {
   /** An overrun queue takes no completion ever again. */
   hasOverrun = false;
   private armed: 'no' | 'solicited' | 'any' = 'no';
-  private owesNotice = false;
+  private isNotifyDue = false;
 
   constructor(
     quota: Quota,
@@ -43,7 +43,7 @@ export class CompletionQueue extends Resource {
     const isUrgent = completion.solicited || completion.status !== Status.Success;
     if (this.armed === 'any' || (this.armed === 'solicited' && isUrgent)) {
       this.armed = 'no';
-      this.owesNotice = true;
+      this.isNotifyDue = true;
     }
     return true;
   }
@@ -51,8 +51,8 @@ export class CompletionQueue extends Resource {
   publish(): void {
     this.isDirty = false;
     this.sink.publish();
-    if (!this.owesNotice) return;
-    this.owesNotice = false;
+    if (!this.isNotifyDue) return;
+    this.isNotifyDue = false;
     this.request.onNotify();
   }
 }

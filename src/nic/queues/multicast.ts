@@ -4,7 +4,7 @@ import type { Gid } from '../../model/gid.js';
 import { LIMITS } from '../../model/limits.js';
 import type { QueuePair } from './queue-pair.js';
 
-const NOBODY: readonly QueuePair[] = [];
+const NO_MEMBERS: readonly QueuePair[] = [];
 
 /** Which queue pairs receive which groups. A group of the link's own IP version is joined on the network too. */
 export class MulticastGroups {
@@ -13,7 +13,7 @@ export class MulticastGroups {
   constructor(private readonly link: Link) {}
 
   membersOf(group: Gid): readonly QueuePair[] {
-    return this.groups.get(group.toString()) ?? NOBODY;
+    return this.groups.get(group.toString()) ?? NO_MEMBERS;
   }
 
   attach(qp: QueuePair, group: Gid): void {

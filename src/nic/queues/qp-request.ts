@@ -24,7 +24,7 @@ export interface QpRequest {
   /** Or lies this far past such a multiple. */
   readonly qpnRemainder?: number;
   /** Whether it may learn why the queue pair of this NIC with that number refused it. By default it may ask any NIC. */
-  readonly mayAsk?: (qpn: number) => boolean;
+  readonly mayInspect?: (qpn: number) => boolean;
   readonly onEvent: EventListener;
   readonly onStateChange?: (state: QpState) => void;
 }

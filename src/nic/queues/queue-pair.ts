@@ -37,7 +37,7 @@ import type { HeapTimer } from '../datapath/timers.js';
 import { causeFromRule } from '../faults/faults.js';
 import { QueuePairKeys } from '../memory/keys.js';
 import type { Nic } from '../nic.js';
-import { askPeer, explainCompletion } from '../observation/diagnosis.js';
+import { causeAtPeer, explainCompletion } from '../observation/diagnosis.js';
 import { type ProtectionDomain, Resource } from '../resources.js';
 import type { Route } from '../routes/route.js';
 import type { Run } from '../run.js';
@@ -370,7 +370,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
 
   private noteFailedSend(work: NumberedWork, status: Status): void {
     this.counters[Counter.RequesterError]++;
-    if (status !== Status.Flushed) this.setCause(askPeer(this.nic, this, status) ?? work.cause);
+    if (status !== Status.Flushed) this.setCause(causeAtPeer(this.nic, this, status) ?? work.cause);
     explainCompletion(this, operationOf(work.opcode).name, status);
   }
 

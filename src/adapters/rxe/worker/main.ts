@@ -1,5 +1,7 @@
 /** The entry point of a NIC's own thread. */
+
 import { parentPort, workerData } from 'node:worker_threads';
+import { SleepFlag } from '../../../os/sleep-flag.js';
 import { Waker } from '../../../os/waker.js';
 import { EmbeddedNic } from '../../../providers/embedded.js';
 import { RingReader } from '../layout.js';
@@ -48,8 +50,10 @@ function serve(): Started {
     host.transmit();
   };
 
+  const sleeping = new SleepFlag(words, Word.Sleeping);
+  sleeping.set();
   const waker = new Waker(() => {
-    Atomics.store(words, Word.Sleeping, 1);
+    sleeping.set();
     answerDoorbells();
   });
 

@@ -21,7 +21,7 @@ export const enum Word {
   Reply,
   /** How many notices were sent, modulo 2^32. */
   Notices,
-  /** 1 if the next doorbell must also wake the NIC's thread. */
+  /** The `SleepFlag` of the NIC's thread. */
   Sleeping,
   Count,
 }

@@ -1,8 +1,10 @@
 /** The program's end of the way to a NIC's thread. */
+
 import { once } from 'node:events';
 import { MessageChannel, type MessagePort, receiveMessageOnPort, Worker } from 'node:worker_threads';
 import { invalid, VerbsError } from '../../../model/errors.js';
 import { trySyscall } from '../../../os/addon.js';
+import { SleepFlag } from '../../../os/sleep-flag.js';
 import type { NicOptions } from '../../../providers/nic-options.js';
 import { RingWriter } from '../layout.js';
 import type { Objects, Queue } from './objects.js';
@@ -33,6 +35,7 @@ export class NicThread {
   readonly listeners = new Map<Id, (detail: never) => void>();
   private readonly doorbells: RingWriter;
   private readonly waker: number;
+  private readonly sleeping: SleepFlag;
   private noticesTaken = 0;
   private isDelivering = false;
 
@@ -44,6 +47,7 @@ export class NicThread {
   ) {
     this.doorbells = new RingWriter(doorbells);
     this.waker = waker;
+    this.sleeping = new SleepFlag(words, Word.Sleeping);
     notices.on('message', (notice) => this.deliver(notice)).unref();
   }
 
@@ -52,7 +56,6 @@ export class NicThread {
     const entries: [string, unknown][] = Object.entries(given);
     const callbacks = new Map(entries.filter(([, value]) => typeof value === 'function') as [string, Callback][]);
     const words = sharedWords(Word.Count);
-    words[Word.Sleeping] = 1;
     const options = Object.fromEntries(entries.filter(([name]) => !callbacks.has(name)));
     const workerData: Start = {
       options,
@@ -87,7 +90,7 @@ export class NicThread {
     if (Atomics.exchange(words, QueueWord.Rung, 1) === 1) return;
     doorbells.ring.view.setInt32(doorbells.claim(), id, true);
     doorbells.publish();
-    if (Atomics.exchange(this.words, Word.Sleeping, 0) === 1) trySyscall('write', this.waker, ONE, ONE.byteLength);
+    if (this.sleeping.take()) trySyscall('write', this.waker, ONE, ONE.byteLength);
   }
 
   /** For a program that does not return to the event loop. It costs next to nothing if there are none. */

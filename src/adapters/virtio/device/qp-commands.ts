@@ -69,7 +69,7 @@ function createQp(guest: Guest, request: Request<'CREATE_QP_EX'>): Response<'CRE
     qpnAlignment: QUEUE_PAIRS,
     qpnRemainder: pair,
     // A cause names the peer's addresses and sequence numbers, and the guest can read it.
-    mayAsk: (qpn) => qps.objects.has(qpn),
+    mayInspect: (qpn) => qps.objects.has(qpn),
     onEvent: guest.listenerFor(sends, () => qp.number),
     onStateChange,
   });

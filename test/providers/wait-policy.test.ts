@@ -1,20 +1,20 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { Patience } from '../../dist/os/patience.js';
+import { WaitPolicy } from '../../dist/os/wait-policy.js';
 
-function chancesSkipped(patience) {
+function chancesSkipped(policy) {
   let count = 0;
-  while (!patience.allowsSpin()) count++;
+  while (policy.spinForReply() === 0) count++;
   return count;
 }
 
 test('spins in vain become rare, and one reply brings them back', () => {
-  const patience = new Patience();
+  const policy = new WaitPolicy({ now: 0 });
   const skippedAfter = (hasReplyCome) => {
-    patience.noteOutcome(hasReplyCome);
-    return chancesSkipped(patience);
+    policy.noteReply(hasReplyCome);
+    return chancesSkipped(policy);
   };
-  assert.equal(chancesSkipped(patience), 0);
+  assert.equal(chancesSkipped(policy), 0);
   assert.deepEqual(Array(10).fill(false).map(skippedAfter), [1, 3, 7, 15, 31, 63, 127, 255, 255, 255]);
   assert.deepEqual([true, false].map(skippedAfter), [0, 1]);
 });
