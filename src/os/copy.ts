@@ -3,7 +3,14 @@ import { addon } from './addon.js';
 /** A copy's space is 0 for this process. For another it is the process id, or else this: */
 export const spaceOfMemoryFile = (procMemFd: number): number => -procMemFd;
 
-export const enum CopyField {
+/** The memory of this process or of another. */
+export interface Space {
+  readonly id: number;
+  readonly isReachable: boolean;
+}
+
+/** `copy_row` of the addon. */
+const enum CopyField {
   FromSpace,
   From,
   ToSpace,
@@ -13,10 +20,54 @@ export const enum CopyField {
   Count,
 }
 
-/** Carries out rows of `CopyField`s in order, and returns how many faulted. One side of each is this process. */
-export const copyRows = (rows: Float64Array, count: number): number => addon.copyRows(rows, count);
+/** Copies that the addon carries out in order, in as few system calls as it can. One side of each is this process. */
+export class CopyBatch {
+  count = 0;
+  private readonly rows: Float64Array;
+  private hasFaulted = false;
+
+  constructor(private readonly capacity: number) {
+    this.rows = new Float64Array(capacity * CopyField.Count);
+  }
+
+  /** A full batch first carries out what it has. */
+  add(fromSpace: number, from: number, toSpace: number, to: number, length: number): void {
+    if (length === 0) return;
+    if (this.count === this.capacity) this.hasFaulted = !this.run();
+    const { rows } = this;
+    const row = this.count++ * CopyField.Count;
+    rows[row + CopyField.FromSpace] = fromSpace;
+    rows[row + CopyField.From] = from;
+    rows[row + CopyField.ToSpace] = toSpace;
+    rows[row + CopyField.To] = to;
+    rows[row + CopyField.Length] = length;
+  }
+
+  addRead(space: Space, from: number, to: number, length: number): void {
+    if (space.isReachable) this.add(space.id, from, 0, to, length);
+    else this.hasFaulted = true;
+  }
+
+  addWrite(space: Space, to: number, from: number, length: number): void {
+    if (space.isReachable) this.add(0, from, space.id, to, length);
+    else this.hasFaulted = true;
+  }
+
+  /** Carries out the copies and empties the batch. False if one of them faulted. */
+  run(): boolean {
+    const isDone = (this.count === 0 || addon.copyRows(this.rows, this.count) === 0) && !this.hasFaulted;
+    this.count = 0;
+    this.hasFaulted = false;
+    return isDone;
+  }
+
+  /** Whether the copy at `index` of the last run faulted. */
+  hasFaultedAt(index: number): boolean {
+    return this.rows[index * CopyField.Count + CopyField.Length] < 0;
+  }
+}
 
 /** Copies once, at once. False if it faulted. */
 export function copyNow(fromSpace: number, from: number, toSpace: number, to: number, length: number): boolean {
-  return length === 0 || copyRows(Float64Array.of(fromSpace, from, toSpace, to, length), 1) === 0;
+  return length === 0 || addon.copyRows(Float64Array.of(fromSpace, from, toSpace, to, length), 1) === 0;
 }

@@ -99,24 +99,18 @@ export class ManaCq implements CompletionSink {
       view.setInt32(at + CqeAt.Immediate, completion.immediate, true);
       view.setInt32(at + CqeAt.Position, id.low, true);
     }
-    view.setInt32(at + CqeAt.Tail, tail | (view.getInt32(at + CqeAt.Tail, true) & (-1 << Tail.OwnerShift)), true);
+    view.setInt32(at + CqeAt.Tail, tail | (ownerOf(this.written, this.entries) << Tail.OwnerShift), true);
     this.written = (this.written + 1) | 0;
     return true;
   }
 
-  /** A copy's bytes arrive in no certain order, so entries go out twice: with their old owner bits, then the new. */
   publish(): void {
     const { queue, entries, written } = this;
     const count = Math.min((written - this.published) | 0, entries);
     if (count === 0) return;
-    const start = this.offsetOf(written - count);
-    queue.store(start, count * CqeAt.End);
-    for (let index = (written - count) | 0; index !== written; index = (index + 1) | 0) {
-      const at = this.offsetOf(index) + CqeAt.Tail;
-      const tail = queue.view.getInt32(at, true) & ~(-1 << Tail.OwnerShift);
-      queue.view.setInt32(at, tail | (ownerOf(index, entries) << Tail.OwnerShift), true);
-    }
-    queue.store(start, count * CqeAt.End);
+    const first = (written - count) | 0;
+    const lapBefore = ownerOf(first - entries, entries) << (Tail.OwnerShift - 24);
+    queue.publish(this.offsetOf(first), count * CqeAt.End, CqeAt.End, lapBefore);
     this.published = written;
   }
 

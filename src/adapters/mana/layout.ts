@@ -169,7 +169,7 @@ export const receiveBytes = (elements: number): number =>
 export const queueBytes = (least: number): number =>
   least <= SMALLEST_QUEUE_BYTES ? SMALLEST_QUEUE_BYTES : 2 ** (32 - Math.clz32(least - 1));
 
-/** The bytes of a queue, whose size is a power of two. A device in another process works on a copy of them. */
+/** The bytes of a queue, whose size is a power of two. A device in another process has a `MirroredRing` instead. */
 export class Queue {
   readonly bytes: Uint8Array;
   readonly view: DataView;
@@ -184,11 +184,10 @@ export class Queue {
     this.mask = size - 1;
   }
 
-  /** Brings a range of the copy up to date. False if the driver's memory is out of reach. */
+  /** Driver and device share these bytes, so there is nothing to copy either way. */
   load(_position: number, _length: number): boolean {
     return true;
   }
 
-  /** Shows the driver a range of the copy. */
-  store(_position: number, _length: number): void {}
+  publish(_position: number, _length: number, _entryBytes: number, _notOwned: number): void {}
 }

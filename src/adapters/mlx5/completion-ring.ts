@@ -1,6 +1,6 @@
 import { invalid } from '../../model/errors.js';
-import { Arena } from '../../os/memory.js';
-import { planRead, planWrite, type RingPlace, readRecord, transfer } from './driver-memory.js';
+import type { MirroredRing } from '../../os/mirrored-ring.js';
+import { mirrorOf, type RingPlace, readRecord, recordOf } from './driver-memory.js';
 import { CQ_INDEX_MASK, CqeAt, CqeFlag, CqeOpcode, isCompleted, RecordAt, SOLICITED_ONLY } from './layout.js';
 
 /** The most entries that go to the driver in one copy. */
@@ -19,11 +19,12 @@ export interface CompletionOptions {
 
 /** The device's end of a completion queue. Entries are put together in `stage`, and can be changed until `publish`. */
 export class CompletionRing {
-  readonly stage: Arena;
+  stage: MirroredRing;
   /** Indices of entries. The driver may have consumed more than we have seen. */
   produced = 0;
   consumed = 0;
   onProgress: (() => void) | undefined = undefined;
+  private readonly record: MirroredRing;
   private staged = 0;
   private armWord = NEVER_ARMED;
   private isArmed = false;
@@ -34,12 +35,11 @@ export class CompletionRing {
     public place: RingPlace,
     readonly options: CompletionOptions,
   ) {
-    this.stage = new Arena(STAGE_ENTRIES * place.entryBytes);
+    this.stage = mirrorOf(place, STAGE_ENTRIES * place.entryBytes);
+    this.record = recordOf(place);
     if (!options.onNotify) return;
-    this.stage.view.setInt32(0, NEVER_ARMED);
-    planWrite(place.space, place.record + RecordAt.Arm, this.stage, 0, 4);
-    transfer();
-    this.stage.view.setInt32(0, 0);
+    this.record.view.setInt32(RecordAt.Arm, NEVER_ARMED);
+    this.record.store(RecordAt.Arm, 4);
   }
 
   /** Makes sure that the next `count` claims succeed, and lie side by side. False if the ring has no such room. */
@@ -71,7 +71,7 @@ export class CompletionRing {
   publish(): void {
     this.copyOut();
     this.onProgress?.();
-    if (this.options.onNotify) this.onArmWord(readRecord(this.place)?.getInt32(RecordAt.Arm) ?? this.armWord);
+    if (this.options.onNotify) this.onArmWord(readRecord(this.record)?.getInt32(RecordAt.Arm) ?? this.armWord);
   }
 
   /** An arm names the consumer's index, and is answered at once if an entry lies beyond that. */
@@ -97,14 +97,16 @@ export class CompletionRing {
     this.copyOut();
     this.consumed = (this.consumed + 1) & CQ_INDEX_MASK;
     this.place = { ...this.place, address, count };
+    this.stage = mirrorOf(this.place, this.stage.bytes.buffer);
   }
 
   /** Takes over from a device that had produced at least so many. */
   resumeFrom(produced: number): void {
-    const { space, address, count, entryBytes } = this.place;
+    const { stage } = this;
+    const { count, entryBytes } = this.place;
     for (this.produced = produced; ; this.produced = (this.produced + 1) & CQ_INDEX_MASK) {
-      planRead(space, address + ((this.produced & (count - 1)) + 1) * entryBytes - 1, this.stage, 0, 1);
-      if (!transfer() || !isCompleted(this.stage.bytes[0], this.produced, count)) break;
+      const isLoaded = stage.load((this.produced + 1) * entryBytes - 1, 1, 0);
+      if (!isLoaded || !isCompleted(stage.bytes[0], this.produced, count)) break;
     }
     this.consumed = (this.produced - count) & CQ_INDEX_MASK;
   }
@@ -115,7 +117,7 @@ export class CompletionRing {
 
   /** VPP writes this record in host order, which is taken if the proper reading shows no progress. */
   private readConsumed(): void {
-    const record = readRecord(this.place);
+    const record = readRecord(this.record);
     if (record && !this.consumeTo(record.getInt32(RecordAt.Consumed))) {
       this.consumeTo(record.getInt32(RecordAt.Consumed, true));
     }
@@ -128,21 +130,13 @@ export class CompletionRing {
     return true;
   }
 
-  /** A driver reads in order, so the first entry's last byte hides them all until it is written, last. */
   private copyOut(): void {
     const { stage, staged } = this;
     if (staged === 0) return;
-    const { space, address, count, entryBytes } = this.place;
-    const slot = (this.produced - staged) & (count - 1);
-    const first = address + slot * entryBytes;
-    const beforeEnd = Math.min(staged, count - slot) * entryBytes;
-    planWrite(space, first + entryBytes, stage, entryBytes, beforeEnd - entryBytes);
-    planWrite(space, address, stage, beforeEnd, staged * entryBytes - beforeEnd);
-    // Adjacent copies are joined into one, whose bytes land in any order. These three never are.
-    planWrite(space, first + 1, stage, 1, entryBytes - 2);
-    planWrite(space, first, stage, 0, 1);
-    planWrite(space, first + entryBytes - 1, stage, entryBytes - 1, 1);
-    transfer();
+    const { count, entryBytes } = this.place;
+    const first = this.produced - staged;
+    const notOwned = (CqeOpcode.Invalid << 4) | (first & count ? 0 : CqeFlag.Owner);
+    stage.publish((first & (count - 1)) * entryBytes, staged * entryBytes, entryBytes, notOwned, 0);
     this.staged = 0;
   }
 }

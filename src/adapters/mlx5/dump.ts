@@ -1,6 +1,5 @@
 import { dumpEntry, type FieldPlace, type RingDump } from '../../model/ring-dump.js';
-import { Arena } from '../../os/memory.js';
-import { planRead, type RingPlace, readRecord, transfer } from './driver-memory.js';
+import { mirrorOf, type RingPlace, readRecord, recordOf } from './driver-memory.js';
 import { COUNTER_MASK, ControlAt, CQ_INDEX_MASK, CqeAt, DataAt, LinkAt, RecordAt } from './layout.js';
 import type { ReceivePlace } from './receive-ring.js';
 
@@ -46,16 +45,16 @@ const completionFields = (at: number): Places => ({
 });
 
 function dumpRing(place: RingPlace, producer: number, consumer: number, slot: number, fields: Places): RingDump {
-  const { space, address, count, entryBytes } = place;
-  const entry = new Arena(entryBytes);
-  if (producer !== consumer) planRead(space, address + slot * entryBytes, entry, 0, entryBytes);
-  const next = producer !== consumer && transfer() ? dumpEntry(slot, entry.bytes, 'big', fields) : null;
+  const { count, entryBytes } = place;
+  const entry = mirrorOf(place, entryBytes);
+  const isLoaded = producer !== consumer && entry.load(slot * entryBytes, entryBytes, 0);
+  const next = isLoaded ? dumpEntry(slot, entry.bytes, 'big', fields) : null;
   return { family: 'mlx5', entries: count, entryBytes, producer, consumer, next };
 }
 
 /** What the driver says now, which the device may not have read yet. */
 function recorded(place: RingPlace, at: RecordAt, otherwise: number): number {
-  return (place.count > 0 ? readRecord(place)?.getInt32(at) : undefined) ?? otherwise;
+  return (place.count > 0 ? readRecord(recordOf(place))?.getInt32(at) : undefined) ?? otherwise;
 }
 
 /** Of a longer entry, this shows the first block. */

@@ -2,8 +2,8 @@ import { Status } from '../../model/codes.js';
 import type { RingDump } from '../../model/ring-dump.js';
 import type { ReceiveWork } from '../../model/work.js';
 import type { ReceiveSource } from '../../nic/seam.js';
-import { Arena } from '../../os/memory.js';
-import { planRead, type RingPlace, readRecord, transfer } from './driver-memory.js';
+import type { MirroredRing } from '../../os/mirrored-ring.js';
+import { mirrorOf, type RingPlace, readRecord, recordOf } from './driver-memory.js';
 import { dumpReceives } from './dump.js';
 import { COUNTER_MASK, DataAt, END_OF_LIST, LinkAt, RecordAt } from './layout.js';
 
@@ -29,7 +29,8 @@ export class ReceiveRing implements ReceiveSource {
   /** The slot of the next entry. */
   head = 0;
   onProgress: (() => void) | undefined = undefined;
-  private readonly window = new Arena(WINDOW_BYTES);
+  private readonly window: MirroredRing;
+  private readonly record: MirroredRing;
   private windowSlot = 0;
   private windowCount = 0;
   private isBroken = false;
@@ -38,7 +39,10 @@ export class ReceiveRing implements ReceiveSource {
   constructor(
     readonly place: ReceivePlace,
     private readonly onFault: (cause: string) => void,
-  ) {}
+  ) {
+    this.window = mirrorOf(place, WINDOW_BYTES);
+    this.record = recordOf(place);
+  }
 
   get unread(): number {
     this.refresh();
@@ -87,7 +91,7 @@ export class ReceiveRing implements ReceiveSource {
   private refresh(): void {
     const { place } = this;
     if (this.isBroken || place.count === 0) return;
-    const recorded = readRecord(place)?.getUint16(RecordAt.Receives + 2);
+    const recorded = readRecord(this.record)?.getUint16(RecordAt.Receives + 2);
     if (recorded === undefined) {
       this.break('its doorbell record is not mapped');
     } else if (((recorded - this.taken) & COUNTER_MASK) > place.count) {
@@ -100,15 +104,15 @@ export class ReceiveRing implements ReceiveSource {
   }
 
   private moveWindow(): boolean {
-    const { space, address, count, entryBytes } = this.place;
+    const { count, entryBytes } = this.place;
     this.windowSlot = this.head;
     this.windowCount = Math.min(
       WINDOW_BYTES / entryBytes,
       count - this.head,
       (this.posted - this.taken) & COUNTER_MASK,
     );
-    planRead(space, address + this.head * entryBytes, this.window, 0, this.windowCount * entryBytes);
-    if (!transfer()) this.break('its ring is not mapped');
+    if (!this.window.load(this.head * entryBytes, this.windowCount * entryBytes, 0))
+      this.break('its ring is not mapped');
     return !this.isBroken;
   }
 

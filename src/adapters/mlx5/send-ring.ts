@@ -1,5 +1,5 @@
-import { Arena } from '../../os/memory.js';
-import { planRead, type RingPlace, readRecord, transfer } from './driver-memory.js';
+import type { MirroredRing } from '../../os/mirrored-ring.js';
+import { mirrorOf, type RingPlace, readRecord, recordOf } from './driver-memory.js';
 import {
   BLOCK_BYTES,
   blocksOf,
@@ -13,7 +13,7 @@ import {
 /** Cuts a send queue into its entries. Each stays in `mirror` until it is retired, since its inline data may be sent again. */
 export class SendRing {
   /** Longer than the ring, so that an entry that wraps can be made whole. */
-  readonly mirror: Arena;
+  readonly mirror: MirroredRing;
   /** Counters of blocks. */
   posted = 0;
   fetched = 0;
@@ -21,6 +21,7 @@ export class SendRing {
   /** Where the entry that `next` found ends. If its size is impossible, that is where it starts. */
   entryEnd = 0;
   onProgress: (() => void) | undefined = undefined;
+  private readonly record: MirroredRing;
   private readonly blocks: Uint16Array;
   private isBroken = false;
 
@@ -29,13 +30,14 @@ export class SendRing {
     readonly place: RingPlace,
     private readonly onFault: (cause: string) => void,
   ) {
-    this.mirror = new Arena(place.count * BLOCK_BYTES + LARGEST_SEND_ENTRY);
+    this.mirror = mirrorOf(place, place.count * BLOCK_BYTES + LARGEST_SEND_ENTRY);
+    this.record = recordOf(place);
     this.blocks = new Uint16Array(place.count);
   }
 
   /** Reads the record, and copies what is new. True if there is any. */
   refresh(): boolean {
-    const record = readRecord(this.place);
+    const record = readRecord(this.record);
     return record ? this.advanceTo(record.getInt32(RecordAt.Sends)) : this.break('its doorbell record is not mapped');
   }
 
@@ -47,11 +49,7 @@ export class SendRing {
     if (((posted - this.retired) & COUNTER_MASK) + added > place.count) {
       return this.break(`its doorbell record adds ${added} blocks to a ring of ${place.count}, which has no room`);
     }
-    const start = (posted & (place.count - 1)) * BLOCK_BYTES;
-    const beforeEnd = Math.min(added * BLOCK_BYTES, place.count * BLOCK_BYTES - start);
-    planRead(place.space, place.address + start, mirror, start, beforeEnd);
-    planRead(place.space, place.address, mirror, 0, added * BLOCK_BYTES - beforeEnd);
-    if (!transfer()) return this.break('its ring is not mapped');
+    if (!mirror.load(posted * BLOCK_BYTES, added * BLOCK_BYTES)) return this.break('its ring is not mapped');
     this.posted = recorded & COUNTER_MASK;
     return true;
   }

@@ -1,18 +1,17 @@
 import { Extents, OWN_SPACE } from '../../model/extents.js';
-import { CopyField, copyRows } from '../../os/copy.js';
+import { CopyBatch } from '../../os/copy.js';
 import { Arena } from '../../os/memory.js';
 import type { Copier, DmaClient } from '../../transport/port.js';
 import type { Psn } from '../../wire/psn.js';
 
-const MAX_ROWS = 1024;
+const MAX_COPIES = 1024;
 const SCRATCH_BYTES = 16_384;
 
 /** The NIC's one way into memory: a list of copies that the addon carries out in one call. */
 export class Dma implements Copier {
-  private readonly rows = new Float64Array(MAX_ROWS * CopyField.Count);
-  private readonly clients = new Array<DmaClient | undefined>(MAX_ROWS).fill(undefined);
-  private readonly psns = new Int32Array(MAX_ROWS);
-  private count = 0;
+  private readonly batch = new CopyBatch(MAX_COPIES);
+  private readonly clients = new Array<DmaClient | undefined>(MAX_COPIES).fill(undefined);
+  private readonly psns = new Int32Array(MAX_COPIES);
   private readonly scratch = new Arena(SCRATCH_BYTES);
   private readonly inScratch = new Extents();
   private scratchUsed = 0;
@@ -20,20 +19,16 @@ export class Dma implements Copier {
   private hasLoadFaulted = false;
 
   copy(from: Extents, to: Extents, client: DmaClient | undefined, psn: Psn): void {
+    const { batch } = this;
     let fromDone = 0;
     let toDone = 0;
     for (let fromIndex = 0, toIndex = 0; fromIndex < from.count && toIndex < to.count; ) {
-      if (this.count === MAX_ROWS) this.run();
+      if (batch.count === MAX_COPIES) this.run();
       const length = Math.min(from.length(fromIndex) - fromDone, to.length(toIndex) - toDone);
-      const { rows } = this;
-      const row = this.count * CopyField.Count;
-      rows[row + CopyField.FromSpace] = from.space(fromIndex);
-      rows[row + CopyField.From] = from.address(fromIndex) + fromDone;
-      rows[row + CopyField.ToSpace] = to.space(toIndex);
-      rows[row + CopyField.To] = to.address(toIndex) + toDone;
-      rows[row + CopyField.Length] = length;
-      this.clients[this.count] = client;
-      this.psns[this.count++] = psn;
+      this.clients[batch.count] = client;
+      this.psns[batch.count] = psn;
+      const source = from.address(fromIndex) + fromDone;
+      batch.add(from.space(fromIndex), source, to.space(toIndex), to.address(toIndex) + toDone, length);
       fromDone += length;
       toDone += length;
       if (fromDone === from.length(fromIndex)) {
@@ -85,13 +80,13 @@ export class Dma implements Copier {
   }
 
   private run(): void {
-    if (this.count > 0 && copyRows(this.rows, this.count) > 0) this.collectFaults();
-    this.count = 0;
+    const { count } = this.batch;
+    if (!this.batch.run()) this.collectFaults(count);
   }
 
-  private collectFaults(): void {
-    for (let index = 0; index < this.count; index++) {
-      if (this.rows[index * CopyField.Count + CopyField.Length] >= 0) continue;
+  private collectFaults(count: number): void {
+    for (let index = 0; index < count; index++) {
+      if (!this.batch.hasFaultedAt(index)) continue;
       const client = this.clients[index];
       if (client === undefined) this.hasLoadFaulted = true;
       else this.faults.push({ client, psn: this.psns[index] });

@@ -8,10 +8,10 @@ import type { UserQp } from '../../../host/uverbs/user-qp.js';
 import { invalid } from '../../../model/errors.js';
 import { LIMITS } from '../../../model/limits.js';
 import { unmap } from '../../../os/memory.js';
+import { MirroredRing } from '../../../os/mirrored-ring.js';
 import { checkManaCq, checkManaQp, lacking, ManaCq, ManaQp, type WorkQueues } from '../device.js';
 import { CqeAt, DoorbellWord, queueBytes, queueIdsOf, RollbackAt, sendBytes } from '../layout.js';
 import { MANA_CREATE_CQ, MANA_CREATE_RC_QP, MANA_CREATE_UC_QP, MANA_CREATED_CQ, RDMA_CQ_FLAG } from './abi.js';
-import { CopiedQueue } from './copied-queue.js';
 
 /** A receive needs no engine until a message comes, so it is only latched. */
 const HOOKS: Hooks = {
@@ -23,10 +23,10 @@ const HOOKS: Hooks = {
 
 const LARGEST_QUEUE_BYTES = queueBytes(LIMITS.maxQueueSize * sendBytes(LIMITS.maxSge, true));
 
-function queueAt(memory: ProcessMemory, address: number, size: number): CopiedQueue {
+function queueAt(memory: ProcessMemory, address: number, size: number): MirroredRing {
   if (size > LARGEST_QUEUE_BYTES || size !== queueBytes(size)) throw invalid(`a queue cannot have ${size} bytes`);
   memory.checkMapped(address, size, true);
-  return new CopiedQueue(memory, address, size);
+  return new MirroredRing(memory, address, size);
 }
 
 function rcQueuesOf(command: Command): WorkQueues {

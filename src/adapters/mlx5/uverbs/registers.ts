@@ -1,18 +1,20 @@
 import { acceptsSends } from '../../../model/attributes.js';
+import { CopyBatch } from '../../../os/copy.js';
 import { Arena, PAGE_BYTES, type SharedMemory, unmap } from '../../../os/memory.js';
 import type { Mlx5Cq, Mlx5Qp } from '../device.js';
-import { planRead, type RingPlace, transfer } from '../driver-memory.js';
+import type { RingPlace } from '../driver-memory.js';
 import { RecordAt, SEND_REGISTER_BYTES, UarAt } from '../layout.js';
 import { FileAt } from './pages.js';
 import type { Polled } from './poll.js';
 
 const BATCH = 256;
-const records = new Arena(BATCH * RecordAt.End);
 
 /** The queues that have one kind of record, which are read many at a time. */
 class Recorded<Queue> {
   private readonly queues: Queue[] = [];
   private readonly indices = new Map<Queue, number>();
+  private readonly records = new Arena(BATCH * RecordAt.End);
+  private readonly copies = new CopyBatch(BATCH);
 
   /** `onRecord` gets no view if one of its batch could not be read. It returns whether it has found a send. */
   constructor(
@@ -34,15 +36,15 @@ class Recorded<Queue> {
   }
 
   readAll(): boolean {
-    const { queues } = this;
+    const { queues, records, copies } = this;
     let hasFound = false;
     for (let first = 0; first < queues.length; first += BATCH) {
       const count = Math.min(BATCH, queues.length - first);
       for (let index = 0; index < count; index++) {
         const place = this.placeOf(queues[first + index]);
-        planRead(place.space, place.record, records, index * RecordAt.End, RecordAt.End);
+        copies.addRead(place.space, place.record, records.address + index * RecordAt.End, RecordAt.End);
       }
-      const view = transfer() ? records.view : undefined;
+      const view = copies.run() ? records.view : undefined;
       for (let index = 0; index < count; index++) {
         if (this.onRecord(queues[first + index], view, index * RecordAt.End)) hasFound = true;
       }

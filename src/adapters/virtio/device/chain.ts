@@ -1,19 +1,18 @@
 import { Extents, OWN_SPACE } from '../../../model/extents.js';
 import { TWO_TO_32 } from '../../../model/work.js';
-import { CopyField, copyRows } from '../../../os/copy.js';
+import { CopyBatch } from '../../../os/copy.js';
 import { Arena } from '../../../os/memory.js';
 import { LITTLE } from '../entries.js';
 import { DescriptorAt, DescriptorFlag, MAX_QUEUE_SIZE } from '../layout.js';
 import type { GuestMemory } from './guest-memory.js';
 
 const MAX_CHAIN_BYTES = 2 ** 30;
-const MAX_ROWS = 64;
-const rows = new Float64Array(MAX_ROWS * CopyField.Count);
 
 /** Pieces of a guest's memory, as one run of bytes. How the driver cut them up means nothing. */
 export class Buffers {
   length = 0;
   private readonly extents = new Extents();
+  private readonly copies = new CopyBatch(64);
 
   clear(): void {
     this.length = 0;
@@ -28,37 +27,26 @@ export class Buffers {
 
   /** Copies to an address of this process. False if the memory has gone. */
   read(offset: number, to: number, length: number): boolean {
-    return this.copy(offset, to, length, CopyField.FromSpace, CopyField.ToSpace);
+    return this.copy(offset, to, length, true);
   }
 
   write(offset: number, from: number, length: number): boolean {
-    return this.copy(offset, from, length, CopyField.ToSpace, CopyField.FromSpace);
+    return this.copy(offset, from, length, false);
   }
 
-  /** A side of a row is its space, and then its address. */
-  private copy(offset: number, own: number, length: number, guestSide: CopyField, ownSide: CopyField): boolean {
-    const { extents } = this;
+  private copy(offset: number, own: number, length: number, isRead: boolean): boolean {
+    const { extents, copies } = this;
     let skip = offset;
     let done = 0;
-    let count = 0;
     for (let index = 0; index < extents.count && done < length; index++) {
-      const taken = Math.min(length - done, extents.length(index) - skip);
-      if (taken > 0) {
-        const row = count++ * CopyField.Count;
-        rows[row + guestSide] = extents.space(index);
-        rows[row + guestSide + 1] = extents.address(index) + skip;
-        rows[row + ownSide] = OWN_SPACE;
-        rows[row + ownSide + 1] = own + done;
-        rows[row + CopyField.Length] = taken;
-        done += taken;
-      }
+      const taken = Math.max(0, Math.min(length - done, extents.length(index) - skip));
+      const address = extents.address(index) + skip;
+      if (isRead) copies.add(extents.space(index), address, OWN_SPACE, own + done, taken);
+      else copies.add(OWN_SPACE, own + done, extents.space(index), address, taken);
+      done += taken;
       skip = Math.max(0, skip - extents.length(index));
-      if (count === MAX_ROWS) {
-        if (copyRows(rows, count) > 0) return false;
-        count = 0;
-      }
     }
-    return copyRows(rows, count) === 0 && done === length;
+    return copies.run() && done === length;
   }
 }
 
