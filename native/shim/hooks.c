@@ -1,16 +1,13 @@
-// Wraps functions of a provider that makes no system call to post or poll. The daemon says which, and to what effect.
+// Wraps functions of a provider that makes no system call to post or arm. The daemon says which, and to what effect.
 #include <errno.h>
-#include <poll.h>
 #include <pthread.h>
 #include <rdma/ib_user_verbs.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "shim.h"
 
 #define MAX_LATCH_FD 65536
-#define LIFE_CHECK_NANOSECONDS 50000000
 
 // The beginnings of libibverbs' structures, which its ABI fixes.
 struct context {
@@ -68,19 +65,6 @@ static int arm(const struct cq *cq, int solicited_only) {
   return write(cq->context->device_fd, &command, sizeof command) < 0 ? errno : 0;
 }
 
-// The daemon holds the other end of the device's pipe. An empty poll must stay cheap, so it seldom looks.
-static bool has_daemon_died(const struct cq *cq) {
-  static _Atomic int64_t next_check;
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-  int64_t now = time.tv_sec * 1000000000 + time.tv_nsec;
-  if (now < atomic_load_explicit(&next_check, memory_order_relaxed)) return false;
-  struct pollfd device = {.fd = cq->context->device_fd};
-  if (poll(&device, 1, 0) == 1 && device.revents & POLLHUP) return true;
-  next_check = now + LIFE_CHECK_NANOSECONDS;
-  return false;
-}
-
 static void ring_on_completing(struct qp *qp);
 
 static int call(const struct wrapped *wrapped, void *object, uintptr_t second, uintptr_t third) {
@@ -91,7 +75,6 @@ static int call(const struct wrapped *wrapped, void *object, uintptr_t second, u
   if (effects & HOOK_RING) ring_doorbell(((struct qp *)object)->handle);
   if (effects & HOOK_START_REQUESTS) ring_on_completing(object);
   if (effects & HOOK_ARM && result == 0) return arm(object, (int)second);
-  if (effects & HOOK_POLL && result == 0 && has_daemon_died(object)) return -EIO;
   return result;
 }
 

@@ -48,8 +48,8 @@ export type ControlMessage =
   | { type: 'snapshot' }
   /** A daemon that has no client leaves after saying this. */
   | { type: 'other-version'; version: string; pid: number }
-  /** A program of the run has opened the device. It brings the context's memory and its event pipe. */
-  | { type: 'context' }
+  /** A program of the run has opened the device. It brings the context's file, its event pipe and the program's memory. */
+  | { type: 'context'; node: string }
   | { type: 'ended'; counts: FaultCount[] }
   | { type: 'warning'; text: string };
 

@@ -1,5 +1,5 @@
 /**
- * Some providers post and poll with no system call, so the shim wraps those functions. libibverbs reaches them through
+ * Some providers post and arm with no system call, so the shim wraps those functions. libibverbs reaches them through
  * pointers in its objects, and every command that makes an object gives that object's address. So no symbol is
  * interposed, and it does not matter how the library was loaded or which version it is.
  */
@@ -9,7 +9,6 @@ import { HOOK, type HookEffect } from './shim-protocol.js';
 /** Places of function pointers in `struct ibv_context`. */
 export const enum ContextAt {
   BindWindow = 72,
-  PollCq = 96,
   ArmCq = 104,
   PostSend = 208,
   PostReceive = 216,

@@ -29,6 +29,11 @@ export class ProcessMemory implements AddressSpace {
     return ways.find((memory) => memory.holds(address, known)) ?? (isDead() ? ways[0] : undefined);
   }
 
+  /** The descriptor of /proc/PID/mem, if the process sent one. Unlike an id, it can never come to mean another. */
+  get fd(): number | undefined {
+    return this.fds[1];
+  }
+
   read(address: number, length: number): Buffer {
     const data = Buffer.alloc(length);
     if (!copyNow(this.id, address, OWN_SPACE, addressOf(data), length)) throw fault(address, length, 'cannot be read');
@@ -56,7 +61,7 @@ export class ProcessMemory implements AddressSpace {
 
   /** A process id leads to no memory once the main thread has left, although other threads go on. */
   doWithoutProcessId(): void {
-    if (this.fds.length > 1) this.id = spaceOfMemoryFile(this.fds[1]);
+    if (this.fd !== undefined) this.id = spaceOfMemoryFile(this.fd);
   }
 
   close(): void {

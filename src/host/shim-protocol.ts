@@ -57,8 +57,6 @@ export const enum HookEffect {
   LatchReceive = 4,
   /** After success, sends the command that arms the completion queue, and waits for the daemon. */
   Arm = 8,
-  /** Turns a result of 0 into -EIO once the daemon has died. */
-  Poll = 16,
   /** For `wr_start`: gives `wr_complete` the effect `Ring`, since a provider may set that pointer again at any time. */
   StartRequests = 32,
 }

@@ -40,7 +40,7 @@ describe('under libmana', LIBMANA, () => {
     assert.deepEqual(await linesOf('overrun'), ['poll gives -1']);
   });
 
-  test('dump decodes the queues; when the daemon dies, a poll fails and the fatal event comes', async () => {
+  test('dump decodes the queues; when the daemon dies, requests are flushed and the fatal event comes', async () => {
     const own = manaSide();
     const program = startOn(own, [queuesProgram(), 'idle']);
     await program.printed(/1: success/);
@@ -48,11 +48,12 @@ describe('under libmana', LIBMANA, () => {
     const dump = JSON.stringify(JSON.parse(stdout));
     assert.match(dump, /"family":"mana","entries":128,"entryBytes":32,"producer":64,"consumer":64,"next":null/);
     assert.match(dump, /"producer":32,"consumer":0,"next":\{"index":0,[^}]*"sge\[0\].size":777/);
-    assert.match(dump, /"cqe_type":7,[^}]*"psn":16776960,[^}]*"is_sq":1,"owner_bits":1/);
+    assert.match(dump, /"cqe_type":7,[^}]*"psn":16776960,[^}]*"is_sq":1,"owner_bits":4/);
 
     process.kill((await statOf(own)).pid, 'SIGKILL');
     await program.succeeded();
-    assert.match(program.stdout, /Input\/output error; local catastrophic error/);
+    const afterDeath = [`2: ${FLUSHED}`, 'local catastrophic error', `3: ${FLUSHED}`, `4: ${FLUSHED}`];
+    assert.deepEqual(program.stdout.trim().split('\n').slice(1), afterDeath);
   });
 });
 

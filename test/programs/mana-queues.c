@@ -178,20 +178,25 @@ static void overrun(void) {
   printf("poll gives %d\n", ibv_poll_cq(cq, 1, &wc));
 }
 
-// Leaves a receive posted, and polls until that fails.
+// Leaves a receive posted until the device fails. What is posted then to another queue pair must fail too.
 static void poll_idly(void) {
-  struct ibv_qp *qp = make_qp(4);
+  struct ibv_qp *qp = make_qp(4), *other = make_qp(4);
+  // The queues and the completion queue wrap.
+  for (int round = 0; round < 200; round++) post_write(other, 0), next_completion();
   struct ibv_sge element = {(uintptr_t)memory, 777, mr->lkey};
   post_write(qp, 1);
   post_receive(qp, 2, &element, 1);
   print_completions(1);
   fflush(stdout);
-  struct ibv_wc wc;
   struct ibv_async_event event;
-  int result;
-  while ((result = ibv_poll_cq(cq, 1, &wc)) == 0) {}
+  print_completions(1);
   MUST(!ibv_get_async_event(pd->context, &event));
-  printf("%s; %s\n", strerror(-result), ibv_event_type_str(event.event_type));
+  printf("%s\n", ibv_event_type_str(event.event_type));
+  struct ibv_send_wr *bad, second = {.wr_id = 4, .opcode = IBV_WR_SEND}, first = {.wr_id = 3, .next = &second, .opcode = IBV_WR_SEND};
+  MUST(!ibv_post_send(other, &first, &bad));
+  print_completions(2);
+  struct ibv_wc wc;
+  MUST(ibv_poll_cq(cq, 1, &wc) == 0);
 }
 
 int main(int count, char **words) {

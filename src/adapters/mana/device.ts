@@ -51,8 +51,8 @@ function receiveTypeOf({ opcode, flags }: DeviceCompletion): CqeType {
 
 const tailOf = (qpn: number, isSend: boolean): number => qpn | (isSend ? Tail.IsSend : 0);
 
-export class ManaCq implements CompletionSink {
-  readonly cq: CompletionQueue;
+/** The device's end of a completion queue. */
+export class CompletionWriter implements CompletionSink {
   readonly entries: number;
   /** How many entries the device has written, wrapping at 32 bits. */
   written = 0;
@@ -60,28 +60,29 @@ export class ManaCq implements CompletionSink {
   consumed: number | undefined = undefined;
   /** The numbers of the UC queue pairs whose requests complete here. */
   readonly unreliable = new Set<number>();
-  private published = 0;
+  published = 0;
+  onProgress: (() => void) | undefined = undefined;
   /** The work queues that have had their one error entry, by the tails of their entries. */
   private readonly failed = new Set<number>();
 
-  constructor(
-    nic: Nic,
-    run: Run,
-    readonly queue: Queue,
-    onNotify: () => void,
-    onEvent: EventListener,
-  ) {
-    nic.admit(run, 'create_cq');
+  constructor(readonly queue: Queue) {
     this.entries = queue.size / CqeAt.End;
-    this.cq = nic.createCq({ run, sink: this, onNotify, onEvent });
+  }
+
+  hasRoom(): boolean {
+    return this.consumed === undefined || ((this.written - this.consumed) | 0) !== this.entries;
+  }
+
+  hasFailed(qpn: number, isSend: boolean): boolean {
+    return this.failed.size > 0 && this.failed.has(tailOf(qpn, isSend));
   }
 
   write(completion: DeviceCompletion): boolean {
     const { view } = this.queue;
     const { id, isSend } = completion;
     const tail = tailOf(completion.qpn, isSend);
-    if (this.failed.size > 0 && this.failed.has(tail)) return true;
-    if (this.consumed !== undefined && ((this.written - this.consumed) | 0) === this.entries) return false;
+    if (this.hasFailed(completion.qpn, isSend)) return true;
+    if (!this.hasRoom()) return false;
     const at = this.offsetOf(this.written);
     for (let word = 0; word <= CqeAt.Position; word += 4) view.setInt32(at + word, 0);
     if (completion.status !== Status.Success) {
@@ -112,6 +113,7 @@ export class ManaCq implements CompletionSink {
     const lapBefore = ownerOf(first - entries, entries) << (Tail.OwnerShift - 24);
     queue.publish(this.offsetOf(first), count * CqeAt.End, CqeAt.End, lapBefore);
     this.published = written;
+    this.onProgress?.();
   }
 
   /** Where the driver does not say what it has read, this shows the newest entry. */
@@ -126,6 +128,16 @@ export class ManaCq implements CompletionSink {
 
   forgetFailure(qpn: number, isSend: boolean): void {
     this.failed.delete(tailOf(qpn, isSend));
+  }
+}
+
+export class ManaCq extends CompletionWriter {
+  readonly cq: CompletionQueue;
+
+  constructor(nic: Nic, run: Run, queue: Queue, onNotify: () => void, onEvent: EventListener) {
+    super(queue);
+    nic.admit(run, 'create_cq');
+    this.cq = nic.createCq({ run, sink: this, onNotify, onEvent });
   }
 
   destroy(): void {

@@ -1,6 +1,7 @@
 /** How the device reads a queue pair's work queues. */
 import type { QpAttributes } from '../../model/attributes.js';
 import { Opcode, Status } from '../../model/codes.js';
+import { Fifo } from '../../model/collections.js';
 import type { RingDump } from '../../model/ring-dump.js';
 import { type ReceiveWork, ScatterList, type SendWork } from '../../model/work.js';
 import type { ReceiveSource, SendSource } from '../../nic/seam.js';
@@ -16,6 +17,11 @@ const skipped = new ScatterList();
 export class QueueReader {
   /** Of the next entry. */
   position = 0;
+  /** Where the oldest request begins that is not done with. */
+  retired = 0;
+  onProgress: (() => void) | undefined = undefined;
+  /** Where each request ends that was read and is not retired. */
+  protected ends = new Fifo<number>();
   /** The copy of the queue is up to date as far as this. */
   private loaded = 0;
 
@@ -23,7 +29,7 @@ export class QueueReader {
     readonly queue: Queue,
     /** Where it hears how far the driver has posted. */
     public doorbells: Int32Array,
-    private readonly word: DoorbellWord,
+    readonly word: DoorbellWord,
   ) {}
 
   get producer(): number {
@@ -44,7 +50,13 @@ export class QueueReader {
     this.position = bytes > 0 ? (this.position + bytes) | 0 : this.loaded;
   }
 
-  publish(): void {}
+  retire(): void {
+    this.retired = this.ends.shift() ?? this.position;
+  }
+
+  publish(): void {
+    this.onProgress?.();
+  }
 
   dump(): RingDump {
     return dumpWork(this.queue, this.word === DoorbellWord.Sends, this.producer, this.position);
@@ -52,8 +64,9 @@ export class QueueReader {
 
   clear(): void {
     Atomics.store(this.doorbells, this.word, 0);
-    this.position = 0;
-    this.loaded = 0;
+    this.position = this.loaded = this.retired = 0;
+    this.ends = new Fifo();
+    this.onProgress?.();
   }
 }
 
@@ -71,10 +84,9 @@ export class ReceiveReader extends QueueReader implements ReceiveSource {
     into.id.set(0, this.position);
     into.status = bytes > 0 ? Status.Success : Status.LocalQpOperation;
     this.pass(bytes);
+    this.ends.push(this.position);
     return true;
   }
-
-  retire(): void {}
 }
 
 /** A request's cookie is its SSN and its first PSN. The driver's numbers must be those that the NIC will use. */
@@ -111,12 +123,11 @@ export class SendReader extends QueueReader implements SendSource {
     else into.status = Status.Success;
     into.id.set(this.ssn, psn);
     this.pass(bytes);
+    this.ends.push(this.position);
     this.psnsUsed = psnAdd(this.psnsUsed, packetCount(into.length, mtu));
     this.ssn = psnAdd(this.ssn, 1);
     return true;
   }
-
-  retire(): void {}
 
   override clear(): void {
     super.clear();

@@ -151,13 +151,17 @@ export class RingWriter {
     this.knownConsumer = ring.consumer;
   }
 
+  hasRoom(): boolean {
+    const after = this.ring.after(this.next);
+    if (after === this.knownConsumer) this.knownConsumer = this.ring.consumer;
+    return after !== this.knownConsumer;
+  }
+
   /** Where to write the next entry, or -1 if the ring is full. */
   claim(): number {
     const { ring, next } = this;
-    const after = ring.after(next);
-    if (after === this.knownConsumer) this.knownConsumer = ring.consumer;
-    if (after === this.knownConsumer) return -1;
-    this.next = after;
+    if (!this.hasRoom()) return -1;
+    this.next = ring.after(next);
     return ring.at(next);
   }
 

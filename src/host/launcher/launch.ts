@@ -6,9 +6,9 @@ import { builtFile } from '../../os/addon.js';
 import { closeAll } from '../../os/local-socket.js';
 import { forwardSignalsTo, holdSignals, inheritedDescriptors, type Outcome, outcomeOf } from '../../os/process.js';
 import { SHIM_FILE, socketNameFor } from '../control.js';
-import type { Manifest } from '../manifest.js';
+import { loadAdapter, type Manifest } from '../manifest.js';
+import { OpenContexts } from './open-contexts.js';
 import { LaunchedRun, type RunOptions } from './run.js';
-import { Undertaker } from './undertaker.js';
 
 export interface LaunchOptions extends RunOptions {
   readonly command: readonly string[];
@@ -35,14 +35,14 @@ function environmentFor(address: Gid, { id, root }: LaunchedRun): NodeJS.Process
   };
 }
 
-function attendTo(run: LaunchedRun): void {
-  const undertaker = new Undertaker();
+function watchForDaemonDeath(run: LaunchedRun, { manifests, adapter }: LaunchOptions): void {
+  const contexts = new OpenContexts();
   run.onMessage = (message) => {
     if (message === undefined) {
-      undertaker.bury();
+      void loadAdapter(manifests, adapter).then((family) => contexts.failAll(family));
       rmSync(run.root, { recursive: true, force: true });
-    } else if (message.type === 'context' && message.fds.length === 2) {
-      undertaker.adopt(message.fds[0], message.fds[1]);
+    } else if (message.type === 'context' && message.fds.length >= 2) {
+      contexts.add(message.node, message.fds);
     } else {
       closeAll(message.fds);
     }
@@ -77,7 +77,7 @@ export async function launch(options: LaunchOptions): Promise<Outcome> {
       `the daemon for ${options.address} runs in another container, so ${run.root} is out of reach; choose another address`,
     );
   }
-  attendTo(run);
+  watchForDaemonDeath(run, options);
   holdSignals();
   const child = spawnWith(options.command, fds, environmentFor(options.address, run));
   if (child.pid !== undefined) forwardSignalsTo(child.pid);

@@ -16,6 +16,7 @@ import { ASYNC_EVENT } from './abi.js';
 import type { Command } from './command.js';
 import { EventFile, EventSource } from './events.js';
 import type { Family } from './family.js';
+import { RingDirectory } from './ring-directory.js';
 import type { QpSlots, UserQp } from './user-qp.js';
 
 /** Only pages that are touched take memory, so the file is large enough that no offset need ever be used twice. */
@@ -36,6 +37,7 @@ export interface DeviceSrq {
 export interface DeviceQp {
   readonly qp: QueuePair;
   readonly capacity: QpCapacity;
+  readonly sends?: object;
   /** Absent with a shared receive queue. */
   readonly receives: { readonly unread: number } | undefined;
   destroy(): void;
@@ -106,6 +108,8 @@ export abstract class Context<
   readonly run: Run;
   /** What the program maps through its command descriptor. Its launcher holds it too. */
   readonly file = SharedMemory.create('verbwire-context', FILE_BYTES);
+  /** The family lists its rings here, and they go with their keys: a CQ, an SRQ, a QP (for its receives) or its `sends`. */
+  readonly directory: RingDirectory;
   readonly pds = new Handles<ProtectionDomain>('protection domain');
   readonly regions = new Handles<Region>('memory region');
   readonly windows = new Handles<MemoryWindow>('memory window');
@@ -123,6 +127,7 @@ export abstract class Context<
     this.opener = opener;
     this.nic = host.nic;
     this.run = opener.run;
+    this.directory = new RingDirectory(this.file, opener.memory, this.nic.engine.publisher);
     this.stopWatching = this.run.watch((type) =>
       this.listenerFor(new EventSource(type === 'device_fatal' ? 0n : BigInt(PORT_NUMBER)))(type),
     );
@@ -143,7 +148,6 @@ export abstract class Context<
   /** The provider's part of the response to the extended query. */
   describeDevice?(): Buffer;
   onCqDestroyed?(cq: Cq): void;
-  onSrqDestroyed?(srq: Srq): void;
   onQpCreated?(userQp: UserQp<Qp>): void;
   onQpDestroyed?(userQp: UserQp<Qp>): void;
 
@@ -160,7 +164,10 @@ export abstract class Context<
   openEvents(call: Call, address: number): void {
     if (this.events) throw invalid('the context has its event descriptor already');
     this.events = call.install(address, (pipe) => new EventFile(pipe, ASYNC_EVENT.size));
-    call.client.launcher?.tell({ type: 'context' }, [this.file.fd, this.events.pipe.fd]);
+    const fds = [this.file.fd, this.events.pipe.fd];
+    const { memory } = this.opener;
+    if (memory.isReachable && memory.fd !== undefined) fds.push(memory.fd);
+    call.client.launcher?.tell({ type: 'context', node: this.family.node }, fds);
   }
 
   listenerFor(source: EventSource): EventListener {
@@ -180,6 +187,7 @@ export abstract class Context<
     this.destroyKeys();
     this.addressHandles.destroyAll();
     this.pds.destroyAll();
+    this.directory.close();
     this.file.close();
   }
 

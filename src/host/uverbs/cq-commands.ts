@@ -41,6 +41,7 @@ function createCq(
   const device = context.createCq(init, command);
   const destroy = (): void => {
     device.destroy();
+    context.directory.delete(device);
     context.onCqDestroyed?.(device);
   };
   const handle = context.cqs.add({ device, events, notifications, channel, destroy });

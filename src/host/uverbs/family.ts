@@ -1,10 +1,20 @@
 /** What differs from one stock provider to the next. A family also has a subclass of `Context`, which makes its queues. */
+import type { Word64 } from '../../model/work.js';
+import type { CompletionSink } from '../../nic/seam.js';
 import type { GivensOf } from '../../os/struct.js';
 import type { DEVICE, EXTENDED_DEVICE } from './abi.js';
 import type { Command, Handlers } from './command.js';
 import type { Context, ContextInit } from './context.js';
 import type { Method } from './ioctl.js';
 import type { QpFactory } from './qp-commands.js';
+import type { ListedRing } from './ring-directory.js';
+
+/** How the launcher goes on where a daemon that has died left off in the rings of a context's `directory`. */
+export interface RingFlushing {
+  openCq(ring: ListedRing): CompletionSink & { hasRoom(): boolean };
+  /** The function passes the oldest request that is posted, and sets the id of its completion. False if there is none. */
+  openWorkQueue(ring: ListedRing): (id: Word64) => boolean;
+}
 
 export interface Family {
   /** The file in /dev/infiniband. Each family has its own, so the name that a program opens picks the family. */
@@ -27,5 +37,6 @@ export interface Family {
   readonly methods?: readonly Method<never>[];
   /** Queue pairs beyond RC, UC and UD, by `enum ibv_qp_type`. */
   readonly otherQps?: Record<number, QpFactory<never>>;
+  readonly flushing: RingFlushing;
   open(init: ContextInit, command: Command): Context;
 }

@@ -30,7 +30,7 @@ export function createSrq(
   const device = context.createSrq(init, command);
   const destroy = (): void => {
     device.destroy();
-    context.onSrqDestroyed?.(device);
+    context.directory.delete(device);
   };
   const handle = context.srqs.add({ device, events, destroy });
   command.respond(CREATED_SRQ, {

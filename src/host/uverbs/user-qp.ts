@@ -84,6 +84,7 @@ export class UserQp<Qp extends DeviceQp = DeviceQp> {
     this.device.destroy();
     this.context.slots.quota.used--;
     this.onStateChange('reset');
+    for (const key of [this.device.sends, this.device]) this.context.directory.delete(key);
     this.context.onQpDestroyed?.(this);
   }
 

@@ -12,13 +12,13 @@ import { MirroredRing } from '../../../os/mirrored-ring.js';
 import { checkManaCq, checkManaQp, lacking, ManaCq, ManaQp, type WorkQueues } from '../device.js';
 import { CqeAt, DoorbellWord, queueBytes, queueIdsOf, RollbackAt, sendBytes } from '../layout.js';
 import { MANA_CREATE_CQ, MANA_CREATE_RC_QP, MANA_CREATE_UC_QP, MANA_CREATED_CQ, RDMA_CQ_FLAG } from './abi.js';
+import { listCq, listQp } from './flushing.js';
 
 /** A receive needs no engine until a message comes, so it is only latched. */
 const HOOKS: Hooks = {
   [ContextAt.PostSend]: HookEffect.LatchSend | HookEffect.Ring,
   [ContextAt.PostReceive]: HookEffect.LatchReceive,
   [ContextAt.ArmCq]: HookEffect.Arm,
-  [ContextAt.PollCq]: HookEffect.Poll,
 };
 
 const LARGEST_QUEUE_BYTES = queueBytes(LIMITS.maxQueueSize * sendBytes(LIMITS.maxSge, true));
@@ -61,7 +61,9 @@ export class ManaContext extends Context<ManaCq, never, ManaQp> {
     const queue = queueAt(call.client.memory, part.buf_addr, size * CqeAt.End);
     hookContextOf(call, command.read(CREATE_CQ).user_handle, HOOKS);
     command.providerResponse = MANA_CREATED_CQ.encode({ cqid: ++this.cqsMade });
-    return new ManaCq(this.nic, this.run, queue, onNotify, onEvent);
+    const cq = new ManaCq(this.nic, this.run, queue, onNotify, onEvent);
+    listCq(this.directory, cq);
+    return cq;
   }
 
   createSrq(): never {
@@ -86,6 +88,7 @@ export class ManaContext extends Context<ManaCq, never, ManaQp> {
 
   override onQpCreated({ handle, device }: UserQp<ManaQp>): void {
     device.listenAt(new Int32Array(this.latch, LatchAt.Words + handle * LATCH_SLOT_BYTES, DoorbellWord.End));
+    listQp(this.directory, device);
   }
 
   override close(): void {

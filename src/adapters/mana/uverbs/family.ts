@@ -3,6 +3,7 @@ import { bitsAt } from '../../../host/uverbs/device-commands.js';
 import type { Family } from '../../../host/uverbs/family.js';
 import { lacking, MANA_LIMITS } from '../device.js';
 import { ManaContext } from './context.js';
+import { MANA_FLUSHING } from './flushing.js';
 import { warnOfOldLibrary } from './library.js';
 
 const refuse =
@@ -39,6 +40,7 @@ export const MANA: Family = {
     [CommandCode.CreateAddressHandle]: refuse('address handles'),
     [CommandCode.Extended + CommandCode.CreateCq]: refuse('extended completion queues'),
   },
+  flushing: MANA_FLUSHING,
   open(init) {
     warnOfOldLibrary(init.opener);
     return new ManaContext(init);

@@ -39,7 +39,7 @@ import {
 import { DeviceMemories } from './device-memory.js';
 import { MLX5_ETHERNET, wantsCompression } from './ethernet/capabilities.js';
 import { EthernetObjects } from './ethernet/objects.js';
-import { Ledger } from './ledger.js';
+import { listCq, listQp, listSrq } from './flushing.js';
 import { placeOfMapping, writeClockPage } from './pages.js';
 import { checkPlace, checkReceives } from './places.js';
 import { Poll } from './poll.js';
@@ -102,7 +102,6 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
   readonly ethernet: EthernetObjects = new EthernetObjects(this);
   readonly deviceMemories = new DeviceMemories(this.file, this.regions);
   readonly registers = new Registers(this.file);
-  readonly ledger = new Ledger(this.file, this.opener.pid, this.nic.engine.publisher);
   private readonly stopPolling = Poll.watch(this.host, this.registers);
   private lastCqNumber = 0;
 
@@ -137,14 +136,13 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
       onEvent,
     });
     if (hasChannel) this.registers.notifiers.add(cq);
-    this.ledger.addCq(cq);
+    listCq(this.directory, cq);
     command.providerResponse = MLX5_NUMBER.encode({ pdn: ++this.lastCqNumber });
     return cq;
   }
 
   override onCqDestroyed(cq: Mlx5Cq): void {
     this.registers.notifiers.delete(cq);
-    this.ledger.delete(cq.ring);
   }
 
   createSrq({ pd, xrc, size, maxSge, onEvent }: SrqInit<Mlx5Cq>, command: Command): Mlx5Srq {
@@ -159,13 +157,9 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
       userIndex: xrc ? uidx & NUMBER_MASK : NO_USER_INDEX,
     });
     const srq = new Mlx5Srq(this.nic, pd, place, onEvent, xrc && { domain: xrc.domain, cq: xrc.cq.cq });
-    if (xrc) this.ledger.addSrq(srq, xrc.cq);
+    listSrq(this.directory, srq, xrc?.cq);
     command.providerResponse = MLX5_NUMBER.encode({ pdn: srq.srq.number });
     return srq;
-  }
-
-  override onSrqDestroyed({ ring }: Mlx5Srq): void {
-    this.ledger.delete(ring);
   }
 
   createQp(init: QpInit<Mlx5Cq, Mlx5Srq>, command: Command): Mlx5Qp {
@@ -187,13 +181,11 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
   override onQpCreated({ device }: UserQp<AnyQp>): void {
     if (!(device instanceof Mlx5Qp)) return;
     if (device.request.sends.count > 0) this.registers.senders.add(device);
-    this.ledger.addQp(device);
+    listQp(this.directory, device);
   }
 
   override onQpDestroyed({ device }: UserQp<AnyQp>): void {
-    if (!(device instanceof Mlx5Qp)) return;
-    this.registers.senders.delete(device);
-    this.ledger.deleteQp(device);
+    if (device instanceof Mlx5Qp) this.registers.senders.delete(device);
   }
 
   /** What was posted before the change comes before it, and what was posted too early goes out after it. */
@@ -241,7 +233,6 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
     this.stopPolling();
     this.registers.close();
     super.close();
-    this.ledger.close();
   }
 
   protected override destroyQueues(): void {

@@ -12,6 +12,7 @@ import { Mlx5Context, readQpRequest } from './context.js';
 import { DEVICE_MEMORY_BYTES, DEVICE_MEMORY_METHODS } from './device-memory.js';
 import { ETHERNET_CAPABILITIES, ETHERNET_DEVICE } from './ethernet/capabilities.js';
 import { ETHERNET_COMMANDS, ETHERNET_QPS } from './ethernet/commands.js';
+import { listCq, MLX5_FLUSHING } from './flushing.js';
 import { INDIRECT_KEY_METHODS } from './indirect-keys.js';
 import { checkPlace } from './places.js';
 
@@ -28,14 +29,14 @@ const createDcQp: QpFactory<Mlx5Context> = (context, command, request) => {
 };
 
 const COMMANDS: Handlers<Mlx5Context> = {
-  [CommandCode.ResizeCq]({ cqs, ledger }, command) {
+  [CommandCode.ResizeCq]({ cqs, directory }, command) {
     const { cq_handle, cqe } = command.read(RESIZE_CQ, RESIZED_CQ);
     const { buf_addr, cqe_size } = command.readProviderPart(MLX5_RESIZE_CQ);
     const { device } = cqs.get(cq_handle);
     if (cqe_size !== device.ring.place.entryBytes) throw unsupported('way to change the size of its completions');
     const { address, count } = checkPlace(command, { ...device.ring.place, address: buf_addr, count: cqe + 1 });
     device.resize(address, count);
-    ledger.addCq(device);
+    listCq(directory, device);
     command.respond(RESIZED_CQ, { cqe });
   },
 };
@@ -61,5 +62,6 @@ export const MLX5: Family = {
   commands: { ...COMMANDS, ...XRC_COMMANDS, ...ETHERNET_COMMANDS },
   otherQps: { ...XRC_QPS, ...ETHERNET_QPS, [DRIVER_QP_TYPE]: createDcQp },
   methods: [...DEVICE_MEMORY_METHODS, ...INDIRECT_KEY_METHODS],
+  flushing: MLX5_FLUSHING,
   open: Mlx5Context.open,
 };

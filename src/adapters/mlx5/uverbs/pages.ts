@@ -6,11 +6,9 @@ import type { SharedMemory } from '../../../os/memory.js';
 import { TICKS_PER_MILLISECOND } from '../completion-entries.js';
 import { MLX5_CLOCK } from './abi.js';
 
-/** They begin past the rxe ledger, which must read as empty. */
 export const enum FileAt {
   Registers = 0x100_0000,
   Clock = 0x101_0000,
-  Ledger = 0x200_0000,
   DeviceMemory = 0x1000_0000,
 }
 

@@ -1,10 +1,11 @@
 import { type Command, unsupported } from '../../../host/uverbs/command.js';
 import { Context, type CqInit, type QpInit, type SrqInit } from '../../../host/uverbs/context.js';
+import { RingKind, type RingListing } from '../../../host/uverbs/ring-directory.js';
 import type { UserQp } from '../../../host/uverbs/user-qp.js';
 import type { AddressHandle } from '../../../nic/queues/address-handle.js';
 import { RxeCq, RxeQp, RxeSrq } from '../device.js';
+import type { Ring } from '../layout.js';
 import { RXE_CREATED_ADDRESS_HANDLE, RXE_CREATED_QP, RXE_MAPPING } from './abi.js';
-import { writeLedger } from './ledger.js';
 import { SharedRings } from './shared-rings.js';
 
 /** The device makes the rings, and the stock provider maps them. */
@@ -14,13 +15,13 @@ export class RxeContext extends Context<RxeCq, RxeSrq, RxeQp> {
   createCq({ size, flags, onNotify, onEvent }: CqInit, command: Command): RxeCq {
     if (flags !== 0) throw unsupported('timestamps, nor a way to ignore an overrun');
     const cq = new RxeCq(this.nic, this.run, this.rings, size, onNotify, onEvent);
-    command.providerResponse = this.mappingOf(cq);
+    command.providerResponse = this.announce(cq);
     return cq;
   }
 
   createSrq({ pd, size, maxSge, onEvent }: SrqInit, command: Command): RxeSrq {
     const srq = new RxeSrq(this.nic, this.rings, pd, size, maxSge, onEvent);
-    command.providerResponse = this.mappingOf(srq);
+    command.providerResponse = this.announce(srq);
     return srq;
   }
 
@@ -40,32 +41,27 @@ export class RxeContext extends Context<RxeCq, RxeSrq, RxeQp> {
     return offset;
   }
 
-  mappingOf({ ring }: RxeCq | RxeSrq): Buffer {
-    return RXE_MAPPING.encode(this.rings.mappingOf(ring));
+  /** Lists a queue's ring, which is new or has been replaced, and returns what tells the provider where to map it. */
+  announce(queue: RxeCq | RxeSrq): Buffer {
+    const kind = queue instanceof RxeCq ? RingKind.Completions : RingKind.SharedReceives;
+    this.directory.set(queue, { ...this.placeOf(queue.ring), kind });
+    return RXE_MAPPING.encode(this.rings.mappingOf(queue.ring));
   }
 
   override describeAddressHandle({ number }: AddressHandle): Buffer {
     return RXE_CREATED_ADDRESS_HANDLE.encode({ ah_num: number });
   }
 
-  override onQpCreated({ handle, device }: UserQp<RxeQp>): void {
-    const { rings } = this;
-    const { qp, sends, receives, request } = device;
-    writeLedger(this.file.fd, handle, {
-      qpn: qp.number,
-      sends: rings.offsetOf(sends.ring),
-      receives: rings.offsetOf((receives ?? (request.srq as RxeSrq)).ring),
-      sendCq: rings.offsetOf(request.sendCq.ring),
-      receiveCq: rings.offsetOf(request.receiveCq.ring),
-    });
+  override onQpCreated({ device }: UserQp<RxeQp>): void {
+    const { sends, receives } = device;
+    const { sendCq, receiveCq, srq } = device.request;
+    const qpn = device.qp.number;
+    this.directory.set(sends, { ...this.placeOf(sends.ring), kind: RingKind.Sends, qpn, cq: sendCq });
+    const place = receives && this.placeOf(receives.ring);
+    this.directory.set(device, { ...place, kind: RingKind.Receives, qpn, cq: receiveCq, srq });
   }
 
-  override onQpDestroyed({ handle }: UserQp<RxeQp>): void {
-    writeLedger(this.file.fd, handle, {});
-  }
-
-  /** A ring has moved. */
-  updateLedger(): void {
-    for (const userQp of this.qps.values()) this.onQpCreated(userQp);
+  private placeOf(ring: Ring): RingListing {
+    return { address: this.rings.offsetOf(ring), count: ring.mask + 1, entryBytes: 2 ** ring.log2EntryBytes };
   }
 }

@@ -7,14 +7,14 @@ import { acceptsSends } from '../../../model/attributes.js';
 import { invalid } from '../../../model/errors.js';
 import { RXE_MODIFY_SRQ } from './abi.js';
 import { RxeContext } from './context.js';
+import { RXE_FLUSHING } from './flushing.js';
 
 const COMMANDS: Handlers<RxeContext> = {
   [CommandCode.ResizeCq](context, command) {
     const { cq_handle, cqe } = command.read(RESIZE_CQ, RESIZED_CQ);
     const { device } = context.cqs.get(cq_handle);
     device.resize(cqe);
-    context.updateLedger();
-    command.providerResponse = context.mappingOf(device);
+    command.providerResponse = context.announce(device);
     command.respond(RESIZED_CQ, { cqe: device.ring.mask });
   },
 
@@ -28,8 +28,7 @@ const COMMANDS: Handlers<RxeContext> = {
     // This command has no response, so the provider says where it wants to hear of the new ring.
     const { mmap_info_addr } = command.readProviderPart(RXE_MODIFY_SRQ);
     device.modify(changes);
-    context.updateLedger();
-    command.call.client.memory.write(mmap_info_addr, context.mappingOf(device));
+    command.call.client.memory.write(mmap_info_addr, context.announce(device));
   },
 
   /** A process has posted, and asks because its doorbell does not allow this queue pair. */
@@ -57,5 +56,6 @@ export const RXE: Family = {
   extendedDevice: { odp_caps: onDemandPaging(bitsAt({ flush: 6, atomicWrite: 7 })) },
   capabilities: COMMON_CAPABILITIES | bitsAt({ srqResize: 13, flushForVisibility: 38, atomicWrite: 40 }),
   commands: COMMANDS,
+  flushing: RXE_FLUSHING,
   open: (init) => new RxeContext(init),
 };

@@ -3,12 +3,11 @@ import { alignUp, type GivensOf } from '../../../os/struct.js';
 import type { RingMemory } from '../device.js';
 import { Ring, type RingShape, ringBytes } from '../layout.js';
 import type { RXE_MAPPING } from './abi.js';
-import { LEDGER_BYTES } from './ledger.js';
 
 /** The rings of one context, in a file that the stock provider maps through its command descriptor. */
 export class SharedRings implements RingMemory {
   private readonly offsets = new Map<Ring, number>();
-  private end = alignUp(LEDGER_BYTES, PAGE_BYTES);
+  private end = PAGE_BYTES;
 
   constructor(private readonly file: SharedMemory) {}
 

@@ -1,0 +1,103 @@
+/** A context's file lists its rings, and how far the device has got in each, for the launcher to flush if the daemon dies. */
+import { readSync, writeSync } from 'node:fs';
+import { NumberTable } from '../../model/collections.js';
+import type { Publisher } from '../../nic/datapath/publisher.js';
+import type { Space } from '../../os/copy.js';
+import { type SharedMemory, unmap } from '../../os/memory.js';
+import { type GivensOf, i32, pointer, Struct, u32, type ValuesOf } from '../../os/struct.js';
+
+export const enum RingKind {
+  Free,
+  Completions,
+  Sends,
+  Receives,
+  SharedReceives,
+}
+
+const ROW = new Struct('', {
+  progress: i32,
+  kind: u32,
+  // Of a work queue: whose its completions are, the row of their ring, and that of the shared ring that it stands for.
+  qpn: u32,
+  userIndex: i32,
+  cq: u32,
+  srq: u32,
+  // These are the family's to use. An address may be one in the program, or an offset in the context's file.
+  address: pointer,
+  record: pointer,
+  count: u32,
+  entryBytes: u32,
+  headerBytes: u32,
+  ignoresOverrun: u32,
+});
+
+/** Enough for all the queues of a NIC. Row 0 means none. */
+const ROWS = 65_536;
+
+/** Past all that a family puts into the file. */
+const DIRECTORY_AT = 2 ** 49;
+
+export type ListedRing = ValuesOf<typeof ROW> & { readonly space: Space; readonly file: SharedMemory };
+
+/** `cq` and `srq` are the keys by which those were listed. */
+export type RingListing = Omit<GivensOf<typeof ROW>, 'cq' | 'srq'> & { space?: Space; cq?: object; srq?: object };
+
+export function readDirectory(file: SharedMemory, space: Space): Map<number, ListedRing> {
+  const bytes = Buffer.alloc(ROWS * ROW.size);
+  readSync(file.fd, bytes, 0, bytes.length, DIRECTORY_AT);
+  const rings = new Map<number, ListedRing>();
+  for (let row = 1; row < ROWS; row++) {
+    const at = row * ROW.size;
+    if (bytes[at + ROW.offsets.kind] !== RingKind.Free) rings.set(row, { ...ROW.read(bytes, at), space, file });
+  }
+  return rings;
+}
+
+export class RingDirectory {
+  private readonly numbers = new NumberTable<object>(1, ROWS - 1);
+  private readonly rows = new Map<object | undefined, number>();
+  private readonly words: Int32Array;
+
+  /** `space` is the one process's memory that the launcher can reach. */
+  constructor(
+    private readonly file: SharedMemory,
+    private readonly space: Space,
+    private readonly publisher: Publisher,
+  ) {
+    this.words = new Int32Array(file.map(DIRECTORY_AT, ROWS * ROW.size));
+  }
+
+  /**
+   * Lists a ring, or lists it again after it has moved. A ring that does not show the device's position gives
+   * `progress`, and calls the function that is returned whenever that has changed.
+   */
+  set(key: object, listing: RingListing, progress = (): number => 0): (() => void) | undefined {
+    const { rows, words } = this;
+    if (listing.space && listing.space !== this.space) return undefined;
+    const row = rows.get(key) ?? this.numbers.add(key);
+    rows.set(key, row);
+    this.write(row, { ...listing, progress: progress(), cq: rows.get(listing.cq), srq: rows.get(listing.srq) });
+    const word = (row * ROW.size + ROW.offsets.progress) / 4;
+    const record = (): void => {
+      words[word] = progress();
+    };
+    // Progress counts once its completions can be seen. After a death between the two, a request fails twice, not never.
+    return () => this.publisher.afterwards(record);
+  }
+
+  delete(key: object | undefined): void {
+    const row = this.rows.get(key);
+    if (row === undefined) return;
+    this.write(row, {});
+    this.rows.delete(key);
+    this.numbers.delete(row);
+  }
+
+  close(): void {
+    unmap(this.words.buffer as ArrayBuffer);
+  }
+
+  private write(row: number, fields: GivensOf<typeof ROW>): void {
+    writeSync(this.file.fd, ROW.encode(fields), 0, ROW.size, DIRECTORY_AT + row * ROW.size);
+  }
+}
