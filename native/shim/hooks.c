@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <rdma/ib_user_verbs.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -35,7 +36,7 @@ typedef int operation(void *object, uintptr_t second, uintptr_t third);
 
 struct wrapped {
   operation *original;
-  uint32_t effects;
+  struct hook hook;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -45,12 +46,13 @@ _Static_assert(sizeof(pthread_mutex_t) <= sizeof latches[0]->lock, "the latch ha
 
 static int call_latched(const struct wrapped *wrapped, struct qp *qp, uintptr_t second, uintptr_t third) {
   struct latch *latch = latches[qp->context->device_fd];
-  _Atomic uint64_t *row = latch->words[qp->handle % DOORBELL_SLOTS][wrapped->effects & HOOK_LATCH_SEND ? 0 : 1];
+  const struct hook *hook = &wrapped->hook;
+  _Atomic uint64_t *row = &latch->words[qp->handle % DOORBELL_SLOTS][hook->latch_first];
   pthread_mutex_lock((pthread_mutex_t *)latch->lock);
   int result = wrapped->original(qp, second, third);
-  // The daemon reads the first word first, and must then find the second at least as new.
-  for (int index = 1; index >= 0; index--) {
-    uint64_t word = atomic_exchange(&latch->page[index * LATCH_STRIDE / sizeof word], 0);
+  // The daemon reads the first word first, and must then find the others at least as new.
+  for (int index = hook->latch_count - 1; index >= 0; index--) {
+    uint64_t word = atomic_exchange(&latch->page[index * hook->latch_stride / sizeof word], 0);
     if (word) atomic_store_explicit(&row[index], word, memory_order_release);
   }
   pthread_mutex_unlock((pthread_mutex_t *)latch->lock);
@@ -68,9 +70,8 @@ static int arm(const struct cq *cq, int solicited_only) {
 static void ring_on_completing(struct qp *qp);
 
 static int call(const struct wrapped *wrapped, void *object, uintptr_t second, uintptr_t third) {
-  uint32_t effects = wrapped->effects;
-  int result = effects & (HOOK_LATCH_SEND | HOOK_LATCH_RECEIVE) ? call_latched(wrapped, object, second, third)
-                                                                : wrapped->original(object, second, third);
+  uint32_t effects = wrapped->hook.effects;
+  int result = effects & HOOK_LATCH ? call_latched(wrapped, object, second, third) : wrapped->original(object, second, third);
   // Also after a failure, since the requests before the bad one were posted.
   if (effects & HOOK_RING) ring_doorbell(((struct qp *)object)->handle);
   if (effects & HOOK_START_REQUESTS) ring_on_completing(object);
@@ -110,15 +111,18 @@ static bool is_wrapper(operation *function) {
   return false;
 }
 
-static int install(int device, operation *_Atomic *pointer, uint32_t effects) {
+static int install(int device, struct hook hook) {
+  operation *_Atomic *pointer = (void *)(uintptr_t)hook.pointer;
+  // Objects share a row whatever their addresses.
+  hook.pointer = 0;
   operation *original = *pointer;
   if (!original || is_wrapper(original)) return 0;
   size_t row = 0;
-  while (row < ROWS && table[row].original && (table[row].original != original || table[row].effects != effects)) row++;
+  while (row < ROWS && table[row].original && (table[row].original != original || memcmp(&table[row].hook, &hook, sizeof hook))) row++;
   if (row == ROWS) return ENOMEM;
-  int error = effects & (HOOK_LATCH_SEND | HOOK_LATCH_RECEIVE) ? map_latch(device) : 0;
+  int error = hook.effects & HOOK_LATCH ? map_latch(device) : 0;
   if (error) return error;
-  table[row] = (struct wrapped){original, effects};
+  table[row] = (struct wrapped){original, hook};
   *pointer = wrappers[row];
   return 0;
 }
@@ -127,7 +131,7 @@ static void ring_on_completing(struct qp *qp) {
   operation *_Atomic *pointer = (void *)((char *)qp + COMPLETE_REQUESTS_AT);
   if (is_wrapper(*pointer)) return;
   pthread_mutex_lock(&lock);
-  install(qp->context->device_fd, pointer, HOOK_RING);
+  install(qp->context->device_fd, (struct hook){.pointer = (uintptr_t)pointer, .effects = HOOK_RING});
   pthread_mutex_unlock(&lock);
 }
 
@@ -136,7 +140,7 @@ int install_hooks(int device, const struct reply *reply) {
   int error = 0;
   pthread_mutex_lock(&lock);
   for (const struct hook *hook = reply->hooks; !error && hook < reply->hooks + MAX_HOOKS && hook->pointer; hook++)
-    error = install(device, (void *)(uintptr_t)hook->pointer, hook->effects);
+    error = install(device, *hook);
   pthread_mutex_unlock(&lock);
   return error;
 }

@@ -3,15 +3,15 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-#define PROTOCOL_VERSION 1
+#define PROTOCOL_VERSION 2
 #define DEVICE_MODE 01600
 #define DOORBELL_SLOTS 32768
 #define MAX_HOOKS 8
-#define LATCH_STRIDE 0x400
+#define LATCH_WORDS 4
 
 enum request_kind { REQUEST_HELLO = 1, REQUEST_OPEN, REQUEST_WRITE, REQUEST_IOCTL, REQUEST_MAP, REQUEST_NETLINK };
 enum reply_action { REPLY_DONE, REPLY_WAIT, REPLY_IDENTIFY, REPLY_INSTALL, REPLY_PAUSE };
-enum hook_effect { HOOK_RING = 1, HOOK_LATCH_SEND = 2, HOOK_LATCH_RECEIVE = 4, HOOK_ARM = 8, HOOK_START_REQUESTS = 32 };
+enum hook_effect { HOOK_RING = 1, HOOK_LATCH = 2, HOOK_ARM = 4, HOOK_START_REQUESTS = 8 };
 
 struct request {
   uint32_t kind, version;
@@ -21,6 +21,8 @@ struct request {
 struct hook {
   uint64_t pointer;
   uint32_t effects;
+  uint8_t latch_first, latch_count;
+  uint16_t latch_stride;
 };
 
 struct reply {
@@ -39,5 +41,5 @@ struct doorbell {
 struct latch {
   _Atomic uint64_t page[512];
   uint64_t lock[8];
-  _Atomic uint64_t words[DOORBELL_SLOTS][2][2];
+  _Atomic uint64_t words[DOORBELL_SLOTS][LATCH_WORDS];
 };

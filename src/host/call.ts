@@ -8,6 +8,7 @@ import type { Doorbell } from './doorbell.js';
 import type { ProcessMemory } from './process-memory.js';
 import { ReplyAction } from './shim-protocol.js';
 import type { Family } from './uverbs/family.js';
+import type { XrcDomain } from './uverbs/xrc-commands.js';
 
 /** The process of a `verbwire run`, which stays while its command runs. */
 export interface Launcher {
@@ -44,7 +45,9 @@ export interface DeviceFile extends OpenFile {
 export interface Host {
   readonly nic: Nic;
   readonly device: NetworkInterface;
-  /** Makes a file around a new pipe, and looks after it until its readers are gone. */
+  /** By the inode of the file that names each. */
+  readonly namedXrcDomains: Map<bigint, XrcDomain>;
+  /** Makes a file around a new pipe, and closes it once its readers are gone. */
   openFile<File extends OpenFile>(make: (pipe: OutgoingPipe) => File, mode?: number): File;
   findFile(inode: bigint): OpenFile | undefined;
   /** Call this after waking a queue pair from a timer. */
@@ -66,6 +69,8 @@ export class Retry {
 export class Call {
   /** A new file, and where the caller wants the number of its descriptor. */
   installing: { file: OpenFile; address: number } | undefined = undefined;
+  /** Each is a `HOOK`, which the shim installs if the call succeeds. */
+  readonly hooks: Buffer[] = [];
 
   constructor(
     readonly client: Client,

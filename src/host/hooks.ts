@@ -3,8 +3,9 @@
  * pointers in its objects, and every command that makes an object gives that object's address. So no symbol is
  * interposed, and it does not matter how the library was loaded or which version it is.
  */
+import type { GivensOf } from '../os/struct.js';
 import type { Call } from './call.js';
-import { HOOK, type HookEffect } from './shim-protocol.js';
+import { HOOK } from './shim-protocol.js';
 
 /** Places of function pointers in `struct ibv_context`. */
 export const enum ContextAt {
@@ -14,15 +15,13 @@ export const enum ContextAt {
   PostReceive = 216,
 }
 
-/** Sets of `HookEffect` bits, by the place of the function pointer in an object. */
-export type Hooks = Readonly<Record<number, HookEffect>>;
-
-const pending = new WeakMap<Call, Buffer[]>();
+/** By the place of the function pointer in an object. */
+export type Hooks = Readonly<Record<number, Omit<GivensOf<typeof HOOK>, 'pointer'>>>;
 
 /** Has the shim wrap functions of the caller's `object` if the call succeeds, at most `MAX_HOOKS` for each call. */
 export function hookObject(call: Call, object: number, hooks: Hooks): void {
-  const encoded = Object.entries(hooks).map(([at, effects]) => HOOK.encode({ pointer: object + Number(at), effects }));
-  pending.set(call, [...(pending.get(call) ?? []), ...encoded]);
+  for (const [at, hook] of Object.entries(hooks))
+    call.hooks.push(HOOK.encode({ ...hook, pointer: object + Number(at) }));
 }
 
 /** The same for the context of a completion queue, which libibverbs links to it before it asks for the queue. */
@@ -33,5 +32,3 @@ export function hookContextOf(call: Call, cq: bigint, hooks: Hooks): void {
   memory.read(context, ContextAt.PostReceive + 8);
   hookObject(call, context, hooks);
 }
-
-export const takeHooks = (call: Call): Buffer => Buffer.concat(pending.get(call) ?? []);

@@ -20,11 +20,11 @@ export class ProcessMemory implements AddressSpace {
     private readonly fds: readonly number[],
   ) {}
 
-  /** Takes the first way by which `known` is found at `address`, and can be written there. `fds` are maps and mem. */
+  /** Picks the first method of access that finds `known` at `address`, and can write there. `fds` are maps and mem. */
   static reach(pid: number, fds: readonly number[], address: number, known: Buffer): ProcessMemory | undefined {
     const spaces = [...(pid > 0 ? [pid] : []), ...fds.slice(1, 2).map(spaceOfMemoryFile)];
     const ways = spaces.map((id) => new ProcessMemory(id, fds));
-    // One that was killed in the middle of its greeting hides nothing, and needs no way.
+    // A process that was killed during its hello has no memory left, which is no reason to warn.
     const isDead = (): boolean => fds.length > 0 && firstReadableAddress(fds[0]) === undefined;
     return ways.find((memory) => memory.holds(address, known)) ?? (isDead() ? ways[0] : undefined);
   }

@@ -2,9 +2,9 @@
  * What the shim and the daemon say to each other, as in `native/shim/protocol.h`. The shim passes addresses, and the
  * daemon reads commands and writes responses in the program's memory, as a kernel would.
  */
-import { bytes, pointer, Struct, u32, u64 } from '../os/struct.js';
+import { bytes, pointer, Struct, u8, u16, u32, u64 } from '../os/struct.js';
 
-export const PROTOCOL_VERSION = 1;
+export const PROTOCOL_VERSION = 2;
 
 /** The mode by which the shim knows a device's pipe from any other. */
 export const DEVICE_MODE = 0o1600;
@@ -51,18 +51,19 @@ export const REQUEST = new Struct('request', {
 export const enum HookEffect {
   /** Rings the queue pair's slot, if that is allowed. */
   Ring = 1,
-  /** Holds the latch's lock during the call, then moves the words that it wrote to the queue pair's first row. */
-  LatchSend = 2,
-  /** The same, to its second row. */
-  LatchReceive = 4,
+  /** Holds the latch's lock during the call, then moves the doorbell words that it wrote to the queue pair's slot. */
+  Latch = 2,
   /** After success, sends the command that arms the completion queue, and waits for the daemon. */
-  Arm = 8,
+  Arm = 4,
   /** For `wr_start`: gives `wr_complete` the effect `Ring`, since a provider may set that pointer again at any time. */
-  StartRequests = 32,
+  StartRequests = 8,
 }
 
-/** `pointer` is where the program keeps the function's address. One that is wrapped already is left alone. */
-export const HOOK = new Struct('hook', { pointer, effects: u32 });
+/**
+ * `pointer` is where the program keeps the function's address. One that is wrapped already is left alone. `Latch` moves
+ * `latch_count` words, `latch_stride` bytes apart from the page's start, to the slot's words from `latch_first` on.
+ */
+export const HOOK = new Struct('hook', { pointer, effects: u32, latch_first: u8, latch_count: u8, latch_stride: u16 });
 export const MAX_HOOKS = 8;
 
 export const REPLY = new Struct('reply', {
@@ -89,7 +90,7 @@ export const enum DoorbellWord {
 
 /**
  * `struct latch`, in bytes, at offset 0 of a device whose queues all ring the same words of one page. The program would
- * overwrite a word before the daemon saw it, so the shim keeps the last ones of each queue pair: two rows of two words.
+ * overwrite a word before the daemon saw it, so the shim keeps the last ones of each queue pair in a slot.
  */
 export const enum LatchAt {
   Lock = 4096,
@@ -97,7 +98,5 @@ export const enum LatchAt {
   End = 1_052_736,
 }
 
-/** The words of a row come from the start of the page, and from this far into it. */
-export const LATCH_STRIDE = 0x400;
-export const LATCH_ROW_BYTES = 16;
+/** Four words of 64 bits. */
 export const LATCH_SLOT_BYTES = 32;

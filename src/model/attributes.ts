@@ -69,6 +69,8 @@ export interface QpCapacity {
   readonly maxInline: number;
 }
 
+export const NO_CAPACITY: QpCapacity = { maxSend: 0, maxReceive: 0, maxSendSge: 0, maxReceiveSge: 0, maxInline: 0 };
+
 export interface PortAttributes {
   readonly number: number;
   readonly state: 'down' | 'init' | 'armed' | 'active';

@@ -1,4 +1,5 @@
 /** The NIC's objects, each joined to the rings that an mlx5 driver has made for it. */
+
 import type { QpCapacity } from '../../model/attributes.js';
 import type { EventListener } from '../../model/codes.js';
 import { checkChoice, checkRange, invalid } from '../../model/errors.js';
@@ -28,7 +29,6 @@ export const MAX_QUEUE_SIZE = LARGEST_RING / 4;
 export const MAX_SRQ_SGE = (LARGEST_RECEIVE_ENTRY - LinkAt.End) / DataAt.End;
 
 /** Of a queue pair without queues of its own. */
-export const NO_CAPACITY: QpCapacity = { maxSend: 0, maxReceive: 0, maxSendSge: 0, maxReceiveSge: 0, maxInline: 0 };
 
 function checkCount(name: string, count: number, most: number): void {
   checkRange(name, count, 0, most);

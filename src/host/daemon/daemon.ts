@@ -39,6 +39,7 @@ export class Daemon implements Host {
   readonly attachments: Attachments;
   private readonly roots = new Map<Family, string>();
   readonly runs = new Map<number, Launcher>();
+  readonly namedXrcDomains: Host['namedXrcDomains'] = new Map();
   readonly files = new Files(() => this.afterDeparture());
   private readonly slots = new QpSlots(() => this.runEngine());
   private readonly shims = new Set<ShimSession>();

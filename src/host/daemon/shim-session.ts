@@ -6,7 +6,6 @@ import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
 import { Call, type Client, type DeviceFile, type OpenFile, ProbeRefusal, Retry } from '../call.js';
 import { Doorbell } from '../doorbell.js';
-import { takeHooks } from '../hooks.js';
 import { answerNetlink } from '../netlink.js';
 import { ProcessMemory } from '../process-memory.js';
 import { PROTOCOL_VERSION, REPLY, REQUEST, ReplyAction, RequestKind } from '../shim-protocol.js';
@@ -53,7 +52,7 @@ export class ShimSession {
 
   private serveHello(message: Message): Reply {
     const request = readRequest(message);
-    if (request.kind !== RequestKind.Hello) throw invalid('the first request must be a greeting');
+    if (request.kind !== RequestKind.Hello) throw invalid('the first request must be a hello');
     const { pid } = this.socket.peer();
     const launcher = this.daemon.runs.get(Number(request.file));
     const memory = ProcessMemory.reach(pid, [...message.fds], request.address, message.data);
@@ -114,7 +113,7 @@ export class ShimSession {
       if (call.installing) fds = passFile(call.installing.file);
     }
     if (call.installing) return { action: ReplyAction.Install, value: call.installing.address, fds };
-    return { hooks: takeHooks(call) };
+    return { hooks: Buffer.concat(call.hooks) };
   }
 
   private replyFor(error: unknown): Reply {

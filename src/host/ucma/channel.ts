@@ -18,7 +18,7 @@ const TOKEN = Uint8Array.of(0);
 
 const handles = new NumberTable<unknown>(1, 2 ** 30);
 
-/** What events are addressed to: an id, or its membership of a group. */
+/** What an event is about: an id, or its membership of a group. */
 abstract class EventSubject {
   readonly handle = handles.add(this);
   /** librdmacm waits at the end until it has acknowledged this many. */
@@ -134,7 +134,7 @@ export class Channel {
     return membership;
   }
 
-  /** Whether to put off destroying an id. A channel on which nobody came for an event is not held up again. */
+  /** Whether to put off destroying an id. A channel whose event went unread after such a delay gets no further delay. */
   awaitsReader({ unread }: UserCmId): boolean {
     const [oldest] = unread;
     if (oldest && performance.now() - oldest.time >= READING_MS) this.mayHaveReader = false;
@@ -170,7 +170,7 @@ export class Channel {
     return events;
   }
 
-  /** One token for each event wakes those who poll for edges, and one blocked thread each. */
+  /** Each event writes one byte to the pipe, which wakes an edge-triggered poll, or one blocked reader. */
   private enqueue(pending: PendingEvent): void {
     this.events.add(pending);
     pending.owner.unread.add(pending);

@@ -16,13 +16,15 @@ import { ASYNC_EVENT } from './abi.js';
 import type { Command } from './command.js';
 import { EventFile, EventSource } from './events.js';
 import type { Family } from './family.js';
+import type { Registration } from './memory-commands.js';
 import { RingDirectory } from './ring-directory.js';
 import type { QpSlots, UserQp } from './user-qp.js';
+import type { OpenDomain } from './xrc-commands.js';
 
 /** Only pages that are touched take memory, so the file is large enough that no offset need ever be used twice. */
 const FILE_BYTES = 2 ** 50;
 
-/** The NIC's objects, each with a family's rings. */
+/** A `Device…` is an object of the NIC with a family's rings. A `User…` adds a program's handle and events. */
 export interface DeviceCq {
   readonly cq: CompletionQueue;
   destroy(): void;
@@ -114,6 +116,9 @@ export abstract class Context<
   readonly regions = new Handles<Region>('memory region');
   readonly windows = new Handles<MemoryWindow>('memory window');
   readonly addressHandles = new Handles<AddressHandle>('address handle');
+  readonly xrcDomains = new Handles<OpenDomain>('XRC domain');
+  /** What each region was registered with. Re-registration keeps what it does not name. */
+  readonly registrations = new WeakMap<Region, Registration>();
   readonly cqs = new Handles<UserCq<Cq>>('completion queue');
   readonly srqs = new Handles<UserSrq<Srq>>('shared receive queue');
   readonly qps: Handles<UserQp<Qp>>;
@@ -155,12 +160,12 @@ export abstract class Context<
     qp.modify(changes);
   }
 
-  /** The shim has rung the queue pair's slot. */
+  /** The program has rung the queue pair's doorbell. */
   onDoorbell({ qp }: UserQp<Qp>): void {
     qp.wake();
   }
 
-  /** Gives the caller the descriptor of asynchronous events, and its launcher what it needs should we die. */
+  /** Gives the caller the descriptor of asynchronous events, and its launcher what it needs if the daemon dies. */
   openEvents(call: Call, address: number): void {
     if (this.events) throw invalid('the context has its event descriptor already');
     this.events = call.install(address, (pipe) => new EventFile(pipe, ASYNC_EVENT.size));
@@ -185,6 +190,7 @@ export abstract class Context<
     for (const { qp } of this.qps.values()) this.nic.multicast.detachAll(qp);
     this.destroyQueues();
     this.destroyKeys();
+    this.xrcDomains.destroyAll();
     this.addressHandles.destroyAll();
     this.pds.destroyAll();
     this.directory.close();

@@ -1,7 +1,7 @@
 import { Access } from '../../model/codes.js';
 import { checkChoice, checkRange, invalid } from '../../model/errors.js';
 import type { Mapping } from '../../model/mapping.js';
-import { checkRegionAccess, type Region } from '../../nic/memory/regions.js';
+import { checkRegionAccess } from '../../nic/memory/regions.js';
 import { PAGE_BYTES } from '../../os/memory.js';
 import type { ValuesOf } from '../../os/struct.js';
 import type { ProcessMemory } from '../process-memory.js';
@@ -33,10 +33,7 @@ const enum Change {
   Any = 7,
 }
 
-type Registration = Pick<ValuesOf<typeof REGISTER_REGION>, 'start' | 'length' | 'hca_va' | 'access_flags'>;
-
-/** Re-registration keeps what it does not name. */
-const registrations = new WeakMap<Region, Registration>();
+export type Registration = Pick<ValuesOf<typeof REGISTER_REGION>, 'start' | 'length' | 'hca_va' | 'access_flags'>;
 
 function mappingOf(
   memory: ProcessMemory,
@@ -67,7 +64,7 @@ export const MEMORY_COMMANDS: Handlers = {
     pds.destroy(command.read(HANDLE).handle);
   },
 
-  [CommandCode.RegisterRegion]({ nic, pds, regions }, command) {
+  [CommandCode.RegisterRegion]({ nic, pds, regions, registrations }, command) {
     const request = command.read(REGISTER_REGION, REGISTERED_REGION);
     const mapping = mappingOf(command.call.client.memory, request);
     const region = nic.createRegion(pds.get(request.pd_handle), mapping);
@@ -75,7 +72,7 @@ export const MEMORY_COMMANDS: Handlers = {
     command.respond(REGISTERED_REGION, { mr_handle: regions.add(region), lkey: region.lkey, rkey: region.key });
   },
 
-  [CommandCode.ReregisterRegion]({ pds, regions }, command) {
+  [CommandCode.ReregisterRegion]({ pds, regions, registrations }, command) {
     const request = command.read(REREGISTER_REGION, REREGISTERED_REGION);
     const flags = checkRange('the flags', request.flags, 1, Change.Any);
     const region = regions.get(request.mr_handle);

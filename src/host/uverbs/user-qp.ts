@@ -26,7 +26,7 @@ export class QpSlots {
     return new Handles('queue pair', this.table as NumberTable<UserQp<Qp>>);
   }
 
-  /** A receive rings no doorbell, yet one posted in the error state must be flushed. So we look, less and less often. */
+  /** A receive rings no doorbell, yet one posted in the error state must be flushed. So failed queue pairs are polled, with backoff. */
   setFailed(qp: UserQp, hasFailed: boolean): void {
     if (hasFailed) {
       this.failed.add(qp);
@@ -54,7 +54,7 @@ export class UserQp<Qp extends DeviceQp = DeviceQp> {
   readonly device: Qp;
   readonly qp: QueuePair;
   readonly handle: number;
-  /** Those of the processes that may ring for it without asking. */
+  /** The doorbell pages on which its slot is allowed, so that a post needs no command. */
   private readonly doorbells = new Set<Doorbell>();
 
   constructor(

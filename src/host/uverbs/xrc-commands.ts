@@ -1,15 +1,15 @@
-/** XRC domains and targets can be open in many processes at once, and last until the last of them lets go. */
+/** XRC domains and targets can be open in many processes at once, and last until the last of them closes them. */
 import { constants } from 'node:fs';
-import { NO_CAPACITY } from '../../adapters/mlx5/device.js';
-import type { Mlx5Context } from '../../adapters/mlx5/uverbs/context.js';
+import { NO_CAPACITY } from '../../model/attributes.js';
 import { invalid, VerbsError } from '../../model/errors.js';
-import type { Nic } from '../../nic/nic.js';
 import type { QueuePair } from '../../nic/queues/queue-pair.js';
 import type { ProtectionDomain } from '../../nic/resources.js';
 import { CREATE_TYPED_SRQ, CREATED_QP, CREATED_SRQ, HANDLE, OPEN_QP, OPEN_XRC_DOMAIN } from './abi.js';
 import { CommandCode, type Handlers } from './command.js';
-import type { DeviceQp } from './context.js';
+import type { Context, DeviceQp } from './context.js';
+import { bitsAt } from './device-commands.js';
 import { EventSource } from './events.js';
+import type { Family } from './family.js';
 import { createUserQp, describeCreated, type QpFactory } from './qp-commands.js';
 import { createSrq, SRQ_COMMANDS } from './srq-commands.js';
 import { type QpListeners, UserQp } from './user-qp.js';
@@ -19,27 +19,21 @@ const [INITIATOR_TYPE, TARGET_TYPE, XRC_SRQ_TYPE] = [9, 10, 1];
 
 const MAX_OPEN_DOMAINS = 256;
 
-interface Domain {
+export interface XrcDomain {
   readonly pd: ProtectionDomain;
+  /** Of the file by which processes name it. */
   readonly inode: bigint | undefined;
+  /** For each target, the listeners of all who have it open. */
+  readonly targets: WeakMap<QueuePair, Set<QpListeners>>;
   opens: number;
-}
-
-/** Processes name a domain by a file that they all open. */
-const namedDomains = new WeakMap<Nic, Map<bigint | undefined, Domain>>();
-
-function domainsOf(nic: Nic): Map<bigint | undefined, Domain> {
-  const domains = namedDomains.get(nic) ?? new Map();
-  namedDomains.set(nic, domains);
-  return domains;
 }
 
 export class OpenDomain {
   readonly pd: ProtectionDomain;
 
   constructor(
-    private readonly context: Mlx5Context,
-    private readonly domain: Domain,
+    private readonly context: Context,
+    readonly domain: XrcDomain,
   ) {
     this.pd = domain.pd;
     domain.opens++;
@@ -53,12 +47,9 @@ export class OpenDomain {
     if (isUsed) throw new VerbsError('EBUSY', 'queues of this context still use the XRC domain');
     if (--domain.opens > 0) return;
     pd.destroy();
-    domainsOf(context.nic).delete(domain.inode);
+    if (domain.inode !== undefined) context.host.namedXrcDomains.delete(domain.inode);
   }
 }
-
-/** All who have a target open hear its events. */
-const listenersOf = new WeakMap<QueuePair, Set<QpListeners>>();
 
 export class OpenTarget implements DeviceQp {
   readonly capacity = NO_CAPACITY;
@@ -78,13 +69,13 @@ export class OpenTarget implements DeviceQp {
   }
 }
 
-function openTarget(context: Mlx5Context, tag: bigint, qp: QueuePair | undefined, pd: ProtectionDomain): UserQp {
-  const all = qp && listenersOf.get(qp);
-  if (qp?.pd !== pd || !all || qp.isDestroyed) throw invalid('the XRC domain has no such target');
+function openTarget(context: Context, tag: bigint, qp: QueuePair | undefined, domain: XrcDomain): UserQp {
+  const all = qp && domain.targets.get(qp);
+  if (!qp || !all || qp.isDestroyed) throw invalid('the XRC domain has no such target');
   return new UserQp(context, new EventSource(tag), (listeners) => new OpenTarget(qp, all, listeners));
 }
 
-export const XRC_QPS: Record<number, QpFactory<Mlx5Context>> = {
+const XRC_QPS: Record<number, QpFactory> = {
   [INITIATOR_TYPE](context, command, request) {
     const sendingOnly = { ...request, recv_cq_handle: request.send_cq_handle, is_srq: 0 };
     return createUserQp(context, command, sendingOnly, { type: 'xrc_initiator' });
@@ -92,7 +83,7 @@ export const XRC_QPS: Record<number, QpFactory<Mlx5Context>> = {
 
   [TARGET_TYPE](context, _command, { pd_handle, user_handle }) {
     const { nic } = context;
-    const { pd } = context.xrcDomains.get(pd_handle);
+    const { pd, domain } = context.xrcDomains.get(pd_handle);
     const all = new Set<QpListeners>();
     nic.admit(context.run, 'create_qp');
     const qp = nic.createQp({
@@ -103,25 +94,25 @@ export const XRC_QPS: Record<number, QpFactory<Mlx5Context>> = {
         for (const { onEvent } of all) onEvent(type);
       },
     });
-    listenersOf.set(qp, all);
-    return openTarget(context, user_handle, qp, pd);
+    domain.targets.set(qp, all);
+    return openTarget(context, user_handle, qp, domain);
   },
 };
 
-export const XRC_COMMANDS: Handlers<Mlx5Context> = {
+const XRC_COMMANDS: Handlers = {
   [CommandCode.OpenXrcDomain](context, command) {
-    const { nic, run, xrcDomains } = context;
+    const { nic, run, host, xrcDomains } = context;
     const { fd, oflags } = command.read(OPEN_XRC_DOMAIN, HANDLE);
     if (xrcDomains.size === MAX_OPEN_DOMAINS)
       throw new VerbsError('ENOMEM', `the context has ${MAX_OPEN_DOMAINS} XRC domains open`);
     const inode = fd === -1 ? undefined : command.call.inodeOf(fd);
-    const found = domainsOf(nic).get(inode);
+    const found = inode === undefined ? undefined : host.namedXrcDomains.get(inode);
     if (found && oflags & constants.O_EXCL) throw invalid('the file has an XRC domain already');
     if (!found && inode !== undefined && !(oflags & constants.O_CREAT)) {
       throw new VerbsError('ENOENT', 'the file has no XRC domain yet');
     }
-    const domain = found ?? { pd: nic.createPd(run), inode, opens: 0 };
-    if (inode !== undefined) domainsOf(nic).set(inode, domain);
+    const domain = found ?? { pd: nic.createPd(run), inode, targets: new WeakMap(), opens: 0 };
+    if (inode !== undefined) host.namedXrcDomains.set(inode, domain);
     command.respond(HANDLE, { handle: xrcDomains.add(new OpenDomain(context, domain)) });
   },
 
@@ -138,7 +129,16 @@ export const XRC_COMMANDS: Handlers<Mlx5Context> = {
 
   [CommandCode.OpenQp](context, command) {
     const { user_handle, pd_handle, qpn } = command.read(OPEN_QP, CREATED_QP);
-    const { pd } = context.xrcDomains.get(pd_handle);
-    command.respond(CREATED_QP, describeCreated(openTarget(context, user_handle, context.nic.queuePairs.get(qpn), pd)));
+    const { domain } = context.xrcDomains.get(pd_handle);
+    const qp = context.nic.queuePairs.get(qpn);
+    command.respond(CREATED_QP, describeCreated(openTarget(context, user_handle, qp, domain)));
   },
 };
+
+/** Gives a family XRC. Its context must make initiators, and shared receive queues that have `xrc`. */
+export const withXrc = (family: Family): Family => ({
+  ...family,
+  capabilities: family.capabilities | bitsAt({ xrc: 20 }),
+  commands: { ...XRC_COMMANDS, ...family.commands },
+  otherQps: { ...XRC_QPS, ...family.otherQps },
+});

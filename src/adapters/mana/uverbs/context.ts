@@ -14,11 +14,14 @@ import { CqeAt, DoorbellWord, queueBytes, queueIdsOf, RollbackAt, sendBytes } fr
 import { MANA_CREATE_CQ, MANA_CREATE_RC_QP, MANA_CREATE_UC_QP, MANA_CREATED_CQ, RDMA_CQ_FLAG } from './abi.js';
 import { listCq, listQp } from './flushing.js';
 
+/** Sends ring at the start of the doorbell page, and reads and receives at the next register. */
+const LATCHED = { latch_count: 2, latch_stride: 0x400 };
+
 /** A receive needs no engine until a message comes, so it is only latched. */
 const HOOKS: Hooks = {
-  [ContextAt.PostSend]: HookEffect.LatchSend | HookEffect.Ring,
-  [ContextAt.PostReceive]: HookEffect.LatchReceive,
-  [ContextAt.ArmCq]: HookEffect.Arm,
+  [ContextAt.PostSend]: { effects: HookEffect.Latch | HookEffect.Ring, ...LATCHED, latch_first: 0 },
+  [ContextAt.PostReceive]: { effects: HookEffect.Latch, ...LATCHED, latch_first: 2 },
+  [ContextAt.ArmCq]: { effects: HookEffect.Arm },
 };
 
 const LARGEST_QUEUE_BYTES = queueBytes(LIMITS.maxQueueSize * sendBytes(LIMITS.maxSge, true));

@@ -16,7 +16,7 @@ function releaseIn(pid: number): number | undefined {
   }
 }
 
-/** An old provider opens the device, and then fails to make queues without a word. */
+/** An old provider opens the device, and then fails to make queues with no message. */
 export function warnOfOldLibrary({ pid, launcher }: Client): void {
   const release = releaseIn(pid);
   if (release === undefined || release >= NEEDED_RELEASE || !launcher || warned.has(launcher)) return;

@@ -5,7 +5,7 @@ import { HookEffect } from '../../../host/shim-protocol.js';
 import { type Command, unsupported } from '../../../host/uverbs/command.js';
 import { Context, type ContextInit, type CqInit, type QpInit, type SrqInit } from '../../../host/uverbs/context.js';
 import type { UserQp } from '../../../host/uverbs/user-qp.js';
-import type { OpenDomain, OpenTarget } from '../../../host/uverbs/xrc-commands.js';
+import type { OpenTarget } from '../../../host/uverbs/xrc-commands.js';
 import { acceptsSends, type QpChanges } from '../../../model/attributes.js';
 import { checkRange } from '../../../model/errors.js';
 import type { Region } from '../../../nic/memory/regions.js';
@@ -98,7 +98,6 @@ type AnyQp = Mlx5Qp | OpenTarget;
 /** The provider makes the rings in its own memory, and says where they are. */
 export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
   readonly indirectKeys = new Handles<Region>('indirect key');
-  readonly xrcDomains = new Handles<OpenDomain>('XRC domain');
   readonly ethernet: EthernetObjects = new EthernetObjects(this);
   readonly deviceMemories = new DeviceMemories(this.file, this.regions);
   readonly registers = new Registers(this.file);
@@ -124,8 +123,8 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
     const { buf_addr, db_addr, cqe_size } = request;
     if (flags & ~(CQ_HAS_TIMESTAMPS | CQ_IGNORES_OVERRUN)) throw unsupported('such completion queues');
     hookContextOf(command.call, tag, {
-      [ContextAt.PostSend]: HookEffect.Ring,
-      [ContextAt.BindWindow]: HookEffect.Ring,
+      [ContextAt.PostSend]: { effects: HookEffect.Ring },
+      [ContextAt.BindWindow]: { effects: HookEffect.Ring },
     });
     const cq = new Mlx5Cq(this.nic, {
       run: this.run,
@@ -199,7 +198,7 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
       response_length: MLX5_MODIFIED_QP.size,
       dctn: userQp.qp.number,
     });
-    hookObject(command.call, Number(userQp.events.tag), { [START_REQUESTS_AT]: HookEffect.StartRequests });
+    hookObject(command.call, Number(userQp.events.tag), { [START_REQUESTS_AT]: { effects: HookEffect.StartRequests } });
   }
 
   override onDoorbell({ qp, device }: UserQp<AnyQp>): void {
@@ -244,6 +243,5 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
     super.destroyKeys();
     this.indirectKeys.destroyAll();
     this.deviceMemories.destroyAll();
-    this.xrcDomains.destroyAll();
   }
 }

@@ -1,9 +1,9 @@
 import { RESIZE_CQ, RESIZED_CQ } from '../../../host/uverbs/abi.js';
 import { CommandCode, type Handlers, unsupported } from '../../../host/uverbs/command.js';
-import { bitsAt, COMMON_CAPABILITIES, onDemandPaging, PAGED_RELIABLY } from '../../../host/uverbs/device-commands.js';
+import { COMMON_CAPABILITIES, onDemandPaging, PAGED_RELIABLY } from '../../../host/uverbs/device-commands.js';
 import type { Family } from '../../../host/uverbs/family.js';
 import { createUserQp, type QpFactory } from '../../../host/uverbs/qp-commands.js';
-import { XRC_COMMANDS, XRC_QPS } from '../../../host/uverbs/xrc-commands.js';
+import { withXrc } from '../../../host/uverbs/xrc-commands.js';
 import { invalid } from '../../../model/errors.js';
 import { TICKS_PER_MILLISECOND } from '../completion-entries.js';
 import { MAX_QUEUE_SIZE, MAX_SRQ_SGE } from '../device.js';
@@ -42,7 +42,7 @@ const COMMANDS: Handlers<Mlx5Context> = {
 };
 
 /** A ConnectX-5. libibverbs picks the provider by its PCI identity. */
-export const MLX5: Family = {
+export const MLX5: Family = withXrc({
   node: 'uverbs1',
   deviceName: 'mlx5_0',
   providerAbi: 1,
@@ -58,10 +58,10 @@ export const MLX5: Family = {
     hca_core_clock: TICKS_PER_MILLISECOND,
     max_dm_size: DEVICE_MEMORY_BYTES,
   },
-  capabilities: COMMON_CAPABILITIES | ETHERNET_CAPABILITIES | bitsAt({ xrc: 20 }),
-  commands: { ...COMMANDS, ...XRC_COMMANDS, ...ETHERNET_COMMANDS },
-  otherQps: { ...XRC_QPS, ...ETHERNET_QPS, [DRIVER_QP_TYPE]: createDcQp },
+  capabilities: COMMON_CAPABILITIES | ETHERNET_CAPABILITIES,
+  commands: { ...COMMANDS, ...ETHERNET_COMMANDS },
+  otherQps: { ...ETHERNET_QPS, [DRIVER_QP_TYPE]: createDcQp },
   methods: [...DEVICE_MEMORY_METHODS, ...INDIRECT_KEY_METHODS],
   flushing: MLX5_FLUSHING,
   open: Mlx5Context.open,
-};
+});

@@ -4,7 +4,7 @@ import { Alarm } from '../../../os/alarm.js';
 const SHORTEST_PAUSE_MS = 0.015;
 const LONGEST_PAUSE_MS = 32;
 
-/** A pause is this part of the time since the last find, so a post waits little against the silence before it. */
+/** A pause is this fraction of the time since a send was last found, so the delay grows only with idleness. */
 const PAUSE_PER_SILENCE = 1 / 8;
 
 /** However many records there are to read, reading them takes at most a third of the time. */
@@ -17,7 +17,7 @@ export interface Polled {
 
 const polls = new WeakMap<Host, Poll>();
 
-/** A program that writes its own entries rings with a plain store, which wakes nobody. So we look, less and less often. */
+/** A program that writes its own entries rings with a plain store, which wakes nobody. So the daemon polls, with backoff. */
 export class Poll {
   private readonly watched: Polled[] = [];
   private readonly alarm = new Alarm(LONGEST_PAUSE_MS, () => this.onAlarm());

@@ -5,10 +5,11 @@ import { EventSource } from '../../../../host/uverbs/events.js';
 import { createUserQp, type QpFactory, type QpFields } from '../../../../host/uverbs/qp-commands.js';
 import { UserQp } from '../../../../host/uverbs/user-qp.js';
 import type { QpState } from '../../../../model/attributes.js';
+import { NO_CAPACITY } from '../../../../model/attributes.js';
 import { checkRange, invalid } from '../../../../model/errors.js';
 import type { RawQueuePair } from '../../../../nic/ethernet/raw-queue-pair.js';
 import { MAX_TABLE_ENTRIES, Rss, TOEPLITZ } from '../../../../nic/ethernet/rss.js';
-import { Mlx5Qp, NO_CAPACITY } from '../../device.js';
+import { Mlx5Qp } from '../../device.js';
 import { BLOCK_BYTES } from '../../layout.js';
 import { QpFlag } from '../abi.js';
 import type { Mlx5Context } from '../context.js';
@@ -58,7 +59,7 @@ function createRssQp(context: Mlx5Context, command: Command, request: QpFields):
   const { rx_hash_function, rx_hash_fields_mask, rx_hash_key, rx_key_len, flags } =
     command.readProviderPart(MLX5_CREATE_RSS_QP);
   if (rx_hash_function !== TOEPLITZ) throw unsupported('hash but Toeplitz');
-  // Without an uplink, a table of work queues hears its own program whether it asks or not.
+  // Without an uplink, a table of work queues receives its own program's frames, whether or not it asks for loopback.
   const loopback = context.run.uplink ? 0 : QpFlag.UnicastLoopback | QpFlag.MulticastLoopback;
   if (request.create_flags || flags & ~(QpFlag.TunnelOffloads | loopback))
     throw unsupported('such flags for receive-side scaling');

@@ -24,7 +24,7 @@ export class EthernetObjects {
     throw invalid(`${handle} is not the handle of a work queue`);
   }
 
-  /** Destroys all that stands in the way of destroying the queue pairs in any order. */
+  /** Destroys all that refers to queue pairs, which can then be destroyed in any order. */
   destroyAll(): void {
     const { qps } = this.context;
     this.flows.destroyAll();
