@@ -21,8 +21,9 @@ export type { Connection } from './net/connection.js';
 export { ConnectionError, type ConnectionErrorCode } from './net/errors.js';
 export type { ConnectionRequest, Listener, ListenOptions } from './net/listener.js';
 export type { ConnectOptions } from './net/network.js';
+export type { PrivateData } from './net/options.js';
 export type { ConnectionStream } from './net/stream.js';
-export { type OpenOptions, open } from './open.js';
+export { type OpenOptions, open, type ProviderName } from './open.js';
 export type { AddressHandle } from './verbs/address-handle.js';
 export type { PathOptions, RegionAccess, RemoteAccess, WindowAccess } from './verbs/arguments.js';
 export {
@@ -38,20 +39,31 @@ export type { UdQp } from './verbs/datagram.js';
 export type { Device, DeviceEvent } from './verbs/device.js';
 export type { IndirectKey, IndirectKeyOptions, IndirectPart } from './verbs/indirect-key.js';
 export type { MemoryWindow, Region, Slice } from './verbs/memory.js';
-export type { ProtectionDomain, RegionOptions } from './verbs/protection-domain.js';
-export type { QpOptions, QpSettings } from './verbs/queue-pair.js';
+export type { ProtectionDomain, QpOfType, RegionOptions } from './verbs/protection-domain.js';
+export type { QpOptions, QpSettings, QueuePair } from './verbs/queue-pair.js';
 export type { SharedReceiveQueue, SrqOptions } from './verbs/receives.js';
 export { type Remote, type RemoteJson, RemoteRange } from './verbs/remote.js';
 export type {
+  AtomicWriteRequest,
+  BindRequest,
+  CompareAndSwapRequest,
   DatagramRequest,
   Destination,
+  FenceOption,
+  FetchAndAddRequest,
+  InvalidateRequest,
   Local,
+  Part,
   RcRequest,
+  ReadRequest,
   ReceiveRequest,
+  Registered,
   SendOptions,
+  SendRequest,
   Source,
   UcRequest,
   WriteOptions,
+  WriteRequest,
 } from './verbs/requests.js';
 export type { Resource } from './verbs/resource.js';
 export type { WaitOptions } from './verbs/waiters.js';

@@ -12,8 +12,6 @@ import { decodeHeader, encodeHeader, type Header, Kind, SLOT_BYTES, WINDOW } fro
 /** The spare ones take the messages that cost no credit. */
 const RECEIVES = WINDOW + 3;
 
-type Callback = (error?: Error | null) => void;
-
 const slotOf = (memory: Region, index: number): Slice => memory.slice(index * SLOT_BYTES, (index + 1) * SLOT_BYTES);
 
 /** A `Duplex` with half-close, and with as much of `net.Socket` as `node:http` uses. */
@@ -40,8 +38,8 @@ export class ConnectionStream extends Duplex {
   private credits = WINDOW;
   /** The rest of the current write, last chunk first. */
   private unsent: Buffer[] = [];
-  private onWritten: Callback | undefined = undefined;
-  private onEndSeen: Callback | undefined = undefined;
+  private onWritten: ((error?: Error | null) => void) | undefined = undefined;
+  private onEndSeen: ((error?: Error | null) => void) | undefined = undefined;
   private hasSentEnd = false;
   private mayHaveLostData = false;
 
@@ -113,7 +111,7 @@ export class ConnectionStream extends Duplex {
     this.returnCredits();
   }
 
-  override _writev(chunks: { chunk: Buffer }[], callback: Callback): void {
+  override _writev(chunks: { chunk: Buffer }[], callback: (error?: Error | null) => void): void {
     if (this.session.reason !== undefined) {
       callback(this.session.reason as Error);
       return;
@@ -123,13 +121,13 @@ export class ConnectionStream extends Duplex {
     this.sendData();
   }
 
-  override _final(callback: Callback): void {
+  override _final(callback: (error?: Error | null) => void): void {
     this.onEndSeen = callback;
     if (this.session.reason === undefined) this.sendEnd();
     else setImmediate(() => this.onConnectionEnd());
   }
 
-  override _destroy(error: Error | null, callback: Callback): void {
+  override _destroy(error: Error | null, callback: (error?: Error | null) => void): void {
     clearTimeout(this.idleTimer);
     // This is how `for await` lets go of a stream that it has read to the end.
     const isReadOut = this.readableEnded && error?.name === 'AbortError' && error.cause === undefined;

@@ -2,6 +2,7 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
 export {
+  type Devices,
   type Fixture,
   type FixtureOptions,
   type OpenPair,
@@ -9,8 +10,8 @@ export {
   openPair,
   type PairOptions,
 } from './fixture.js';
-export type { Pair } from './pair.js';
-export { checkBytes, checkPattern, fillPattern } from './patterns.js';
+export type { Pair, SettingsOfType } from './pair.js';
+export { checkBytes, checkPattern, fillPattern, type Memory } from './patterns.js';
 export type { Expected, Side } from './side.js';
 export { type SimulatedOptions, Simulator } from './simulator.js';
 export { Skip, skippable } from './skip.js';
