@@ -36,5 +36,8 @@ export const DV_CQ_REQUEST = new Struct('mlx5dv_cq_init_attr', { comp_mask: u64,
 export const DV_OBJECTS = new Struct('mlx5dv_obj', {
   'qp.in': u64, 'qp.out': u64, 'cq.in': u64, 'cq.out': u64, 'srq.in': u64, 'srq.out': u64, 'rwq.in': u64, 'rwq.out': u64,
 });
+export const DV_QP = new Struct('mlx5dv_qp', {
+  dbrec: u64, 'sq.buf': u64, 'sq.wqe_cnt': u32, 'sq.stride': u32, _rq: pointers(2), 'bf.reg': u64, 'bf.size': u32, comp_mask: u64,
+});
 export const DV_CQ = new Struct('mlx5dv_cq', { buf: u64, dbrec: u64, cqe_cnt: u32, cqe_size: u32, cq_uar: u64, cqn: u32, comp_mask: u64 });
 export const DV_WQ = new Struct('mlx5dv_rwq', { buf: u64, dbrec: u64, wqe_cnt: u32, stride: u32, comp_mask: u64 });

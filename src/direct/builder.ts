@@ -46,13 +46,6 @@ const OPCODES = {
 };
 const OPCODE_NAMES = Object.keys(OPCODES) as SendEntry['opcode'][];
 
-const word = new Word64();
-
-function wordOf(name: string, value: bigint | number): Word64 {
-  setWord(name, value, word);
-  return word;
-}
-
 function checkBytes(name: string, value: Uint8Array, length: number): Uint8Array {
   if (value instanceof Uint8Array && value.length === length) return value;
   throw invalid(`${name} must be a Uint8Array of ${length} bytes`);
@@ -61,6 +54,7 @@ function checkBytes(name: string, value: Uint8Array, length: number): Uint8Array
 /** Writes mlx5 send entries by hand. Nothing else may post to the queue, and it must not be used once that is gone. */
 export class SendEntryBuilder {
   private readonly driver: SendDriver;
+  private readonly word = new Word64();
 
   constructor({ qpn, ring, record, register }: SendQueueMemory) {
     if (!(ring instanceof Uint8Array) || ring.length < 2 * BLOCK_BYTES || ring.length & (ring.length - 1)) {
@@ -87,7 +81,7 @@ export class SendEntryBuilder {
     const flags = (signaled ? ControlFlag.Signaled : 0) | (solicited ? ControlFlag.Solicited : 0);
     driver.begin(code, flags, signed32('immediate', immediate ?? 0));
     if (destination) this.addDestination(destination);
-    if (remote) driver.addRemote(wordOf('remote.address', remote.address), signed32('rkey', remote.rkey));
+    if (remote) driver.addRemote(this.wordOf('remote.address', remote.address), signed32('rkey', remote.rkey));
     this.addData(data);
     return driver.finish();
   }
@@ -102,9 +96,14 @@ export class SendEntryBuilder {
     if (!this.driver.release(counter)) throw invalid(`no outstanding entry has the counter ${counter}`);
   }
 
+  private wordOf(name: string, value: bigint | number): Word64 {
+    setWord(name, value, this.word);
+    return this.word;
+  }
+
   private addDestination({ gid, sourceGidIndex, qpn, key, mac }: NonNullable<SendEntry['destination']>): void {
     this.driver.addAddress(
-      wordOf('destination.key', key),
+      this.wordOf('destination.key', key),
       checkRange('destination.qpn', qpn, 0, NUMBER_MASK),
       checkBytes('destination.gid', gid, 16),
       checkRange('destination.sourceGidIndex', sourceGidIndex, 0, 255),
@@ -124,7 +123,7 @@ export class SendEntryBuilder {
     for (const { address, length, lkey } of data) {
       // To a card, a length of 0 means 2 GiB.
       if (checkRange('length', length, 0, 2 ** 31 - 1) === 0) continue;
-      driver.addPointer(wordOf('address', address), length, signed32('lkey', lkey));
+      driver.addPointer(this.wordOf('address', address), length, signed32('lkey', lkey));
     }
   }
 }

@@ -6,7 +6,8 @@ import { VerbsError } from '../model/errors.js';
 import { Arena } from '../os/memory.js';
 import type { Struct, ValuesOf } from '../os/struct.js';
 import { type Calls, created, loadLibrary, memoryAt, type Pointer, succeeded } from '../providers/system/foreign.js';
-import { CQ_REQUEST, DV_CONTEXT, DV_CQ, DV_CQ_REQUEST, DV_OBJECTS, DV_WQ } from './abi.js';
+import { CQ_REQUEST, DV_CONTEXT, DV_CQ, DV_CQ_REQUEST, DV_OBJECTS, DV_QP, DV_WQ } from './abi.js';
+import type { SendQueueMemory } from './builder.js';
 
 const FUNCTIONS = {
   mlx5dv_query_device: ['int', 'pointer', 'pointer'],
@@ -15,7 +16,7 @@ const FUNCTIONS = {
 } as const;
 
 /** `enum mlx5dv_obj_type` */
-const OBJECT_TYPES = { cq: 2, rwq: 8 };
+const OBJECT_TYPES = { qp: 1, cq: 2, rwq: 8 };
 
 const HAS_CQE_VERSION_1 = 1n;
 const ABOUT_COMPRESSION = 1;
@@ -51,6 +52,15 @@ function inspect<S extends Struct>(type: keyof typeof OBJECT_TYPES, object: Poin
   const objects = DV_OBJECTS.encode({ [`${type}.in`]: object, [`${type}.out`]: answer.address });
   succeeded('mlx5dv_init_obj', libmlx5().mlx5dv_init_obj(objects, OBJECT_TYPES[type]));
   return layout.read(Buffer.from(answer.bytes)) as ValuesOf<S>;
+}
+
+export function sendRingOf(qpPointer: Pointer): Omit<SendQueueMemory, 'qpn'> {
+  const qp = inspect('qp', qpPointer, DV_QP);
+  return {
+    ring: memoryAt(qp['sq.buf'], qp['sq.wqe_cnt'] * qp['sq.stride']),
+    record: memoryAt(qp.dbrec, RecordAt.End),
+    register: memoryAt(qp['bf.reg'], 8),
+  };
 }
 
 export function receiveRingsOf(wqPointer: Pointer, cqPointer: Pointer): ReceiveRings {

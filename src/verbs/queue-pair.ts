@@ -25,7 +25,7 @@ import { CompletionQueue } from './completion-queue.js';
 import { type AnyRequest, inlineParts, isList, noteBind, refusalAt, SendEncoder, work } from './encoding.js';
 import type { ProtectionDomain } from './protection-domain.js';
 import { batchLength, ReceivePoster, SharedReceiveQueue } from './receives.js';
-import type { Local, ReceiveRequest } from './requests.js';
+import type { DatagramRequest, Local, RcRequest, ReceiveRequest } from './requests.js';
 import { cancelled, Resource } from './resource.js';
 
 export interface QpOptions<Type extends QpType = QpType> extends Partial<QpCapacity> {
@@ -81,7 +81,9 @@ export const sendQueueFull = ({ maxSend }: QpCapacity): VerbsError =>
   new VerbsError('ENOMEM', `the send queue is full: maxSend is ${maxSend}`);
 
 /** What all types of queue pair share. A new one is in the `init` state, so that receives can be posted. */
-export abstract class QueuePair<Request extends AnyRequest = AnyRequest> extends Resource {
+export abstract class QueuePair<
+  Request extends RcRequest | DatagramRequest = RcRequest | DatagramRequest,
+> extends Resource {
   abstract readonly type: QpType;
   readonly qpn: number;
   /** At least what was asked for. */
@@ -89,7 +91,7 @@ export abstract class QueuePair<Request extends AnyRequest = AnyRequest> extends
   readonly sendCq: CompletionQueue;
   readonly receiveCq: CompletionQueue;
   /** @internal */
-  protected readonly provider: ProviderQp;
+  readonly provider: ProviderQp;
   /** @internal */
   protected readonly firstPsn: number;
   private readonly encoder: SendEncoder;

@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { SendEntryBuilder } from 'verbwire/direct';
-import { succeedOn } from '../support/nic.js';
+import { open } from 'verbwire';
+import { SendEntryBuilder, takeSendQueue } from 'verbwire/direct';
+import { startOn, succeedOn } from '../support/nic.js';
 import { freshAddress } from '../support/processes.js';
 import { compile, inProject, needs, VERBS_HEADER } from '../support/tools.js';
 import { hex } from './traffic.js';
@@ -58,4 +59,22 @@ test("its entries go over DC from stock libmlx5's rings", needs('cc', VERBS_HEAD
   const command = [process.execPath, inProject('test/ethernet/hand-written.js'), library];
   const { stdout } = await succeedOn({ address: freshAddress(), adapter: 'mlx5', seconds: 60 }, ...command);
   assert.equal(stdout, 'all arrived\n');
+});
+
+const OWN_ENTRIES = [process.execPath, inProject('test/ethernet/own-entries.js')];
+
+test('its entries go out on a send queue that was taken from the verbs API', needs(VERBS_HEADER), async () => {
+  const { stdout } = await succeedOn({ address: freshAddress(), adapter: 'mlx5', seconds: 60 }, ...OWN_ENTRIES);
+  assert.equal(stdout, 'all arrived\n');
+});
+
+test('only an open queue pair on mlx5 has a send queue to take', needs(VERBS_HEADER), async () => {
+  const { stderr } = await startOn({ address: freshAddress() }, OWN_ENTRIES).ended;
+  assert.match(stderr, /rxe0 is not an mlx5 device/);
+  using device = await open();
+  const qp = device.createPd().createQp({ type: 'rc', cq: device.createCq() });
+  await assert.rejects(takeSendQueue(qp), { code: 'EOPNOTSUPP' });
+  await assert.rejects(takeSendQueue(device), /qp must be a queue pair/);
+  qp.close();
+  await assert.rejects(takeSendQueue(qp), { code: 'EBADF' });
 });

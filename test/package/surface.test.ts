@@ -16,17 +16,19 @@ const EXPORTS = {
       IndirectPart ListenOptions Listener Local MemoryWindow Mtu OpenOptions PathOptions PortAttributes
       ProtectionDomain QpCapacity QpOptions QpSettings QpState QpType RcConnectOptions RcQp RcRequest ReceiveRequest
       Region RegionAccess RegionOptions Remote RemoteAccess RemoteJson Resource SendOptions SharedReceiveQueue Slice
-      Source SrqOptions UcConnectOptions UcQp UcRequest UdQp WaitOptions WindowAccess WriteOptions`,
+      Source SrqOptions UcConnectOptions UcQp UcRequest UdQp WaitOptions WindowAccess WriteOptions
+      AtomicWriteRequest BindRequest CompareAndSwapRequest FenceOption FetchAndAddRequest InvalidateRequest Part
+      PrivateData ProviderName QpOfType QueuePair ReadRequest Registered SendRequest WriteRequest`,
   },
   './direct': {
     manual: 'direct',
-    values: 'PacketFlag SendEntryBuilder openReceiver traceFrame',
+    values: 'PacketFlag SendEntryBuilder openReceiver takeSendQueue traceFrame',
     types: 'Frame Receiver ReceiverOptions SendEntry SendQueueMemory',
   },
   './testing': {
     manual: 'testing',
     values: 'Simulator Skip checkBytes checkPattern fillPattern openFixture openPair skippable',
-    types: 'Expected Fixture FixtureOptions OpenPair Pair PairOptions Side SimulatedOptions',
+    types: 'Devices Expected Fixture FixtureOptions Memory OpenPair Pair PairOptions SettingsOfType Side SimulatedOptions',
   },
 };
 

@@ -46,7 +46,10 @@ export class SystemCq implements ProviderCq {
       for (let index = 0; index < found; index++) {
         const completion = into[count++];
         readCompletion(polled.view, index * CompletionAt.End, completion);
-        this.device.queuePairs.get(completion.qpn)?.noteCompletion(completion);
+        const qp = this.device.queuePairs.get(completion.qpn);
+        qp?.noteCompletion(completion);
+        // libmlx5 has no id for an entry that it did not write, and reports stale memory, which may be a promise's id.
+        if (qp?.directSendCq === this) completion.id.set(0, 0);
       }
     }
     if (count === 0) stepRunning();

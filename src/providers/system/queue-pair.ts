@@ -8,10 +8,10 @@ import {
   type QpType,
 } from '../../model/attributes.js';
 import { CompletionOpcode, Status } from '../../model/codes.js';
-import { checkChoice, checkRange } from '../../model/errors.js';
+import { checkChoice, checkRange, invalid } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
 import type { DeviceLimits } from '../../model/limits.js';
-import type { ProviderQp, QpRequest } from '../../model/provider.js';
+import type { ProviderCq, ProviderQp, QpRequest } from '../../model/provider.js';
 import type { ReceiveWork, SendWork, WorkCompletion } from '../../model/work.js';
 import { checkTransition } from '../../nic/queues/transitions.js';
 import { TRANSPORTS } from '../../nic/queues/transports.js';
@@ -67,13 +67,15 @@ function createQp(pd: SystemPd, request: QpRequest): [Pointer, QpCapacity] {
 }
 
 export class SystemQp implements ProviderQp {
+  readonly device: SystemProvider;
   readonly pointer: Pointer;
   readonly number: number;
   readonly type: QpType;
   readonly capacity: QpCapacity;
+  /** Set once the caller writes the send ring itself: the queue that its entries complete on. */
+  directSendCq: ProviderCq | undefined = undefined;
   /** A query is a system call, so the state is kept until a failed completion or an event casts doubt on it. */
   private knownState: QpState | undefined = 'reset';
-  private readonly device: SystemProvider;
   private readonly verbs: Libibverbs;
   private readonly sends: SendChain;
   private readonly receives: ReceiveChain;
@@ -144,7 +146,14 @@ export class SystemQp implements ProviderQp {
   }
 
   pushSend(work: SendWork, inline: readonly Uint8Array[]): boolean {
+    if (this.directSendCq) throw invalid('takeSendQueue has taken the send queue; post through SendEntryBuilder');
     return this.sends.push(work, inline);
+  }
+
+  /** The library does not see entries that others write, so it must post no more of its own. */
+  giveUpSends(cq: ProviderCq): void {
+    if (this.sends.outstanding > 0) throw invalid('the send queue has requests that have not completed');
+    this.directSendCq = cq;
   }
 
   ringSend(): void {
