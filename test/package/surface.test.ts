@@ -1,4 +1,4 @@
-// Everything listed here is a promise to users. A name may be added on purpose; none may go or change.
+// Today's names, so that each is added on purpose and has its manual. released.test.ts guards what is released.
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
@@ -28,7 +28,8 @@ const EXPORTS = {
   './testing': {
     manual: 'testing',
     values: 'Simulator Skip checkBytes checkPattern fillPattern openFixture openPair skippable',
-    types: 'Devices Expected Fixture FixtureOptions Memory OpenPair Pair PairOptions SettingsOfType Side SimulatedOptions',
+    types:
+      'Devices Expected Fixture FixtureOptions Memory OpenPair Pair PairOptions SettingsOfType Side SimulatedOptions',
   },
 };
 
