@@ -1,9 +1,9 @@
 /** The receiver's objects on a NIC of its own: behind mlx5's rings for `dv`, and behind our verbs driver for `ibv`. */
 
 import { Mlx5Cq, Mlx5Qp } from '../adapters/mlx5/device.js';
-import type { RingPlace } from '../adapters/mlx5/driver-memory.js';
 import { BLOCK_BYTES, CqeAt, DataAt, RecordAt } from '../adapters/mlx5/layout.js';
 import { ReceiveDriver } from '../adapters/mlx5/receive-driver.js';
+import type { RingPlace } from '../adapters/mlx5/ring-place.js';
 import { RxeDriver } from '../adapters/rxe/driver.js';
 import { NO_CAPACITY } from '../model/attributes.js';
 import { Access } from '../model/codes.js';

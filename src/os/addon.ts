@@ -53,7 +53,7 @@ interface Addon {
   /** Returns the address. If a page of it is missing when touched, all of it turns to zeros and `faulted[0]` to 1. */
   mapGuarded(fd: number, offset: number, length: number, faulted: Int32Array): number;
   unmapGuarded(address: number): void;
-  /** The caller stops using it before the memory goes. */
+  /** A buffer over memory at an address. It must not be used once that memory is unmapped. */
   bufferAt(address: number, length: number): ArrayBuffer;
   readClock(milliseconds: Float64Array): void;
   /** Puts the errno in the length of each row that was refused, and returns how many were. */

@@ -10,7 +10,7 @@ const NANOSECONDS_AT = 6;
 /** A timer for pauses of less than a second, which unlike Node's can be shorter than a millisecond. */
 export class Alarm {
   private readonly fd = syscall('timerfd_create', CLOCK_MONOTONIC, CLOSE_ON_EXEC | NON_BLOCKING);
-  private readonly setting = new Int32Array(8);
+  private readonly itimerspec = new Int32Array(8);
   private readonly watcher: Watcher;
 
   /** `onExpiry` returns the next pause. */
@@ -19,10 +19,10 @@ export class Alarm {
     this.start(milliseconds);
   }
 
-  /** It replaces the pause that is under way. */
+  /** Restarts the timer with a new pause. */
   start(milliseconds: number): void {
-    this.setting[NANOSECONDS_AT] = Math.max(1, milliseconds * 1e6);
-    trySyscall('timerfd_settime', this.fd, 0, this.setting, 0);
+    this.itimerspec[NANOSECONDS_AT] = Math.max(1, milliseconds * 1e6);
+    trySyscall('timerfd_settime', this.fd, 0, this.itimerspec, 0);
   }
 
   close(): void {

@@ -6,7 +6,7 @@ const POLLIN = 1;
 const ONE = BigUint64Array.of(1n);
 const drained = new BigUint64Array(1);
 
-/** The end of a pipe serves too. */
+/** Also true of the end of a pipe, which can be used in the same way. */
 export const isEventFd = (fd: number): boolean =>
   /^(anon_inode:\[eventfd\]|pipe:)/.test(readlinkSync(`/proc/self/fd/${fd}`));
 
@@ -34,7 +34,7 @@ export class EventFd {
     closeDescriptor(this.fd);
   }
 
-  /** Its maker shares its flags, and may have made it blocking since the last time. */
+  /** Another process's eventfd shares its flags with that process, which may have made it blocking. */
   private transfer(call: 'read' | 'write', count: BigUint64Array): number {
     if (this.isForeign) trySyscall('fcntl', this.fd, F_SETFL, NON_BLOCKING);
     return trySyscall(call, this.fd, count, count.byteLength);

@@ -2,7 +2,7 @@ import { accessSync, closeSync, constants, openSync, readSync, statSync } from '
 import { join } from 'node:path';
 import { trySyscall } from './addon.js';
 
-/** What the kernel makes of a file that it is asked to run. */
+/** How the kernel would execute a file. */
 export type Executable =
   | { readonly kind: 'script'; readonly interpreter: readonly string[] }
   /** `machine` also tells 32 bits from 64. A static program has no `loader`. */
@@ -24,13 +24,13 @@ function isRunnable(path: string): boolean {
   }
 }
 
-/** Looks as a shell does. */
+/** Searches PATH as a shell does. */
 export function findProgram(name: string): string | undefined {
   const folders = (process.env.PATH ?? '').split(':');
   return (name.includes('/') ? [name] : folders.map((folder) => join(folder, name))).find(isRunnable);
 }
 
-/** Whether `setcap` has given it any. */
+/** Whether `setcap` has given the file any capabilities. */
 export const hasCapabilities = (path: string): boolean =>
   trySyscall('getxattr', Buffer.from(`${path}\0`), Buffer.from('security.capability\0'), 0, 0) > 0;
 

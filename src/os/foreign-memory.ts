@@ -11,7 +11,7 @@ export function isProcessMemory(fd: number): boolean {
   return /\/\d+\/mem$/.test(readlinkSync(path)) && statfsSync(path).type === PROC_MAGIC;
 }
 
-/** Part of a file that its owner may shrink at any time. That costs the mapping its contents, and nothing more. */
+/** Part of a file that its owner may shrink at any time. The mapping then reads as zeros, and raises no SIGBUS. */
 export class GuardedMapping {
   /** Of the byte at `offset`. */
   readonly address: number;
@@ -35,5 +35,5 @@ export class GuardedMapping {
   }
 }
 
-/** The caller stops using it before the memory goes. */
+/** A buffer over memory at an address. It must not be used once that memory is unmapped. */
 export const bufferAt = (address: number, length: number): ArrayBuffer => addon.bufferAt(address, length);

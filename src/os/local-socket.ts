@@ -22,18 +22,18 @@ export interface Message {
 /** An abstract name belongs to its network namespace, and goes with its socket, so none is ever stale. */
 const abstractName = (name: string): Buffer => Buffer.from(`${String.fromCharCode(AF_UNIX)}\0\0${name}`);
 
-/** A local socket that keeps the bounds of messages, carries descriptors, and never blocks. */
+/** A local socket that keeps message boundaries, carries descriptors, and never blocks. */
 export class LocalSocket {
   constructor(readonly fd: number) {}
 
-  /** Nothing if the name is taken. */
+  /** Undefined if the name is taken. */
   static listen(name: string): LocalSocket | undefined {
     const socket = LocalSocket.attach('bind', name, [EADDRINUSE]);
     socket?.claim();
     return socket;
   }
 
-  /** Nothing if nobody listens, or the listener is too busy. */
+  /** Undefined if nobody listens, or the listener is too busy. */
   static connect(name: string): LocalSocket | undefined {
     return LocalSocket.attach('connect', name, [ECONNREFUSED, EAGAIN]);
   }

@@ -55,7 +55,7 @@ export function isMapped(maps: number, from: number, to: number, forWriting: boo
   return true;
 }
 
-/** Nothing once the process has ended. */
+/** Undefined once the process has ended. */
 export function firstReadableAddress(maps: number): number | undefined {
   try {
     for (const line of linesOf(maps)) if (/^\S+ r/.test(line)) return Number.parseInt(line, 16);

@@ -6,6 +6,8 @@ export const PAGE_BYTES = process.arch === 'x64' ? 4096 : 65_536;
 
 export const addressOf = (array: NodeJS.TypedArray): number => addon.addressOf(array);
 
+export const viewOf = (bytes: Uint8Array): DataView => new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+
 /** Bytes of this process that both TypeScript and the addon work on. */
 export class Arena {
   readonly bytes: Uint8Array;

@@ -20,3 +20,6 @@ const word = new Int32Array(1);
 export function fence(): void {
   Atomics.add(word, 0, 0);
 }
+
+/** No load passes an earlier load, and no store an earlier access. */
+export const barrier: () => void = KEEPS_ORDER ? () => {} : fence;

@@ -36,7 +36,7 @@ export class PciDevice {
     return Number(readFileSync(this.path(name), 'utf8'));
   }
 
-  /** Takes it from the kernel's driver and lets it reach memory. Its interrupts are off, since nobody would hear. */
+  /** Unbinds the kernel's driver and enables bus mastering. Interrupts are disabled, since user space gets none. */
   claim(): void {
     if (existsSync(this.path('driver'))) writeFileSync(this.path('driver/unbind'), this.address);
     if (Number(readFileSync(this.path('enable'), 'utf8')) === 0) writeFileSync(this.path('enable'), '1');
@@ -46,7 +46,7 @@ export class PciDevice {
     closeSync(fd);
   }
 
-  /** Each begins with its id, and runs to the end of the configuration space. */
+  /** Each capability begins with its id, and runs to the end of the configuration space. */
   capabilities(): Buffer[] {
     const config = readFileSync(this.path('config'));
     const found = [];

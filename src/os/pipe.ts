@@ -25,7 +25,7 @@ export class OutgoingPipe {
     this.watcher = new Watcher(this.fd, onReadersGone);
   }
 
-  /** The caller passes it on, and closes it. */
+  /** The caller passes the read end on, and closes it. */
   takeReadEnd(): number {
     const { readEnd } = this;
     this.readEnd = -1;

@@ -45,7 +45,7 @@ export async function outcomeOf(child: ChildProcess): Promise<Outcome> {
   return { code: cause > CLD_EXITED ? 128 + status : code, signal };
 }
 
-/** These would leave a core dump of this process, in the place of the one that matters. */
+/** These signals would leave a core dump of this process, in the place of the one that matters. */
 const DUMPS_CORE = /^SIG(QUIT|ILL|TRAP|ABRT|IOT|BUS|FPE|SEGV|XCPU|XFSZ|SYS)$/;
 
 /** Ends this process so that a shell sees what it would have seen of one that `signal` killed. */
@@ -57,7 +57,7 @@ export function dieOf(signal: NodeJS.Signals): never {
   process.exit(128 + constants.signals[signal]);
 }
 
-/** Out of reach of the terminal's signals. A new session would also be scheduled apart from its clients, and lag. */
+/** Moves this process out of reach of the terminal's signals. A new session would also be scheduled apart from its clients, and lag. */
 export function leaveProcessGroup(): void {
   trySyscall('setpgid', 0, 0);
 }

@@ -8,7 +8,7 @@ export class Watcher {
     this.handle = checked('watch', addon.watchStart(fd, onReady));
   }
 
-  /** Whether it keeps the process alive. At first it does. */
+  /** Sets whether the watcher keeps the process alive, as it does at first. */
   hold(held: boolean): void {
     if (this.handle !== 0) addon.watchHold(this.handle, held ? 1 : 0);
   }

@@ -103,7 +103,7 @@ test('a process that was stopped while it waited for an answer keeps its device'
   t.mock.method(FrontEnd.prototype, 'block', function () {
     const isThere = block.call(this);
     const control = this.queue(0);
-    if (control.reaped !== control.usedIndex) now += 3_600_000;
+    if (control.lastUsed !== control.usedIndex) now += 3_600_000;
     return isThere;
   });
   while (now === 0) assert.equal(device.port.state, 'active');

@@ -26,15 +26,15 @@ export const MANA_LIMITS: DeviceLimits = Object.freeze({
   maxInline: 0,
 });
 
-export const lacking = (what: string): VerbsError => new VerbsError('EOPNOTSUPP', `MANA has no ${what}`);
+export const unsupportedByMana = (what: string): VerbsError => new VerbsError('EOPNOTSUPP', `MANA has no ${what}`);
 
-/** Call these before making queues. */
+/** These two checks come before any queue is made. */
 export function checkManaCq(size: number): void {
   checkRange('the size of a completion queue', size, 1, MANA_LIMITS.maxCqSize);
 }
 
 export function checkManaQp({ type, capacity }: Pick<ManaQpRequest, 'type' | 'capacity'>): void {
-  if (type === 'ud') throw lacking('UD queue pairs');
+  if (type === 'ud') throw unsupportedByMana('UD queue pairs');
   checkRange('maxInline', capacity.maxInline, 0, MANA_LIMITS.maxInline);
   checkQpCapacity(capacity);
 }
@@ -145,7 +145,7 @@ export class ManaCq extends CompletionWriter {
   }
 }
 
-/** No driver writes to the others: RC's responder's send queue, and UC's for managing memory. */
+/** The queues that a driver posts to. RC's responder send queue and UC's memory management queue stay empty. */
 export interface WorkQueues {
   readonly sends: Queue;
   readonly reads?: Queue;
@@ -190,8 +190,8 @@ export class ManaQp {
     if (request.type === 'uc') request.sendCq.unreliable.add(this.qp.number);
   }
 
-  /** From now on it finds its doorbells in these words. */
-  listenAt(doorbells: Int32Array): void {
+  /** From now on the queue pair reads its doorbells from these words. */
+  useDoorbells(doorbells: Int32Array): void {
     doorbells.fill(0);
     for (const reader of [this.sends, this.sends.reads, this.receives]) if (reader) reader.doorbells = doorbells;
   }

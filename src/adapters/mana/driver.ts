@@ -8,12 +8,12 @@ import type { ReceiveWork, SendWork, WorkCompletion } from '../../model/work.js'
 import type { ProtectionDomain } from '../../nic/resources.js';
 import { addressOf } from '../../os/memory.js';
 import { BufferSpace, HostedDriver, type NicHost } from '../../providers/hosted-driver.js';
-import { checkManaCq, checkManaQp, lacking, MANA_LIMITS, ManaCq, ManaQp } from './device.js';
+import { checkManaCq, checkManaQp, MANA_LIMITS, ManaCq, ManaQp, unsupportedByMana } from './device.js';
 import { CqeAt, CqeType, DoorbellWord, ERROR_CODES, ownerOf, Queue, queueBytes, Tail } from './layout.js';
 import { ReceiveQueue, SendQueue, type WorkQueue } from './posting.js';
 
 const refuse = (what: string) => (): never => {
-  throw lacking(what);
+  throw unsupportedByMana(what);
 };
 
 const STATUSES = new Map(ERROR_CODES.flatMap(([status, ...codes]) => codes.map((code) => [code, status])));
@@ -103,7 +103,7 @@ class CqDriver implements ProviderCq {
     this.device.cq.arm(false);
   }
 
-  /** The device says nothing of what is posted to a failed queue. */
+  /** The device does not complete what is posted to a failed queue, so the driver flushes it. */
   flushSoon(queue: WorkQueue): void {
     this.addToFlush(queue);
     this.notify();
@@ -201,7 +201,7 @@ export class QpDriver implements ProviderQp {
       { ...request, pd, sendCq: this.sendCq.device, receiveCq: this.receiveCq.device },
       { sends: sends.queue, reads: sends.reads, receives: receives.queue },
     );
-    this.device.listenAt(this.doorbells);
+    this.device.useDoorbells(this.doorbells);
     this.number = this.device.qp.number;
     this.capacity = this.device.capacity;
     sends.numbers.mtu = this.device.qp.attributes.mtu;

@@ -7,7 +7,7 @@ import { invalid } from '../../model/errors.js';
 import { operationOf } from '../../model/operations.js';
 import type { ReceiveWork, ScatterList, SendWork, Word64, WorkCompletion } from '../../model/work.js';
 import { PSN_MASK, type Psn, packetCount, psnAdd, psnDistance } from '../../wire/psn.js';
-import { lacking } from './device.js';
+import { unsupportedByMana } from './device.js';
 import { bytesOfSend, Numbering, SEND_TYPES, writeReceive, writeSend } from './entries.js';
 import {
   CqeAt,
@@ -36,7 +36,7 @@ const enum Shadow {
   Words,
 }
 
-/** PSNs can be compared only within half their circle. */
+/** PSNs can be compared only within half their range. */
 const MOST_PSNS_POSTED = 2 ** 23;
 
 /** Every queue has room for `capacity` of the largest entries, so only the shadow can be full. */
@@ -168,12 +168,12 @@ export class SendQueue extends WorkQueue {
     this.oldestPsn = psn;
   }
 
-  /** All is checked before the first byte is written. */
+  /** The whole request is checked before the first byte is written. */
   push(work: SendWork): boolean {
     const { numbers, shadows, position } = this;
     const { opcode, list } = work;
-    if (SEND_TYPES[opcode] === undefined) throw lacking('requests but sends, writes and reads');
-    if (work.flags & SendFlag.Inline) throw lacking('inline data');
+    if (SEND_TYPES[opcode] === undefined) throw unsupportedByMana('requests but sends, writes and reads');
+    if (work.flags & SendFlag.Inline) throw unsupportedByMana('inline data');
     const packets = packetCount(list.length, numbers.mtu);
     if (!this.hasRoomFor(list) || ((numbers.psn - this.oldestPsn) & PSN_MASK) + packets > MOST_PSNS_POSTED)
       return false;
@@ -197,7 +197,7 @@ export class SendQueue extends WorkQueue {
     doorbells[DoorbellWord.Sends] = this.position;
   }
 
-  /** The requests before the one that the entry means were not signalled, and have succeeded. */
+  /** The requests before the one that the entry names were not signalled, and have succeeded. */
   complete(view: DataView, at: number, status: Status, into: WorkCompletion): void {
     const psn = view.getInt32(at + CqeAt.Psn, true) & PSN_MASK;
     const { shadows } = this;

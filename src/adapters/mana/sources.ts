@@ -13,9 +13,9 @@ import { DoorbellWord, type Queue, UNIT_BYTES } from './layout.js';
 const given = new Numbering();
 const skipped = new ScatterList();
 
-/** The driver alone frees room, when it polls, so a reader has nothing to show it. */
+/** Reads a work queue. The driver frees entries itself when it polls, so the queue has no consumer index. */
 export class QueueReader {
-  /** Of the next entry. */
+  /** The position of the next entry. */
   position = 0;
   /** Where the oldest request begins that is not done with. */
   retired = 0;
@@ -27,7 +27,7 @@ export class QueueReader {
 
   constructor(
     readonly queue: Queue,
-    /** Where it hears how far the driver has posted. */
+    /** The doorbell words, which say how far the driver has posted. */
     public doorbells: Int32Array,
     readonly word: DoorbellWord,
   ) {}
@@ -37,7 +37,7 @@ export class QueueReader {
   }
 
   /** How many bytes can be read at `position`. Negative if the doorbell makes no sense, or the queue is out of reach. */
-  look(): number {
+  available(): number {
     if (this.loaded !== this.position) return (this.loaded - this.position) | 0;
     this.loaded = this.producer;
     const posted = (this.loaded - this.position) | 0;
@@ -45,8 +45,8 @@ export class QueueReader {
     return posted > 0 && posted <= this.queue.size && this.queue.load(this.position, posted) ? posted : -1;
   }
 
-  /** A size of 0 is that of a malformed entry. Nobody can tell where that ends, so all behind it is passed too. */
-  pass(bytes: number): void {
+  /** A size of 0 is that of a malformed entry. Nobody can tell where that ends, so all that is posted is skipped. */
+  advance(bytes: number): void {
     this.position = bytes > 0 ? (this.position + bytes) | 0 : this.loaded;
   }
 
@@ -78,12 +78,12 @@ export class ReceiveReader extends QueueReader implements ReceiveSource {
   }
 
   take(into: ReceiveWork): boolean {
-    const posted = this.look();
+    const posted = this.available();
     if (posted === 0) return false;
     const bytes = readReceive(this.queue, this.position, posted, into.list);
     into.id.set(0, this.position);
     into.status = bytes > 0 ? Status.Success : Status.LocalQpOperation;
-    this.pass(bytes);
+    this.advance(bytes);
     this.ends.push(this.position);
     return true;
   }
@@ -107,7 +107,7 @@ export class SendReader extends QueueReader implements SendSource {
   }
 
   fetch(into: SendWork): boolean {
-    const posted = this.look();
+    const posted = this.available();
     if (posted === 0) return false;
     const { sendPsn, mtu } = this.attributes;
     const psn = psnAdd(sendPsn, this.psnsUsed);
@@ -122,7 +122,7 @@ export class SendReader extends QueueReader implements SendSource {
     if (!isSound) markMalformed(into);
     else into.status = Status.Success;
     into.id.set(this.ssn, psn);
-    this.pass(bytes);
+    this.advance(bytes);
     this.ends.push(this.position);
     this.psnsUsed = psnAdd(this.psnsUsed, packetCount(into.length, mtu));
     this.ssn = psnAdd(this.ssn, 1);
@@ -141,11 +141,11 @@ export class SendReader extends QueueReader implements SendSource {
     const { reads } = this;
     if (reads === undefined) return false;
     let isFound = false;
-    for (let posted = reads.look(); posted !== 0; posted = reads.look()) {
+    for (let posted = reads.available(); posted !== 0; posted = reads.available()) {
       const behind = psnDistance(readPsnAt(reads.queue, reads.position), psn);
       if (posted > 0 && behind < 0) break;
       const bytes = readReceive(reads.queue, reads.position, posted, behind === 0 ? into : skipped);
-      reads.pass(bytes);
+      reads.advance(bytes);
       if (bytes === 0) return false;
       isFound = behind === 0;
     }

@@ -57,7 +57,7 @@ export class CompletionEntries implements CompletionSink {
   write(completion: DeviceCompletion): boolean {
     const at = this.ring.claim();
     if (at < 0) return false;
-    if (this.compressor?.fold(at, completion)) return true;
+    if (this.compressor?.compress(at, completion)) return true;
     this.fill(at, completion);
     this.ring.seal(at, opcodeOf(completion), completion.solicited ? CqeFlag.Solicited : 0);
     return true;

@@ -1,7 +1,7 @@
 import { invalid } from '../../model/errors.js';
 import type { MirroredRing } from '../../os/mirrored-ring.js';
-import { mirrorOf, type RingPlace, readRecord, recordOf } from './driver-memory.js';
 import { CQ_INDEX_MASK, CqeAt, CqeFlag, CqeOpcode, isCompleted, RecordAt, SOLICITED_ONLY } from './layout.js';
+import { mirrorOf, type RingPlace, readRecord, recordOf } from './ring-place.js';
 
 /** The most entries that go to the driver in one copy. */
 export const STAGE_ENTRIES = 128;
@@ -44,7 +44,7 @@ export class CompletionRing {
 
   /** Makes sure that the next `count` claims succeed, and lie side by side. False if the ring has no such room. */
   reserve(count: number): boolean {
-    if (this.staged + count > STAGE_ENTRIES || this.staged + count > this.place.count) this.copyOut();
+    if (this.staged + count > STAGE_ENTRIES || this.staged + count > this.place.count) this.publishStaged();
     if (this.options.ignoresOverrun || this.hasRoomFor(count)) return true;
     this.readConsumed();
     return this.hasRoomFor(count);
@@ -61,7 +61,7 @@ export class CompletionRing {
     return at;
   }
 
-  /** Says what a claimed entry is. `flags` are `CqeFlag`s. */
+  /** Sets the opcode of a claimed entry. `flags` are `CqeFlag`s. */
   seal(at: number, opcode: CqeOpcode, flags: number): void {
     const { bytes } = this.stage;
     bytes[at + CqeAt.Ownership] = (bytes[at + CqeAt.Ownership] & CqeFlag.Owner) | (opcode << 4) | flags;
@@ -69,7 +69,7 @@ export class CompletionRing {
   }
 
   publish(): void {
-    this.copyOut();
+    this.publishStaged();
     this.onProgress?.();
     if (this.options.onNotify) this.onArmWord(readRecord(this.record)?.getInt32(RecordAt.Arm) ?? this.armWord);
   }
@@ -94,13 +94,13 @@ export class CompletionRing {
       throw invalid(`the queue holds ${unread} entries, so it cannot change its size to ${count - 1}`);
     }
     this.seal(this.claim(), CqeOpcode.Resized, 0);
-    this.copyOut();
+    this.publishStaged();
     this.consumed = (this.consumed + 1) & CQ_INDEX_MASK;
     this.place = { ...this.place, address, count };
     this.stage = mirrorOf(this.place, this.stage.bytes.buffer);
   }
 
-  /** Takes over from a device that had produced at least so many. */
+  /** Resumes after a daemon that had produced at least `produced` entries. */
   resumeFrom(produced: number): void {
     const { stage } = this;
     const { count, entryBytes } = this.place;
@@ -130,7 +130,7 @@ export class CompletionRing {
     return true;
   }
 
-  private copyOut(): void {
+  private publishStaged(): void {
     const { stage, staged } = this;
     if (staged === 0) return;
     const { count, entryBytes } = this.place;

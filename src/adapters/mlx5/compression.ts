@@ -20,10 +20,10 @@ export const enum MiniAt {
 export const miniOffset = (index: number): number =>
   (index < 8 ? CqeAt.End : (index & ~7) * CqeAt.End) + (index & 7) * MiniAt.End;
 
-/** Folds runs of like frames while their entries are staged. What the driver has seen is never extended. */
+/** Compresses the completions of similar frames while they are staged. A session that is published is never extended. */
 export class Compressor {
   private titleAt = 0;
-  /** Of the run so far. 0 if the last entry was not a frame. */
+  /** The length of the session so far. 0 if the last entry was not a frame. */
   private count = 0;
   private qpn = 0;
   private frameFlags = 0;
@@ -31,8 +31,8 @@ export class Compressor {
 
   constructor(private readonly stage: DataView) {}
 
-  /** It hears of every entry that is claimed. True if it has dealt with this one, and false if it is to be written. */
-  fold(at: number, completion: DeviceCompletion): boolean {
+  /** Called for every entry that is claimed. True if it joined a session, and false if it is to be written in full. */
+  compress(at: number, completion: DeviceCompletion): boolean {
     const { count } = this;
     const frameFlags = completion.status === Status.Success ? completion.frameFlags : 0;
     const isNext = count > 0 && count < LONGEST_SESSION && at === this.titleAt + count * CqeAt.End;

@@ -4,9 +4,9 @@ import type { Port } from '../../nic/port.js';
 import type { Arena } from '../../os/memory.js';
 import { AddressAt, SOURCE_INDEX_SHIFT } from './layout.js';
 
-const MAX_REMEMBERED = 4096;
+const MAX_CACHED = 4096;
 
-interface Route {
+interface CacheEntry {
   readonly gid: Gid;
   readonly sourceGidIndex: number;
   readonly destination: Gid | undefined;
@@ -14,9 +14,9 @@ interface Route {
 
 const words = new Int32Array(4);
 
-/** Where address vectors lead. Every entry carries its own, so the answers are remembered. */
+/** Resolves address vectors to destinations. Every entry carries its own vector, so the results are cached. */
 export class Destinations {
-  private readonly routes = new Map<number, Route>();
+  private readonly cache = new Map<number, CacheEntry>();
 
   constructor(private readonly port: Port) {}
 
@@ -28,17 +28,17 @@ export class Destinations {
       words[index] = view.getInt32(at + AddressAt.Gid + 4 * index, true);
       hash = (Math.imul(hash, 31) + words[index]) | 0;
     }
-    const known = this.routes.get(hash);
+    const known = this.cache.get(hash);
     if (known?.sourceGidIndex === sourceGidIndex && known.gid.standsAt(words, 0)) return known.destination;
 
-    if (this.routes.size === MAX_REMEMBERED) this.routes.clear();
+    if (this.cache.size === MAX_CACHED) this.cache.clear();
     const gid = new Gid(bytes.subarray(at + AddressAt.Gid, at + AddressAt.End));
-    const destination = this.route(gid, sourceGidIndex);
-    this.routes.set(hash, { gid, sourceGidIndex, destination });
+    const destination = this.resolve(gid, sourceGidIndex);
+    this.cache.set(hash, { gid, sourceGidIndex, destination });
     return destination;
   }
 
-  private route(gid: Gid, sourceGidIndex: number): Gid | undefined {
+  private resolve(gid: Gid, sourceGidIndex: number): Gid | undefined {
     try {
       return this.port.resolve({ gid, sourceGidIndex, hopLimit: 0, trafficClass: 0, flowLabel: 0, serviceLevel: 0 });
     } catch (error) {

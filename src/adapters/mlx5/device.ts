@@ -14,9 +14,9 @@ import type { Run } from '../../nic/run.js';
 import { CompletionEntries } from './completion-entries.js';
 import { type CompletionOptions, CompletionRing } from './completion-ring.js';
 import { Compressor } from './compression.js';
-import type { RingPlace } from './driver-memory.js';
 import { CqeAt, DataAt, LARGEST_RECEIVE_ENTRY, LinkAt, NUMBER_MASK } from './layout.js';
 import { type ReceivePlace, ReceiveRing } from './receive-ring.js';
+import type { RingPlace } from './ring-place.js';
 import { SendEntries } from './send-entries.js';
 import { SendRing } from './send-ring.js';
 
@@ -28,7 +28,7 @@ export const MAX_QUEUE_SIZE = LARGEST_RING / 4;
 
 export const MAX_SRQ_SGE = (LARGEST_RECEIVE_ENTRY - LinkAt.End) / DataAt.End;
 
-/** Of a queue pair without queues of its own. */
+/** The capacity of a queue pair without queues of its own. */
 
 function checkCount(name: string, count: number, most: number): void {
   checkRange(name, count, 0, most);
@@ -51,7 +51,7 @@ function checkCqCount(count: number): void {
 export interface Mlx5CqRequest extends CompletionOptions {
   readonly run: Run;
   readonly place: RingPlace;
-  /** It folds bursts of raw frames into sessions. */
+  /** Whether the completions of raw frames are compressed. */
   readonly compresses?: boolean;
   readonly onEvent: EventListener;
 }

@@ -1,7 +1,7 @@
 import { dumpEntry, type FieldPlace, type RingDump } from '../../model/ring-dump.js';
-import { mirrorOf, type RingPlace, readRecord, recordOf } from './driver-memory.js';
 import { COUNTER_MASK, ControlAt, CQ_INDEX_MASK, CqeAt, DataAt, LinkAt, RecordAt } from './layout.js';
 import type { ReceivePlace } from './receive-ring.js';
+import { mirrorOf, type RingPlace, readRecord, recordOf } from './ring-place.js';
 
 type Places = Record<string, FieldPlace>;
 

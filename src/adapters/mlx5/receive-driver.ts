@@ -1,10 +1,11 @@
 /** The driver's end of a work queue and its completion queue, with no library in between. */
 import { Status } from '../../model/codes.js';
 import { type Buffers, badIpv4Bit, FRAME_PACKETS, type Frame, type PacketQueue } from '../../model/packet-frame.js';
+import { viewOf } from '../../os/memory.js';
+import { barrier } from '../../os/ordering.js';
 import { statusOf } from './completion-entries.js';
 import { MiniAt, miniOffset } from './compression.js';
 import { COUNTER_MASK, CQ_INDEX_MASK, CqeAt, CqeFlag, CqeOpcode, DataAt, isCompleted, RecordAt } from './layout.js';
-import { barrier, viewOf } from './ordering.js';
 
 /** Entries have 16 bytes, and completions 64. There are at least twice as many of the latter. */
 export interface ReceiveRings {

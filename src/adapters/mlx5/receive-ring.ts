@@ -3,9 +3,9 @@ import type { RingDump } from '../../model/ring-dump.js';
 import type { ReceiveWork } from '../../model/work.js';
 import type { ReceiveSource } from '../../nic/seam.js';
 import type { MirroredRing } from '../../os/mirrored-ring.js';
-import { mirrorOf, type RingPlace, readRecord, recordOf } from './driver-memory.js';
 import { dumpReceives } from './dump.js';
 import { COUNTER_MASK, DataAt, END_OF_LIST, LinkAt, RecordAt } from './layout.js';
+import { mirrorOf, type RingPlace, readRecord, recordOf } from './ring-place.js';
 
 /** Entries are read ahead, this many bytes at a time. */
 const WINDOW_BYTES = 1024;

@@ -1,5 +1,7 @@
 /** The driver's end of a send queue: it lays entries out segment by segment, and rings the doorbell. */
 import type { Word64 } from '../../model/work.js';
+import { viewOf } from '../../os/memory.js';
+import { fence } from '../../os/ordering.js';
 import {
   AddressAt,
   BLOCK_BYTES,
@@ -16,14 +18,13 @@ import {
   type SendOpcode,
   SOURCE_INDEX_SHIFT,
 } from './layout.js';
-import { fence, viewOf } from './ordering.js';
 
 const HOP_LIMIT = 64;
 
-/** Cards take the source port of UDP from where InfiniBand has the LID. RoCE's start here. */
+/** RoCE's lowest UDP source port. An address vector has the port where InfiniBand has the LID. */
 const SOURCE_PORT = 0xc000;
 
-/** An entry is put together apart, since it may wrap around the ring's end, or find no room. */
+/** An entry is built in a buffer of its own, since it may wrap around the ring's end, or find no room. */
 export class SendDriver {
   private readonly draft = new Uint8Array(LARGEST_SEND_ENTRY);
   private readonly view = viewOf(this.draft);
@@ -35,9 +36,9 @@ export class SendDriver {
   /** Counters of blocks. */
   private posted: number;
   private freed: number;
-  private unrung = -1;
+  private lastPosted = -1;
 
-  /** It goes on from where the record stands, and takes the ring for empty. */
+  /** Posting resumes at the doorbell record's counter, and the ring is assumed to be empty. */
   constructor(
     private readonly qpn: number,
     ring: Uint8Array,
@@ -105,19 +106,19 @@ export class SendDriver {
     view.setUint8(ControlAt.Segments, length / SEGMENT_BYTES);
     for (let at = 0; at < length; at += 4) entries.setInt32(this.offsetOf(posted, at), view.getInt32(at));
     this.posted = (posted + blocks) & COUNTER_MASK;
-    this.unrung = posted;
+    this.lastPosted = posted;
     return posted;
   }
 
-  /** The record, and then the start of the last entry to the register, in one store. */
+  /** Updates the doorbell record, and then writes the last entry's first 8 bytes to the register in one store. */
   ring(): void {
-    if (this.unrung < 0) return;
+    if (this.lastPosted < 0) return;
     fence();
     this.record.setInt32(RecordAt.Sends, this.posted);
     fence();
-    this.register.setBigInt64(0, this.entries.getBigInt64(this.offsetOf(this.unrung, 0), true), true);
+    this.register.setBigInt64(0, this.entries.getBigInt64(this.offsetOf(this.lastPosted, 0), true), true);
     fence();
-    this.unrung = -1;
+    this.lastPosted = -1;
   }
 
   /** Frees the entry with this counter and all before it. False if no such entry is outstanding. */

@@ -43,7 +43,7 @@ OPCODES[SendOpcode.FetchAndAdd] = Opcode.FetchAndAdd;
 const hasRemoteSegment = (opcode: Opcode): boolean =>
   opcode === Opcode.Write || opcode === Opcode.WriteWithImmediate || operationOf(opcode).flow === Flow.Answered;
 
-/** What a reader of segments returns, in place of where the next one starts, if its own is cut short or wrong. */
+/** A segment's reader returns where the next segment starts, or this if its own is truncated or wrong. */
 const MALFORMED = -1;
 
 function refuse(work: SendWork, cause: string): number {

@@ -1,5 +1,4 @@
 import type { MirroredRing } from '../../os/mirrored-ring.js';
-import { mirrorOf, type RingPlace, readRecord, recordOf } from './driver-memory.js';
 import {
   BLOCK_BYTES,
   blocksOf,
@@ -9,6 +8,7 @@ import {
   RecordAt,
   SEGMENT_BYTES,
 } from './layout.js';
+import { mirrorOf, type RingPlace, readRecord, recordOf } from './ring-place.js';
 
 /** Cuts a send queue into its entries. Each stays in `mirror` until it is retired, since its inline data may be sent again. */
 export class SendRing {

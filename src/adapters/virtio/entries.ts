@@ -35,7 +35,7 @@ export function writeReceive(view: DataView, at: number, number: number, work: R
   return writeElements(view, at + ReceiveAt.End, work.list) - at;
 }
 
-/** The fields before the elements. Those of the operations that it is not are read too, and mean nothing. */
+/** The fields before the elements. Fields of other opcodes are read too, and are meaningless. */
 export function readSendHeader(view: DataView, work: SendWork): void {
   const opcode = view.getInt32(SendAt.Opcode, LITTLE);
   const { remote, binding } = work;

@@ -6,7 +6,7 @@ import { MAX_SOCKET_PATH_BYTES, StreamSocket } from '../../os/stream-socket.js';
 import type { GuestLimits } from './limits.js';
 
 /** Has the run's daemon serve the front end at the other end of `socket`, which is no longer ours afterwards. */
-export function handOver(run: LaunchedRun, socket: StreamSocket, limits: GuestLimits): void {
+export function attachFrontEnd(run: LaunchedRun, socket: StreamSocket, limits: GuestLimits): void {
   run.connection.send({ type: 'attach', adapter: 'virtio', settings: limits }, { socket: socket.fd });
   socket.close();
 }

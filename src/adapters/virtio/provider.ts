@@ -12,7 +12,7 @@ import { stepRunning } from '../../providers/running.js';
 import type { Bus } from './driver/bus.js';
 import { VirtioDriver } from './driver/driver.js';
 import { findPciDevices, PciBus } from './driver/pci-bus.js';
-import { checkSocketPath, handOver } from './launcher.js';
+import { attachFrontEnd, checkSocketPath } from './launcher.js';
 import { USUAL_LIMITS } from './limits.js';
 import { FrontEnd } from './vhost-user/front-end.js';
 
@@ -35,7 +35,7 @@ async function startDevice(options: NicOptions): Promise<Bus> {
   });
   run.connection.unref();
   const [ours, theirs] = StreamSocket.pair();
-  handOver(run, theirs, USUAL_LIMITS);
+  attachFrontEnd(run, theirs, USUAL_LIMITS);
   return new FrontEnd(ours, () => run.connection.close());
 }
 

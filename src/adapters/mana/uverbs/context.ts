@@ -9,7 +9,7 @@ import { invalid } from '../../../model/errors.js';
 import { LIMITS } from '../../../model/limits.js';
 import { unmap } from '../../../os/memory.js';
 import { MirroredRing } from '../../../os/mirrored-ring.js';
-import { checkManaCq, checkManaQp, lacking, ManaCq, ManaQp, type WorkQueues } from '../device.js';
+import { checkManaCq, checkManaQp, ManaCq, ManaQp, unsupportedByMana, type WorkQueues } from '../device.js';
 import { CqeAt, DoorbellWord, queueBytes, queueIdsOf, RollbackAt, sendBytes } from '../layout.js';
 import { MANA_CREATE_CQ, MANA_CREATE_RC_QP, MANA_CREATE_UC_QP, MANA_CREATED_CQ, RDMA_CQ_FLAG } from './abi.js';
 import { listCq, listQp } from './flushing.js';
@@ -59,7 +59,7 @@ export class ManaContext extends Context<ManaCq, never, ManaQp> {
   createCq({ size, onNotify, onEvent }: CqInit, command: Command): ManaCq {
     const { call } = command;
     const part = command.readProviderPart(MANA_CREATE_CQ, MANA_CREATE_CQ.offsets.flags);
-    if (!(part.flags & RDMA_CQ_FLAG)) throw lacking('raw Ethernet here');
+    if (!(part.flags & RDMA_CQ_FLAG)) throw unsupportedByMana('raw Ethernet here');
     checkManaCq(size);
     const queue = queueAt(call.client.memory, part.buf_addr, size * CqeAt.End);
     hookContextOf(call, command.read(CREATE_CQ).user_handle, HOOKS);
@@ -70,7 +70,7 @@ export class ManaContext extends Context<ManaCq, never, ManaQp> {
   }
 
   createSrq(): never {
-    throw lacking('shared receive queues');
+    throw unsupportedByMana('shared receive queues');
   }
 
   createQp(init: QpInit<ManaCq, never>, command: Command): ManaQp {
@@ -90,7 +90,7 @@ export class ManaContext extends Context<ManaCq, never, ManaQp> {
   }
 
   override onQpCreated({ handle, device }: UserQp<ManaQp>): void {
-    device.listenAt(new Int32Array(this.latch, LatchAt.Words + handle * LATCH_SLOT_BYTES, DoorbellWord.End));
+    device.useDoorbells(new Int32Array(this.latch, LatchAt.Words + handle * LATCH_SLOT_BYTES, DoorbellWord.End));
     listQp(this.directory, device);
   }
 

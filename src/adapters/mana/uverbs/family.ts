@@ -1,7 +1,7 @@
 import { CommandCode, type Handler } from '../../../host/uverbs/command.js';
 import { bitsAt } from '../../../host/uverbs/device-commands.js';
 import type { Family } from '../../../host/uverbs/family.js';
-import { lacking, MANA_LIMITS } from '../device.js';
+import { MANA_LIMITS, unsupportedByMana } from '../device.js';
 import { ManaContext } from './context.js';
 import { MANA_FLUSHING } from './flushing.js';
 import { warnOfOldLibrary } from './library.js';
@@ -9,7 +9,7 @@ import { warnOfOldLibrary } from './library.js';
 const refuse =
   (what: string): Handler =>
   () => {
-    throw lacking(what);
+    throw unsupportedByMana(what);
   };
 
 export const MANA: Family = {

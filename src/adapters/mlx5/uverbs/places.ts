@@ -2,9 +2,9 @@
 
 import type { Command } from '../../../host/uverbs/command.js';
 import { checkRange } from '../../../model/errors.js';
-import type { RingPlace } from '../driver-memory.js';
 import { LARGEST_SEND_ENTRY, RecordAt, SEGMENT_BYTES } from '../layout.js';
 import type { ReceivePlace } from '../receive-ring.js';
+import type { RingPlace } from '../ring-place.js';
 
 /** Refuses a ring that the kernel could not pin. */
 export function checkPlace<Place extends Omit<RingPlace, 'space'>>(command: Command, place: Place): Place & RingPlace {

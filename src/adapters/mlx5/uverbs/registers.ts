@@ -2,8 +2,8 @@ import { acceptsSends } from '../../../model/attributes.js';
 import { CopyBatch } from '../../../os/copy.js';
 import { Arena, PAGE_BYTES, type SharedMemory, unmap } from '../../../os/memory.js';
 import type { Mlx5Cq, Mlx5Qp } from '../device.js';
-import type { RingPlace } from '../driver-memory.js';
 import { RecordAt, SEND_REGISTER_BYTES, UarAt } from '../layout.js';
+import type { RingPlace } from '../ring-place.js';
 import { FileAt } from './pages.js';
 import type { Polled } from './poll.js';
 

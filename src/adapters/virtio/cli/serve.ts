@@ -3,7 +3,7 @@ import { printable, warn } from '../../../cli/output.js';
 import { LaunchedRun, type RunOptions } from '../../../host/launcher/run.js';
 import { hex } from '../../../model/text.js';
 import { Watcher } from '../../../os/watch.js';
-import { handOver, listenAt } from '../launcher.js';
+import { attachFrontEnd, listenAt } from '../launcher.js';
 import { BORROWED_CLASS, MAX_QUEUE_SIZE, QUEUE_COUNT } from '../layout.js';
 import { type GuestLimits, USUAL_LIMITS } from '../limits.js';
 
@@ -33,7 +33,7 @@ export async function serve(options: Omit<RunOptions, 'warn'> & GuestLimits & { 
   run.onMessage = (message) => message ?? process.exit(1);
   new Watcher(listener.fd, () => {
     const frontEnd = listener.accept();
-    if (frontEnd) handOver(run, frontEnd, limits);
+    if (frontEnd) attachFrontEnd(run, frontEnd, limits);
   });
   console.log(
     `A virtio-rdma device at ${options.address} waits on ${printable(options.socket)}. Give QEMU these arguments:`,

@@ -8,7 +8,7 @@ import type { GuestMemory } from './guest-memory.js';
 
 const MAX_CHAIN_BYTES = 2 ** 30;
 
-/** Pieces of a guest's memory, as one run of bytes. How the driver cut them up means nothing. */
+/** Pieces of a guest's memory, as one run of bytes. The boundaries between descriptors carry no meaning. */
 export class Buffers {
   length = 0;
   private readonly extents = new Extents();
@@ -59,7 +59,7 @@ export class Chain {
   readonly readable = new Buffers();
   readonly writable = new Buffers();
 
-  /** Returns what is wrong with it. */
+  /** Reads the chain that starts at `head`. Returns why it is invalid, if it is. */
   load(memory: GuestMemory, descriptors: DataView, size: number, head: number): string | undefined {
     this.head = head;
     this.readable.clear();

@@ -41,7 +41,7 @@ export class ControlQueue implements EventSink {
   failure: string | undefined = undefined;
   /** The heads of the GET_EVENT commands that wait. */
   private readonly listening = new Fifo<number>();
-  /** An event that is raised again takes its own place, so that a guest which reads none cannot make them pile up. */
+  /** A repeated event replaces the pending one, so that events cannot pile up for a guest that reads none. */
   private readonly events = new Map<string, PendingEvent>();
 
   constructor(private readonly queue: Virtqueue) {}
@@ -84,7 +84,7 @@ export class ControlQueue implements EventSink {
     }
   }
 
-  /** The buffers are checked first, so that no object is made whose handle cannot be told. */
+  /** The buffers are checked first, so that no object is made whose handle cannot be returned. */
   private execute(guest: Guest, name: CommandName): void {
     const { request, response }: { request: Struct; response: Struct } = COMMANDS[name];
     const data = read(1, request.size);

@@ -2,14 +2,14 @@ import { EVENT_TYPES, type EventType } from '../../../model/codes.js';
 import type { QueuePair } from '../../../nic/queues/queue-pair.js';
 import { CONTROL_QUEUE, QUEUE_COUNT } from '../layout.js';
 import { ControlQueue } from './control-queue.js';
-import { type DeviceSetting, Guest } from './guest.js';
+import { type DeviceResources, Guest } from './guest.js';
 import { GuestMemory } from './guest-memory.js';
 import { type Rings, Virtqueue } from './virtqueue.js';
 
 /** After this long, the NIC's other users get their turn before the next command. */
 const TURN_MS = 2;
 
-export interface DeviceHost extends DeviceSetting {
+export interface DeviceHost extends DeviceResources {
   runEngine(): void;
   /** The guest has broken a rule of the rings. Its objects are gone, and the device needs a reset. */
   onFailure(why: string): void;
@@ -62,7 +62,7 @@ export class VirtioDevice {
   }
 
   kick(index: number): void {
-    this.queues[index].hush();
+    this.queues[index].suppressKicks();
     if (index === CONTROL_QUEUE) this.serveCommands();
     else this.queues[index].onKick?.();
     this.host.runEngine();
@@ -70,7 +70,7 @@ export class VirtioDevice {
 
   reset(): void {
     this.destroyObjects();
-    for (const queue of this.queues) queue.abandon();
+    for (const queue of this.queues) queue.reset();
     this.control = new ControlQueue(this.queues[CONTROL_QUEUE]);
     this.guest = new Guest(this.host, this.memory, this.queues, this.control);
   }

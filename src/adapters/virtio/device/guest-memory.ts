@@ -20,8 +20,8 @@ export interface RamRegion {
   readonly offset: number;
 }
 
-/** A region as we reach it: mapped, or through a descriptor of /proc/PID/mem, which cannot be. */
-class Bank {
+/** A region of RAM that is mapped, or else reached through /proc/PID/mem, which cannot be mapped. */
+class MappedRegion {
   readonly start: number;
   readonly end: number;
   readonly space: number = OWN_SPACE;
@@ -66,12 +66,12 @@ export class GuestMemory implements AddressSpace {
   readonly id = OWN_SPACE;
   /** A device that is stopped or has failed must not touch the guest, whose RAM may have other uses by now. */
   isOpen = false;
-  private banks: readonly Bank[] = [];
+  private mapped: readonly MappedRegion[] = [];
 
   /** False once a file has been shrunk under us. */
   get isIntact(): boolean {
-    const { banks } = this;
-    for (let index = 0; index < banks.length; index++) if (banks[index].mapping?.isIntact === false) return false;
+    const { mapped } = this;
+    for (let index = 0; index < mapped.length; index++) if (mapped[index].mapping?.isIntact === false) return false;
     return true;
   }
 
@@ -83,37 +83,37 @@ export class GuestMemory implements AddressSpace {
   replace(regions: readonly RamRegion[]): void {
     const sorted = regions.toSorted((one, other) => one.guestAddress - other.guestAddress);
     checkTable(sorted);
-    const banks: Bank[] = [];
+    const mapped: MappedRegion[] = [];
     try {
-      for (const region of sorted) banks.push(new Bank(region));
+      for (const region of sorted) mapped.push(new MappedRegion(region));
     } catch (error) {
-      for (const { mapping } of banks) mapping?.close();
+      for (const { mapping } of mapped) mapping?.close();
       throw error;
     }
-    for (const { mapping, region } of this.banks) {
+    for (const { mapping, region } of this.mapped) {
       mapping?.close();
       closeSync(region.fd);
     }
-    this.banks = banks;
+    this.mapped = mapped;
   }
 
   translate(address: number, length: number, into: Extents | undefined): boolean {
-    const { banks } = this;
+    const { mapped } = this;
     const end = address + length;
     let at = address;
-    for (let index = 0; at < end && index < banks.length; index++) {
-      const bank = banks[index];
-      if (at < bank.start || at >= bank.end) continue;
-      const taken = Math.min(end, bank.end) - at;
-      into?.push(bank.space, bank.address + (at - bank.start), taken);
+    for (let index = 0; at < end && index < mapped.length; index++) {
+      const ram = mapped[index];
+      if (at < ram.start || at >= ram.end) continue;
+      const taken = Math.min(end, ram.end) - at;
+      into?.push(ram.space, ram.address + (at - ram.start), taken);
       at += taken;
     }
     return length === 0 || (at === end && at > address);
   }
 
-  /** Nothing unless the range is aligned, and lies in one mapped region. */
+  /** Undefined unless the range is aligned, and lies in one mapped region. */
   ringAt(frontAddress: number, length: number, alignment: number): ArrayBuffer | undefined {
-    for (const { region, mapping } of this.banks) {
+    for (const { region, mapping } of this.mapped) {
       const offset = frontAddress - region.frontAddress;
       if (!mapping || offset < 0 || offset + length > region.length) continue;
       return (mapping.address + offset) % alignment === 0 ? bufferAt(mapping.address + offset, length) : undefined;

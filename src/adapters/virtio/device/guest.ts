@@ -46,7 +46,7 @@ export class Table<T extends Destroyable> {
     return object;
   }
 
-  /** The handle stays if the object refuses. */
+  /** The handle stays valid if the object cannot be destroyed. */
   destroy(handle: number): T {
     const object = this.get(handle);
     object.destroy();
@@ -94,19 +94,19 @@ export interface GuestQp extends Destroyable {
   readonly receives: ReceiveQueue | undefined;
 }
 
-/** An event is lost with its `source`, since the next object may get the same handle. */
+/** An event is dropped when its `source` is destroyed, since the next object may get the same handle. */
 export interface EventSink {
   raise(source: object, type: number, handle: number): void;
   forget(source: object): void;
 }
 
-export interface DeviceSetting {
+export interface DeviceResources {
   readonly nic: Nic;
   readonly run: Run;
   readonly limits: GuestLimits;
 }
 
-export class Guest implements DeviceSetting {
+export class Guest implements DeviceResources {
   readonly nic: Nic;
   readonly run: Run;
   readonly limits: GuestLimits;
@@ -125,7 +125,7 @@ export class Guest implements DeviceSetting {
   lastRefusal: VerbsError | undefined = undefined;
 
   constructor(
-    { nic, run, limits }: DeviceSetting,
+    { nic, run, limits }: DeviceResources,
     readonly memory: GuestMemory,
     readonly queues: readonly Virtqueue[],
     readonly events: EventSink,

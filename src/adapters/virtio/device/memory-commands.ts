@@ -103,7 +103,7 @@ function prepareFastRegion(
   return { npages };
 }
 
-/** Nothing unless `key` is one of the keys of a region that has its pages. */
+/** Undefined unless `key` is one of the keys of a region that has its pages. */
 export function findMapping(
   { regions, memory }: Guest,
   mrn: number,

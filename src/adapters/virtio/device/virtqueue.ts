@@ -47,7 +47,7 @@ export class Virtqueue {
     private readonly onBroken: (why: string) => void,
   ) {}
 
-  /** From where it had stopped, it goes on with the buffers that it holds. From anywhere else, it begins anew. */
+  /** A queue that starts at the index where it stopped keeps the buffers that it holds. At any other it starts afresh. */
   start(rings: Rings, base: number): void {
     this.rings = rings;
     if (base !== this.nextAvailable || this.isNew) {
@@ -66,8 +66,8 @@ export class Virtqueue {
     return length > 0 && length === this.lastLength && used[RingWord.Index] === this.published;
   }
 
-  /** Its owner has gone with the whole device, and nothing is given back. */
-  abandon(): void {
+  /** Forgets the queue's owner and state when the whole device is reset. No buffer is returned to the driver. */
+  reset(): void {
     this.onKick = undefined;
     this.withheld = 0;
     this.lastLength = 0;
@@ -91,7 +91,7 @@ export class Virtqueue {
   }
 
   /** The driver need not kick again before `take` has found the queue empty. */
-  hush(): void {
+  suppressKicks(): void {
     const rings = this.liveRings;
     if (rings && !rings.hasEventIndex) rings.used[RingWord.Flags] = RING_QUIET;
   }

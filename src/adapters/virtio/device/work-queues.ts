@@ -42,7 +42,7 @@ function readList(countAt: number, start: number, end: number, maxSge: number, l
 }
 
 /** A request may bring room for a status, which says whether it was well formed. The driver sees it after `retire`. */
-function giveBack(queue: Virtqueue, status: Status): void {
+function returnRequest(queue: Virtqueue, status: Status): void {
   entry.view.setInt32(0, status === Status.Success ? 0 : constants.errno.EINVAL, LITTLE);
   const hasStatus = chain.writable.length >= STATUS_BYTES && chain.writable.write(0, entry.address, STATUS_BYTES);
   queue.put(chain, hasStatus ? STATUS_BYTES : 0);
@@ -101,7 +101,7 @@ export class SendQueue extends WorkQueue implements SendSource {
     into.destination = undefined;
     into.mapping = undefined;
     into.status = this.readBody(length, into);
-    giveBack(this.queue, into.status);
+    returnRequest(this.queue, into.status);
     return true;
   }
 
@@ -165,7 +165,7 @@ export class ReceiveQueue extends WorkQueue implements ReceiveSource {
       entry.view.getInt32(ReceiveAt.Qpn, LITTLE) === this.number
         ? readList(ReceiveAt.Count, ReceiveAt.End, length, this.maxSge, into.list)
         : Status.LocalQpOperation;
-    giveBack(this.queue, into.status);
+    returnRequest(this.queue, into.status);
     return true;
   }
 

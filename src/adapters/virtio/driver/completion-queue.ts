@@ -18,9 +18,9 @@ export class CqDriver implements ProviderCq {
   private armedAt = -1;
   private isArmedInDevice = false;
   /** The device asked for buffers, so it has completions that we cannot see. */
-  private isBehind = false;
-  /** Made up by the driver once the device has gone. */
-  private readonly orphans: WorkCompletion[] = [];
+  private hasBacklog = false;
+  /** Flushed completions, which the driver generates once the device has gone. */
+  private readonly flushed: WorkCompletion[] = [];
 
   constructor(
     private readonly driver: VirtioDriver,
@@ -32,7 +32,7 @@ export class CqDriver implements ProviderCq {
     this.cqn = driver.control.call('CREATE_CQ', { cqe }).cqn;
     this.queue = driver.bus.queue(completionQueueOf(this.cqn));
     this.queue.layOut(CompletionAt.End, DescriptorFlag.Write);
-    this.adopt(buffers, cqe);
+    this.growTo(buffers, cqe);
     driver.cqs.set(this.cqn, this);
   }
 
@@ -46,10 +46,10 @@ export class CqDriver implements ProviderCq {
     this.driver.onVainPoll();
     const { control } = this.driver;
     control.collect();
-    if (control.isGone) return this.drain(into) || this.drainOrphans(into);
+    if (control.isGone) return this.drain(into) || this.drainFlushed(into);
     // The device fills the buffers that it has before it answers any command.
-    if (this.isBehind) control.release('QUERY_PKEY', { port: PORT_NUMBER });
-    this.isBehind = false;
+    if (this.hasBacklog) control.release('QUERY_PKEY', { port: PORT_NUMBER });
+    this.hasBacklog = false;
     return this.drain(into);
   }
 
@@ -65,10 +65,10 @@ export class CqDriver implements ProviderCq {
 
   resize(size: number): void {
     const { buffers, cqe } = this.divide(size);
-    const held = wrap(this.queue.usedIndex - this.queue.reaped);
+    const held = wrap(this.queue.usedIndex - this.queue.lastUsed);
     if (size < held) throw invalid(`the queue holds ${held} entries, so it cannot shrink to ${size}`);
     this.driver.control.call('RESIZE_CQ', { cqn: this.cqn, cqe });
-    this.adopt(buffers, cqe);
+    this.growTo(buffers, cqe);
   }
 
   destroy(): void {
@@ -94,7 +94,7 @@ export class CqDriver implements ProviderCq {
     completion.id.read(entries, idAt, LITTLE);
     completion.qpn = qpn;
     completion.status = Status.Flushed;
-    this.orphans.push(completion);
+    this.flushed.push(completion);
     this.onNotify();
   }
 
@@ -106,7 +106,7 @@ export class CqDriver implements ProviderCq {
     return { buffers, cqe: Math.max(1, size - buffers) };
   }
 
-  private adopt(buffers: number, cqe: number): void {
+  private growTo(buffers: number, cqe: number): void {
     this.refill(buffers - this.buffers);
     this.buffers = buffers;
     this.inDevice = cqe;
@@ -114,14 +114,14 @@ export class CqDriver implements ProviderCq {
 
   private refill(count: number): void {
     for (let left = count; left > 0; left--) this.queue.offerEntry(CompletionAt.End);
-    if (this.queue.announce()) this.isBehind = true;
+    if (this.queue.publish()) this.hasBacklog = true;
   }
 
   private drain(into: readonly WorkCompletion[]): number {
     const { queue } = this;
     let count = 0;
     while (count < into.length) {
-      const slot = queue.reap();
+      const slot = queue.takeUsed();
       if (slot < 0) break;
       readCompletion(queue.entries.view, queue.entryAt(slot), into[count++]);
     }
@@ -129,8 +129,8 @@ export class CqDriver implements ProviderCq {
     return count;
   }
 
-  private drainOrphans(into: readonly WorkCompletion[]): number {
-    const taken = this.orphans.splice(0, into.length);
+  private drainFlushed(into: readonly WorkCompletion[]): number {
+    const taken = this.flushed.splice(0, into.length);
     for (const [index, completion] of taken.entries()) into[index].copy(completion);
     return taken.length;
   }

@@ -36,7 +36,7 @@ const eventAt = (head: number): number => At.Events + 8 * head;
 
 export interface ControlListener {
   onEvent(type: number, handle: number): void;
-  /** A command has ended. While it waited, interrupts went unheard. */
+  /** A command has ended. Interrupts were not delivered while it waited. */
   onInterrupt(): void;
   onGone(): void;
 }
@@ -82,7 +82,7 @@ export class Control {
     return COMMANDS[name].response.read(answer as Buffer) as ValuesOf<ResponseOf<Name>>;
   }
 
-  /** For a command that destroys: a device that has gone has nothing left. */
+  /** Gives a command that destroys an object, and succeeds also if the device has gone. */
   release<Name extends CommandName>(name: Name, request: GivensOf<RequestOf<Name>>): void {
     try {
       this.call(name, request);
@@ -93,15 +93,15 @@ export class Control {
 
   /** Hands on the events that have come. A listener may give a command, so none is called while one is under way. */
   collect(): void {
-    this.reap();
+    this.processUsed();
     for (let event = this.events.shift(); event; event = this.events.shift())
       this.listener.onEvent(event.type, event.handle);
   }
 
-  private reap(): void {
+  private processUsed(): void {
     const { queue, page } = this;
-    while (!this.isGone && queue.reaped !== queue.usedIndex) {
-      for (let head = queue.reap(); head >= 0; head = queue.reap()) {
+    while (!this.isGone && queue.lastUsed !== queue.usedIndex) {
+      for (let head = queue.takeUsed(); head >= 0; head = queue.takeUsed()) {
         if (head === COMMAND_HEAD) {
           this.isAnswered = true;
         } else if (page[eventAt(head) + EVENT.size] === ControlStatus.Ok) {
@@ -109,12 +109,12 @@ export class Control {
           queue.offer(head);
         }
       }
-      queue.announce();
+      queue.publish();
       queue.expectInterrupt();
     }
   }
 
-  /** Nothing if the device refuses. */
+  /** Undefined if the device refuses. */
   private exchange(name: CommandName, values: object, trailer?: BigUint64Array): Buffer | undefined {
     const { queue, area, page } = this;
     const { code, request, response }: { code: number; request: Struct; response: Struct } = COMMANDS[name];
@@ -127,7 +127,7 @@ export class Control {
       queue.describe(index++, address, length, DescriptorFlag.Next);
     queue.describe(index, area.physicalAddress(At.Response), response.size + 1, DescriptorFlag.Write);
     queue.offer(COMMAND_HEAD);
-    queue.announce();
+    queue.publish();
     this.awaitAnswer();
     const isOk = page[At.Response + response.size] === ControlStatus.Ok;
     return isOk ? Buffer.from(page.subarray(At.Response, At.Response + response.size)) : undefined;
@@ -136,8 +136,8 @@ export class Control {
   private awaitAnswer(): void {
     const giveUpAt = performance.now() + ANSWER_MS;
     this.isAnswered = false;
-    for (this.reap(); !this.isAnswered; this.reap()) {
-      // The answer gets a look after each wait, since it is this process that may have been stopped meanwhile.
+    for (this.processUsed(); !this.isAnswered; this.processUsed()) {
+      // The answer is checked after each wait, since it is this process that may have been stopped meanwhile.
       if (performance.now() > giveUpAt || !this.bus.block()) this.listener.onGone();
       this.checkAlive();
     }

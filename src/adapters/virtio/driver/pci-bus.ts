@@ -1,4 +1,4 @@
-/** The virtio-pci transport, driven from a guest's user space. No interrupt reaches there, so it looks by the clock. */
+/** The virtio-pci transport, driven from a guest's user space. No interrupt reaches there, so it polls on a timer. */
 import { VerbsError } from '../../../model/errors.js';
 import { TWO_TO_32 } from '../../../model/work.js';
 import { LocalSocket } from '../../../os/local-socket.js';
@@ -173,8 +173,8 @@ export class PciBus implements Bus {
     this.common = common;
     this.setStatus(common, DeviceStatus.Reset);
     this.setStatus(common, DeviceStatus.Found);
-    if (!this.agreeOnFeatures(common)) throw this.unfit('lacks virtio 1.0 or event indices');
-    if (common.u16[CommonAt.QueueCount / 2] < QUEUE_COUNT) throw this.unfit(`needs num-queues=${QUEUE_COUNT}`);
+    if (!this.agreeOnFeatures(common)) throw this.unusable('lacks virtio 1.0 or event indices');
+    if (common.u16[CommonAt.QueueCount / 2] < QUEUE_COUNT) throw this.unusable(`needs num-queues=${QUEUE_COUNT}`);
     common.u16[CommonAt.QueueSelect / 2] = 0;
     this.queueSize = Math.min(LARGEST_QUEUE, common.u16[CommonAt.QueueSize / 2]);
     // No queue can be added once the device has started.
@@ -186,7 +186,7 @@ export class PciBus implements Bus {
     const capability = this.device
       .capabilities()
       .find((bytes) => bytes[0] === VENDOR_CAPABILITY && bytes[CapabilityAt.Type] === type);
-    if (!capability) throw this.unfit('has no virtio 1.0 registers');
+    if (!capability) throw this.unusable('has no virtio 1.0 registers');
     const bar = this.device.mapBar(capability[CapabilityAt.Bar]);
     this.mappings.push(bar);
     return new Registers(bar, capability);
@@ -223,7 +223,7 @@ export class PciBus implements Bus {
     this.queues.push(queue);
   }
 
-  private unfit(why: string): VerbsError {
+  private unusable(why: string): VerbsError {
     return new VerbsError('ENODEV', `the PCI device ${this.device.address} ${why}`);
   }
 }

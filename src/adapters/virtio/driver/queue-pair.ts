@@ -71,7 +71,7 @@ export class SrqDriver implements ProviderSrq {
   }
 
   ringReceive(): void {
-    this.queue.announce();
+    this.queue.publish();
   }
 
   destroy(): void {
@@ -181,7 +181,7 @@ export class QpDriver implements ProviderQp {
 
   ringSend(): void {
     if (this.driver.control.isGone) this.flush();
-    else this.sends.announce();
+    else this.sends.publish();
   }
 
   pushReceive(work: ReceiveWork): boolean {
@@ -190,7 +190,7 @@ export class QpDriver implements ProviderQp {
 
   ringReceive(): void {
     if (this.driver.control.isGone) this.flush();
-    else this.receives?.announce();
+    else this.receives?.publish();
   }
 
   attach(group: Gid): void {
@@ -215,7 +215,7 @@ export class QpDriver implements ProviderQp {
     this.knownCause = undefined;
   }
 
-  /** Does for a device that has gone what it would have done in the error state. */
+  /** Flushes the posted requests once the device has gone, as the error state would. */
   flush(): void {
     this.flushQueue(this.sends, this.request.sendCq as CqDriver, SendAt.Id);
     if (this.receives) this.flushQueue(this.receives, this.request.receiveCq as CqDriver, ReceiveAt.Id);

@@ -19,11 +19,11 @@ export class DriverQueue {
   readonly parts: RingParts<DmaArea>;
   /** The index of the next buffer to offer, and of the next used one to read. */
   offered = 0;
-  reaped = 0;
+  lastUsed = 0;
   /** For queues whose every descriptor has a buffer of its own: where those lie, `stride` bytes apart. */
   entries: DmaArea;
   private stride = 0;
-  private announced = 0;
+  private published = 0;
   private readonly available: Uint16Array;
   private readonly used: Uint16Array;
 
@@ -67,7 +67,7 @@ export class DriverQueue {
     for (let index = 0; index < this.size; index++) {
       this.describe(index, this.entries.physicalAddress(this.entryAt(index)), entryBytes, flags);
     }
-    this.reaped = this.offered;
+    this.lastUsed = this.offered;
   }
 
   entryAt(index: number): number {
@@ -87,20 +87,20 @@ export class DriverQueue {
   }
 
   /** Shows the device what was offered. True if it was waiting for that, and so was kicked. */
-  announce(): boolean {
-    const { announced, offered, used } = this;
-    this.announced = offered;
+  publish(): boolean {
+    const { published, offered, used } = this;
+    this.published = offered;
     Atomics.store(this.available, RingWord.Index, offered);
-    const isWanted = passesEvent(Atomics.load(used, used.length - 1), announced, offered);
+    const isWanted = passesEvent(Atomics.load(used, used.length - 1), published, offered);
     if (isWanted) this.kick();
     return isWanted;
   }
 
   /** The head of the next chain that the device has used, or -1. */
-  reap(): number {
-    if (this.reaped === this.usedIndex) return -1;
-    const head = this.parts.used.view.getUint32(usedEntryAt(this.reaped, this.size) + UsedAt.Head, LITTLE);
-    this.reaped = wrap(this.reaped + 1);
+  takeUsed(): number {
+    if (this.lastUsed === this.usedIndex) return -1;
+    const head = this.parts.used.view.getUint32(usedEntryAt(this.lastUsed, this.size) + UsedAt.Head, LITTLE);
+    this.lastUsed = wrap(this.lastUsed + 1);
     return head;
   }
 

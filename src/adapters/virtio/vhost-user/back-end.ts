@@ -44,7 +44,7 @@ function checkOffered(payload: Buffer, offered: bigint): bigint {
   return value;
 }
 
-/** Serves one front end with a device of its own. One that breaks the protocol is sent away. */
+/** Serves one front end with a device of its own. One that breaks the protocol is disconnected. */
 class BackEnd implements Attachment {
   private readonly device: VirtioDevice;
   private readonly rings: readonly RingSetup[];
@@ -75,7 +75,7 @@ class BackEnd implements Attachment {
     this.host.onClosed();
   }
 
-  /** One message at a time, so that a front end which never stops talking starves nobody. */
+  /** One message at a time, so that a front end which never stops sending starves nobody. */
   private receive(): void {
     try {
       const message = this.reader.read();
@@ -188,7 +188,7 @@ class BackEnd implements Attachment {
     const regionAt = (index: number): Buffer => payload.subarray(MEMORY_TABLE.size + index * MEMORY_REGION.size);
     this.device.memory.replace(fds.map((fd, index) => ({ ...parse(MEMORY_REGION, regionAt(index)), fd })));
     fds.length = 0;
-    // If a ring is lost, the front end is sent away before anything can touch the old memory.
+    // If a ring is lost, the front end is disconnected before anything can touch the old memory.
     for (const ring of this.rings) ring.relocate();
   }
 

@@ -48,7 +48,7 @@ export class FrontEnd implements Bus {
   private readonly mappings: ArrayBuffer[] = [];
   private sharedUsed = 0;
   private readonly queues = new Map<number, DriverQueue>();
-  /** All queues share the one that interrupts. */
+  /** All queues share one call descriptor. */
   private readonly call = new EventFd();
   private readonly kicks: EventFd[] = [];
   private readonly watchers: Watcher[];
@@ -111,7 +111,7 @@ export class FrontEnd implements Bus {
     this.listener?.onInterrupt();
   }
 
-  /** The back end speaks only when it is asked, so a socket that is readable at any other time has been closed. */
+  /** The back end sends only replies, so a socket that is readable at any other time has been closed. */
   private onHangUp(): void {
     for (const watcher of this.watchers) watcher.stop();
     this.listener?.onGone();

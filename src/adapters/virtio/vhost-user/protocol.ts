@@ -74,7 +74,7 @@ export interface Message {
   readonly code: Code;
   readonly flags: number;
   readonly payload: Buffer;
-  /** Whoever keeps one takes it out, and the receiver closes the rest. */
+  /** A handler removes the descriptors that it keeps, and the rest are closed. */
   readonly fds: number[];
 }
 
@@ -89,7 +89,7 @@ export class MessageReader {
 
   constructor(private readonly socket: StreamSocket) {}
 
-  /** Nothing until a message is whole. Throws if the stream is not vhost-user. */
+  /** Undefined until a message is whole. Throws if the stream is not vhost-user. */
   read(): Message | 'closed' | undefined {
     for (let end = this.messageEnd(); this.filled < end; end = this.messageEnd()) {
       const length = this.socket.receive(this.data.subarray(this.filled, end), this.fds);
