@@ -17,10 +17,8 @@ import { created, destroyed, type Pointer, structAt } from './foreign.js';
 import type { Libibverbs } from './libibverbs.js';
 import type { SystemProvider } from './provider.js';
 import { SystemQp } from './queue-pair.js';
+import { windowIndex } from './sends.js';
 import { SystemSrq } from './shared-receive-queue.js';
-
-/** The low byte of a window's key changes with each bind. */
-export const windowIndex = (key: number): number => key >>> 8;
 
 let lastAddressHandle = 0;
 

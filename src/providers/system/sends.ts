@@ -7,9 +7,11 @@ import { isAtomic } from '../../model/operations.js';
 import type { SendWork, Word64 } from '../../model/work.js';
 import { ATOMIC_SEND, DATAGRAM_SEND, EXTENDED_QP, SEND, TYPE_1_BIND, WINDOW } from './abi.js';
 import { Chain, LITTLE } from './chain.js';
-import { windowIndex } from './domain.js';
 import { bindTable, type Calls, memoryAt, type Pointer, structAt } from './foreign.js';
 import type { SystemProvider } from './provider.js';
+
+/** The low byte of a window's key changes with each bind. */
+export const windowIndex = (key: number): number => key >>> 8;
 
 const { opcode: OPCODE_AT, send_flags: FLAGS_AT, imm_data: IMMEDIATE_AT } = SEND.offsets;
 const { 'wr.rdma.remote_addr': ADDRESS_AT, 'wr.rdma.rkey': KEY_AT } = SEND.offsets;
