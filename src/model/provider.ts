@@ -2,7 +2,16 @@
  * The one table of operations that the public objects are built on. A provider refuses a call by throwing a
  * `VerbsError`. Callers destroy children before their parents, and use nothing after destroying it.
  */
-import type { Path, PortAttributes, QpAttributes, QpCapacity, QpChanges, QpState, QpType } from './attributes.js';
+import type {
+  Path,
+  PortAttributes,
+  QpAttributes,
+  QpCapacity,
+  QpChanges,
+  QpState,
+  QpType,
+  TransportName,
+} from './attributes.js';
 import type { EventListener } from './codes.js';
 import type { ProviderCmId } from './connection-manager.js';
 import type { CounterValues } from './counters.js';
@@ -55,6 +64,11 @@ export interface ProviderPd extends Destroyable {
   createAddressHandle(path: Path): ProviderAddressHandle;
   createSrq(size: number, maxSge: number, onEvent: EventListener): ProviderSrq;
   createQp(request: QpRequest): ProviderQp;
+}
+
+/** A driver of the software NIC whose queue pairs can be of any of its transports. */
+export interface FullProvider extends Provider {
+  createPd(): ProviderPd & { createQp(request: Omit<QpRequest, 'type'> & { type: TransportName }): ProviderQp };
 }
 
 export interface ProviderRegion extends Destroyable {

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
 import { test } from 'node:test';
-import * as direct from '../../dist/direct/abi.js';
+import * as direct from '../../dist/adapters/mlx5/direct/abi.js';
 import { CompletionAt } from '../../dist/model/uverbs-completion.js';
 import * as abi from '../../dist/providers/system/abi.js';
 import { needs, RDMA_CORE_65, VERBS_HEADER } from '../support/tools.js';

@@ -1,7 +1,7 @@
-import { Status } from '../model/codes.js';
-import { type Buffers, FRAME_PACKETS, type Frame, type PacketQueue } from '../model/packet-frame.js';
-import type { ProviderCq, ProviderReceiveQueue } from '../model/provider.js';
-import { ReceiveWork, Word64, WorkCompletion } from '../model/work.js';
+import { Status } from '../../../model/codes.js';
+import { type Buffers, FRAME_PACKETS, type Frame, type PacketQueue } from '../../../model/packet-frame.js';
+import type { ProviderCq, ProviderReceiveQueue } from '../../../model/provider.js';
+import { ReceiveWork, Word64, WorkCompletion } from '../../../model/work.js';
 
 /** The mode `ibv`: the batch verbs of a provider, whose completions say nothing of a packet but its length. */
 export class VerbsQueue implements PacketQueue {

@@ -1,5 +1,5 @@
-import { checkChoice, checkRange, invalid, quote } from '../model/errors.js';
-import { checkOptions } from '../verbs/arguments.js';
+import { checkChoice, checkRange, invalid, quote } from '../../../model/errors.js';
+import { checkOptions } from '../../../verbs/arguments.js';
 
 export interface ReceiverOptions {
   /** By default `'system'` if a `device` is named, and else `'soft'`, a software NIC of the receiver's own. */

@@ -1,11 +1,19 @@
 /** The direct verbs of the machine's libmlx5: they show where an object's rings lie. */
-import { HASH_FORMAT } from '../adapters/mlx5/compression.js';
-import { CqeAt, DataAt, RecordAt } from '../adapters/mlx5/layout.js';
-import type { ReceiveRings } from '../adapters/mlx5/receive-driver.js';
-import { VerbsError } from '../model/errors.js';
-import { Arena } from '../os/memory.js';
-import type { Struct, ValuesOf } from '../os/struct.js';
-import { type Calls, created, loadLibrary, memoryAt, type Pointer, succeeded } from '../providers/system/foreign.js';
+
+import { VerbsError } from '../../../model/errors.js';
+import { Arena } from '../../../os/memory.js';
+import type { Struct, ValuesOf } from '../../../os/struct.js';
+import {
+  type Calls,
+  created,
+  loadLibrary,
+  memoryAt,
+  type Pointer,
+  succeeded,
+} from '../../../providers/system/foreign.js';
+import { HASH_FORMAT } from '../compression.js';
+import { CqeAt, DataAt, RecordAt } from '../layout.js';
+import type { ReceiveRings } from '../receive-driver.js';
 import { CQ_REQUEST, DV_CONTEXT, DV_CQ, DV_CQ_REQUEST, DV_OBJECTS, DV_QP, DV_WQ } from './abi.js';
 import type { SendQueueMemory } from './builder.js';
 

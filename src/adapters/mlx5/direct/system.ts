@@ -1,16 +1,24 @@
 /** The receiver's objects on the machine's libibverbs. */
-import { ReceiveDriver } from '../adapters/mlx5/receive-driver.js';
-import { PORT_NUMBER } from '../model/attributes.js';
-import { Access } from '../model/codes.js';
-import { VerbsError } from '../model/errors.js';
-import type { Buffers, PacketQueue } from '../model/packet-frame.js';
-import { FLOW_KINDS, type FlowRequest } from '../nic/ethernet/flow.js';
-import { TOEPLITZ } from '../nic/ethernet/rss.js';
-import { type Arena, addressOf } from '../os/memory.js';
-import { ReceiveChain } from '../providers/system/chain.js';
-import type { SystemPd } from '../providers/system/domain.js';
-import { bindTable, type Calls, created, type Pointer, structAt, succeeded } from '../providers/system/foreign.js';
-import { openSystem, type SystemProvider } from '../providers/system/provider.js';
+
+import { PORT_NUMBER } from '../../../model/attributes.js';
+import { Access } from '../../../model/codes.js';
+import { VerbsError } from '../../../model/errors.js';
+import type { Buffers, PacketQueue } from '../../../model/packet-frame.js';
+import { FLOW_KINDS, type FlowRequest } from '../../../nic/ethernet/flow.js';
+import { TOEPLITZ } from '../../../nic/ethernet/rss.js';
+import { type Arena, addressOf } from '../../../os/memory.js';
+import { ReceiveChain } from '../../../providers/system/chain.js';
+import type { SystemPd } from '../../../providers/system/domain.js';
+import {
+  bindTable,
+  type Calls,
+  created,
+  type Pointer,
+  structAt,
+  succeeded,
+} from '../../../providers/system/foreign.js';
+import { openSystem, type SystemProvider } from '../../../providers/system/provider.js';
+import { ReceiveDriver } from '../receive-driver.js';
 import {
   ETHERNET_SPEC,
   FLOW,

@@ -1,8 +1,11 @@
 /** What the receiver asks of a device, on either provider. */
-import type { Buffers, PacketQueue } from '../model/packet-frame.js';
-import type { FlowRequest } from '../nic/ethernet/flow.js';
-import { HASH_KEY_BYTES, HashField } from '../nic/ethernet/rss.js';
-import type { Arena } from '../os/memory.js';
+
+import type { Buffers, PacketQueue } from '../../../model/packet-frame.js';
+import type { FullProvider } from '../../../model/provider.js';
+import type { FlowRequest } from '../../../nic/ethernet/flow.js';
+import { HASH_KEY_BYTES, HashField } from '../../../nic/ethernet/rss.js';
+import type { Arena } from '../../../os/memory.js';
+import type { NicHost } from '../../../providers/hosted-driver.js';
 
 export interface Backend {
   readonly mode: 'ibv' | 'dv';
@@ -34,3 +37,6 @@ export function flowsFor(mac: Uint8Array | undefined): FlowRequest[] {
     { kind: 'normal', specs: [{ layer: 'ethernet', value: group, mask: group }], dontTrap: true },
   ];
 }
+
+/** Makes the verbs driver that the software NIC's backend uses beside its own rings. */
+export type CreateDriver = (host: NicHost) => FullProvider;

@@ -1,26 +1,26 @@
 /** The receiver's objects on a NIC of its own: behind mlx5's rings for `dv`, and behind our verbs driver for `ibv`. */
 
-import { Mlx5Cq, Mlx5Qp } from '../adapters/mlx5/device.js';
-import { BLOCK_BYTES, CqeAt, DataAt, RecordAt } from '../adapters/mlx5/layout.js';
-import { ReceiveDriver } from '../adapters/mlx5/receive-driver.js';
-import type { RingPlace } from '../adapters/mlx5/ring-place.js';
-import { RxeDriver } from '../adapters/rxe/driver.js';
-import { NO_CAPACITY } from '../model/attributes.js';
-import { Access } from '../model/codes.js';
-import type { Buffers, PacketQueue } from '../model/packet-frame.js';
-import type { FlowRequest } from '../nic/ethernet/flow.js';
-import type { FrameSource } from '../nic/ethernet/frame-source.js';
-import type { RawQueuePair } from '../nic/ethernet/raw-queue-pair.js';
-import { openCapture, Replay } from '../nic/ethernet/replay.js';
-import { Rss } from '../nic/ethernet/rss.js';
-import { openTap, TapDevice } from '../nic/ethernet/tap.js';
-import { macOf } from '../nic/port.js';
-import type { ProtectionDomain } from '../nic/resources.js';
-import { Arena } from '../os/memory.js';
-import { EmbeddedNic } from '../providers/embedded.js';
-import { BufferSpace } from '../providers/hosted-driver.js';
-import { warn } from '../providers/nic-options.js';
-import { type Backend, type Defer, HASH_FIELDS, HASH_KEY, ignore } from './backend.js';
+import { NO_CAPACITY } from '../../../model/attributes.js';
+import { Access } from '../../../model/codes.js';
+import type { Buffers, PacketQueue } from '../../../model/packet-frame.js';
+import type { FullProvider } from '../../../model/provider.js';
+import type { FlowRequest } from '../../../nic/ethernet/flow.js';
+import type { FrameSource } from '../../../nic/ethernet/frame-source.js';
+import type { RawQueuePair } from '../../../nic/ethernet/raw-queue-pair.js';
+import { openCapture, Replay } from '../../../nic/ethernet/replay.js';
+import { Rss } from '../../../nic/ethernet/rss.js';
+import { openTap, TapDevice } from '../../../nic/ethernet/tap.js';
+import { macOf } from '../../../nic/port.js';
+import type { ProtectionDomain } from '../../../nic/resources.js';
+import { Arena } from '../../../os/memory.js';
+import { EmbeddedNic } from '../../../providers/embedded.js';
+import { BufferSpace } from '../../../providers/hosted-driver.js';
+import { warn } from '../../../providers/nic-options.js';
+import { Mlx5Cq, Mlx5Qp } from '../device.js';
+import { BLOCK_BYTES, CqeAt, DataAt, RecordAt } from '../layout.js';
+import { ReceiveDriver } from '../receive-driver.js';
+import type { RingPlace } from '../ring-place.js';
+import { type Backend, type CreateDriver, type Defer, HASH_FIELDS, HASH_KEY, ignore } from './backend.js';
 import type { Settings } from './options.js';
 import { VerbsQueue } from './verbs-queue.js';
 
@@ -35,8 +35,8 @@ function allocateRing(count: number, entryBytes: number): { place: RingPlace; ri
 class SoftBackend implements Backend {
   readonly mode: 'ibv' | 'dv';
   private readonly host = new EmbeddedNic({});
-  private readonly driver = new RxeDriver(this.host);
-  private readonly verbsPd = this.driver.createPd();
+  private readonly driver: FullProvider;
+  private readonly verbsPd: ReturnType<FullProvider['createPd']>;
   private readonly source: FrameSource;
   private readonly queues: RawQueuePair[] = [];
   private pd!: ProtectionDomain;
@@ -44,11 +44,14 @@ class SoftBackend implements Backend {
   constructor(
     private readonly settings: Settings,
     defer: Defer,
+    createDriver: CreateDriver,
   ) {
     const { host } = this;
     const { nic, run } = host;
     const { replay, tap = '' } = settings;
     defer(() => host.close());
+    this.driver = createDriver(host);
+    this.verbsPd = this.driver.createPd();
     this.mode = settings.mode === 'ibv' ? 'ibv' : 'dv';
     this.source =
       replay === undefined
@@ -137,4 +140,5 @@ class SoftBackend implements Backend {
   }
 }
 
-export const openBackend = (settings: Settings, defer: Defer): Backend => new SoftBackend(settings, defer);
+export const openBackend = (settings: Settings, defer: Defer, createDriver: CreateDriver): Backend =>
+  new SoftBackend(settings, defer, createDriver);

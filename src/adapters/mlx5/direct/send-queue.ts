@@ -1,5 +1,5 @@
-import { invalid, quote, VerbsError } from '../model/errors.js';
-import { QueuePair } from '../verbs/queue-pair.js';
+import { invalid, quote, VerbsError } from '../../../model/errors.js';
+import { QueuePair } from '../../../verbs/queue-pair.js';
 import type { SendQueueMemory } from './builder.js';
 
 /**
@@ -8,7 +8,7 @@ import type { SendQueueMemory } from './builder.js';
  */
 export async function takeSendQueue(qp: QueuePair): Promise<SendQueueMemory> {
   // Imported only now, so that a receiver on the software NIC loads no foreign-function library.
-  const { SystemQp } = await import('../providers/system/queue-pair.js');
+  const { SystemQp } = await import('../../../providers/system/queue-pair.js');
   const { checkDirect, sendRingOf } = await import('./libmlx5.js');
   if (!(qp instanceof QueuePair)) throw invalid(`qp must be a queue pair, not ${quote(qp)}`);
   qp.checkOpen();

@@ -1,9 +1,9 @@
-import { BLOCK_BYTES, ControlFlag, DataAt, NUMBER_MASK, RecordAt, SendOpcode } from '../adapters/mlx5/layout.js';
-import { SendDriver } from '../adapters/mlx5/send-driver.js';
-import { checkChoice, checkRange, invalid } from '../model/errors.js';
-import { Word64 } from '../model/work.js';
-import { setWord, signed32 } from '../verbs/arguments.js';
-import { MAC_BYTES } from '../wire/ethernet.js';
+import { checkChoice, checkRange, invalid } from '../../../model/errors.js';
+import { Word64 } from '../../../model/work.js';
+import { setWord, signed32 } from '../../../verbs/arguments.js';
+import { MAC_BYTES } from '../../../wire/ethernet.js';
+import { BLOCK_BYTES, ControlFlag, DataAt, NUMBER_MASK, RecordAt, SendOpcode } from '../layout.js';
+import { SendDriver } from '../send-driver.js';
 
 /** A queue pair's send side, where `mlx5dv_init_obj` says that it lies. */
 export interface SendQueueMemory {

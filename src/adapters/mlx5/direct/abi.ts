@@ -1,5 +1,5 @@
 /** The structures of `verbs.h` and `mlx5dv.h` that raw Ethernet and the direct verbs add to the system provider's. */
-import { bytes, i32, Struct, u8, u16, u32, u64 } from '../os/struct.js';
+import { bytes, i32, Struct, u8, u16, u32, u64 } from '../../../os/struct.js';
 
 const pointers = (count: number) => bytes(8 * count, 8);
 

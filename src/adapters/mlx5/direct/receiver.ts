@@ -1,7 +1,8 @@
-import { STATUS_NAMES, Status } from '../model/codes.js';
-import { VerbsError } from '../model/errors.js';
-import { Frame, type PacketQueue } from '../model/packet-frame.js';
-import { Arena } from '../os/memory.js';
+import { STATUS_NAMES, Status } from '../../../model/codes.js';
+import { VerbsError } from '../../../model/errors.js';
+import { Frame, type PacketQueue } from '../../../model/packet-frame.js';
+import { Arena } from '../../../os/memory.js';
+import type { CreateDriver } from './backend.js';
 import { type Backend, type Defer, flowsFor } from './backend.js';
 import { type ReceiverOptions, type Settings, settle } from './options.js';
 
@@ -117,8 +118,11 @@ export class Receiver implements Disposable {
   }
 }
 
-/** Opens a receiver. If the mode that was asked for cannot be had, it fails. */
-export async function openReceiver(options: ReceiverOptions): Promise<Receiver> {
+/** @internal */
+export async function openReceiver(
+  options: ReceiverOptions,
+  loadDriver: () => Promise<CreateDriver>,
+): Promise<Receiver> {
   const settings = settle(options);
   const steps: (() => void)[] = [];
   const defer: Defer = (step) => steps.push(step);
@@ -126,8 +130,11 @@ export async function openReceiver(options: ReceiverOptions): Promise<Receiver> 
     while (steps.length > 0) steps.pop()?.();
   };
   try {
-    const { openBackend } = await (settings.provider === 'soft' ? import('./soft.js') : import('./system.js'));
-    return new Receiver(openBackend(settings, defer), settings, undo);
+    const backend =
+      settings.provider === 'soft'
+        ? (await import('./soft.js')).openBackend(settings, defer, await loadDriver())
+        : (await import('./system.js')).openBackend(settings, defer);
+    return new Receiver(backend, settings, undo);
   } catch (error) {
     undo();
     throw error;

@@ -1,5 +1,5 @@
-import { FrameFlag } from '../model/frame-flags.js';
-import type { Frame } from '../model/packet-frame.js';
+import { FrameFlag } from '../../../model/frame-flags.js';
+import type { Frame } from '../../../model/packet-frame.js';
 
 /** The bits of a frame's `flags`. The type of a layer is a number, so compare `flags & PacketFlag.l4Type` with one. */
 export const PacketFlag = Object.freeze({
