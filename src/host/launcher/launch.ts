@@ -12,7 +12,6 @@ import { LaunchedRun, type RunOptions } from './run.js';
 
 export interface LaunchOptions extends RunOptions {
   readonly command: readonly string[];
-  /** With `loadAdapter`, these two give the run's family. */
   readonly adapter: string;
   readonly manifests: readonly Manifest[];
 }

@@ -52,7 +52,7 @@ export class DirectLayout implements Layout {
   gather(offset: number, length: number, into: Extents | undefined): boolean {
     const { space, segments, offsets } = this;
     if (!space.isReachable) return false;
-    // A page list was checked when it was made. Walking it for each bind would let one guest stall the NIC.
+    // A page list was checked when it was made. Walking it for each bind would let one client stall the NIC.
     if (into === undefined && segments.length > 1) return true;
     let at = offset;
     for (let left = length, index = offsets.indexAt(offset); left > 0; index++) {

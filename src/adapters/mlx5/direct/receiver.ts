@@ -118,6 +118,8 @@ export class Receiver implements Disposable {
   }
 }
 
+export type { ReceiverOptions };
+
 /** @internal */
 export async function openReceiver(
   options: ReceiverOptions,
