@@ -14,42 +14,48 @@ export interface Operation {
   readonly name: string;
   readonly completion: CompletionOpcode;
   readonly flow: Flow;
-  readonly types: readonly QpType[];
+  /** Bits of `TypeMask`. */
+  readonly types: number;
 }
 
-const ANY: readonly QpType[] = ['rc', 'uc', 'ud'];
-const CONNECTED: readonly QpType[] = ['rc', 'uc'];
-const RELIABLE: readonly QpType[] = ['rc'];
+/** A bit for each type of queue pair. Searching a list would be a call into the runtime for every request. */
+const enum TypeMask {
+  Rc = 1,
+  Uc = 2,
+  Ud = 4,
+  Connected = Rc | Uc,
+  Any = Connected | Ud,
+}
 
 const operations: Operation[] = [];
 for (const [opcode, name, completion, flow, types] of [
-  [Opcode.Send, 'send', CompletionOpcode.Send, Flow.Outbound, ANY],
-  [Opcode.SendWithImmediate, 'send', CompletionOpcode.Send, Flow.Outbound, ANY],
-  [Opcode.SendWithInvalidate, 'send', CompletionOpcode.Send, Flow.Outbound, RELIABLE],
-  [Opcode.Write, 'write', CompletionOpcode.Write, Flow.Outbound, CONNECTED],
-  [Opcode.WriteWithImmediate, 'write', CompletionOpcode.Write, Flow.Outbound, CONNECTED],
-  [Opcode.Read, 'read', CompletionOpcode.Read, Flow.Answered, RELIABLE],
-  [Opcode.CompareAndSwap, 'compare_and_swap', CompletionOpcode.CompareAndSwap, Flow.Answered, RELIABLE],
-  [Opcode.FetchAndAdd, 'fetch_and_add', CompletionOpcode.FetchAndAdd, Flow.Answered, RELIABLE],
-  [Opcode.AtomicWrite, 'atomic_write', CompletionOpcode.AtomicWrite, Flow.Answered, RELIABLE],
-  [Opcode.Flush, 'flush', CompletionOpcode.Flush, Flow.Answered, RELIABLE],
-  [Opcode.LocalInvalidate, 'invalidate', CompletionOpcode.LocalInvalidate, Flow.Local, CONNECTED],
-  [Opcode.MapRegion, 'map', CompletionOpcode.BindWindow, Flow.Local, ANY],
-  [Opcode.Nop, 'no_operation', CompletionOpcode.Send, Flow.Local, ANY],
-  [Opcode.BindWindow, 'bind', CompletionOpcode.BindWindow, Flow.Local, CONNECTED],
+  [Opcode.Send, 'send', CompletionOpcode.Send, Flow.Outbound, TypeMask.Any],
+  [Opcode.SendWithImmediate, 'send', CompletionOpcode.Send, Flow.Outbound, TypeMask.Any],
+  [Opcode.SendWithInvalidate, 'send', CompletionOpcode.Send, Flow.Outbound, TypeMask.Rc],
+  [Opcode.Write, 'write', CompletionOpcode.Write, Flow.Outbound, TypeMask.Connected],
+  [Opcode.WriteWithImmediate, 'write', CompletionOpcode.Write, Flow.Outbound, TypeMask.Connected],
+  [Opcode.Read, 'read', CompletionOpcode.Read, Flow.Answered, TypeMask.Rc],
+  [Opcode.CompareAndSwap, 'compare_and_swap', CompletionOpcode.CompareAndSwap, Flow.Answered, TypeMask.Rc],
+  [Opcode.FetchAndAdd, 'fetch_and_add', CompletionOpcode.FetchAndAdd, Flow.Answered, TypeMask.Rc],
+  [Opcode.AtomicWrite, 'atomic_write', CompletionOpcode.AtomicWrite, Flow.Answered, TypeMask.Rc],
+  [Opcode.Flush, 'flush', CompletionOpcode.Flush, Flow.Answered, TypeMask.Rc],
+  [Opcode.LocalInvalidate, 'invalidate', CompletionOpcode.LocalInvalidate, Flow.Local, TypeMask.Connected],
+  [Opcode.MapRegion, 'map', CompletionOpcode.BindWindow, Flow.Local, TypeMask.Any],
+  [Opcode.Nop, 'no_operation', CompletionOpcode.Send, Flow.Local, TypeMask.Any],
+  [Opcode.BindWindow, 'bind', CompletionOpcode.BindWindow, Flow.Local, TypeMask.Connected],
 ] as const) {
   operations[opcode] = { name, completion, flow, types };
 }
 
-const UNKNOWN: Operation = { name: 'request', completion: CompletionOpcode.Send, flow: Flow.Local, types: [] };
+const UNKNOWN: Operation = { name: 'request', completion: CompletionOpcode.Send, flow: Flow.Local, types: 0 };
 
 export const operationOf = (opcode: Opcode): Operation => operations[opcode] ?? UNKNOWN;
 
-/** A search of `types` would be a call into the runtime for every request. */
-export function isAllowedOn(type: QpType, opcode: Opcode): boolean {
-  const { types } = operationOf(opcode);
-  return types === ANY || (types === CONNECTED && type !== 'ud') || (types === RELIABLE && type === 'rc');
-}
+export const isAllowedOn = (type: QpType, opcode: Opcode): boolean =>
+  (operationOf(opcode).types & (type === 'rc' ? TypeMask.Rc : type === 'uc' ? TypeMask.Uc : TypeMask.Ud)) !== 0;
+
+export const typesAllowing = (opcode: Opcode): QpType[] =>
+  (['rc', 'uc', 'ud'] as const).filter((type) => isAllowedOn(type, opcode));
 
 export const isAtomic = (opcode: Opcode): boolean => opcode === Opcode.CompareAndSwap || opcode === Opcode.FetchAndAdd;
 

@@ -6,22 +6,24 @@ type NumbersOf<Message> = {
 };
 export type CmView = NumbersOf<CmMessage>;
 
-const views = new Map<CmKind, CmView>();
-let current: Buffer;
+export class CmReader {
+  private readonly views = new Map<CmKind, CmView>();
+  private mad!: Buffer;
 
-function createView(kind: CmKind): CmView {
-  const view = { kind };
-  for (const [name, field] of fieldsOf(kind)) {
-    if (field.length === 3) Object.defineProperty(view, name, { get: () => readBits(current, field) });
+  /** The view is valid until the next call. */
+  read(mad: Buffer): CmView | undefined {
+    const kind = cmKindOf(mad);
+    if (kind === undefined) return undefined;
+    this.mad = mad;
+    if (!this.views.has(kind)) this.views.set(kind, this.createView(kind));
+    return this.views.get(kind);
   }
-  return view as CmView;
-}
 
-/** Valid until the next call. */
-export function viewCm(mad: Buffer): CmView | undefined {
-  const kind = cmKindOf(mad);
-  if (kind === undefined) return undefined;
-  current = mad;
-  if (!views.has(kind)) views.set(kind, createView(kind));
-  return views.get(kind);
+  private createView(kind: CmKind): CmView {
+    const view = { kind };
+    for (const [name, field] of fieldsOf(kind)) {
+      if (field.length === 3) Object.defineProperty(view, name, { get: () => readBits(this.mad, field) });
+    }
+    return view as CmView;
+  }
 }

@@ -2,7 +2,7 @@
 import { MTUS } from '../model/attributes.js';
 import { hex } from '../model/text.js';
 import { RejectReason, SidrStatus } from '../wire/cm.js';
-import { type CmView, viewCm } from './cm-view.js';
+import { CmReader, type CmView } from './cm-view.js';
 import { type End, type Handshake, UNKNOWN_QPN } from './connection.js';
 import type { Directory } from './directory.js';
 import { KeyKind, keyOf } from './keys.js';
@@ -56,12 +56,14 @@ function refusalIn(message: CmView): string | undefined {
 }
 
 export class Handshakes {
+  private readonly reader = new CmReader();
+
   constructor(private readonly directory: Directory) {}
 
   /** Nothing if the packet is no message of the connection manager. */
   read(sighting: Sighting): { end: End; row: Row } | undefined {
     const { mad } = sighting;
-    const message = mad && mad.captured >= ID_BYTES ? viewCm(mad.bytes) : undefined;
+    const message = mad && mad.captured >= ID_BYTES ? this.reader.read(mad.bytes) : undefined;
     if (!mad || !message) return undefined;
     const isWhole = mad.captured >= FIELD_BYTES;
     const end = this.senderOf(message, sighting);

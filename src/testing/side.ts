@@ -39,9 +39,7 @@ export interface Surroundings {
 /** Polls this many times in a row before it leaves the processor to others. */
 const EAGER_POLLS = 200;
 
-const batch = new CompletionBatch(1);
-
-const take = (cq: CompletionQueue): Completion | undefined =>
+const take = (cq: CompletionQueue, batch: CompletionBatch): Completion | undefined =>
   cq.poll(batch) > 0 ? Completion.of(batch.records[0]) : undefined;
 
 /** One end of a pair. The fixture closes all that it holds and all that it makes. */
@@ -52,6 +50,7 @@ export class Side<Type extends QpType = QpType> {
   readonly receiveCq: CompletionQueue;
   readonly srq: SharedReceiveQueue | undefined;
   readonly qp: QpOfType[Type];
+  private readonly batch = new CompletionBatch(1);
   private destination: Destination | undefined = undefined;
 
   /** @internal */
@@ -113,7 +112,7 @@ export class Side<Type extends QpType = QpType> {
 
   /** Throws if either completion queue holds something. */
   checkIdle(): void {
-    const completion = take(this.sendCq) ?? take(this.receiveCq);
+    const completion = take(this.sendCq, this.batch) ?? take(this.receiveCq, this.batch);
     if (completion) assert.fail(`a completion came that was not due: ${show(completion)}`);
   }
 
@@ -133,7 +132,7 @@ export class Side<Type extends QpType = QpType> {
     const { id, status = 'success', ...rest } = expected;
     const completion = await this.inTime(
       () => `${kind} completion`,
-      (signal) => (this.surroundings.wait === 'event' ? cq.next({ signal }) : pollFor(cq, signal)),
+      (signal) => (this.surroundings.wait === 'event' ? cq.next({ signal }) : pollFor(cq, this.batch, signal)),
     );
     const fields = { ...(id !== undefined && { id: BigInt(id) }), qpn: this.qp.qpn, ...rest };
     const faults = Object.entries(fields)
@@ -158,9 +157,9 @@ export class Side<Type extends QpType = QpType> {
   }
 }
 
-async function pollFor(cq: CompletionQueue, signal: AbortSignal): Promise<Completion> {
+async function pollFor(cq: CompletionQueue, batch: CompletionBatch, signal: AbortSignal): Promise<Completion> {
   for (let polls = 0; ; polls++) {
-    const completion = take(cq);
+    const completion = take(cq, batch);
     if (completion) return completion;
     signal.throwIfAborted();
     await (polls < EAGER_POLLS ? turn() : sleep(1));

@@ -22,8 +22,6 @@ export interface CqWaitOptions extends WaitOptions {
 /** Promises that are fulfilled at once would starve the event loop, so every so many services go through it. */
 const SERVICES_PER_YIELD = 64;
 
-const drained = new CompletionBatch(64);
-
 export class CompletionQueue extends Resource implements AsyncIterable<Completion> {
   /** @internal */
   readonly provider: ProviderCq;
@@ -202,6 +200,7 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
   }
 
   private drain(): boolean {
+    const drained = this.device.scratch.completions;
     const found = this.fill(drained);
     for (let index = 0; index < drained.count && !this.closed; index++) {
       this.backlog.push(Completion.of(drained.records[index]));
@@ -211,7 +210,11 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
 
   /** It stops after one queue's worth, since a busy peer could keep it going. */
   private drainAll(): void {
-    for (let rounds = this.size / drained.records.length; rounds >= 0 && this.drain(); rounds--);
+    for (
+      let rounds = this.size / this.device.scratch.completions.records.length;
+      rounds >= 0 && this.drain();
+      rounds--
+    );
   }
 
   private handOut(): void {

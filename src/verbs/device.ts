@@ -15,6 +15,7 @@ import { checkOptions, checkWaitOptions, gidIndexToReach } from './arguments.js'
 import { CompletionQueue, type CqOptions } from './completion-queue.js';
 import { ProtectionDomain } from './protection-domain.js';
 import { cancelled, Resource } from './resource.js';
+import { Scratch } from './scratch.js';
 import { Liveness, Waiters, type WaitOptions } from './waiters.js';
 
 /** Something that no completion reports. */
@@ -46,6 +47,8 @@ export class Device extends Resource implements AsyncDisposable {
   readonly liveness: Liveness;
   /** @internal */
   readonly chance: Chance;
+  /** @internal */
+  readonly scratch = new Scratch();
   private connectionsPd: ProtectionDomain | undefined = undefined;
   private readonly unread = new Fifo<DeviceEvent>();
   private readonly readers: Waiters<DeviceEvent>;

@@ -3,8 +3,8 @@ import type { QpCapacity, QpType } from '../model/attributes.js';
 import { Access, Opcode, SendFlag } from '../model/codes.js';
 import { checkRange, invalid, quote, VerbsError } from '../model/errors.js';
 import type { Feature } from '../model/features.js';
-import { ATOMIC_BYTES, operationOf } from '../model/operations.js';
-import { type ScatterList, SendWork, Word64 } from '../model/work.js';
+import { ATOMIC_BYTES, isAllowedOn, typesAllowing } from '../model/operations.js';
+import type { ScatterList, SendWork, Word64 } from '../model/work.js';
 import { AddressHandle } from './address-handle.js';
 import { accessBits, checkResource, setWord, signed32, WINDOW_ACCESS } from './arguments.js';
 import { IndirectKey } from './indirect-key.js';
@@ -21,6 +21,7 @@ import type {
   Source,
   WriteOptions,
 } from './requests.js';
+import type { Scratch } from './scratch.js';
 
 export type AnyRequest = RcRequest | DatagramRequest;
 
@@ -60,14 +61,6 @@ export function checkRequest(request: unknown): void {
 
 const OPCODES = 'send, write, read, compare_and_swap, fetch_and_add, atomic_write, bind, invalidate';
 
-const atomicValue = new Uint8Array(ATOMIC_BYTES);
-const atomicView = new DataView(atomicValue.buffer);
-const offset = new Word64();
-
-/** One record serves all queue pairs, since it is pushed as soon as it is filled. */
-export const work = new SendWork();
-export const inlineParts: Uint8Array[] = [];
-
 const FEATURE_NEEDED = new Map<Opcode, Feature>([
   [Opcode.SendWithImmediate, 'immediate'],
   [Opcode.WriteWithImmediate, 'immediate'],
@@ -83,15 +76,21 @@ export class SendEncoder {
   ownQkey = 0;
   /** A bit for each opcode that has passed `admit`. */
   private admitted = 0;
+  private readonly scratch: Scratch;
+  private readonly work: SendWork;
 
   constructor(
     private readonly pd: ProtectionDomain,
     private readonly type: QpType,
     private readonly capacity: QpCapacity,
-  ) {}
+  ) {
+    this.scratch = pd.device.scratch;
+    this.work = this.scratch.send;
+  }
 
-  /** Fills `work` and `inlineParts`. */
+  /** Fills the `send` and `inlineParts` of the device's scratch records. */
   encode(request: AnyRequest): void {
+    const { work } = this;
     checkRequest(request);
     setWord('id', request.id ?? 0, work.id);
     work.flags = (request.signaled === false ? 0 : SendFlag.Signaled) | (request.fence ? SendFlag.Fence : 0);
@@ -101,8 +100,8 @@ export class SendEncoder {
   }
 
   private admit(opcode: Opcode, name: string): void {
-    const { types } = operationOf(opcode);
-    if (!types.includes(this.type)) {
+    if (!isAllowedOn(this.type, opcode)) {
+      const types = typesAllowing(opcode);
       const what = opcode === Opcode.SendWithInvalidate ? 'send with invalidate' : name;
       throw invalid(`${what} needs a queue pair of type ${types.join(' or ')}, not ${this.type}`);
     }
@@ -112,6 +111,7 @@ export class SendEncoder {
   }
 
   private encodeOperation(request: AnyRequest): Opcode {
+    const { work } = this;
     switch (request.opcode) {
       case 'send':
         this.encodeData(request.local, request);
@@ -124,29 +124,29 @@ export class SendEncoder {
         return Opcode.SendWithInvalidate;
       case 'write':
         this.encodeData(request.local, request);
-        encodeRemote(request);
+        this.encodeRemote(request);
         return request.immediate === undefined ? Opcode.Write : Opcode.WriteWithImmediate;
       case 'read':
         this.encodeElements(request.local);
-        encodeRemote(request);
+        this.encodeRemote(request);
         return Opcode.Read;
       case 'compare_and_swap':
         this.encodeElements(request.local);
-        encodeAtomic(request);
+        this.encodeAtomic(request);
         setOperand('compare', request.compare, work.compare);
         setOperand('swap', request.swap, work.swapOrAdd);
         return Opcode.CompareAndSwap;
       case 'fetch_and_add':
         this.encodeElements(request.local);
-        encodeAtomic(request);
+        this.encodeAtomic(request);
         setOperand('add', request.add, work.swapOrAdd);
         return Opcode.FetchAndAdd;
       case 'atomic_write':
         this.pd.device.checkHas('atomic_write');
         setOperand('value', request.value, work.swapOrAdd);
-        work.swapOrAdd.write(atomicView, 0, true);
-        this.encodeInline(atomicValue, true);
-        encodeAtomic(request);
+        work.swapOrAdd.write(this.scratch.atomicView, 0, true);
+        this.encodeInline(this.scratch.atomicValue, true);
+        this.encodeAtomic(request);
         return Opcode.AtomicWrite;
       case 'bind':
         this.encodeBind(request);
@@ -161,8 +161,8 @@ export class SendEncoder {
   }
 
   private encodeData(local: Source | undefined, options: WriteOptions): void {
-    if (options.immediate !== undefined) work.immediate = signed32('immediate', options.immediate);
-    if (options.solicited) work.flags |= SendFlag.Solicited;
+    if (options.immediate !== undefined) this.work.immediate = signed32('immediate', options.immediate);
+    if (options.solicited) this.work.flags |= SendFlag.Solicited;
     if (options.inline === undefined && local instanceof Slice) this.encodeSlice(spanOf(local));
     else if (options.inline === false || !this.encodeInline(local, options.inline === true)) this.encodeElements(local);
   }
@@ -174,9 +174,9 @@ export class SendEncoder {
       this.encodeElements(slice);
       return;
     }
-    inlineParts[0] = slice.bytes;
-    work.flags |= SendFlag.Inline;
-    work.length = length;
+    this.scratch.inlineParts[0] = slice.bytes;
+    this.work.flags |= SendFlag.Inline;
+    this.work.length = length;
   }
 
   /** False if the data is better left where it is. */
@@ -202,27 +202,28 @@ export class SendEncoder {
       return false;
     for (let index = 0; index < partCount(local); index++) {
       const part = partAt(local, index);
-      inlineParts[index] = part instanceof Uint8Array ? part : (part as Region | Slice).span.bytes;
+      this.scratch.inlineParts[index] = part instanceof Uint8Array ? part : (part as Region | Slice).span.bytes;
     }
-    work.flags |= SendFlag.Inline;
-    work.length = length;
+    this.work.flags |= SendFlag.Inline;
+    this.work.length = length;
     return true;
   }
 
   private encodeElements(local: Source | undefined): void {
-    encodeList(local, 'maxSendSge', this.capacity.maxSendSge, work.list);
-    work.length = work.list.length;
+    encodeList(local, 'maxSendSge', this.capacity.maxSendSge, this.work.list);
+    this.work.length = this.work.list.length;
     const { maxMessageSize } = this.pd.device.limits;
-    if (work.length > maxMessageSize) throw invalid(`a message can have at most ${maxMessageSize} bytes`);
+    if (this.work.length > maxMessageSize) throw invalid(`a message can have at most ${maxMessageSize} bytes`);
   }
 
   private encodeDestination(to: Destination): void {
-    work.addressHandle = checkResource('to.ah', to?.ah, AddressHandle, this.pd.device).number;
-    work.remoteQpn = checkRange('to.qpn', to.qpn, 0, 0xffffff);
-    work.remoteQkey = to.qkey === undefined ? this.ownQkey : signed32('to.qkey', to.qkey);
+    this.work.addressHandle = checkResource('to.ah', to?.ah, AddressHandle, this.pd.device).number;
+    this.work.remoteQpn = checkRange('to.qpn', to.qpn, 0, 0xffffff);
+    this.work.remoteQkey = to.qkey === undefined ? this.ownQkey : signed32('to.qkey', to.qkey);
   }
 
   private encodeBind(request: BindRequest): void {
+    const { work } = this;
     const { rkey } = checkResource('window', request.window, MemoryWindow, this.pd.device).remote;
     const span = spanOf(request.local);
     this.encodeElements(undefined);
@@ -233,42 +234,41 @@ export class SendEncoder {
     work.binding.windowKey = rkey | 0;
     work.binding.newKey = (rkey & ~0xff) | ((rkey + 1) & 0xff);
   }
-}
 
-/** Call this once the bind in `work` is posted. */
-export function noteBind({ window, local }: BindRequest): void {
-  const address = work.binding.access & Access.ZeroBased ? 0n : local.address;
-  window.remote = new RemoteRange(address, work.binding.newKey >>> 0, local.length);
-}
-
-/** Taking a bigint apart costs more than the rest of a request, and a run of requests mostly has the same one. */
-const lastRemote = { address: 0n as unknown, word: new Word64() };
-
-function encodeRemote({ remote, remoteOffset = 0 }: Pick<ReadRequest, 'remote' | 'remoteOffset'>): void {
-  if (typeof remote !== 'object' || remote === null)
-    throw invalid(`remote is ${quote(remote)}; it needs address and rkey`);
-  const { address, rkey, length } = remote;
-  if (address !== lastRemote.address) {
-    setWord('remote.address', address, lastRemote.word);
-    lastRemote.address = address;
+  /** Call this once the bind in `work` is posted. */
+  noteBind({ window, local }: BindRequest): void {
+    const address = this.work.binding.access & Access.ZeroBased ? 0n : local.address;
+    window.remote = new RemoteRange(address, this.work.binding.newKey >>> 0, local.length);
   }
-  // A key from 2^31 up is allocated if it is passed to a function that V8 does not inline.
-  work.remote.key = typeof rkey === 'number' && rkey >>> 0 === rkey ? rkey | 0 : signed32('remote.rkey', rkey);
-  offset.setNumber(checkRange('remoteOffset', remoteOffset, 0, Number.MAX_SAFE_INTEGER));
-  work.remote.address.setSum(lastRemote.word, offset.high, offset.low);
-  if (
-    length !== undefined &&
-    remoteOffset + work.length > checkRange('remote.length', length, 0, Number.MAX_SAFE_INTEGER)
-  ) {
-    throw invalid(`${work.length} bytes at offset ${remoteOffset} go past the remote range of ${length}`);
-  }
-}
 
-function encodeAtomic(request: Pick<ReadRequest, 'remote' | 'remoteOffset'>): void {
-  if (work.length !== ATOMIC_BYTES) throw invalid(`local has ${work.length} bytes; an atomic needs ${ATOMIC_BYTES}`);
-  encodeRemote(request);
-  if (work.remote.address.low % ATOMIC_BYTES !== 0) {
-    throw invalid(`the remote address of an atomic must be a multiple of ${ATOMIC_BYTES}`);
+  private encodeRemote({ remote, remoteOffset = 0 }: Pick<ReadRequest, 'remote' | 'remoteOffset'>): void {
+    if (typeof remote !== 'object' || remote === null)
+      throw invalid(`remote is ${quote(remote)}; it needs address and rkey`);
+    const { address, rkey, length } = remote;
+    const { lastRemote, remoteOffset: offset } = this.scratch;
+    if (address !== lastRemote.address) {
+      setWord('remote.address', address, lastRemote.word);
+      lastRemote.address = address;
+    }
+    // A key from 2^31 up is allocated if it is passed to a private that V8 does not inline.
+    this.work.remote.key = typeof rkey === 'number' && rkey >>> 0 === rkey ? rkey | 0 : signed32('remote.rkey', rkey);
+    offset.setNumber(checkRange('remoteOffset', remoteOffset, 0, Number.MAX_SAFE_INTEGER));
+    this.work.remote.address.setSum(lastRemote.word, offset.high, offset.low);
+    if (
+      length !== undefined &&
+      remoteOffset + this.work.length > checkRange('remote.length', length, 0, Number.MAX_SAFE_INTEGER)
+    ) {
+      throw invalid(`${this.work.length} bytes at offset ${remoteOffset} go past the remote range of ${length}`);
+    }
+  }
+
+  private encodeAtomic(request: Pick<ReadRequest, 'remote' | 'remoteOffset'>): void {
+    if (this.work.length !== ATOMIC_BYTES)
+      throw invalid(`local has ${this.work.length} bytes; an atomic needs ${ATOMIC_BYTES}`);
+    this.encodeRemote(request);
+    if (this.work.remote.address.low % ATOMIC_BYTES !== 0) {
+      throw invalid(`the remote address of an atomic must be a multiple of ${ATOMIC_BYTES}`);
+    }
   }
 }
 

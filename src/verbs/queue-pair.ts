@@ -22,11 +22,12 @@ import {
 } from './arguments.js';
 import type { Completion } from './completion.js';
 import { CompletionQueue } from './completion-queue.js';
-import { type AnyRequest, inlineParts, isList, noteBind, refusalAt, SendEncoder, work } from './encoding.js';
+import { type AnyRequest, isList, refusalAt, SendEncoder } from './encoding.js';
 import type { ProtectionDomain } from './protection-domain.js';
 import { batchLength, ReceivePoster, SharedReceiveQueue } from './receives.js';
 import type { DatagramRequest, Local, RcRequest, ReceiveRequest } from './requests.js';
 import { cancelled, Resource } from './resource.js';
+import type { Scratch } from './scratch.js';
 
 export interface QpOptions<Type extends QpType = QpType> extends Partial<QpCapacity> {
   readonly type: Type;
@@ -94,6 +95,7 @@ export abstract class QueuePair<
   readonly provider: ProviderQp;
   /** @internal */
   protected readonly firstPsn: number;
+  private readonly scratch: Scratch;
   private readonly encoder: SendEncoder;
   private readonly receives: ReceivePoster | undefined;
   private isDoorbellDue = false;
@@ -121,9 +123,16 @@ export abstract class QueuePair<
     this.capacity = Object.freeze({ maxSend, maxReceive, maxSendSge, maxReceiveSge, maxInline });
     this.sendCq = cq;
     this.receiveCq = receiveCq;
+    this.scratch = device.scratch;
     this.encoder = new SendEncoder(pd, type, this.capacity);
     if (!srq)
-      this.receives = new ReceivePoster(provider, 'maxReceiveSge', maxReceiveSge, () => `maxReceive is ${maxReceive}`);
+      this.receives = new ReceivePoster(
+        provider,
+        device.scratch.receive,
+        'maxReceiveSge',
+        maxReceiveSge,
+        () => `maxReceive is ${maxReceive}`,
+      );
     try {
       this.initialize(type);
     } catch (error) {
@@ -202,7 +211,7 @@ export abstract class QueuePair<
     const cq = this.sendCq;
     this.checkCanSend();
     this.encoder.encode(request);
-    cq.promised.nextId(work.id);
+    cq.promised.nextId(this.scratch.send.id);
     this.push(request);
     if (!this.isDoorbellDue) queueMicrotask(() => this.ringIfDue());
     this.isDoorbellDue = true;
@@ -244,8 +253,9 @@ export abstract class QueuePair<
   }
 
   private push(request: AnyRequest): void {
-    if (!this.provider.pushSend(work, inlineParts)) throw sendQueueFull(this.capacity);
-    if (request.opcode === 'bind') noteBind(request);
+    const { send, inlineParts } = this.scratch;
+    if (!this.provider.pushSend(send, inlineParts)) throw sendQueueFull(this.capacity);
+    if (request.opcode === 'bind') this.encoder.noteBind(request);
   }
 
   private checkCanSend(): void {

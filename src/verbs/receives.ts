@@ -1,14 +1,12 @@
 import { checkRange, VerbsError } from '../model/errors.js';
 import type { ProviderReceiveQueue, ProviderSrq } from '../model/provider.js';
-import { ReceiveWork, type Word64 } from '../model/work.js';
+import type { ReceiveWork, Word64 } from '../model/work.js';
 import { setWord } from './arguments.js';
 import type { Device } from './device.js';
 import { checkRequest, encodeList, isList, refusalAt } from './encoding.js';
 import type { ProtectionDomain } from './protection-domain.js';
 import type { Local, ReceiveRequest } from './requests.js';
 import { Resource } from './resource.js';
-
-const work = new ReceiveWork();
 
 /** How many of `requests` to post: `count`, or else all. */
 export function batchLength<T>(requests: T | readonly T[], count: number | undefined): number {
@@ -20,6 +18,7 @@ export function batchLength<T>(requests: T | readonly T[], count: number | undef
 export class ReceivePoster {
   constructor(
     private readonly queue: ProviderReceiveQueue,
+    private readonly work: ReceiveWork,
     private readonly sgeLimitName: string,
     private readonly maxSge: number,
     private readonly describeSize: () => string,
@@ -32,7 +31,7 @@ export class ReceivePoster {
       for (; index < length; index++) {
         const request = isList(requests) ? requests[index] : requests;
         checkRequest(request);
-        setWord('id', request.id ?? 0, work.id);
+        setWord('id', request.id ?? 0, this.work.id);
         this.push(request.local);
       }
     } catch (error) {
@@ -43,14 +42,14 @@ export class ReceivePoster {
   }
 
   postWithId(local: Local | undefined, ids: { nextId(into: Word64): void }): void {
-    ids.nextId(work.id);
+    ids.nextId(this.work.id);
     this.push(local);
     this.queue.ringReceive();
   }
 
   private push(local: Local | undefined): void {
-    encodeList(local, this.sgeLimitName, this.maxSge, work.list);
-    if (!this.queue.pushReceive(work))
+    encodeList(local, this.sgeLimitName, this.maxSge, this.work.list);
+    if (!this.queue.pushReceive(this.work))
       throw new VerbsError('ENOMEM', `the receive queue is full: ${this.describeSize()}`);
   }
 }
@@ -76,7 +75,13 @@ export class SharedReceiveQueue extends Resource {
     super('shared receive queue', provider, [pd]);
     this.provider = provider;
     this.device = pd.device;
-    this.poster = new ReceivePoster(provider, 'maxSge', maxSge, () => `its size is ${provider.size}`);
+    this.poster = new ReceivePoster(
+      provider,
+      pd.device.scratch.receive,
+      'maxSge',
+      maxSge,
+      () => `its size is ${provider.size}`,
+    );
   }
 
   get size(): number {

@@ -18,7 +18,6 @@ export interface RemoteJson {
 }
 
 const INTEGER = /^\s*(0x[0-9a-f]{1,16}|[0-9]{1,20})\s*$/i;
-const word = new Word64();
 
 /** A `Remote` that travels as bytes or as JSON. */
 export class RemoteRange implements Remote {
@@ -30,7 +29,7 @@ export class RemoteRange implements Remote {
   readonly length: number;
 
   constructor(address: bigint, rkey: number, length: number) {
-    setWord('address', address, word);
+    setWord('address', address, new Word64());
     this.address = BigInt(address);
     this.rkey = checkRange('rkey', rkey, 0, 0xffffffff);
     this.length = checkRange('length', length, 0, Number.MAX_SAFE_INTEGER);
