@@ -1,6 +1,6 @@
 import { randomInt } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { median } from '../dist/cli/bench/contender.js';
+import { median } from '../dist/cli/bench/tasks.js';
 import { perftest } from './entrants.js';
 import { HeldNic, inProject, timed, VERBWIRE } from './programs.js';
 import { type Measurement, type Result, ROUNDS } from './results.js';

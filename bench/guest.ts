@@ -1,5 +1,5 @@
 /** perftest in one emulated guest: under `verbwire run`, and on the kernel's Soft-RoCE. Emulation distorts both. */
-import { median } from '../dist/cli/bench/contender.js';
+import { median } from '../dist/cli/bench/tasks.js';
 import { type Kind, perftestCommand, readPerftest, UNITS } from './entrants.js';
 import { inProject, timed, VERBWIRE } from './programs.js';
 import { type Measurement, ROUNDS } from './results.js';

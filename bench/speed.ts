@@ -1,4 +1,4 @@
-import { median } from '../dist/cli/bench/contender.js';
+import { median } from '../dist/cli/bench/tasks.js';
 import { api, type Entrant, iperf3, type Kind, perftest, type Sample, UNITS, ucx } from './entrants.js';
 import { HeldNic, inProject, timed, timedPair } from './programs.js';
 import { type Measurement, ROUNDS } from './results.js';

@@ -12,7 +12,7 @@ export interface CheckOptions extends OpenOptions {
 
 const GROUP_COLUMNS = 2 + Math.max(...CASES.map(({ group }) => group.length));
 
-/** What is no regular expression, such as `*srq*`, is taken as text in which a star stands for anything. */
+/** A pattern that is not a valid regular expression, such as `*srq*`, is taken as a glob. */
 function toRegExp(pattern: string): RegExp {
   try {
     return new RegExp(pattern, 'i');
@@ -21,7 +21,7 @@ function toRegExp(pattern: string): RegExp {
   }
 }
 
-/** The name of a group means that group, though `rc` is also in `source`. */
+/** A group's name selects only that group: as a pattern, `rc` would also match `source`. */
 function choose(only = ''): readonly Case[] {
   const pattern = only.trim();
   const ofGroup = CASES.filter(({ group }) => group === pattern.toLowerCase());

@@ -1,7 +1,7 @@
 /** What a shell reports of a program that SIGPIPE ended. */
 const BROKEN_PIPE_STATUS = 141;
 
-/** Text from outside must not steer the terminal. */
+/** Escapes control characters, so that outside text cannot control the terminal. */
 export const printable = (text: string): string =>
   text.replace(/\p{Cc}/gu, (character) => `\\x${character.charCodeAt(0).toString(16).padStart(2, '0')}`);
 
@@ -10,7 +10,7 @@ export function warn(text: string): void {
   process.stderr.write(`verbwire: ${printable(text).replaceAll('\\x0a    at ', '\n    at ')}\n`);
 }
 
-/** Ends the process when standard output fails, which `console.log` would hide. A reader may leave without a word. */
+/** Ends the process when standard output fails, which `console.log` would hide. A broken pipe prints no message. */
 export function endWithOutput(): void {
   process.stdout.on('error', ({ code, message }: NodeJS.ErrnoException) => {
     if (code !== 'EPIPE') warn(`cannot write to standard output: ${message}`);

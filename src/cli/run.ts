@@ -9,7 +9,7 @@ const [NOT_EXECUTABLE, NOT_FOUND] = [126, 127];
 
 export async function run(command: string[], options: Omit<LaunchOptions, 'command' | 'warn'>): Promise<never> {
   if (command[0] === '') throw new Error('the command is empty');
-  // A mistyped command must not cost the capture of the run before it.
+  // Checked first, so that a mistyped command does not overwrite an earlier capture.
   const capture = options.capture !== undefined && findProgram(command[0]) ? options.capture : undefined;
   try {
     const { code, signal } = await launch({ ...options, capture, command, warn });

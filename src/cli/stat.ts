@@ -11,10 +11,10 @@ const WATCH_INTERVAL_MS = 1000;
 const CLEAR_SCREEN = '\x1b[H\x1b[2J';
 
 const RATES = ['sent_pkts', 'rcvd_pkts', 'sent_bytes', 'rcvd_bytes'] as const;
-/** Counts of traffic, by any way. All others are of errors. */
+/** The counters of traffic, on any link. All others count errors. */
 const TRAFFIC = /(sent|rcvd)_(pkts|bytes)$|^rdma_/;
 
-/** For each second. */
+/** Counts per second. */
 type Rates = Record<(typeof RATES)[number], number>;
 type WithRates<T> = T & { readonly rates: Rates };
 

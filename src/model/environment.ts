@@ -1,4 +1,4 @@
-/** Time and chance are handed to the engine, so that a simulation replays. */
+/** The clock and the random numbers are handed to the engine, so that a simulation replays. */
 
 export interface Clock {
   /** Milliseconds, as of the last `refresh`. */

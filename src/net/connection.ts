@@ -12,7 +12,7 @@ import { showSummaries } from '../verbs/summary.js';
 import type { WaitOptions } from '../verbs/waiters.js';
 import { type Address, toAddress } from './addresses.js';
 import { ConnectionError } from './errors.js';
-import type { Gate } from './gate.js';
+import type { Limiter } from './limiter.js';
 import type { Session } from './session.js';
 import { ConnectionStream } from './stream.js';
 
@@ -130,9 +130,9 @@ export class Connection implements Disposable, AsyncDisposable {
     return this.perform(this.session.sends, local, post);
   }
 
-  private perform<T>(gate: Gate, local: Source | undefined, post: (local?: Local) => Promise<T>): Promise<T> {
+  private perform<T>(limiter: Limiter, local: Source | undefined, post: (local?: Local) => Promise<T>): Promise<T> {
     this.session.checkOpen();
-    return gate.run(async () => {
+    return limiter.run(async () => {
       const borrowed: Region[] = [];
       try {
         return await this.postRegistered(local, borrowed, post);

@@ -2,7 +2,7 @@ import type { Device } from '../verbs/device.js';
 import type { ProtectionDomain } from '../verbs/protection-domain.js';
 
 /**
- * The NICs of those who name no device, one for each address. Each closes with the last listener, connection or
+ * The NICs for calls without a `device`, one for each address. Each closes with the last listener, connection or
  * region in its domain.
  */
 export class DefaultDevices {

@@ -39,7 +39,7 @@ export function refusal(peer: string, reason: number, privateData: Uint8Array): 
   return new ConnectionError('ECONNREFUSED', `${peer} refused the connection: ${why}`);
 }
 
-export const silence = (peer: string, cause?: CompletionError): ConnectionError =>
+export const timedOut = (peer: string, cause?: CompletionError): ConnectionError =>
   new ConnectionError(
     'ETIMEDOUT',
     `${peer} does not answer; is it running, and UDP port 4791 open?`,
@@ -47,6 +47,6 @@ export const silence = (peer: string, cause?: CompletionError): ConnectionError 
   );
 
 export function failure(peer: string, cause: CompletionError): ConnectionError {
-  if (cause.code === 'retry_exc_err') return silence(peer, cause);
+  if (cause.code === 'retry_exc_err') return timedOut(peer, cause);
   return new ConnectionError('ECONNABORTED', `the connection to ${peer} failed: ${cause.message}`, { cause });
 }

@@ -1,4 +1,4 @@
-/** One listener for the end of the process, however many have something to do then. */
+/** Shares one `exit` listener among all actions that must run when the process ends. */
 
 type Action = (status: number) => void;
 
@@ -8,7 +8,7 @@ function runAll(status: number): void {
   for (const action of actions) action(status);
 }
 
-/** Returns the function that takes the action back. */
+/** Returns the function that removes the action. */
 export function atExit(action: Action): () => void {
   if (actions.add(action).size === 1) process.on('exit', runAll);
   return () => {

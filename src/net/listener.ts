@@ -48,9 +48,9 @@ const NOTHING = Buffer.alloc(0);
 
 /** Completes handshakes by itself, as a TCP listener does, and keeps the process alive until it is closed. */
 export class Listener extends Resource implements AsyncIterable<Connection>, AsyncDisposable {
-  /** `connect` takes this as it is. */
+  /** The host and port, which can be passed to `connect`. */
   readonly address: Address;
-  /** That of all its connections. */
+  /** The protection domain of all its connections. */
   readonly pd: ProtectionDomain;
   private readonly settings: Settings;
   private readonly backlog: number;
@@ -77,8 +77,8 @@ export class Listener extends Resource implements AsyncIterable<Connection>, Asy
     this.pd = pd;
     this.settings = settings;
     this.backlog = backlog;
-    this.takers = new Waiters(pd.device.liveness);
-    pd.device.liveness.add(1);
+    this.takers = new Waiters(pd.device.processRef);
+    pd.device.processRef.add(1);
     options.signal?.addEventListener('abort', this.onAbort);
     id.onEvent = (event) => {
       if (event.type === 'request') queueMicrotask(() => this.admit(event.id, event.offer));
@@ -105,10 +105,10 @@ export class Listener extends Resource implements AsyncIterable<Connection>, Asy
     this.close();
   }
 
-  /** @internal Connections that `accept` has returned go on. */
+  /** @internal Connections that `accept` has returned stay open. */
   protected override onClose(): void {
     this.options.signal?.removeEventListener('abort', this.onAbort);
-    this.pd.device.liveness.add(-1);
+    this.pd.device.processRef.add(-1);
     this.takers.rejectAll(cancelled('listener'));
     for (const session of this.opening) session.close();
     for (const arrival of this.arrivals) if (arrival instanceof Connection) arrival.close();
@@ -139,7 +139,7 @@ export class Listener extends Resource implements AsyncIterable<Connection>, Asy
         session.close();
       }
     } catch (error) {
-      // A handshake that fails costs that peer its connection, and the listener nothing.
+      // A failed handshake ends only that connection, and the listener goes on.
       session?.end(error);
     } finally {
       this.opening.delete(session as Session);

@@ -7,21 +7,21 @@ import type { ProtectionDomain } from '../verbs/protection-domain.js';
 import { cancelled, Resource } from '../verbs/resource.js';
 import { Waiters } from '../verbs/waiters.js';
 import { describe } from './addresses.js';
-import { ConnectionError, failure, refusal, silence } from './errors.js';
+import { ConnectionError, failure, refusal, timedOut } from './errors.js';
 import { atExit } from './exit.js';
-import { Gate } from './gate.js';
+import { Limiter } from './limiter.js';
 import type { Settings } from './options.js';
 
 const READ_DEPTH = 16;
-/** Both counts at their largest. For a receiver that is not ready, that means for ever. */
+/** The largest retry and RNR retry counts. An RNR retry count of 7 means for ever. */
 const RETRIES = { retryCount: 7, rnrRetry: 7 };
-/** 0.64 ms. The connection manager's own choice is 655 ms, which a receive that is posted late would cost. */
+/** An RNR timer of 0.64 ms. With the connection manager's default, a late receive would cost 655 ms. */
 const RNR_TIMER = 12;
 const ACK_TIMEOUT_UNIT_MS = 0.004096;
 /** How long `disconnect` waits for requests in flight, and then for the peer's answer. */
 const GRACE_MS = 2000;
 const RESENDS_AWAITED = 4;
-/** An empty write is acknowledged without a look at its address or key. */
+/** The target of keep-alives. A responder checks neither the address nor the key of an empty write. */
 const NOWHERE = { address: 0n, rkey: 0 };
 
 type EventOf<Type> = ConnectionEvent & { type: Type };
@@ -42,13 +42,13 @@ function createQp(pd: ProtectionDomain, { maxSend, maxReceive }: Settings): RcQp
 export class Session extends Resource {
   readonly qp: RcQp;
   readonly id: ProviderCmId;
-  readonly sends: Gate;
-  readonly receives: Gate;
+  readonly sends: Limiter;
+  readonly receives: Limiter;
   /** On the active side, the source is known once the route is. */
   readonly ends: { source: SocketAddress; destination: SocketAddress };
   /** Why it has ended, or is ending. */
   reason: unknown = undefined;
-  /** A disconnect can overtake a lost acknowledgement, so a request that did arrive gets time to go again. */
+  /** Whether closing waits after the peer disconnects, so that a request whose ACK was lost can be sent again. */
   awaitsLateAcks = true;
   /** Called when this side chooses to close or disconnect, while it can still send. */
   onLeaving: (() => void) | undefined = undefined;
@@ -57,10 +57,10 @@ export class Session extends Resource {
   private readonly eventWaiters: Waiters<ConnectionEvent>;
   private readonly endWaiters: Waiters<void>;
   private readonly cancelAtExit: () => void;
-  /** The keep-alive, or the patience of a disconnect. */
+  /** Runs the keep-alive or, during a disconnect, its timeout. */
   private timer: NodeJS.Timeout | undefined = undefined;
 
-  /** It owns the id from here on, also if it throws. */
+  /** The session owns the CM id from here on, also if this throws. */
   constructor(
     pd: ProtectionDomain,
     id: ProviderCmId,
@@ -78,10 +78,10 @@ export class Session extends Resource {
     this.qp = qp;
     this.id = id;
     this.ends = { source: id.source ?? { ip: Gid.ZERO, port: 0 }, destination };
-    this.sends = new Gate(settings.maxSend);
-    this.receives = new Gate(settings.maxReceive);
-    this.eventWaiters = new Waiters(pd.device.liveness);
-    this.endWaiters = new Waiters(pd.device.liveness);
+    this.sends = new Limiter(settings.maxSend);
+    this.receives = new Limiter(settings.maxReceive);
+    this.eventWaiters = new Waiters(pd.device.processRef);
+    this.endWaiters = new Waiters(pd.device.processRef);
     // A software NIC goes with its process, so that is the last chance to tell the peer.
     this.cancelAtExit = atExit((status) => (status === 0 ? this.close() : this.end(cancelled('connection'))));
     id.onEvent = (event) => queueMicrotask(() => this.handle(event));
@@ -171,7 +171,7 @@ export class Session extends Resource {
     throw new ConnectionError('EPROTO', `the handshake with ${this.peer} got ${event.type} in the place of ${type}`);
   }
 
-  /** Returns the depths that both sides can keep. */
+  /** Returns the read and atomic depths that both sides support. */
   private readyQp(offer: Offer): Pick<Offer, 'responderResources' | 'initiatorDepth'> {
     this.checkOpen();
     const { id, qp } = this;
@@ -188,7 +188,7 @@ export class Session extends Resource {
   private handle(event: ConnectionEvent): void {
     if (this.closed) return;
     if (event.type === 'rejected') this.end(refusal(this.peer, event.reason, event.privateData));
-    else if (event.type === 'unreachable') this.end(silence(this.peer));
+    else if (event.type === 'unreachable') this.end(timedOut(this.peer));
     else if (event.type === 'no_route') this.end(this.noRoute());
     else if (event.type === 'disconnected') this.onDisconnected();
     else this.eventWaiters.oldest?.resolve(event);
@@ -205,19 +205,19 @@ export class Session extends Resource {
     this.qp.sendCq.catchUp();
     const mayLackAcks = this.reason === undefined && this.sends.running > 0 && this.awaitsLateAcks;
     this.reason ??= new ConnectionError('ECONNRESET', `${this.peer} has disconnected`);
-    const patience = Math.min(RESENDS_AWAITED * this.settings.ackTimeout, GRACE_MS);
-    if (mayLackAcks) this.afterSends(patience, () => this.close());
+    const timeout = Math.min(RESENDS_AWAITED * this.settings.ackTimeout, GRACE_MS);
+    if (mayLackAcks) this.afterSends(timeout, () => this.close());
     else this.close();
   }
 
-  private afterSends(patience: number, action: () => void): void {
+  private afterSends(timeout: number, action: () => void): void {
     const act = (): void => {
       this.sends.onIdle = undefined;
       action();
     };
     this.sends.onIdle = act;
     if (this.sends.running === 0) act();
-    else this.startTimer(patience, act);
+    else this.startTimer(timeout, act);
   }
 
   private takeLeave(): void {

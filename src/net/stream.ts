@@ -9,7 +9,7 @@ import { LONGEST_TIMER_MS } from './options.js';
 import type { Session } from './session.js';
 import { decodeHeader, encodeHeader, type Header, Kind, SLOT_BYTES, WINDOW } from './stream-protocol.js';
 
-/** The spare ones take the messages that cost no credit. */
+/** Receives beyond the window are for control messages, which cost no credit. */
 const RECEIVES = WINDOW + 3;
 
 const slotOf = (memory: Region, index: number): Slice => memory.slice(index * SLOT_BYTES, (index + 1) * SLOT_BYTES);
@@ -54,7 +54,7 @@ export class ConnectionStream extends Duplex {
     this.localPort = local.port;
     this.remoteAddress = remote.host;
     this.remotePort = remote.port;
-    this.once('end', () => this.closeIfDeserted());
+    this.once('end', () => this.closeIfPeerLeft());
     if (session.reason === undefined) this.start();
     else this.onConnectionEnd();
   }
@@ -80,7 +80,7 @@ export class ConnectionStream extends Duplex {
   /** @internal Whether it closes once the peer has left and all has been read. */
   closeWithPeer(enable: boolean): void {
     this.closesWithPeer = enable;
-    this.closeIfDeserted();
+    this.closeIfPeerLeft();
   }
 
   /** Does nothing: no write is ever delayed. */
@@ -150,14 +150,14 @@ export class ConnectionStream extends Duplex {
     qp.receiveCq.consume((completion) => this.onCompletion(completion));
     this.updateHold();
     this.session.awaitsLateAcks = false;
-    // As with a socket, leaving ends the stream, unless that would pass a part off as the whole.
+    // As with a socket, closing sends the end of the stream, unless the peer would take cut data for complete.
     this.session.onLeaving = () => {
       if (!this.hasSentEnd && this.writableLength === 0) this.sendEnd();
     };
     this.session.onEnd = () => {
       this.updateHold();
       memory.close();
-      // The sends that were in flight say first how they fared.
+      // Sends in flight settle first.
       setImmediate(() => this.onConnectionEnd());
     };
   }
@@ -165,31 +165,31 @@ export class ConnectionStream extends Duplex {
   private updateHold(): this {
     const isWaiting = !this.peerHasEnded || this.onWritten !== undefined || this.onEndSeen !== undefined;
     const holds = this.isReferenced && isWaiting && this.session.reason === undefined;
-    if (holds !== this.holdsProcess) this.session.qp.pd.device.liveness.add(holds ? 1 : -1);
+    if (holds !== this.holdsProcess) this.session.qp.pd.device.processRef.add(holds ? 1 : -1);
     this.holdsProcess = holds;
     return this;
   }
 
-  /** It is an error only if it cut data off, in either direction. */
+  /** The connection's end is an error only if it cut data off, in either direction. */
   private onConnectionEnd(): void {
     const isCutOff = !this.peerHasEnded || this.onWritten || (this.mayHaveLostData && !this.writableFinished);
     if (this.session.wasClosedHere) this.destroy();
     else if (isCutOff) this.destroy(this.session.reason as Error);
     else this.finishWriting();
-    this.closeIfDeserted();
+    this.closeIfPeerLeft();
   }
 
-  /** It waits a turn, so that a write that was cut off is reported first. */
-  private closeIfDeserted(): void {
-    const isDeserted = this.session.closed && this.readableEnded && this.writable;
-    if (this.closesWithPeer && isDeserted) setImmediate(() => this.destroy());
+  /** Closes in the next turn of the event loop, so that a write that was cut off is reported first. */
+  private closeIfPeerLeft(): void {
+    const hasPeerLeft = this.session.closed && this.readableEnded && this.writable;
+    if (this.closesWithPeer && hasPeerLeft) setImmediate(() => this.destroy());
   }
 
   private onCompletion(completion: Completion): void {
     if (completion.status === 'loc_len_err') {
       this.dismiss(`a message of more than ${SLOT_BYTES} bytes`);
     } else if (!completion.ok) {
-      // If a send failed, it knows the cause better, and gets to speak first.
+      // A failed send has the more exact error, so it is reported first.
       setImmediate(() => this.session.blame(new CompletionError(completion)));
     } else if (completion.opcode.startsWith('receive')) {
       this.onMessage(completion);

@@ -2,17 +2,17 @@
 import { type CapturedPacket, CaptureError } from '../wire/capture/packet.js';
 import { CaptureReader } from '../wire/capture/reader.js';
 import { HeaderBytes } from '../wire/headers.js';
+import { CapturedFrame, Shape } from './captured-frame.js';
 import type { End } from './connection.js';
+import { ConnectionTable } from './connection-table.js';
 import { type Content, Datagram } from './datagram.js';
-import { Directory } from './directory.js';
-import { Echoes } from './echoes.js';
 import { describeConnection } from './findings.js';
 import { Handshakes } from './handshakes.js';
+import { InterfaceCopies } from './interface-copies.js';
 import { Pairing } from './pairing.js';
 import { plainText, Row } from './row.js';
 import { segmentSize } from './segments.js';
-import { Shape, Sighting } from './sighting.js';
-import { Tally } from './tally.js';
+import { Statistics } from './statistics.js';
 import { Mark, type ReportData } from './view/data.js';
 import { grouped, plural } from './view/format.js';
 
@@ -20,25 +20,25 @@ const PAGE_CONNECTIONS = 500;
 const PAGE_ROWS = 16_000;
 const PAGE_INTERFACES = 8;
 
-const NOTICES: Record<Exclude<Content, 'roce'> | 'echo' | 'split' | 'bundle', (count: number) => string> = {
+const NOTICES: Record<Exclude<Content, 'roce'> | 'copy' | 'split' | 'bundle', (count: number) => string> = {
   other: (count) => `Left out: ${plural(count, 'packet')} of other traffic than RoCE.`,
   pause: (count) => `Left out: ${plural(count, 'pause frame')}, with which a port holds its neighbour back.`,
   cut: (count) => `Left out: ${plural(count, 'packet')} cut too short to read. Capture 200 bytes of each, or more.`,
   unknownLink: (count) => `Left out: ${plural(count, 'packet')} of a link type that is not supported.`,
-  echo: (count) => `Left out: ${plural(count, 'repeated sighting')} of a packet at another interface.`,
+  copy: (count) => `Left out: ${plural(count, 'repeated sighting')} of a packet at another interface.`,
   bundle: (count) => `Counted as one packet each: ${plural(count, 'segmented send')} that the capture cut short.`,
   split: (count) => `Split into packets, which share a number: ${plural(count, 'segmented send')}.`,
 };
 
 class Analysis {
   private readonly datagram = new Datagram();
-  private readonly sighting = new Sighting();
-  private readonly echoes = new Echoes();
-  private readonly directory = new Directory();
-  private readonly pairing = new Pairing(this.directory);
-  private readonly handshakes = new Handshakes(this.directory);
-  private readonly tally = new Tally();
-  private readonly counts = { other: 0, pause: 0, cut: 0, unknownLink: 0, echo: 0, split: 0, bundle: 0 };
+  private readonly frame = new CapturedFrame();
+  private readonly copies = new InterfaceCopies();
+  private readonly table = new ConnectionTable();
+  private readonly pairing = new Pairing(this.table);
+  private readonly handshakes = new Handshakes(this.table);
+  private readonly stats = new Statistics();
+  private readonly counts = { other: 0, pause: 0, cut: 0, unknownLink: 0, copy: 0, split: 0, bundle: 0 };
   private readonly interfaces = new Set<string>();
   private origin: { seconds: number; nanoseconds: number } | undefined = undefined;
 
@@ -47,7 +47,7 @@ class Analysis {
   }
 
   take(record: CapturedPacket): void {
-    const { datagram, sighting, counts, interfaces } = this;
+    const { datagram, frame, counts, interfaces } = this;
     const { seconds, nanoseconds } = record;
     this.origin ??= { seconds, nanoseconds };
     if (record.interface.name && interfaces.size < PAGE_INTERFACES) interfaces.add(record.interface.name);
@@ -56,38 +56,38 @@ class Analysis {
       counts[content]++;
       return;
     }
-    sighting.time = (seconds - this.origin.seconds) * 1e6 + (nanoseconds - this.origin.nanoseconds) / 1e3;
+    frame.time = (seconds - this.origin.seconds) * 1e6 + (nanoseconds - this.origin.nanoseconds) / 1e3;
     const size = segmentSize(record.view, datagram);
     if (size < datagram.length) counts.split++;
     for (let at = 0; at + HeaderBytes.Bth <= datagram.captured; at += size) {
       const isLastSeen = at + size + HeaderBytes.Bth > datagram.captured;
-      sighting.read(record, datagram, at, isLastSeen ? datagram.length - at : size);
-      if (sighting.shape === Shape.Bundle) counts.bundle++;
-      if (this.echoes.isEcho(sighting, record, datagram)) counts.echo++;
-      else this.place(sighting);
+      frame.read(record, datagram, at, isLastSeen ? datagram.length - at : size);
+      if (frame.shape === Shape.Bundle) counts.bundle++;
+      if (this.copies.isCopy(frame, record, datagram)) counts.copy++;
+      else this.place(frame);
     }
   }
 
   finish(name: string, flaw: string | undefined): ReportData {
-    const { directory, tally, counts } = this;
-    const [connectionCount, wasCrowded] = [directory.size + directory.forgotten, directory.forgotten > 0];
-    const connections = directory.finish(PAGE_CONNECTIONS, PAGE_ROWS).map(describeConnection);
+    const { table, stats, counts } = this;
+    const [connectionCount, wasCrowded] = [table.size + table.forgotten, table.forgotten > 0];
+    const connections = table.finish(PAGE_CONNECTIONS, PAGE_ROWS).map(describeConnection);
     const drawn = connections.flatMap(({ rows }) => rows).reduce((sum, row) => sum + row.packets, 0);
     const notices = [
       flaw,
-      tally.packets === 0 && 'The capture holds no RoCE packet.',
+      stats.packets === 0 && 'The capture holds no RoCE packet.',
       connections.length < connectionCount &&
         `Left out: ${plural(connectionCount - connections.length, 'connection')}. Listed are the worst, then the busiest.`,
       wasCrowded &&
         'There were too many connections to follow at once. One that was dropped and came back counts twice, ' +
           'and a gap or retransmission at that point is missed.',
-      drawn < tally.packets &&
-        `Left out of the diagrams: ${grouped(tally.packets - drawn)} of ${plural(tally.packets, 'packet')}. ` +
+      drawn < stats.packets &&
+        `Left out of the diagrams: ${grouped(stats.packets - drawn)} of ${plural(stats.packets, 'packet')}. ` +
           'Each keeps its start, its end and its earliest trouble. The counts and the charts cover them all.',
       ...(Object.keys(counts) as (keyof typeof counts)[]).map((key) => counts[key] > 0 && NOTICES[key](counts[key])),
     ].filter((notice) => typeof notice === 'string');
     return {
-      ...tally.toData(),
+      ...stats.toData(),
       name: plainText(name),
       started: new Date(1000 * (this.origin?.seconds ?? Number.NaN)).toJSON()?.replace(/T(.*)\..*/, ' $1 UTC') ?? '',
       interfaces: Array.from(this.interfaces, plainText),
@@ -97,19 +97,19 @@ class Analysis {
     };
   }
 
-  private place(sighting: Sighting): void {
-    const { end, row } = this.handshakes.read(sighting) ?? this.readTransport(sighting);
-    const bytes = sighting.isDuplicate ? 0 : row.bytes;
-    end.connection.tally.add(row.time, bytes, row.marks);
-    this.tally.add(row.time, bytes, row.marks);
-    this.directory.append(end.connection, row);
+  private place(frame: CapturedFrame): void {
+    const { end, row } = this.handshakes.read(frame) ?? this.readTransport(frame);
+    const bytes = frame.isDuplicate ? 0 : row.bytes;
+    end.connection.stats.add(row.time, bytes, row.marks);
+    this.stats.add(row.time, bytes, row.marks);
+    this.table.append(end.connection, row);
   }
 
-  private readTransport(sighting: Sighting): { end: End; row: Row } {
-    const end = this.pairing.senderOf(sighting);
-    const row = new Row(end.side, sighting);
-    const lost = end.connection.follow(row, sighting);
-    if (lost) for (const tally of [this.tally, end.connection.tally]) tally.mark(lost.time, Mark.Lost);
+  private readTransport(frame: CapturedFrame): { end: End; row: Row } {
+    const end = this.pairing.senderOf(frame);
+    const row = new Row(end.side, frame);
+    const lost = end.connection.follow(row, frame);
+    if (lost) for (const stats of [this.stats, end.connection.stats]) stats.mark(lost.time, Mark.Lost);
     return { end, row };
   }
 }

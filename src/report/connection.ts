@@ -1,23 +1,23 @@
 import { MTUS, type Mtu } from '../model/attributes.js';
 import { Syndrome } from '../wire/aeth.js';
 import { SERVICE_NAMES, Service, Trait } from '../wire/opcodes.js';
+import { type CapturedFrame, Shape } from './captured-frame.js';
 import { excerpt } from './excerpt.js';
 import { Requests } from './requests.js';
 import type { Row } from './row.js';
-import { Shape, type Sighting } from './sighting.js';
-import { Tally } from './tally.js';
+import { Statistics } from './statistics.js';
 import { Health, Mark } from './view/data.js';
 
 export const UNKNOWN_QPN = -1;
 
-/** How many rows back the request is sought that a NAK names. */
+/** How many rows to search back for the request that a NAK names. */
 const LOOK_BACK = 256;
 
 export class End {
   qpn = UNKNOWN_QPN;
   packets = 0;
   requests: Requests | undefined = undefined;
-  /** Under which the directory knows it. */
+  /** Its keys in the `ConnectionTable`. */
   keys: readonly number[] = [];
 
   constructor(
@@ -42,7 +42,7 @@ export interface Handshake {
 
 export class Connection {
   readonly ends: readonly [End, End];
-  readonly tally = new Tally();
+  readonly stats = new Statistics();
   rows: Row[] = [];
   service = '';
   mtu = 0;
@@ -50,7 +50,7 @@ export class Connection {
   handshake: Handshake | undefined = undefined;
   /** The first NAK that ends a connection, and the request that it refused. */
   failure: { nak: Row; request: Row | undefined } | undefined = undefined;
-  /** All that its rows have had. */
+  /** The union of its rows' `Mark` bits. */
   marks = 0;
   lastNumber = 0;
 
@@ -59,21 +59,21 @@ export class Connection {
   }
 
   /** Reads the row against what came before. Returns an earlier row, if this one shows that it was lost. */
-  follow(row: Row, sighting: Sighting): Row | undefined {
-    const { packet, service, shape } = sighting;
+  follow(row: Row, frame: CapturedFrame): Row | undefined {
+    const { packet, service, shape } = frame;
     if (shape === Shape.Opaque) return undefined;
     // Traffic stands in for a lost RTU.
-    if (this.handshake && !sighting.isLost) this.handshake.waiting = undefined;
+    if (this.handshake && !frame.isLost) this.handshake.waiting = undefined;
     this.service ||= SERVICE_NAMES.get(service) ?? '';
     // A datagram's receiver ignores PSNs.
-    if (service === Service.Ud || sighting.isDuplicate) return undefined;
+    if (service === Service.Ud || frame.isDuplicate) return undefined;
     if (!(packet.traits & Trait.Last) && MTUS.includes(packet.payloadLength as Mtu)) this.mtu = packet.payloadLength;
 
-    const requester = this.ends[sighting.isResponse ? 1 - row.side : row.side];
+    const requester = this.ends[frame.isResponse ? 1 - row.side : row.side];
     requester.requests ??= new Requests();
-    if (sighting.isCorrupted && requester.requests.isFarFrom(row.psn)) return undefined;
-    if (sighting.isResponse) requester.requests.onResponse(row, sighting);
-    else requester.requests.onRequest(row, sighting, this.mtu);
+    if (frame.isCorrupted && requester.requests.isFarFrom(row.psn)) return undefined;
+    if (frame.isResponse) requester.requests.onResponse(row, frame);
+    else requester.requests.onRequest(row, frame, this.mtu);
     return row.marks & Mark.Nak ? this.onNak(row) : undefined;
   }
 
@@ -99,7 +99,7 @@ export class Connection {
     }
     for (const row of other.rows) row.side ^= flip;
     this.rows = [...this.rows, ...other.rows].sort((a, b) => a.number - b.number);
-    this.tally.absorb(other.tally);
+    this.stats.absorb(other.stats);
     this.service ||= other.service;
     this.mtu ||= other.mtu;
     this.handshake ??= other.handshake;
@@ -114,7 +114,7 @@ export class Connection {
     return before - this.rows.length;
   }
 
-  /** The request that this end sent again and again to the last. */
+  /** The request that this end was still retransmitting when the capture ended. */
   stallOf({ requests }: End): { row: Row; sends: number } | undefined {
     const retry = requests?.retry;
     if (!retry || retry.sends < 3) return undefined;

@@ -18,9 +18,9 @@ export class Datagram {
   /** An address's 4 or 16 bytes as a Latin-1 string, which is a cheap key. */
   source = '';
   destination = '';
-  /** Of its first transport header, in the captured packet's buffer. */
+  /** The offset of its first transport header, in the captured packet's buffer. */
   offset = 0;
-  /** On the wire, and in the file. */
+  /** Its length on the wire, and how much of that is in the file. */
   length = 0;
   captured = 0;
   isCongested = false;

@@ -83,7 +83,7 @@ function* endingFindings(end: End): Generator<Finding> {
   }
 }
 
-function* troubleFindings({ tally, rows, service, marks }: Connection): Generator<Finding> {
+function* troubleFindings({ stats, rows, service, marks }: Connection): Generator<Finding> {
   const isReliable = service !== 'UC' && service !== 'UD';
   const gapCause =
     isReliable && !(marks & (Mark.Nak | Mark.Resent | Mark.Late))
@@ -100,7 +100,7 @@ function* troubleFindings({ tally, rows, service, marks }: Connection): Generato
     [Mark.Fault, 'packet', ' met a fault rule.'],
   ];
   for (const [mark, noun, rest] of texts) {
-    const count = tally.countOf(mark);
+    const count = stats.countOf(mark);
     if (count === 0) continue;
     const number = rows.find((row) => row.marks & mark)?.number;
     yield { health: Health.Troubled, text: plural(count, noun) + rest, number };
@@ -108,7 +108,7 @@ function* troubleFindings({ tally, rows, service, marks }: Connection): Generato
 }
 
 export function describeConnection(connection: Connection): ConnectionData {
-  const { ends, rows, tally, health, handshake } = connection;
+  const { ends, rows, stats, health, handshake } = connection;
   const findings = [
     ...handshakeFindings(connection),
     ...failureFindings(connection),
@@ -118,7 +118,7 @@ export function describeConnection(connection: Connection): ConnectionData {
   if (health === Health.Clean) findings.unshift({ health, text: 'No loss, NAK or retransmission is seen.' });
   const isOneWay = ends.some((end) => end.packets === 0);
   return {
-    ...tally.toData(),
+    ...stats.toData(),
     service: connection.service || (handshake ? 'CM' : 'RoCE'),
     ends: ends.map((end) => ({
       address: addressOf(end),

@@ -1,13 +1,13 @@
-/** The connection manager's messages: whose they are, what they say, and which queue pairs they join. */
+/** The connection manager's messages: their senders, their text, and the queue pairs that they connect. */
 import { MTUS } from '../model/attributes.js';
 import { hex } from '../model/text.js';
 import { RejectReason, SidrStatus } from '../wire/cm.js';
+import type { CapturedFrame } from './captured-frame.js';
 import { CmReader, type CmView } from './cm-view.js';
 import { type End, type Handshake, UNKNOWN_QPN } from './connection.js';
-import type { Directory } from './directory.js';
+import type { ConnectionTable } from './connection-table.js';
 import { KeyKind, keyOf } from './keys.js';
 import { Row } from './row.js';
-import type { Sighting } from './sighting.js';
 import { Mark } from './view/data.js';
 import { timeText } from './view/format.js';
 
@@ -58,29 +58,29 @@ function refusalIn(message: CmView): string | undefined {
 export class Handshakes {
   private readonly reader = new CmReader();
 
-  constructor(private readonly directory: Directory) {}
+  constructor(private readonly table: ConnectionTable) {}
 
   /** Nothing if the packet is no message of the connection manager. */
-  read(sighting: Sighting): { end: End; row: Row } | undefined {
-    const { mad } = sighting;
+  read(frame: CapturedFrame): { end: End; row: Row } | undefined {
+    const { mad } = frame;
     const message = mad && mad.captured >= ID_BYTES ? this.reader.read(mad.bytes) : undefined;
     if (!mad || !message) return undefined;
     const isWhole = mad.captured >= FIELD_BYTES;
-    const end = this.senderOf(message, sighting);
-    if (!sighting.isCorrupted) this.learn(message, end, isWhole);
+    const end = this.senderOf(message, frame);
+    if (!frame.isCorrupted) this.learn(message, end, isWhole);
 
-    const row = new Row(end.side, sighting);
+    const row = new Row(end.side, frame);
     const port = 'port' in message && message.kind !== 'sidrRep' && isWhole ? `, port ${message.port}` : '';
     const detail = isWhole ? detailOf(message) : 'the capture cut this message';
     row.cm = { label: `CM ${NAMES[message.kind]}${port}`, detail };
     row.bytes = 0;
     end.connection.handshake ??= { seen: {} };
-    if (!sighting.isDuplicate) follow(end.connection.handshake, message, row);
+    if (!frame.isDuplicate) follow(end.connection.handshake, message, row);
     return { end, row };
   }
 
-  private senderOf(message: CmView, { source, destination }: Sighting): End {
-    const { directory } = this;
+  private senderOf(message: CmView, { source, destination }: CapturedFrame): End {
+    const { table } = this;
     const own =
       'localId' in message && message.localId !== 0 && keyOf(KeyKind.Handshake, source, destination, message.localId);
     const peers =
@@ -88,12 +88,12 @@ export class Handshakes {
       message.remoteId !== 0 &&
       keyOf(KeyKind.Handshake, destination, source, message.remoteId);
     const end =
-      (peers && directory.find(peers)?.peer) ||
-      (own && directory.find(own)) ||
-      (message.kind === 'dreq' && directory.find(keyOf(KeyKind.Flow, source, destination, message.remoteQpn))) ||
-      directory.open(source, destination);
-    if (own) directory.bind(own, end);
-    if (peers) directory.bind(peers, end.peer);
+      (peers && table.find(peers)?.peer) ||
+      (own && table.find(own)) ||
+      (message.kind === 'dreq' && table.find(keyOf(KeyKind.Flow, source, destination, message.remoteQpn))) ||
+      table.open(source, destination);
+    if (own) table.bind(own, end);
+    if (peers) table.bind(peers, end.peer);
     return end;
   }
 
@@ -103,7 +103,7 @@ export class Handshakes {
     const { connection, peer } = end;
     if (message.kind === 'req' && isWhole) connection.mtu = MTUS[message.mtuCode - 1] ?? 0;
     end.qpn = message.qpn;
-    this.directory.bind(keyOf(KeyKind.Flow, peer.address, end.address, message.qpn), peer);
+    this.table.bind(keyOf(KeyKind.Flow, peer.address, end.address, message.qpn), peer);
     if (peer.qpn !== UNKNOWN_QPN) connection.pairing = 'cm';
   }
 }

@@ -1,6 +1,6 @@
 /** Keys are 52-bit hashes, since a string for each of a million packets would take most of the time. */
 
-/** Keeps the families of keys apart. */
+/** Goes into the hash, so that keys of different kinds do not collide. */
 export const enum KeyKind {
   Flow,
   Datagram,

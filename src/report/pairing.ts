@@ -2,11 +2,11 @@
 import { isAck } from '../wire/aeth.js';
 import { PacketKind, Service } from '../wire/opcodes.js';
 import { psnAdd } from '../wire/psn.js';
+import { Cache } from './cache.js';
+import { type CapturedFrame, Shape } from './captured-frame.js';
 import { type End, UNKNOWN_QPN } from './connection.js';
-import type { Directory } from './directory.js';
+import type { ConnectionTable } from './connection-table.js';
 import { KeyKind, keyOf } from './keys.js';
-import { Recent } from './recent.js';
-import { Shape, type Sighting } from './sighting.js';
 
 const MAX_RIVALS = 8192;
 /** A NAK names a PSN that may never have passed the capture, so its neighbours count too. */
@@ -14,61 +14,61 @@ const AROUND_NAK = [0, -1, 1, 2, 3, 4];
 
 export class Pairing {
   /** The keys of unpaired flows, by the PSNs that they have sent, and the last two on each path. */
-  private readonly askers = new Recent<number[]>(32_768);
-  private readonly latest = new Recent<(number | undefined)[]>(4096);
+  private readonly askers = new Cache<number[]>(32_768);
+  private readonly latest = new Cache<(number | undefined)[]>(4096);
   private readonly contested = new WeakSet<number[]>();
 
-  constructor(private readonly directory: Directory) {}
+  constructor(private readonly table: ConnectionTable) {}
 
-  senderOf(sighting: Sighting): End {
-    if (sighting.shape !== Shape.Opaque && sighting.service === Service.Ud) return this.datagramSender(sighting);
-    if (sighting.shape !== Shape.Opaque && sighting.service === Service.Dc) return this.dynamicSender(sighting);
-    const { source, destination, packet, shape, isResponse } = sighting;
+  senderOf(frame: CapturedFrame): End {
+    if (frame.shape !== Shape.Opaque && frame.service === Service.Ud) return this.datagramSender(frame);
+    if (frame.shape !== Shape.Opaque && frame.service === Service.Dc) return this.dynamicSender(frame);
+    const { source, destination, packet, shape, isResponse } = frame;
     const key = keyOf(KeyKind.Flow, source, destination, packet.qpn);
-    let end = this.directory.find(key);
-    const isRequest = shape !== Shape.Opaque && !isResponse && !sighting.isCorrupted;
+    let end = this.table.find(key);
+    const isRequest = shape !== Shape.Opaque && !isResponse && !frame.isCorrupted;
     if (isRequest && end?.requests?.isFarFrom(packet.psn)) {
-      this.directory.unbind(end.connection);
+      this.table.unbind(end.connection);
       end = undefined;
     }
     if (!end) {
-      end = this.directory.open(source, destination);
+      end = this.table.open(source, destination);
       end.peer.qpn = packet.qpn;
-      this.directory.bind(key, end);
+      this.table.bind(key, end);
     }
-    if (end.qpn !== UNKNOWN_QPN || shape === Shape.Opaque || sighting.service === Service.Uc) return end;
-    if (isResponse) return this.pair(end, sighting);
-    if (!sighting.isLost) this.remember(key, sighting);
+    if (end.qpn !== UNKNOWN_QPN || shape === Shape.Opaque || frame.service === Service.Uc) return end;
+    if (isResponse) return this.pair(end, frame);
+    if (!frame.isLost) this.remember(key, frame);
     return end;
   }
 
-  private datagramSender({ source, destination, packet: { sourceQpn, qpn } }: Sighting): End {
+  private datagramSender({ source, destination, packet: { sourceQpn, qpn } }: CapturedFrame): End {
     const key = keyOf(KeyKind.Datagram, source, destination, sourceQpn, qpn);
     const reverse = keyOf(KeyKind.Datagram, destination, source, qpn, sourceQpn);
-    return this.directory.find(key) ?? this.openNamed([source, destination], [sourceQpn, qpn], [key, reverse]);
+    return this.table.find(key) ?? this.openNamed([source, destination], [sourceQpn, qpn], [key, reverse]);
   }
 
   /** One connection for an initiator and a target's address: an answer does not say which target sent it. */
-  private dynamicSender({ source, destination, packet, isResponse }: Sighting): End {
+  private dynamicSender({ source, destination, packet, isResponse }: CapturedFrame): End {
     const [initiator, target] = isResponse ? [destination, source] : [source, destination];
     const qpn = isResponse ? packet.qpn : packet.sourceQpn;
     const key = keyOf(KeyKind.Dynamic, initiator, target, qpn);
-    const end = this.directory.find(key) ?? this.openNamed([initiator, target], [qpn, UNKNOWN_QPN], [key]);
+    const end = this.table.find(key) ?? this.openNamed([initiator, target], [qpn, UNKNOWN_QPN], [key]);
     if (!isResponse && end.peer.qpn === UNKNOWN_QPN) end.peer.qpn = packet.qpn;
     return isResponse ? end.peer : end;
   }
 
   private openNamed(addresses: string[], qpns: number[], keys: number[]): End {
-    const { connection } = this.directory.open(addresses[0], addresses[1]);
+    const { connection } = this.table.open(addresses[0], addresses[1]);
     connection.pairing = 'headers';
     for (const end of connection.ends.toReversed()) {
       end.qpn = qpns[end.side];
-      if (end.side < keys.length) this.directory.bind(keys[end.side], end);
+      if (end.side < keys.length) this.table.bind(keys[end.side], end);
     }
     return connection.ends[0];
   }
 
-  private remember(flow: number, { source, destination, packet }: Sighting): void {
+  private remember(flow: number, { source, destination, packet }: CapturedFrame): void {
     const key = keyOf(KeyKind.Request, source, destination, packet.psn);
     const rivals = this.askers.get(key);
     if (!rivals) this.askers.set(key, [flow]);
@@ -79,12 +79,12 @@ export class Pairing {
   }
 
   private unpaired(flow: number | undefined): End | undefined {
-    const end = flow === undefined ? undefined : this.directory.find(flow);
+    const end = flow === undefined ? undefined : this.table.find(flow);
     return end?.qpn === UNKNOWN_QPN ? end : undefined;
   }
 
   /** Answers come in the order of their requests, so of several that sent a PSN the earliest is taken. */
-  private pair(responder: End, { source, destination, packet }: Sighting): End {
+  private pair(responder: End, { source, destination, packet }: CapturedFrame): End {
     const isNak = packet.kind === PacketKind.Acknowledge && !isAck(packet.syndrome);
     const candidate = (flow: number | undefined): End | undefined => {
       const end = this.unpaired(flow);
@@ -110,9 +110,9 @@ export class Pairing {
   }
 
   private join(asker: End, responder: End, isGuess: boolean): End {
-    const isOlder = asker.connection.tally.start <= responder.connection.tally.start;
+    const isOlder = asker.connection.stats.start <= responder.connection.stats.start;
     const [end, twin] = isOlder ? [asker.peer, responder] : [responder, asker.peer];
-    this.directory.merge(end, twin);
+    this.table.merge(end, twin);
     end.connection.pairing = isGuess ? 'guess' : 'psn';
     return end;
   }

@@ -2,18 +2,18 @@ import { MTUS } from '../model/attributes.js';
 import { isAck, isRnr, Syndrome } from '../wire/aeth.js';
 import { PacketKind, Service, Trait } from '../wire/opcodes.js';
 import { type Psn, packetCount, psnAdd, psnDistance } from '../wire/psn.js';
+import { type CapturedFrame, Shape } from './captured-frame.js';
 import { type Row, rnrText } from './row.js';
-import { Shape, type Sighting } from './sighting.js';
 import { Mark } from './view/data.js';
 import { plural, timeText } from './view/format.js';
 
 const NONE = -1;
-/** A PSN this far from the expected one belongs to another life of the queue pair. */
+/** A PSN this far from the expected one means that the queue pair was reset or reused. */
 const FAR = 1 << 17;
 const MAX_SEGMENTS = 128;
 const MAX_HOLES = 16;
 
-/** Follows the PSNs of one end's requests, and of the answers to them. It marks the rows that are out of line. */
+/** Follows the PSNs of one end's requests, and of the answers to them. It marks the rows that are out of sequence. */
 export class Requests {
   /** The last PSN known to have arrived. */
   acknowledged: Psn = NONE;
@@ -44,27 +44,27 @@ export class Requests {
   }
 
   /** `mtu` is 0 while it is unknown. */
-  onRequest(row: Row, sighting: Sighting, mtu: number): void {
-    const { psn, episode, episodePsn } = sighting.packet;
-    // A DC initiator spends the PSNs between two episodes on other targets.
-    if (sighting.service === Service.Dc && (this.next === NONE || episode - this.episode > 0)) {
-      this.next = this.next === NONE || sighting.shape === Shape.Cut ? psn : episodePsn;
+  onRequest(row: Row, frame: CapturedFrame, mtu: number): void {
+    const { psn, episode, episodePsn } = frame.packet;
+    // A DC initiator's PSNs have gaps, which it used for other targets.
+    if (frame.service === Service.Dc && (this.next === NONE || episode - this.episode > 0)) {
+      this.next = this.next === NONE || frame.shape === Shape.Cut ? psn : episodePsn;
       this.episode = episode;
       this.slack = 0;
     }
     if (this.next === NONE || this.isFarFrom(psn)) this.next = psn;
     const ahead = psnDistance(this.next, psn);
     if (ahead < 0) {
-      this.onOldRequest(row, sighting);
+      this.onOldRequest(row, frame);
     } else {
       if (ahead > this.slack) this.onGap(row, ahead - this.slack);
-      this.advance(sighting, mtu);
+      this.advance(frame, mtu);
     }
     if (!(row.marks & Mark.Late)) this.previous = psn;
     this.previousTime = row.time;
   }
 
-  onResponse(row: Row, { packet, shape, isLost, isReordered }: Sighting): void {
+  onResponse(row: Row, { packet, shape, isLost, isReordered }: CapturedFrame): void {
     const { psn, syndrome, kind, traits } = packet;
     const isRefusal = kind === PacketKind.Acknowledge && shape !== Shape.Cut && !isAck(syndrome);
     if (isRefusal) markRefusal(row);
@@ -88,7 +88,7 @@ export class Requests {
     return this.acknowledged !== NONE && psnDistance(psn, this.acknowledged) >= 0;
   }
 
-  private advance({ packet, shape }: Sighting, mtu: number): void {
+  private advance({ packet, shape }: CapturedFrame, mtu: number): void {
     let [least, most] = [1, shape === Shape.Bundle ? MAX_SEGMENTS : 1];
     if (packet.kind === PacketKind.ReadRequest) {
       const length = Math.max(0, packet.remoteLength);
@@ -106,7 +106,7 @@ export class Requests {
     if (this.holes.push({ psn, count }) > MAX_HOLES) this.holes.shift();
   }
 
-  private onOldRequest(row: Row, { service, isReordered }: Sighting): void {
+  private onOldRequest(row: Row, { service, isReordered }: CapturedFrame): void {
     const { psn } = row;
     const refusal = this.isRefusalNew ? this.refusal : undefined;
     const isFirstSight = this.fillsHole(psn);

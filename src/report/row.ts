@@ -3,7 +3,7 @@ import { hex } from '../model/text.js';
 import { isAck, isRnr, rnrMilliseconds, Syndrome } from '../wire/aeth.js';
 import { PacketKind, Service, TRAITS, Trait } from '../wire/opcodes.js';
 import { psnAdd, psnDistance } from '../wire/psn.js';
-import { CNP_OPCODE, Shape, type Sighting } from './sighting.js';
+import { type CapturedFrame, CNP_OPCODE, Shape } from './captured-frame.js';
 import { Mark, type RowData } from './view/data.js';
 import { grouped, plural, sizeText, timeText } from './view/format.js';
 
@@ -60,7 +60,7 @@ export class Row {
 
   constructor(
     public side: number,
-    { packet, time, number, shape, marks, comment }: Sighting,
+    { packet, time, number, shape, marks, comment }: CapturedFrame,
   ) {
     const traits = shape === Shape.Opaque ? 0 : packet.traits;
     this.time = time;
@@ -101,7 +101,7 @@ export class Row {
     return place >= 0 && place < this.packets;
   }
 
-  /** Takes in the next packet of the same message, unless there is something to say about that one alone. */
+  /** Merges the next packet of the same message into this row, unless it needs a row of its own. */
   fold(next: Row): boolean {
     const role = Trait.Send | Trait.Write | Trait.Response | Trait.Payload;
     const continues =
@@ -132,7 +132,7 @@ export class Row {
     return isAck(syndrome) ? 'ACK' : isRnr(syndrome) ? 'RNR NAK' : `NAK ${nakName(syndrome)}`;
   }
 
-  /** The memory that it names, if it does. */
+  /** The remote address and key, if the packet has them. */
   get target(): string {
     if (!(this.traits & (Trait.Reth | Trait.AtomicEth)) || this.shape === Shape.Cut) return '';
     const address = (BigInt(this.high >>> 0) << 32n) | BigInt(this.low >>> 0);

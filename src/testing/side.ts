@@ -25,7 +25,7 @@ export interface Expected extends Partial<Pick<Completion, (typeof FIELDS)[numbe
 }
 
 /** @internal What the queue pairs of one side share. */
-export interface Surroundings {
+export interface SideResources {
   readonly pd: ProtectionDomain;
   readonly sendCq: CompletionQueue;
   readonly receiveCq: CompletionQueue;
@@ -56,9 +56,9 @@ export class Side<Type extends QpType = QpType> {
   /** @internal */
   constructor(
     type: Type,
-    private readonly surroundings: Surroundings,
+    private readonly resources: SideResources,
   ) {
-    const { pd, sendCq, receiveCq, srq, capacity, keep } = surroundings;
+    const { pd, sendCq, receiveCq, srq, capacity, keep } = resources;
     this.device = pd.device;
     this.pd = pd;
     this.sendCq = sendCq;
@@ -77,7 +77,7 @@ export class Side<Type extends QpType = QpType> {
   alloc(length: number, access?: readonly RegionAccess[]): Region {
     const rights: RegionAccess[] = ['local_write', 'remote_write', 'remote_read'];
     if (this.device.features.has('atomic')) rights.push('remote_atomic');
-    return this.surroundings.keep(this.pd.alloc(length, { access: access ?? rights }));
+    return this.resources.keep(this.pd.alloc(length, { access: access ?? rights }));
   }
 
   /** Posts to the shared receive queue, if the side has one. */
@@ -118,12 +118,12 @@ export class Side<Type extends QpType = QpType> {
 
   /** @internal */
   sibling(): Side<Type> {
-    return new Side(this.qp.type as Type, this.surroundings);
+    return new Side(this.qp.type as Type, this.resources);
   }
 
   /** @internal */
   aimAt({ device, qp }: Side): void {
-    const ah = this.surroundings.keep(this.pd.createAddressHandle({ gid: device.address }));
+    const ah = this.resources.keep(this.pd.createAddressHandle({ gid: device.address }));
     this.destination = { ah, qpn: qp.qpn };
   }
 
@@ -132,7 +132,7 @@ export class Side<Type extends QpType = QpType> {
     const { id, status = 'success', ...rest } = expected;
     const completion = await this.inTime(
       () => `${kind} completion`,
-      (signal) => (this.surroundings.wait === 'event' ? cq.next({ signal }) : pollFor(cq, this.batch, signal)),
+      (signal) => (this.resources.wait === 'event' ? cq.next({ signal }) : pollFor(cq, this.batch, signal)),
     );
     const fields = { ...(id !== undefined && { id: BigInt(id) }), qpn: this.qp.qpn, ...rest };
     const faults = Object.entries(fields)
@@ -145,7 +145,7 @@ export class Side<Type extends QpType = QpType> {
   }
 
   private async inTime<T>(describe: () => string, wait: (signal: AbortSignal) => Promise<T>): Promise<T> {
-    const { timeout } = this.surroundings;
+    const { timeout } = this.resources;
     const deadline = new AbortController();
     const giveUp = (): void => deadline.abort(new Error(`no ${describe()} came within ${timeout} ms`));
     const timer = setTimeout(giveUp, timeout);

@@ -61,8 +61,8 @@ export class Simulator implements Disposable {
     const mtu = checkChoice('mtu', options.mtu ?? 4096, MTUS);
     const address = options.address === undefined ? this.freeAddress() : parseAddress(options.address);
     const { simulation } = this;
-    const chance = { random: simulation.random, addressOf: (bytes: Uint8Array) => this.inventAddress(bytes) };
-    const device = new Device(createDefaultDriver(new SimulatedNic(simulation, address, mtu, options)), chance);
+    const entropy = { random: simulation.random, addressOf: (bytes: Uint8Array) => this.inventAddress(bytes) };
+    const device = new Device(createDefaultDriver(new SimulatedNic(simulation, address, mtu, options)), entropy);
     this.devices.push(device);
     return device;
   }

@@ -3,7 +3,7 @@ import type { Device } from './device.js';
 import type { ProtectionDomain } from './protection-domain.js';
 import { Resource } from './resource.js';
 
-/** The way to a host or a multicast group, for datagrams. */
+/** The path to a host or a multicast group, for datagrams: an `ibv_ah`. */
 export class AddressHandle extends Resource {
   readonly gid: string;
   /** @internal */

@@ -1,4 +1,4 @@
-/** Checks on what callers pass, for those whom the compiler has not checked. */
+/** Checks of arguments at run time, since JavaScript callers have no compiler. */
 import type { Path } from '../model/attributes.js';
 import { Access } from '../model/codes.js';
 import { checkChoice, checkRange, invalid, quote } from '../model/errors.js';
@@ -83,7 +83,7 @@ export const remoteAccessNames = (bits: number): RemoteAccess[] =>
 export interface PathOptions {
   /** The peer's GID, written as an IP address. */
   readonly gid: string;
-  /** By default, that of an entry that can reach the peer. */
+  /** By default, the index of a GID that can reach the peer. */
   readonly sourceGidIndex?: number;
   readonly hopLimit?: number;
   readonly trafficClass?: number;

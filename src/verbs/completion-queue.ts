@@ -19,7 +19,7 @@ export interface CqWaitOptions extends WaitOptions {
   readonly solicitedOnly?: boolean;
 }
 
-/** Promises that are fulfilled at once would starve the event loop, so every so many services go through it. */
+/** Microtasks alone would starve the event loop, so after this many polls one waits for the loop. */
 const SERVICES_PER_YIELD = 64;
 
 export class CompletionQueue extends Resource implements AsyncIterable<Completion> {
@@ -27,7 +27,7 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
   readonly provider: ProviderCq;
   /** @internal */
   readonly promised: PromisedRequests;
-  /** The caller's own completions, met while looking for those of promises. */
+  /** Completions of `postSend` and `postReceive` that were polled while settling promises. */
   private readonly backlog = new Fifo<Completion>();
   private readonly takers: Waiters<Completion>;
   private readonly watchers: Waiters<void, boolean>;
@@ -35,7 +35,7 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
   private isServiceDue = false;
   private services = 0;
   private overrun: VerbsError | undefined = undefined;
-  /** Looking for promises empties the device's queue, so then it is the backlog that overruns. */
+  /** Settling promises keeps the device's queue empty, so an overrun shows in the backlog instead. */
   private hasBacklogOverrun = false;
 
   /** @internal */
@@ -50,9 +50,9 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
     );
     super('completion queue', provider, [device]);
     this.provider = provider;
-    this.promised = new PromisedRequests(device.liveness);
-    this.takers = new Waiters(device.liveness);
-    this.watchers = new Waiters(device.liveness);
+    this.promised = new PromisedRequests(device.processRef);
+    this.takers = new Waiters(device.processRef);
+    this.watchers = new Waiters(device.processRef);
   }
 
   get size(): number {
@@ -153,7 +153,7 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
     try {
       if (this.isAwaited) this.serveWaiters();
     } catch (error) {
-      // A device that has gone refuses the polling or the arming, and no caller is here to hear it.
+      // Polling or arming fails on a removed device. This runs in a callback, so the promises get the error.
       if (!(error instanceof VerbsError)) throw error;
       this.promised.rejectAll(error);
       this.failWaiters(error);
@@ -208,7 +208,7 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
     return found > 0;
   }
 
-  /** It stops after one queue's worth, since a busy peer could keep it going. */
+  /** Stops after `size` completions, since a busy peer could refill the queue for ever. */
   private drainAll(): void {
     for (
       let rounds = this.size / this.device.scratch.completions.records.length;

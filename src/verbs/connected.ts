@@ -24,7 +24,7 @@ export interface Endpoint {
   readonly gid: string;
   readonly qpn: number;
   readonly psn: number;
-  /** The connection uses the smaller of the two sides'. */
+  /** The connection uses the smaller of the two sides' MTUs. */
   readonly mtu?: Mtu;
 }
 
@@ -114,7 +114,7 @@ export class UcQp extends ConnectedQp<UcRequest> {
 /** Reliable connected: each request is carried out once, in order, or the queue pair fails. */
 export class RcQp extends ConnectedQp<RcRequest> {
   readonly type = 'rc';
-  /** Where promised atomics put what they found, and its slots that are free. */
+  /** The region that receives the results of promised atomics, and its free slots. */
   private results: { region: Region; free: Slice[] } | undefined = undefined;
 
   /** Makes the queue pair ready to send to, and receive from, the peer. */
@@ -124,7 +124,7 @@ export class RcQp extends ConnectedQp<RcRequest> {
     const all = { ...RC_DEFAULTS, maxReadAtomic: depth, maxDestReadAtomic: depth, ...withoutUndefined(options) };
     const { timeout, retryCount, rnrRetry, maxReadAtomic, minRnrTimer, maxDestReadAtomic, ...shared } = all;
     const forSending = { timeout, retryCount, rnrRetry, maxReadAtomic };
-    // The second step must not be refused once the first is taken.
+    // Checked first, so that the move to RTS cannot fail after the move to RTR.
     checkAttributeRanges(forSending);
     this.connectWith(peer, shared, { minRnrTimer, maxDestReadAtomic }, forSending);
   }

@@ -10,7 +10,7 @@ import {
   type WriteOptions,
 } from './requests.js';
 
-/** That of `ibv_ud_pingpong` and of perftest. */
+/** The Q_Key of `ibv_ud_pingpong` and of perftest. */
 const DEFAULT_QKEY = 0x11111111;
 
 /** Unreliable datagram: single packets, to and from anyone who knows the Q_Key. */

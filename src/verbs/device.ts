@@ -16,7 +16,7 @@ import { CompletionQueue, type CqOptions } from './completion-queue.js';
 import { ProtectionDomain } from './protection-domain.js';
 import { cancelled, Resource } from './resource.js';
 import { Scratch } from './scratch.js';
-import { Liveness, Waiters, type WaitOptions } from './waiters.js';
+import { ProcessRef, Waiters, type WaitOptions } from './waiters.js';
 
 /** Something that no completion reports. */
 export interface DeviceEvent {
@@ -25,13 +25,13 @@ export interface DeviceEvent {
   readonly source: Resource;
 }
 
-/** @internal What differs from one run of a program to the next, unless a simulation supplies it. */
-export interface Chance {
+/** @internal Random numbers and memory addresses. A simulation supplies its own, so that it replays. */
+export interface Entropy {
   readonly random: Random;
   addressOf(bytes: Uint8Array): number;
 }
 
-/** Events that nobody reads make room for newer ones. */
+/** Beyond this many unread events, the oldest are dropped. */
 const MAX_UNREAD_EVENTS = 65_536;
 
 export class Device extends Resource implements AsyncDisposable {
@@ -44,9 +44,9 @@ export class Device extends Resource implements AsyncDisposable {
   /** @internal */
   readonly provider: Provider;
   /** @internal */
-  readonly liveness: Liveness;
+  readonly processRef: ProcessRef;
   /** @internal */
-  readonly chance: Chance;
+  readonly entropy: Entropy;
   /** @internal */
   readonly scratch = new Scratch();
   private connectionsPd: ProtectionDomain | undefined = undefined;
@@ -54,17 +54,17 @@ export class Device extends Resource implements AsyncDisposable {
   private readonly readers: Waiters<DeviceEvent>;
 
   /** @internal */
-  constructor(provider: Provider, chance: Chance = { random: secureRandom, addressOf }) {
+  constructor(provider: Provider, entropy: Entropy = { random: secureRandom, addressOf }) {
     super('device', provider, []);
     const gids = provider.gids();
     this.provider = provider;
-    this.chance = chance;
+    this.entropy = entropy;
     this.name = provider.name;
     this.address = String(gids[gidIndexToReach(gids, undefined)]);
     this.limits = provider.limits;
     this.features = new Set(provider.features);
-    this.liveness = new Liveness(provider);
-    this.readers = new Waiters(this.liveness);
+    this.processRef = new ProcessRef(provider);
+    this.readers = new Waiters(this.processRef);
     provider.watch((type) => this.raise({ type, source: this }));
   }
 
@@ -129,7 +129,7 @@ export class Device extends Resource implements AsyncDisposable {
     this.closeAll();
   }
 
-  /** @internal The domain of connections that name none. */
+  /** @internal The protection domain of connections that were given no `pd`. */
   get sharedPd(): ProtectionDomain {
     if (!this.connectionsPd || this.connectionsPd.closed) this.connectionsPd = this.createPd();
     return this.connectionsPd;

@@ -72,7 +72,7 @@ const FEATURE_NEEDED = new Map<Opcode, Feature>([
 ]);
 
 export class SendEncoder {
-  /** A Q_Key's top bit would stand for it, but the kernel's Soft-RoCE sends that bit as it is. */
+  /** The default Q_Key. A set top bit should select it, but the kernel's Soft-RoCE sends that bit as it is. */
   ownQkey = 0;
   /** A bit for each opcode that has passed `admit`. */
   private admitted = 0;
@@ -179,7 +179,7 @@ export class SendEncoder {
     this.work.length = length;
   }
 
-  /** False if the data is better left where it is. */
+  /** False if the data should go as a scatter list instead. */
   private encodeInline(local: Source | undefined, isAsked: boolean): boolean {
     const { maxInline } = this.capacity;
     let isNeeded = isAsked;
@@ -197,7 +197,7 @@ export class SendEncoder {
       this.pd.device.checkHas('inline');
       throw invalid(`${length} bytes cannot go inline, since maxInline is ${maxInline}; register them, or raise that`);
     }
-    // A request that would fail when large must not pass for being small.
+    // Inlining must not hide a foreign domain or too many elements, which would fail in a larger request.
     if (!isNeeded && (length > maxInline || maxInline === 0 || !isOwn || partCount(local) > this.capacity.maxSendSge))
       return false;
     for (let index = 0; index < partCount(local); index++) {

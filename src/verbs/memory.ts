@@ -11,11 +11,11 @@ import { showSummaries } from './summary.js';
 
 /** A range of a region. Make it once and post it as often as you like. */
 export class Slice {
-  /** @internal A region and a slice both lead to a slice by this name. */
+  /** @internal The slice itself. A region has a `span` too, so callers need not tell the two apart. */
   readonly span: Slice = this;
   /** @internal */
   readonly start = new Word64();
-  /** It stays as it was if the buffer is transferred. */
+  /** The length at registration, also after the buffer is transferred. */
   readonly length: number;
 
   /** @internal */
@@ -111,7 +111,7 @@ export class Region extends Resource {
 
 /** Opens part of a region to peers under a key of its own, which each bind changes. */
 export class MemoryWindow extends Resource {
-  /** What the last bind that was posted opens. Before the first, an empty range. */
+  /** The range and key of the last posted bind. Before the first bind, an empty range. */
   remote: RemoteRange;
 
   /** @internal */
@@ -135,7 +135,7 @@ export class MemoryWindow extends Resource {
   }
 }
 
-/** The range that a caller's value stands for, if it is registered and still there. */
+/** The slice of a region or slice. Throws for any other value, and for memory that has gone. */
 export function spanOf(part: unknown): Slice {
   if (!(part instanceof Slice || part instanceof Region)) {
     const what = part instanceof Uint8Array ? 'bytes that are not registered' : quote(part);

@@ -1,9 +1,9 @@
 import { randomInt } from 'node:crypto';
 import type { Word64, WorkCompletion } from '../model/work.js';
 import { Completion, CompletionError } from './completion.js';
-import type { Liveness } from './waiters.js';
+import type { ProcessRef } from './waiters.js';
 
-/** The high half of the id of every request that has a promise. It is random, so that no caller's ids can follow it. */
+/** The high half of the id of every request that has a promise. It is random, so callers' ids do not collide. */
 const MARK = randomInt(2 ** 24, 2 ** 30);
 
 interface Pending {
@@ -17,7 +17,7 @@ export class PromisedRequests {
   private readonly pending = new Map<number, Pending>();
   private next = 0;
 
-  constructor(private readonly liveness: Liveness) {}
+  constructor(private readonly processRef: ProcessRef) {}
 
   get size(): number {
     return this.pending.size;
@@ -33,7 +33,7 @@ export class PromisedRequests {
     return new Promise((resolve, reject) => {
       this.pending.set(this.next, { owner, resolve, reject });
       this.advance();
-      this.liveness.add(1);
+      this.processRef.add(1);
     });
   }
 
@@ -55,7 +55,7 @@ export class PromisedRequests {
 
   private take(id: number): Pending | undefined {
     const pending = this.pending.get(id);
-    if (this.pending.delete(id)) this.liveness.add(-1);
+    if (this.pending.delete(id)) this.processRef.add(-1);
     return pending;
   }
 

@@ -85,7 +85,7 @@ export class ProtectionDomain extends Resource {
     checkOptions('a region', options, ['access', 'address']);
     const bytes = bytesOf(memory);
     const address = new Word64();
-    setWord('address', options.address ?? this.device.chance.addressOf(bytes), address);
+    setWord('address', options.address ?? this.device.entropy.addressOf(bytes), address);
     if (address.toBigInt() + BigInt(bytes.length) > 2n ** 64n) throw invalid('the region would end past 2^64');
     const access = accessBits(options.access ?? ['local_write'], REGION_ACCESS);
     if (access & Access.ZeroBased) this.device.checkHas('zero_based');
@@ -112,7 +112,7 @@ export class ProtectionDomain extends Resource {
     return new AddressHandle(this, toPath(path, this.device.provider.gids()));
   }
 
-  /** The way back to the sender of the datagram that filled `received`. Its queue pair is the completion's `sourceQpn`. */
+  /** An address handle for the sender of the datagram in `received`. Its queue pair is the completion's `sourceQpn`. */
   createReplyHandle(received: Region | Slice | Uint8Array): AddressHandle {
     const bytes = received instanceof Uint8Array ? received : received?.bytes;
     const sender = bytes instanceof Uint8Array && grhSource(bytes);
@@ -140,7 +140,7 @@ export class ProtectionDomain extends Resource {
     return new Region(this, bytes, BigInt(addressOf(bytes)), Access.LocalWrite);
   }
 
-  /** @internal A window may have let go of its region. */
+  /** @internal Retries the destruction of closed regions, since a window may have been unbound. */
   releaseRegions(): void {
     for (const region of [...this.regionsUnderWindows]) region.destroyIfUnused();
   }

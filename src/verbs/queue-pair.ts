@@ -117,7 +117,7 @@ export abstract class QueuePair<
     super('queue pair', provider, srq ? [pd, cq, receiveCq, srq] : [pd, cq, receiveCq]);
     this.provider = provider;
     this.qpn = provider.number;
-    this.firstPsn = device.chance.random() >>> 8;
+    this.firstPsn = device.entropy.random() >>> 8;
     // A spread would give each copy a shape of its own, which V8 is slow to read from.
     const { maxSend, maxReceive, maxSendSge, maxReceiveSge, maxInline } = provider.capacity;
     this.capacity = Object.freeze({ maxSend, maxReceive, maxSendSge, maxReceiveSge, maxInline });

@@ -17,7 +17,7 @@ export type Source = Part | readonly Part[];
 export interface Destination {
   readonly ah: AddressHandle;
   readonly qpn: number;
-  /** By default, the sender's own. */
+  /** By default, the sending queue pair's Q_Key. */
   readonly qkey?: number;
 }
 

@@ -73,7 +73,7 @@ export abstract class Resource implements Disposable {
     }
   }
 
-  /** @internal The kind of each object that depends on this one, at any remove, and is still open. */
+  /** @internal The kinds of the open objects that depend on this one, directly or not. */
   openDescendants(): string[] {
     const found = new Set(this.children);
     for (const { children } of found) for (const child of children) found.add(child);

@@ -15,7 +15,7 @@ const SHOWN = [
   'capacity',
 ];
 
-/** What `console.log` shows of a public object, whose own fields would lead it through the whole NIC. */
+/** What `console.log` shows of a public object, since printing its fields would print the whole NIC. */
 function summarize(object: object, options: InspectOptions): string {
   const fields = object as Record<string, unknown>;
   const names = fields.closed ? ['closed'] : SHOWN.filter((name) => name in object);

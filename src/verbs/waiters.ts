@@ -5,7 +5,7 @@ export interface WaitOptions {
 }
 
 /** Keeps the process alive for as long as any promise of a device is pending. */
-export class Liveness {
+export class ProcessRef {
   private pending = 0;
 
   constructor(private readonly provider: Provider) {}
@@ -26,7 +26,7 @@ export interface Waiter<T, Detail> {
 export class Waiters<T, Detail = undefined> {
   readonly all = new Set<Waiter<T, Detail>>();
 
-  constructor(private readonly liveness: Liveness) {}
+  constructor(private readonly processRef: ProcessRef) {}
 
   get oldest(): Waiter<T, Detail> | undefined {
     return this.all.values().next().value;
@@ -40,14 +40,14 @@ export class Waiters<T, Detail = undefined> {
         <Value>(settle: (value: Value) => void) =>
         (value: Value): void => {
           this.all.delete(waiter);
-          this.liveness.add(-1);
+          this.processRef.add(-1);
           signal?.removeEventListener('abort', abort);
           settle(value);
         };
       const waiter: Waiter<T, Detail> = { detail, resolve: leaving(resolve), reject: leaving(reject) };
       signal?.addEventListener('abort', abort);
       this.all.add(waiter);
-      this.liveness.add(1);
+      this.processRef.add(1);
     });
   }
 

@@ -1,6 +1,6 @@
 import { table } from '../output.js';
-import { MEASURES, median, type Task } from './contender.js';
-import { Match } from './match.js';
+import { BenchClient } from './client.js';
+import { MEASURES, median, type Task } from './tasks.js';
 
 const ROUNDS = 5;
 
@@ -11,19 +11,19 @@ interface Result {
   readonly tcp: number;
 }
 
-async function measure(task: Task, seconds: number, shm: Match, udp: Match): Promise<Result> {
+async function measure(task: Task, seconds: number, shm: BenchClient, udp: BenchClient): Promise<Result> {
   const { figure } = MEASURES[task];
-  const entrants = [
+  const variants = [
     [shm, 'ours'],
     [udp, 'ours'],
     [udp, 'peer'],
   ] as const;
-  const figures = entrants.map((): number[] => []);
+  const figures = variants.map((): number[] => []);
   // Round 0 warms the compiler up. The three take turns, so that all meet the same machine.
   for (let round = 0; round <= ROUNDS; round++) {
-    for (const [index, [match, contender]] of entrants.entries()) {
-      const tally = await match.play(contender, task, seconds);
-      if (round > 0) figures[index].push(figure(tally));
+    for (const [index, [client, transport]] of variants.entries()) {
+      const sample = await client.measure(transport, task, seconds);
+      if (round > 0) figures[index].push(figure(sample));
     }
   }
   const [overShm, overUdp, overTcp] = figures.map(median);
@@ -44,7 +44,7 @@ function toRow({ task, shm, udp, tcp }: Result): string[] {
 }
 
 export async function bench({ seconds, json }: { seconds: number; json?: boolean }): Promise<void> {
-  const [shm, udp] = [await Match.begin('auto'), await Match.begin('udp')];
+  const [shm, udp] = [await BenchClient.begin('auto'), await BenchClient.begin('udp')];
   if (!json) console.log(`RC between two processes, beside TCP. Medians of ${ROUNDS}; the data is checked.\n`);
   const results: Result[] = [];
   for (const task of Object.keys(MEASURES) as Task[]) results.push(await measure(task, seconds, shm, udp));

@@ -10,17 +10,17 @@ import {
 import {
   BUFFER_BYTES,
   bytesWrittenBy,
-  type Contender,
   checkEcho,
   LARGE_BYTES,
+  type Sample,
   SMALL_BATCH,
   SMALL_BYTES,
   Stopwatch,
-  type Tally,
   type Task,
-} from './contender.js';
+  type Transport,
+} from './tasks.js';
 
-export interface RdmaGreeting {
+export interface RdmaSetup {
   readonly endpoint: Endpoint;
   readonly remote: Remote;
 }
@@ -31,13 +31,13 @@ const DEPTH = 8;
 const LARGE_BATCH = BUFFER_BYTES / LARGE_BYTES / DEPTH;
 /** Reading the clock costs a good part of a round trip, so only one in so many is timed by itself. */
 const PINGS_PER_SAMPLE = 32;
-/** A process that polls cannot hear that its peer has died. */
+/** A polling process gets no event when its peer dies, so polling has a time limit. */
 const MAX_EMPTY_POLLS = 2 ** 25;
 
 /** RC over RoCEv2, through the public API. */
-export class RdmaContender implements Contender {
+export class RdmaTransport implements Transport {
   readonly buffer: Buffer;
-  readonly greeting: RdmaGreeting;
+  readonly setup: RdmaSetup;
   private readonly qp: RcQp;
   private readonly batch = new CompletionBatch();
   private readonly samples = new Float64Array(65_536);
@@ -58,25 +58,25 @@ export class RdmaContender implements Contender {
     this.receive = { local: this.inbox };
     this.message = { opcode: 'send', local: this.outbox, signaled: false };
     this.buffer = this.data.bytes;
-    this.greeting = { endpoint: this.qp.endpoint, remote: this.data.remote };
+    this.setup = { endpoint: this.qp.endpoint, remote: this.data.remote };
   }
 
-  connect({ endpoint, remote }: RdmaGreeting): void {
+  connect({ endpoint, remote }: RdmaSetup): void {
     this.qp.connect(endpoint);
     this.remote = remote;
   }
 
-  async drive(task: Task, seconds: number): Promise<Tally> {
+  async drive(task: Task, seconds: number): Promise<Sample> {
     const watch = new Stopwatch(seconds);
     let messages: number;
     if (task === 'latency') messages = this.ping(watch);
     else if (task === 'promise-latency') messages = await this.pingWithPromises(watch);
     else if (task === 'bandwidth') messages = this.write(watch, task, LARGE_BYTES, LARGE_BATCH);
     else messages = this.write(watch, task, SMALL_BYTES, SMALL_BATCH);
-    const tally = { messages, seconds: watch.seconds, p99: task === 'latency' ? this.p99Of(messages) : undefined };
+    const sample = { messages, seconds: watch.seconds, p99: task === 'latency' ? this.p99Of(messages) : undefined };
     this.outbox.bytes.writeInt32LE(STOP);
     await this.qp.send(this.outbox);
-    return tally;
+    return sample;
   }
 
   async serve(task: Task): Promise<void> {

@@ -1,32 +1,32 @@
 /** The benchmark's second process. */
 import { once } from 'node:events';
 import { open } from '../../index.js';
-import { bytesWrittenBy, digestOf, type Task } from './contender.js';
-import { RdmaContender, type RdmaGreeting } from './rdma.js';
-import { TcpContender } from './tcp.js';
+import { type RdmaSetup, RdmaTransport } from './rdma.js';
+import { bytesWrittenBy, digestOf, type Task } from './tasks.js';
+import { TcpTransport } from './tcp.js';
 
 export type Link = 'auto' | 'udp';
 
-export interface Greeting extends RdmaGreeting {
+export interface Setup extends RdmaSetup {
   readonly link: Link;
   readonly port: number;
 }
 
-export interface Order {
-  readonly contender: 'ours' | 'peer';
+export interface TaskRequest {
+  readonly transport: 'ours' | 'peer';
   readonly task: Task;
 }
 
-const [greeting] = (await once(process, 'message')) as [Greeting];
-const contenders = {
-  ours: new RdmaContender(await open({ link: greeting.link })),
-  peer: new TcpContender({ port: greeting.port }),
+const [setup] = (await once(process, 'message')) as [Setup];
+const transports = {
+  ours: new RdmaTransport(await open({ link: setup.link })),
+  peer: new TcpTransport({ port: setup.port }),
 };
-contenders.ours.connect(greeting);
+transports.ours.connect(setup);
 
 process.on('disconnect', () => process.exit());
-process.on('message', async ({ contender, task }: Order) => {
-  await contenders[contender].serve(task);
-  process.send?.(digestOf(contenders[contender].buffer.subarray(0, bytesWrittenBy(task))));
+process.on('message', async ({ transport, task }: TaskRequest) => {
+  await transports[transport].serve(task);
+  process.send?.(digestOf(transports[transport].buffer.subarray(0, bytesWrittenBy(task))));
 });
-process.send?.(contenders.ours.greeting);
+process.send?.(transports.ours.setup);

@@ -3,15 +3,15 @@ import { connect, type Socket } from 'node:net';
 import {
   BUFFER_BYTES,
   bytesWrittenBy,
-  type Contender,
   checkEcho,
   LARGE_BYTES,
+  type Sample,
   SMALL_BATCH,
   SMALL_BYTES,
   Stopwatch,
-  type Tally,
   type Task,
-} from './contender.js';
+  type Transport,
+} from './tasks.js';
 
 /** The client ends its side when it is done. The server ends its own once it has read everything. */
 async function finish(socket: Socket): Promise<void> {
@@ -37,13 +37,13 @@ function ping(socket: Socket, watch: Stopwatch): Promise<number> {
  * `node:net` at its best: no Nagle delay, small writes corked into batches, and reads straight into the buffer. Each
  * task has a connection of its own. The server opens it, since only a connecting socket takes a read buffer.
  */
-export class TcpContender implements Contender {
+export class TcpTransport implements Transport {
   readonly buffer = Buffer.alloc(BUFFER_BYTES);
 
   /** The client has `accept`, and the server the port. */
   constructor(private readonly other: { accept?: () => Promise<Socket>; port?: number }) {}
 
-  async drive(task: Task, seconds: number): Promise<Tally> {
+  async drive(task: Task, seconds: number): Promise<Sample> {
     const socket = (await this.other.accept?.()) as Socket;
     const watch = new Stopwatch(seconds);
     const messages = await (bytesWrittenBy(task) > 0 ? this.write(socket, watch, task) : ping(socket, watch));

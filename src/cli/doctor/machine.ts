@@ -88,7 +88,7 @@ export function examineBuffers(grantedBytes: number): Verdict {
       );
 }
 
-/** Has libibverbs open the device under a real run, which finds what no list of causes foresees. */
+/** Has libibverbs open the device under a real run, to catch what the other checks miss. */
 export function tryRun(address: Gid): Verdict {
   const verbwire = [process.execPath, fileURLToPath(new URL('../main.js', import.meta.url))];
   const words = [verbwire[1], 'run', '--address', `${address}`, '--', ...verbwire, 'devices', '--json'];

@@ -6,7 +6,7 @@ import { ok, problem, type Verdict, warning } from './verdict.js';
 
 const SET_USER_ID = 0o4000;
 const SET_GROUP_ID = 0o2000;
-/** As many as the kernel follows. */
+/** How many nested `#!` interpreters the kernel follows. */
 const MAX_INTERPRETERS = 4;
 
 function changesIdentity(path: string): boolean {

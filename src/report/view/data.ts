@@ -36,11 +36,11 @@ export interface RowData {
   /** Which end sent it. */
   readonly side: number;
   readonly time: number;
-  /** Of its first and last packets in the file. */
+  /** The numbers of its first and last packets in the file. */
   readonly number: number;
   readonly lastNumber: number;
   readonly packets: number;
-  /** The first; -1 if it means nothing. */
+  /** The first PSN, or -1 if the packet's PSN means nothing. */
   readonly psn: number;
   readonly kind: 'request' | 'response' | 'cm';
   readonly label: string;
@@ -74,7 +74,7 @@ export interface TimelineData {
 
 export interface Totals {
   readonly packets: number;
-  /** Of payload, counted once however often it is sent. */
+  /** Bytes of payload, without retransmissions. */
   readonly bytes: number;
   readonly duration: number;
   /** Packets for each of `MARKS`. */

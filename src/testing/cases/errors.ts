@@ -61,10 +61,10 @@ const foreignSource = (type: QpType, operation: Operation): Bodies => ({
   },
 });
 
-const unusableReceive = (what: string, spoil: (side: Side) => Region): Bodies => ({
+const unusableReceive = (what: string, badRegion: (side: Side) => Region): Bodies => ({
   async [`loc_prot_err and rem_op_err: a receive ${what}`](fixture) {
     const { a, b } = fixture.pair('rc');
-    using room = fillPattern(spoil(b));
+    using room = fillPattern(badRegion(b));
     post(a, SEND, a.alloc(KEYED_BYTES), { id: 1 });
     await b.received({ id: 2, status: 'loc_prot_err' });
     await a.sent({ id: 1, status: 'rem_op_err' });

@@ -9,7 +9,7 @@ import type { Side } from '../side.js';
 import { ANY_ERROR, type Bodies, group, unchecked } from './case.js';
 import { checkDenied, checkWritable } from './keys.js';
 
-interface Scene<Type extends 'rc' | 'uc'> extends Disposable {
+interface WindowSetup<Type extends 'rc' | 'uc'> extends Disposable {
   readonly pair: Pair<Type>;
   readonly a: Side<Type>;
   readonly b: Side<Type>;
@@ -19,7 +19,7 @@ interface Scene<Type extends 'rc' | 'uc'> extends Disposable {
   readonly part: Slice;
 }
 
-function sceneOf<Type extends 'rc' | 'uc'>(fixture: Fixture, type: 1 | 2, transport: Type): Scene<Type> {
+function setUpWindow<Type extends 'rc' | 'uc'>(fixture: Fixture, type: 1 | 2, transport: Type): WindowSetup<Type> {
   fixture.needs(`window_type_${type}`);
   const pair = fixture.pair(transport);
   const { a, b } = pair;
@@ -32,10 +32,10 @@ const WRITE: WindowAccess[] = ['remote_write'];
 
 function ofType(type: 1 | 2): Bodies {
   const inScene =
-    (body: (scene: Scene<'rc'>, fixture: Fixture) => Promise<void>): Bodies[string] =>
+    (body: (setup: WindowSetup<'rc'>, fixture: Fixture) => Promise<void>): Bodies[string] =>
     async (fixture) => {
-      using scene = sceneOf(fixture, type, 'rc');
-      await body(scene, fixture);
+      using setup = setUpWindow(fixture, type, 'rc');
+      await body(setup, fixture);
     };
   const badBind = (choose: (side: Side) => Region): Bodies[string] =>
     inScene(async ({ b, window }) => {
@@ -106,8 +106,8 @@ function ofType(type: 1 | 2): Bodies {
     'mw_bind_err: remote write on a region without local write': badBind((b) => b.alloc(8, ['bind'])),
 
     async 'it works on UC'(fixture) {
-      using scene = sceneOf(fixture, type, 'uc');
-      const { pair, b, window, part } = scene;
+      using setup = setUpWindow(fixture, type, 'uc');
+      const { pair, b, window, part } = setup;
       await checkWritable(pair, await b.qp.bind(window, part, WRITE), part.bytes);
     },
   };

@@ -11,16 +11,16 @@ export interface Backend {
   readonly mode: 'ibv' | 'dv';
   /** No more packets will come than the queues hold. */
   readonly hasEnded: boolean;
-  /** Returns the key. */
+  /** Returns the lkey. */
   register(memory: Arena): number;
   createQueue(buffers: Buffers): PacketQueue;
   /** Spreads the packets of these flows over the queues. */
   listen(flows: readonly FlowRequest[]): void;
-  /** The queues are empty, and have room. */
+  /** Called when the queues are empty and have buffers, so that more packets can be delivered. */
   advance(): void;
 }
 
-/** Takes how to undo a step. The receiver undoes them in reverse, when it closes or fails to open. */
+/** Registers a clean-up step. The receiver runs them in reverse, when it closes or fails to open. */
 export type Defer = (undo: () => void) => void;
 
 export function ignore(): void {}

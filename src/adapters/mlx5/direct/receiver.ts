@@ -9,14 +9,14 @@ import { type ReceiverOptions, type Settings, settle } from './options.js';
 /** Buffers go back to the device once this many are free. */
 const REFILL_BATCH = 32;
 
-class Lane {
+class ReceiveQueue {
   /** The buffer of the next packet. */
   head = 0;
 
   constructor(
     readonly queue: PacketQueue,
     readonly offset: number,
-    /** Buffers that the device does not have. */
+    /** How many buffers are not posted. */
     public free: number,
   ) {}
 
@@ -34,7 +34,7 @@ export class Receiver implements Disposable {
   /** Where the packets lie. */
   readonly buffer: Uint8Array;
   private readonly frame = new Frame();
-  private readonly lanes: readonly Lane[];
+  private readonly receiveQueues: readonly ReceiveQueue[];
   private readonly size: number;
   private readonly bufferSize: number;
   private isClosed = false;
@@ -52,12 +52,12 @@ export class Receiver implements Disposable {
     this.buffer = memory.bytes;
     this.size = size;
     this.bufferSize = bufferSize;
-    this.lanes = Array.from({ length: queues }, (_, index) => {
+    this.receiveQueues = Array.from({ length: queues }, (_, index) => {
       const offset = index * size * bufferSize;
       const buffers = { address: memory.address + offset, key, count: size, bytes: bufferSize };
-      return new Lane(backend.createQueue(buffers), offset, size);
+      return new ReceiveQueue(backend.createQueue(buffers), offset, size);
     });
-    for (const lane of this.lanes) lane.refill();
+    for (const receives of this.receiveQueues) receives.refill();
     backend.listen(flowsFor(mac));
   }
 
@@ -69,7 +69,7 @@ export class Receiver implements Disposable {
   /** Takes back the last frame's buffers, and returns the next frame, which is empty if no queue has packets. */
   poll(): Frame {
     if (this.isClosed) throw new VerbsError('EBADF', 'the receiver is closed');
-    this.lanes[this.frame.queue].refill();
+    this.receiveQueues[this.frame.queue].refill();
     if (this.readAny()) return this.frame;
     this.backend.advance();
     // Asked first, since reading one queue can bring the last packets to another.
@@ -90,29 +90,29 @@ export class Receiver implements Disposable {
 
   /** The queues take turns. */
   private readAny(): boolean {
-    const { frame, lanes } = this;
-    for (let left = lanes.length; left > 0; left--) {
-      frame.queue = (frame.queue + 1) & (lanes.length - 1);
-      const lane = lanes[frame.queue];
-      if (lane.queue.failure !== Status.Success) throw this.failureOf(lane);
-      lane.queue.read(frame);
-      if (frame.count > 0) return this.locate(lane);
-      if (lane.queue.failure !== Status.Success) throw this.failureOf(lane);
+    const { frame, receiveQueues } = this;
+    for (let left = receiveQueues.length; left > 0; left--) {
+      frame.queue = (frame.queue + 1) & (receiveQueues.length - 1);
+      const receives = receiveQueues[frame.queue];
+      if (receives.queue.failure !== Status.Success) throw this.failureOf(receives);
+      receives.queue.read(frame);
+      if (frame.count > 0) return this.locate(receives);
+      if (receives.queue.failure !== Status.Success) throw this.failureOf(receives);
     }
     return false;
   }
 
-  private locate(lane: Lane): true {
+  private locate(receives: ReceiveQueue): true {
     const { size, bufferSize } = this;
     const { count, offsets } = this.frame;
-    const { head, offset } = lane;
+    const { head, offset } = receives;
     for (let index = 0; index < count; index++) offsets[index] = offset + ((head + index) & (size - 1)) * bufferSize;
-    lane.head = (head + count) & (size - 1);
-    lane.free += count;
+    receives.head = (head + count) & (size - 1);
+    receives.free += count;
     return true;
   }
 
-  private failureOf({ queue: { failure } }: Lane): VerbsError {
+  private failureOf({ queue: { failure } }: ReceiveQueue): VerbsError {
     const why = failure === Status.LocalLength ? `: a packet is longer than bufferSize, ${this.bufferSize}` : '';
     return new VerbsError('EIO', `queue ${this.frame.queue} has stopped with ${STATUS_NAMES[failure]}${why}`);
   }

@@ -1,16 +1,16 @@
 import { Fifo } from '../model/collections.js';
 
-/** Lets so many jobs run at once, and starts the others in the order in which they came. */
-export class Gate {
+/** Runs at most `limit` jobs at once, and queues the others in order. */
+export class Limiter {
   running = 0;
   /** Called when the last job has ended. */
   onIdle: (() => void) | undefined = undefined;
   private readonly waiting = new Fifo<() => void>();
 
-  constructor(private readonly width: number) {}
+  constructor(private readonly limit: number) {}
 
   run<T>(job: () => Promise<T>): Promise<T> {
-    if (this.running < this.width) return this.start(job);
+    if (this.running < this.limit) return this.start(job);
     return new Promise((resolve) => this.waiting.push(() => resolve(this.start(job))));
   }
 

@@ -3,7 +3,7 @@ import { type Bin, MARKS, Mark, type Totals } from './view/data.js';
 const MAX_BINS = 160;
 
 /** Counts, and a timeline whose bins double in width as it grows. Only bins with a packet exist. */
-export class Tally {
+export class Statistics {
   packets = 0;
   start = Number.POSITIVE_INFINITY;
   private end = Number.NEGATIVE_INFINITY;
@@ -21,7 +21,7 @@ export class Tally {
     if (marks) this.mark(time, marks);
   }
 
-  /** Also for a packet that was added earlier. */
+  /** Counts marks, also for a packet that was added earlier. */
   mark(time: number, marks: number): void {
     for (let bit = 0; marks >> bit; bit++) this.counts[bit] += (marks >> bit) & 1;
     this.pour(time, 0, 0, marks);
@@ -31,7 +31,7 @@ export class Tally {
     return this.counts[31 - Math.clz32(mark)];
   }
 
-  absorb(other: Tally): void {
+  absorb(other: Statistics): void {
     this.packets += other.packets;
     this.bytes += other.bytes;
     for (const [bit, count] of other.counts.entries()) this.counts[bit] += count;

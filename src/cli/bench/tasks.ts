@@ -10,16 +10,16 @@ export const SMALL_BATCH = 64;
 export type Task = 'latency' | 'promise-latency' | 'bandwidth' | 'rate';
 
 /** How many messages made the round trip, or arrived, and in how long. */
-export interface Tally {
+export interface Sample {
   readonly messages: number;
   readonly seconds: number;
   /** Of the one-way time, in microseconds, where single round trips were timed. */
   readonly p99?: number;
 }
 
-const oneWay = ({ messages, seconds }: Tally): number => (1e6 * seconds) / messages / 2;
+const oneWay = ({ messages, seconds }: Sample): number => (1e6 * seconds) / messages / 2;
 
-export const MEASURES: Record<Task, { title: string; unit: string; figure(tally: Tally): number }> = {
+export const MEASURES: Record<Task, { title: string; unit: string; figure(sample: Sample): number }> = {
   latency: { title: '8-byte send, one way, polling', unit: 'µs', figure: oneWay },
   'promise-latency': { title: '8-byte send, one way, promises', unit: 'µs', figure: oneWay },
   bandwidth: {
@@ -34,10 +34,10 @@ export const median = (values: readonly number[]): number =>
   values.toSorted((left, right) => left - right)[values.length >> 1];
 
 /** One side of a connection between the two processes. */
-export interface Contender {
+export interface Transport {
   readonly buffer: Buffer;
   /** The client's part. */
-  drive(task: Task, seconds: number): Promise<Tally>;
+  drive(task: Task, seconds: number): Promise<Sample>;
   /** The server's part, which ends when the client's has. */
   serve(task: Task): Promise<void>;
 }

@@ -4,10 +4,10 @@ import { once } from 'node:events';
 import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
 import { type Device, open } from '../../index.js';
 import { warn } from '../output.js';
-import { bytesWrittenBy, type Contender, digestOf, type Tally, type Task } from './contender.js';
-import { RdmaContender, type RdmaGreeting } from './rdma.js';
-import type { Greeting, Link, Order } from './server.js';
-import { TcpContender } from './tcp.js';
+import { type RdmaSetup, RdmaTransport } from './rdma.js';
+import type { Link, Setup, TaskRequest } from './server.js';
+import { bytesWrittenBy, digestOf, type Sample, type Task, type Transport } from './tasks.js';
+import { TcpTransport } from './tcp.js';
 
 function onServerExit(): never {
   warn("the benchmark's second process has ended");
@@ -15,36 +15,36 @@ function onServerExit(): never {
 }
 
 /** This process and a second one, connected by RC over one link, and by TCP. */
-export class Match {
+export class BenchClient {
   private readonly server: ChildProcess;
-  private readonly clients: { ours: RdmaContender; peer: Contender };
+  private readonly clients: { ours: RdmaTransport; peer: Transport };
 
   private constructor(
     private readonly device: Device,
     private readonly listener: Server,
   ) {
     const accept = async (): Promise<Socket> => (await once(listener, 'connection'))[0];
-    this.clients = { ours: new RdmaContender(device), peer: new TcpContender({ accept }) };
+    this.clients = { ours: new RdmaTransport(device), peer: new TcpTransport({ accept }) };
     this.server = fork(new URL('server.js', import.meta.url), { serialization: 'advanced' }).on('exit', onServerExit);
   }
 
-  static async begin(link: Link): Promise<Match> {
+  static async begin(link: Link): Promise<BenchClient> {
     const listener = createServer({ noDelay: true, allowHalfOpen: true }).listen(0, '127.0.0.1');
     await once(listener, 'listening');
-    const match = new Match(await open({ link }), listener);
-    const { ours } = match.clients;
+    const client = new BenchClient(await open({ link }), listener);
+    const { ours } = client.clients;
     const { port } = listener.address() as AddressInfo;
-    ours.connect(await match.ask<RdmaGreeting>({ ...ours.greeting, port, link }));
-    return match;
+    ours.connect(await client.ask<RdmaSetup>({ ...ours.setup, port, link }));
+    return client;
   }
 
   /** Throws if the data arrives changed. */
-  async play(contender: Order['contender'], task: Task, seconds: number): Promise<Tally> {
-    const client = this.clients[contender];
+  async measure(transport: TaskRequest['transport'], task: Task, seconds: number): Promise<Sample> {
+    const client = this.clients[transport];
     const written = randomFillSync(client.buffer.subarray(0, bytesWrittenBy(task)));
-    const [digest, tally] = await Promise.all([this.ask<string>({ contender, task }), client.drive(task, seconds)]);
+    const [digest, sample] = await Promise.all([this.ask<string>({ transport, task }), client.drive(task, seconds)]);
     if (digest !== digestOf(written)) throw new Error(`the data of the ${task} test arrived changed`);
-    return tally;
+    return sample;
   }
 
   async end(): Promise<void> {
@@ -54,7 +54,7 @@ export class Match {
     await once(this.server, 'exit');
   }
 
-  private async ask<Answer>(question: Greeting | Order): Promise<Answer> {
+  private async ask<Answer>(question: Setup | TaskRequest): Promise<Answer> {
     this.server.send(question);
     return (await once(this.server, 'message'))[0];
   }

@@ -1,7 +1,7 @@
 const WAYS = 8;
 
 /** A cache of fixed size, by hashed keys. A new entry takes the place of the oldest in its set. */
-export class Recent<Value> {
+export class Cache<Value> {
   private readonly keys: Float64Array;
   private readonly values: (Value | undefined)[];
   private readonly oldest: Uint8Array;

@@ -7,9 +7,9 @@ const MAX_KEYS = 8;
 const MAX_ROWS = 100_000;
 const [MOST_ROWS_EACH, LEAST_ROWS_EACH] = [6000, 3];
 
-/** The connections by their keys, within a fixed amount of memory. Those without trouble give way first. */
-export class Directory {
-  /** How many connections were let go to make room. */
+/** The connections by their keys, within a fixed amount of memory. Healthy ones are evicted first. */
+export class ConnectionTable {
+  /** How many connections were evicted. */
   forgotten = 0;
   private readonly connections = new Set<Connection>();
   private readonly ends = new Map<number, End>();
@@ -64,12 +64,12 @@ export class Directory {
 
   /** The connections for the page, the worst first. */
   finish(connections: number, rows: number): Connection[] {
-    const kept = this.keepBest([...this.connections], connections, ({ tally }) => tally.packets);
+    const kept = this.keepBest([...this.connections], connections, ({ stats }) => stats.packets);
     this.shortenTo(rows);
-    return kept.sort((a, b) => b.health - a.health || a.tally.start - b.tally.start);
+    return kept.sort((a, b) => b.health - a.health || a.stats.start - b.stats.start);
   }
 
-  /** The newest are spared, since their trouble may be yet to come. */
+  /** Evicts connections, but not the newest, which may yet show errors. */
   private makeRoom(): void {
     const older = [...this.connections].slice(0, -MAX_CONNECTIONS / 8);
     this.keepBest(older, MAX_CONNECTIONS / 2, ({ lastNumber }) => lastNumber);
@@ -93,7 +93,7 @@ export class Directory {
     this.connections.delete(connection);
   }
 
-  /** Lowers the quota of the kind of connection that holds most, where a row of a worse one counts for less. */
+  /** Lowers the row quota of the `Health` that holds most rows. Rows of less healthy connections weigh less. */
   private shortenTo(rows: number): void {
     const { quotas } = this;
     for (;;) {

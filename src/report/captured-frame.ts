@@ -11,7 +11,7 @@ import { Mark } from './view/data.js';
 export const CNP_OPCODE = 0x81;
 
 const LONGEST_HEADERS = HeaderBytes.Bth + HeaderBytes.DcEth + HeaderBytes.AtomicEth;
-/** As far as a CM message's ids. */
+/** Enough bytes to include a CM message's ids. */
 const FINGERPRINT_BYTES = 52;
 const MAX_COMMENT_BYTES = 400;
 const FAULT_NOTE = /^verbwire fault: ([a-z-]+) \(/gm;
@@ -28,19 +28,19 @@ export const enum Shape {
 }
 
 /** One RoCE frame as the capture saw it. The same record is filled in for each. */
-export class Sighting {
+export class CapturedFrame {
   readonly packet = new Packet();
   source = '';
   destination = '';
   number = 0;
   time = 0;
   shape = Shape.Whole;
-  /** Those that it has by itself, whatever came before. */
+  /** The `Mark` bits that do not depend on earlier packets. */
   marks = 0;
   comment = '';
   /** The actions of the fault rules that hit it. */
   private faults: readonly string[] = [];
-  /** Its start, filled up with zeros where the capture cut it. */
+  /** The frame's first bytes, padded with zeros where the capture cut it. */
   private readonly head = Buffer.alloc(LONGEST_HEADERS + MAD_BYTES);
   private readonly view = new DataView(this.head.buffer, this.head.byteOffset, this.head.length);
   private readonly hash = new Hash();
@@ -91,7 +91,7 @@ export class Sighting {
     return this.faults.includes('duplicate');
   }
 
-  /** Any of its fields may be wrong. */
+  /** A corrupted frame, any of whose fields may be wrong. */
   get isCorrupted(): boolean {
     return this.faults.includes('corrupt');
   }
@@ -103,7 +103,7 @@ export class Sighting {
     return { bytes: this.head.subarray(payloadAt, payloadAt + MAD_BYTES), captured: this.captured - payloadAt };
   }
 
-  /** The same for each copy of a frame. */
+  /** A hash that is the same for each copy of a frame. */
   get fingerprint(): number {
     const hash = this.hash.begin(KeyKind.Frame, this.source, this.destination);
     for (let at = 0; at < FINGERPRINT_BYTES; at += 4) hash.add(this.view.getInt32(at));
