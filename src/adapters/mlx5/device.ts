@@ -28,8 +28,6 @@ export const MAX_QUEUE_SIZE = LARGEST_RING / 4;
 
 export const MAX_SRQ_SGE = (LARGEST_RECEIVE_ENTRY - LinkAt.End) / DataAt.End;
 
-/** The capacity of a queue pair without queues of its own. */
-
 function checkCount(name: string, count: number, most: number): void {
   checkRange(name, count, 0, most);
   if (count & (count - 1)) throw invalid(`${name} is ${count}; it must be a power of two`);
