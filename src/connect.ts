@@ -1,10 +1,25 @@
+import type { VerbsError } from './model/errors.js';
+import type { Device } from './verbs/device.js';
 import type { Connection } from './net/connection.js';
 import { DefaultDevices } from './net/default-devices.js';
 import type { Listener, ListenOptions } from './net/listener.js';
 import { type ConnectOptions, connectFrom, listenOn } from './net/network.js';
 import { open } from './open.js';
 
-const defaults = new DefaultDevices((address) => open({ address }));
+/** Under `verbwire run`, the run's NIC has the address already, and libibverbs leads to it. */
+async function openAt(address: string | undefined): Promise<Device> {
+  try {
+    return await open({ address });
+  } catch (error) {
+    if ((error as VerbsError).code !== 'EADDRINUSE') throw error;
+    const owner = await open({ provider: 'system' }).catch(() => undefined);
+    if (owner && owner.address === address) return owner;
+    owner?.close();
+    throw error;
+  }
+}
+
+const defaults = new DefaultDevices(openAt);
 
 /** Listens with the standard connection manager, so a peer can be any RDMA program. */
 export function listen(options: ListenOptions = {}): Promise<Listener> {

@@ -127,3 +127,22 @@ test('connections work on the system provider', needs('rdma_client'), async () =
   assert.ok((await buffer((await connect({ host, port: 7471 })).stream().end(data))).equals(data));
   await server.succeeded();
 });
+
+test("under `verbwire run`, a TypeScript server listens on the run's NIC", needs('rdma_client'), async () => {
+  const [address, port] = [freshAddress(), freshPort()];
+  const source = `import { listen } from 'verbwire';
+    const listener = await listen({ host: '${address}', port: ${port} });
+    console.log('listening');
+    const peer = await listener.accept();
+    const message = Buffer.alloc(16);
+    await peer.receive(message);
+    await peer.send(message);
+    await peer.ended();
+    await peer.close();
+    await listener.close();`;
+  const server = startOn({ address }, [process.execPath, '--input-type=module', '-e', source]);
+  await server.printed(/listening/);
+  const client = await startOn({ address }, ['rdma_client', '-s', address, '-p', port]).succeeded();
+  assert.match(client.stdout, /rdma_client: end 0/);
+  await server.succeeded();
+});
