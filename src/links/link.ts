@@ -2,6 +2,7 @@ import type { Mtu } from '../model/attributes.js';
 import type { Counters } from '../model/counters.js';
 import type { Gid } from '../model/gid.js';
 import type { Frames } from './frames.js';
+import type { Probes } from './probes.js';
 
 /** Moves frames between NICs, without waiting and without promising that they arrive. */
 export interface Link {
@@ -9,6 +10,8 @@ export interface Link {
   readonly mtu: Mtu;
   /** How much a peer is expected to queue for us, as `SendWindow` counts it. */
   readonly bufferBytes: number;
+  /** Absent where no NIC can be late, as in a simulation. */
+  readonly probes?: Probes;
   /** Seals and sends. The caller may reuse the batch at once. */
   send(frames: Frames, counters: Counters): void;
   /** Frames that have arrived and are verified, or nothing. They are valid until the next call. */

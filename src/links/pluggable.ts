@@ -20,6 +20,10 @@ export class PluggableLink implements Link {
     return this.inner !== undefined;
   }
 
+  get probes(): Link['probes'] {
+    return this.inner?.probes;
+  }
+
   get bufferBytes(): number {
     return this.inner?.bufferBytes ?? UNPLUGGED_BUFFER_BYTES;
   }

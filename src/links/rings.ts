@@ -19,6 +19,8 @@ const enum Word {
   ReadAt = 0,
   /** The reader's `SleepFlag`. */
   Sleeping = 32,
+  /** The reader has mapped the ring. */
+  IsMapped = 64,
 }
 
 /** As `SendWindow` counts, which is at least twice a frame's bytes. */
@@ -60,6 +62,10 @@ export class RingWriter extends Arena {
     this.words = new Int32Array(buffer);
     this.sleeping = new SleepFlag(this.words, Word.Sleeping);
     this.words[Word.ReadAt] = FIRST_BATCH;
+  }
+
+  get hasReader(): boolean {
+    return this.words[Word.IsMapped] !== 0;
   }
 
   get isEmptyBatch(): boolean {
@@ -117,6 +123,7 @@ export class RingReader extends Arena {
     super(buffer);
     this.words = new Int32Array(buffer);
     this.sleeping = new SleepFlag(this.words, Word.Sleeping);
+    this.words[Word.IsMapped] = 1;
   }
 
   /** Moves to the next batch. Returns its size, which is 0 if there is none. */

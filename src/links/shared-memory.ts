@@ -1,13 +1,14 @@
 import type { Clock } from '../model/environment.js';
 import { Gid } from '../model/gid.js';
 import { errorCodeOf } from '../os/addon.js';
+import { descriptorLimit } from '../os/limits.js';
 import { closeAll, LocalSocket, type Message, ownUid } from '../os/local-socket.js';
 import { SharedMemory, unmap } from '../os/memory.js';
 import { ReadinessSet } from '../os/readiness.js';
 import { RING_BYTES, RingReader, RingWriter } from './rings.js';
 
 /** Of the greeting and of the rings. NICs of different versions do not find each other, and use datagrams. */
-const VERSION = 1;
+const VERSION = 2;
 
 /** How long an address at which no NIC answered is not tried again. */
 const ASK_AGAIN_MS = 1000;
@@ -19,6 +20,10 @@ const WAKE = Uint8Array.of(0);
 
 const nameFor = (address: Gid): string => `verbwire-link/${VERSION}/${ownUid()}/${address}`;
 
+/** Rings leave half of the descriptors to the program. Those are given out from the lowest, so the number tells. */
+const isWelcome = (socket: LocalSocket | undefined): boolean =>
+  socket?.peer().uid === ownUid() && socket.fd < descriptorLimit() / 2;
+
 /**
  * The way to the NICs of the same user in the same network namespace. A NIC that has something to send connects to
  * the peer's local socket, and hands over its own address and a ring. The socket then serves only to wake the peer,
@@ -27,6 +32,8 @@ const nameFor = (address: Gid): string => `verbwire-link/${VERSION}/${ownUid()}/
 export class SharedMemoryLinks {
   /** Called from the event loop when frames may wait. */
   onReadable: () => void = () => {};
+  /** Gets what was written to a ring that its peer never took. */
+  onRefused: (peer: Gid, ring: RingReader) => void = () => {};
   readers: RingReader[] = [];
 
   private readonly sockets = new ReadinessSet(() => this.onReadable());
@@ -113,7 +120,7 @@ export class SharedMemoryLinks {
     let memory: SharedMemory | undefined;
     try {
       socket = LocalSocket.connect(nameFor(address));
-      if (socket?.peer().uid === ownUid()) memory = SharedMemory.create('verbwire-link', RING_BYTES);
+      if (isWelcome(socket)) memory = SharedMemory.create('verbwire-link', RING_BYTES);
       if (socket && memory) return this.offerRing(socket, address, memory);
     } catch (error) {
       if (errorCodeOf(error) === undefined) throw error;
@@ -135,6 +142,10 @@ export class SharedMemoryLinks {
       () => close(),
       () => {
         this.peers.delete(address.toString());
+        if (this.isStarted && !writer.hasReader) {
+          this.peers.set(address.toString(), this.clock.now + ASK_AGAIN_MS);
+          this.onRefused(address, new RingReader(mapping, this.address));
+        }
         this.lastWriter = undefined;
         this.writers--;
         unmap(mapping);
@@ -156,18 +167,19 @@ export class SharedMemoryLinks {
     }
   }
 
-  /** A peer uses its ring as soon as it has connected. So a NIC with no room must not listen: peers then send datagrams. */
+  /** A NIC with no room stops listening, and peers then send datagrams. */
   private accept(listener: LocalSocket): void {
-    let socket: LocalSocket | undefined;
     try {
-      socket = listener.accept();
-    } catch {
-      // Out of descriptors.
-      this.stopListening?.();
+      while (this.acceptedPeers < MAX_PEERS) {
+        const socket = listener.accept();
+        if (!socket) return;
+        if (isWelcome(socket)) this.serve(socket);
+        else socket.close();
+      }
+    } catch (error) {
+      if (errorCodeOf(error) === undefined) throw error;
     }
-    if (socket?.peer().uid === ownUid()) this.serve(socket);
-    else socket?.close();
-    if (this.acceptedPeers === MAX_PEERS) this.stopListening?.();
+    this.stopListening?.();
   }
 
   private serve(socket: LocalSocket): void {

@@ -10,6 +10,7 @@ import { Watcher } from '../os/watch.js';
 import { largestMtuOn, ROCE_PORT } from '../wire/ip.js';
 import { type FrameDescriptor, Frames } from './frames.js';
 import type { Link } from './link.js';
+import { Probes } from './probes.js';
 
 /** The kernel's limits on one segmented send. */
 const MAX_SEGMENTS = 64;
@@ -58,7 +59,8 @@ function bindRocePort(address: Gid, device: NetworkInterface): UdpSocket {
 export class UdpLink implements Link {
   readonly mtu: Mtu;
   readonly bufferBytes = Math.min(UdpSocket.grantedBufferBytes(), MAX_BUFFER_BYTES);
-  /** Called from the event loop while frames wait. */
+  readonly probes: Probes;
+  /** Called from the event loop while frames or probes wait. */
   onReadable: () => void = () => {};
 
   private readonly device: NetworkInterface;
@@ -80,6 +82,11 @@ export class UdpLink implements Link {
     this.unicast = this.listen(bindRocePort(address, this.device), address);
     this.listeners = [this.unicast];
     this.segmenting = this.unicast.socket.canSegment;
+    this.probes = new Probes(
+      address,
+      () => this.onReadable(),
+      () => this.unicast.socket.overruns,
+    );
   }
 
   /** Whether the link keeps the process alive. At first it does not. */
@@ -120,6 +127,7 @@ export class UdpLink implements Link {
   }
 
   close(): void {
+    this.probes.close();
     this.closeListeners(() => true);
   }
 

@@ -20,6 +20,7 @@ export type SyscallName =
   | 'pidfd_open'
   | 'pipe2'
   | 'ppoll'
+  | 'prlimit64'
   | 'read'
   | 'sched_yield'
   | 'setpgid'

@@ -8,6 +8,8 @@ type Option = readonly [level: number, name: number];
 const SO_REUSEADDR: Option = [1, 2];
 const SO_SNDBUF: Option = [1, 7];
 const SO_RCVBUF: Option = [1, 8];
+const SO_MEMINFO: Option = [1, 55];
+const SK_MEMINFO_DROPS = 8;
 const IP_MTU_DISCOVER: Option = [0, 10];
 const IP_MULTICAST_IF: Option = [0, 32];
 const IP_ADD_MEMBERSHIP: Option = [0, 35];
@@ -94,6 +96,13 @@ export class UdpSocket {
     trySyscall('getsockopt', socket.fd, ...SO_RCVBUF, value, Int32Array.of(4));
     socket.close();
     return value[0];
+  }
+
+  /** How many datagrams its buffer has had no room for. */
+  get overruns(): number {
+    const values = new Uint32Array(SK_MEMINFO_DROPS + 1);
+    trySyscall('getsockopt', this.fd, ...SO_MEMINFO, values, Int32Array.of(values.byteLength));
+    return values[SK_MEMINFO_DROPS];
   }
 
   send(data: Uint8Array, rows: Int32Array, count: number): number {

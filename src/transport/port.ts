@@ -18,6 +18,14 @@ export interface Timer {
   stop(): void;
 }
 
+/** `overruns` counts the packets that either NIC has lost because it was too slow to read them. */
+export type CaughtUp = (overruns: number) => void;
+
+/** Software can be late, and a card cannot. So silence counts only after both NICs have dealt with all their input. */
+export interface LatenessCheck {
+  afterCatchUp(callback: CaughtUp): void;
+}
+
 export interface TimerSource {
   create(onExpiry: () => void): Timer;
 }
@@ -83,7 +91,7 @@ interface SharedPort {
   fail(event?: EventType): void;
 }
 
-export interface RequesterPort extends SharedPort {
+export interface RequesterPort extends SharedPort, LatenessCheck {
   readonly type: TransportName;
   /** It takes the same work requests as this type does. */
   readonly requestsOf: QpType;

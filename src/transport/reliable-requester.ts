@@ -23,6 +23,8 @@ const SHORTEST_TIMEOUT = 12;
 const TIMEOUT_MS = Array.from({ length: 32 }, (_, code) => Math.ceil(0.004096 * 2 ** Math.max(code, SHORTEST_TIMEOUT)));
 
 const RETRY_FOR_EVER = 7;
+/** A flood can overrun a NIC for ever, and must not hide a peer that has gone. */
+const MOST_FREE_RETRIES = 32;
 
 const NAK_STATUS = new Map([
   [Syndrome.InvalidRequest, Status.RemoteInvalidRequest],
@@ -41,6 +43,11 @@ export class ReliableRequester extends Requester {
   private inFlightLimit = MOST_IN_FLIGHT;
   private retries = 0;
   private rnrRetries = 0;
+  /** Those after an overrun, which the retry count does not pay for. */
+  private freeRetries = 0;
+  private knownOverruns = 0;
+  /** Stands for a time-out that waits for the NICs to catch up. Any response cancels it. */
+  private timeout: object | undefined = undefined;
   /** It has gone back for a gap. Until something is acknowledged, further NAKs are taken to be about the same gap. */
   private isResendingGap = false;
   private isInRnrWait = false;
@@ -284,9 +291,17 @@ export class ReliableRequester extends Requester {
       this.alwaysRequestsAck = true;
       this.goBack();
       this.port.wake();
-    } else {
-      this.retry(false);
+    } else if (this.timeout === undefined) {
+      const timeout = {};
+      this.timeout = timeout;
+      this.port.afterCatchUp((overruns) => this.timeout === timeout && this.onTimeout(overruns));
     }
+  }
+
+  private onTimeout(overruns: number): void {
+    if (overruns !== this.knownOverruns && this.freeRetries++ < MOST_FREE_RETRIES) this.retries--;
+    this.knownOverruns = overruns;
+    this.retry(false);
   }
 
   private resendGap(): void {
@@ -320,6 +335,7 @@ export class ReliableRequester extends Requester {
     this.current = this.oldest;
     this.readsInFlight = 0;
     this.isAckUnrequested = false;
+    this.timeout = undefined;
     this.timer.stop();
   }
 
@@ -352,11 +368,14 @@ export class ReliableRequester extends Requester {
   private resetRetries(): void {
     this.retries = 0;
     this.rnrRetries = 0;
+    this.freeRetries = 0;
+    this.timeout = undefined;
     this.isResendingGap = false;
     this.isInRnrWait = false;
   }
 
   private stop(): void {
+    this.timeout = undefined;
     this.timer.stop();
     this.share?.leave();
     this.share = undefined;

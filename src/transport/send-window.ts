@@ -1,5 +1,5 @@
 import { Fifo } from '../model/collections.js';
-import type { Timer, TimerSource } from './port.js';
+import type { LatenessCheck, Timer, TimerSource } from './port.js';
 
 /** What Linux may charge a socket for a queued datagram: its buffer rounded up to a power of two, and bookkeeping. */
 export const bufferCost = (payloadLength: number): number => 2 * payloadLength + 1024;
@@ -17,15 +17,21 @@ export class SendWindow {
   epoch = 0;
   private readonly waiting = new Fifo<WindowShare>();
   private granted: WindowShare | undefined = undefined;
+  private releases = 0;
   private readonly stall: Timer;
 
   constructor(
     readonly capacity: number,
     timers: TimerSource,
+    route: LatenessCheck,
   ) {
     this.stall = timers.create(() => {
-      this.epoch++;
-      this.release(this.inFlight);
+      const { releases } = this;
+      route.afterCatchUp(() => {
+        if (this.releases !== releases) return;
+        this.epoch++;
+        this.release(this.inFlight);
+      });
     });
   }
 
@@ -50,6 +56,7 @@ export class SendWindow {
 
   release(cost: number): void {
     this.inFlight -= cost;
+    this.releases = (this.releases + 1) & 0x3fffffff;
     if (this.waiting.size === 0) {
       this.stall.stop();
     } else {

@@ -4,6 +4,7 @@ import { Fifo } from '../../model/collections.js';
 import { Counter, type Counters } from '../../model/counters.js';
 import type { Clock } from '../../model/environment.js';
 import { Dma } from '../memory/dma.js';
+import { CatchUp } from './catch-up.js';
 import type { Demultiplexer } from './demultiplexer.js';
 import { Inbox } from './inbox.js';
 import { Outbox, TURN_PACKETS } from './outbox.js';
@@ -29,6 +30,7 @@ export class Engine {
   readonly publisher = new Publisher();
   readonly timers: Timers;
   readonly outbox: Outbox;
+  readonly catchUp: CatchUp;
   private readonly ready = new Fifo<Transmitter>();
   private readonly inbox: Inbox;
   private nextSocketPoll = 0;
@@ -37,7 +39,7 @@ export class Engine {
   private usesDatagrams = true;
 
   constructor(
-    link: Link,
+    private readonly link: Link,
     private readonly memoryLinks: SharedMemoryLinks | undefined,
     readonly clock: Clock,
     private readonly counters: Counters,
@@ -45,12 +47,13 @@ export class Engine {
   ) {
     this.timers = new Timers(clock);
     this.outbox = new Outbox(link.address, this.dma);
+    this.catchUp = new CatchUp(this, counters);
     this.inbox = new Inbox(link, counters, demultiplexer);
   }
 
   /** Whether it should be called again without waiting for a packet or a timer. */
   get hasWork(): boolean {
-    return this.ready.size > 0;
+    return this.ready.size > 0 || this.catchUp.isUnderWay;
   }
 
   wake(transmitter: Transmitter): void {
@@ -77,7 +80,7 @@ export class Engine {
     this.usesDatagrams = true;
   }
 
-  /** Receives, then fires timers, so that our own lateness is not taken for the peer's. True if frames arrived. */
+  /** Receives, fires timers and sends. True if frames arrived. */
   step(): boolean {
     this.clock.refresh();
     const hasReceived = this.receive();
@@ -99,30 +102,37 @@ export class Engine {
   }
 
   private receive(): boolean {
-    const { inbox, memoryLinks } = this;
-    const pollsSockets = memoryLinks !== undefined && this.clock.now >= this.nextSocketPoll;
-    if (pollsSockets) this.pollSockets(memoryLinks);
-    let hasReceived = (pollsSockets || this.usesDatagrams || !this.hasRings) && inbox.takeDatagrams();
-    if (hasReceived) {
+    const { inbox, memoryLinks, catchUp } = this;
+    const pollsSockets = this.clock.now >= this.nextSocketPoll || this.link.probes?.isPending || catchUp.isUnderWay;
+    if (pollsSockets) this.pollSockets();
+    const isCatchingUp = catchUp.isUnderWay;
+    if (isCatchingUp) catchUp.begin();
+    const hadDatagrams = (pollsSockets || this.usesDatagrams || !this.hasRings) && inbox.takeDatagrams();
+    if (hadDatagrams) {
       this.usesDatagrams = true;
       this.settle();
     }
+    let hadRingFrames = false;
     for (let index = 0; memoryLinks !== undefined && index < memoryLinks.readers.length; index++) {
       const ring = memoryLinks.readers[index];
       if (!inbox.takeFrom(ring)) continue;
       this.settle();
       ring.release();
-      hasReceived = true;
+      hadRingFrames = true;
     }
-    return hasReceived;
+    if (isCatchingUp) catchUp.noteInput(hadDatagrams, hadRingFrames);
+    return hadDatagrams || hadRingFrames;
   }
 
-  private pollSockets(memoryLinks: SharedMemoryLinks): void {
+  /** Does the event loop's part, for a caller that polls and never returns to it. */
+  private pollSockets(): void {
+    const { probes } = this.link;
     const datagrams = this.counters[Counter.WireSent] + this.counters[Counter.WireReceived];
     this.usesDatagrams = datagrams !== this.datagramsSeen;
     this.datagramsSeen = datagrams;
     this.nextSocketPoll = this.clock.now + SOCKET_POLL_MS;
-    memoryLinks.pollSockets();
+    for (let reply = probes?.accept(); reply; reply = probes?.accept()) this.catchUp.afterwards(reply);
+    this.memoryLinks?.pollSockets();
   }
 
   private sendBatches(): void {

@@ -8,7 +8,7 @@ import { Packet } from '../../wire/packet.js';
 import type { Demultiplexer } from './demultiplexer.js';
 
 /** After so much from one ring, the writer gets its room back and its acknowledgements. */
-const ENOUGH_RING_BYTES = 64 << 10;
+export const ENOUGH_RING_BYTES = 64 << 10;
 
 /** Turns frames that have arrived into packets. Their payload stays where it is until the caller has settled. */
 export class Inbox {

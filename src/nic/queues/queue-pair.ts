@@ -14,6 +14,7 @@ import { ATOMIC_BYTES, isAtomic, operationOf } from '../../model/operations.js';
 import { hex } from '../../model/text.js';
 import type { ReceiveWork, SendWork } from '../../model/work.js';
 import type {
+  CaughtUp,
   Copier,
   DmaClient,
   NumberedWork,
@@ -218,6 +219,10 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     const timer = this.nic.engine.timers.create(onExpiry);
     this.timers.push(timer);
     return timer;
+  }
+
+  afterCatchUp(callback: CaughtUp): void {
+    this.route.afterCatchUp(callback);
   }
 
   draft(opcode: number, psn: Psn): Packet {

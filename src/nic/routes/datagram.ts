@@ -2,24 +2,34 @@ import type { FrameCopy } from '../../links/frame-copy.js';
 import type { Frames } from '../../links/frames.js';
 import type { Link } from '../../links/link.js';
 import { Counter } from '../../model/counters.js';
+import type { Gid } from '../../model/gid.js';
+import type { CaughtUp } from '../../transport/port.js';
 import { SendWindow } from '../../transport/send-window.js';
 import { encodeFrame } from '../../wire/codec.js';
 import type { Nic } from '../nic.js';
+import { PeerProbe } from './peer-probe.js';
 import type { OutgoingPacket, Route } from './route.js';
 
 /** RoCEv2 on the NIC's link, to one peer. */
 export class DatagramRoute implements Route {
   readonly segmentBytes: number;
   readonly window: SendWindow;
+  private readonly probe: PeerProbe;
 
   constructor(
     private readonly nic: Nic,
     private readonly link: Link,
+    peer: Gid,
     /** The routes to all peers share it, so that one system call sends a whole batch. */
     private readonly frames: Frames,
   ) {
     this.segmentBytes = link.mtu;
-    this.window = new SendWindow(link.bufferBytes, nic.engine.timers);
+    this.window = new SendWindow(link.bufferBytes, nic.engine.timers, this);
+    this.probe = new PeerProbe(nic.engine, link, peer);
+  }
+
+  afterCatchUp(callback: CaughtUp): void {
+    this.probe.afterCatchUp(callback);
   }
 
   post(outgoing: OutgoingPacket, frameBytes: number): void {

@@ -1,4 +1,5 @@
 import type { FrameCopy } from '../../links/frame-copy.js';
+import type { CaughtUp } from '../../transport/port.js';
 import type { Outbox } from '../datapath/outbox.js';
 import type { Interceptor } from '../faults/interceptor.js';
 import type { Run } from '../run.js';
@@ -18,6 +19,10 @@ export class InterceptedRoute implements Route {
 
   get window(): Route['window'] {
     return this.inner.window;
+  }
+
+  afterCatchUp(callback: CaughtUp): void {
+    this.inner.afterCatchUp(callback);
   }
 
   post(outgoing: OutgoingPacket): void {

@@ -1,4 +1,5 @@
 import type { FrameCopy } from '../../links/frame-copy.js';
+import type { CaughtUp } from '../../transport/port.js';
 import type { Run } from '../run.js';
 import type { DatagramRoute } from './datagram.js';
 import type { OutgoingPacket, Route } from './route.js';
@@ -14,6 +15,10 @@ export class MulticastRoute implements Route {
   ) {
     this.segmentBytes = datagrams.segmentBytes;
     this.window = datagrams.window;
+  }
+
+  afterCatchUp(callback: CaughtUp): void {
+    this.loopback.afterCatchUp(callback);
   }
 
   post(outgoing: OutgoingPacket, frameBytes: number): void {

@@ -1,13 +1,13 @@
 import type { FrameCopy } from '../../links/frame-copy.js';
 import type { RingWriter } from '../../links/rings.js';
-import type { DmaClient } from '../../transport/port.js';
+import type { DmaClient, LatenessCheck } from '../../transport/port.js';
 import type { SendWindow } from '../../transport/send-window.js';
 import { Packet } from '../../wire/packet.js';
 import type { Psn } from '../../wire/psn.js';
 import type { Run } from '../run.js';
 
 /** The way from this NIC to one destination. The outbox calls `post` for each packet of a batch, then `dispatch`. */
-export interface Route {
+export interface Route extends LatenessCheck {
   /** The most payload that a packet may carry on it. No path MTU can be larger. */
   readonly segmentBytes: number;
   /** Bounds what all reliable queue pairs together have in flight on it. */

@@ -1,6 +1,8 @@
 import { Frames } from '../../links/frames.js';
 import type { Link } from '../../links/link.js';
+import type { RingReader } from '../../links/rings.js';
 import type { SharedMemoryLinks } from '../../links/shared-memory.js';
+import { Counter } from '../../model/counters.js';
 import type { Gid } from '../../model/gid.js';
 import { MAX_FRAME_BYTES } from '../../wire/codec.js';
 import { MAX_BATCH_PACKETS } from '../datapath/outbox.js';
@@ -28,6 +30,7 @@ export class Router {
     private readonly memoryLinks: SharedMemoryLinks | undefined,
   ) {
     this.loopback = new LoopbackRoute(nic);
+    if (memoryLinks) memoryLinks.onRefused = (peer, ring) => this.resend(peer, ring);
   }
 
   routeTo(destination: Gid, run: Run | undefined): Route {
@@ -42,12 +45,31 @@ export class Router {
     this.remote.clear();
   }
 
+  /** A peer has had no room for a ring, so what was written to that goes as datagrams. */
+  private resend(peer: Gid, ring: RingReader): void {
+    const { frames, link } = this;
+    const { counters } = this.nic;
+    while (ring.openBatch() > 0) {
+      for (let at = ring.next(); at >= 0; at = ring.next()) {
+        if (ring.marks !== 0) continue;
+        frames.arena.bytes.set(
+          ring.bytes.subarray(at, at + ring.length),
+          frames.append(ring.length, link.address, peer).offset,
+        );
+      }
+      counters[Counter.SharedSent] -= frames.count;
+      counters[Counter.WireSent] += frames.count;
+      link.send(frames, counters);
+      frames.clear();
+    }
+  }
+
   private routesTo(destination: Gid): Record<Run['link'], Route> {
     const { nic, memoryLinks, remote } = this;
     const known = remote.get(destination.toString());
     if (known) return known;
     if (remote.size === MAX_REMEMBERED) this.forget();
-    const datagrams = new DatagramRoute(nic, this.link, this.frames);
+    const datagrams = new DatagramRoute(nic, this.link, destination, this.frames);
     const udp = destination.isMulticast ? new MulticastRoute(datagrams, this.loopback) : datagrams;
     const mayShare = memoryLinks !== undefined && !destination.isMulticast;
     const routes = { udp, auto: mayShare ? new SharedMemoryRoute(nic, memoryLinks, destination, datagrams) : udp };

@@ -3,6 +3,7 @@ import { FrameMark, RING_WINDOW_BYTES, type RingWriter } from '../../links/rings
 import type { SharedMemoryLinks } from '../../links/shared-memory.js';
 import { Counter } from '../../model/counters.js';
 import type { Gid } from '../../model/gid.js';
+import type { CaughtUp } from '../../transport/port.js';
 import { SendWindow } from '../../transport/send-window.js';
 import { encodeFrame } from '../../wire/codec.js';
 import type { Nic } from '../nic.js';
@@ -13,6 +14,7 @@ import type { OutgoingPacket, Route } from './route.js';
 export class SharedMemoryRoute implements Route {
   readonly segmentBytes: number;
   private readonly ringWindow: SendWindow;
+  private overruns = 0;
 
   constructor(
     private readonly nic: Nic,
@@ -21,11 +23,15 @@ export class SharedMemoryRoute implements Route {
     private readonly datagrams: DatagramRoute,
   ) {
     this.segmentBytes = datagrams.segmentBytes;
-    this.ringWindow = new SendWindow(RING_WINDOW_BYTES, nic.engine.timers);
+    this.ringWindow = new SendWindow(RING_WINDOW_BYTES, nic.engine.timers, this);
   }
 
   get window(): SendWindow {
     return this.links.ringTo(this.peer) ? this.ringWindow : this.datagrams.window;
+  }
+
+  afterCatchUp(callback: CaughtUp): void {
+    this.datagrams.afterCatchUp((overruns) => callback(overruns + this.overruns));
   }
 
   post(outgoing: OutgoingPacket, frameBytes: number): void {
@@ -67,6 +73,7 @@ export class SharedMemoryRoute implements Route {
   private append(ring: RingWriter, length: number): number {
     const at = ring.append(length);
     this.nic.counters[at < 0 ? Counter.SendError : Counter.SharedSent]++;
+    if (at < 0) this.overruns++;
     return at;
   }
 }
