@@ -1,10 +1,10 @@
 import type { VerbsError } from './model/errors.js';
-import type { Device } from './verbs/device.js';
 import type { Connection } from './net/connection.js';
 import { DefaultDevices } from './net/default-devices.js';
 import type { Listener, ListenOptions } from './net/listener.js';
 import { type ConnectOptions, connectFrom, listenOn } from './net/network.js';
 import { open } from './open.js';
+import type { Device } from './verbs/device.js';
 
 /** Under `verbwire run`, the run's NIC has the address already, and libibverbs leads to it. */
 async function openAt(address: string | undefined): Promise<Device> {

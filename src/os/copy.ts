@@ -10,7 +10,7 @@ export interface Space {
 }
 
 /** `copy_row` of the addon. */
-const enum CopyField {
+export const enum CopyField {
   FromSpace,
   From,
   ToSpace,
@@ -23,24 +23,25 @@ const enum CopyField {
 /** Copies that the addon carries out in order, in as few system calls as it can. One side of each is this process. */
 export class CopyBatch {
   count = 0;
-  private readonly rows: Float64Array;
+  readonly rows: Float64Array;
   private hasFaulted = false;
 
   constructor(private readonly capacity: number) {
     this.rows = new Float64Array(capacity * CopyField.Count);
   }
 
-  /** A full batch first carries out what it has. */
-  add(fromSpace: number, from: number, toSpace: number, to: number, length: number): void {
-    if (length === 0) return;
+  /**
+   * Adds a copy, and returns where the caller must put its addresses in `rows`: V8 would allocate them if they were
+   * arguments. A full batch first carries out what it has.
+   */
+  addRow(fromSpace: number, toSpace: number, length: number): number {
     if (this.count === this.capacity) this.hasFaulted = !this.run();
     const { rows } = this;
     const row = this.count++ * CopyField.Count;
     rows[row + CopyField.FromSpace] = fromSpace;
-    rows[row + CopyField.From] = from;
     rows[row + CopyField.ToSpace] = toSpace;
-    rows[row + CopyField.To] = to;
     rows[row + CopyField.Length] = length;
+    return row;
   }
 
   addRead(space: Space, from: number, to: number, length: number): void {
@@ -64,6 +65,13 @@ export class CopyBatch {
   /** Whether the copy at `index` of the last run faulted. */
   hasFaultedAt(index: number): boolean {
     return this.rows[index * CopyField.Count + CopyField.Length] < 0;
+  }
+
+  add(fromSpace: number, from: number, toSpace: number, to: number, length: number): void {
+    if (length === 0) return;
+    const row = this.addRow(fromSpace, toSpace, length);
+    this.rows[row + CopyField.From] = from;
+    this.rows[row + CopyField.To] = to;
   }
 }
 

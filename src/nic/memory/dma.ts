@@ -1,5 +1,5 @@
 import { Extents, OWN_SPACE } from '../../model/extents.js';
-import { CopyBatch } from '../../os/copy.js';
+import { CopyBatch, CopyField } from '../../os/copy.js';
 import { Arena } from '../../os/memory.js';
 import type { Copier, DmaClient } from '../../transport/port.js';
 import type { Psn } from '../../wire/psn.js';
@@ -27,8 +27,9 @@ export class Dma implements Copier {
       const length = Math.min(from.length(fromIndex) - fromDone, to.length(toIndex) - toDone);
       this.clients[batch.count] = client;
       this.psns[batch.count] = psn;
-      const source = from.address(fromIndex) + fromDone;
-      batch.add(from.space(fromIndex), source, to.space(toIndex), to.address(toIndex) + toDone, length);
+      const row = batch.addRow(from.space(fromIndex), to.space(toIndex), length);
+      batch.rows[row + CopyField.From] = from.address(fromIndex) + fromDone;
+      batch.rows[row + CopyField.To] = to.address(toIndex) + toDone;
       fromDone += length;
       toDone += length;
       if (fromDone === from.length(fromIndex)) {
