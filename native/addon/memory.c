@@ -9,6 +9,7 @@
 
 #define MAX_PARTS 1024
 #define MAX_SPAN 16384
+#define PID_LIMIT (1 << 22)
 
 // A space is 0 for this process, a process id, or a negated descriptor of /proc/PID/mem. One side is always 0.
 typedef struct {
@@ -53,6 +54,7 @@ static size_t read_as_one(int process, const copy_row *rows, size_t count) {
 static size_t transfer(const copy_row *rows, size_t count) {
   bool reading = rows->from_space != 0;
   int space = reading ? rows->from_space : rows->to_space;
+  if (space > 0) space %= PID_LIMIT;
   part_list local, remote;
   local.count = remote.count = 0;
   for (const copy_row *row = rows; row < rows + count; row++) {
@@ -76,10 +78,10 @@ static bool joins(const copy_row *row) {
   return row->to_space >= 0 || row->to == previous->to + previous->length;
 }
 
+// Returns the index of the first row that faulted, or that of the end.
 FUNCTION(copy_rows) {
-  ARGUMENTS(2);
-  copy_row *row = elements(env, argv[0], NULL), *end = row + integer(env, argv[1]);
-  int faults = 0;
+  ARGUMENTS(3);
+  copy_row *rows = elements(env, argv[0], NULL), *row = rows + integer(env, argv[1]), *end = rows + integer(env, argv[2]);
   while (row < end) {
     if (row->from_space == 0 && row->to_space == 0) {
       memmove(pointer(row->to), pointer(row->from), row->length);
@@ -90,12 +92,9 @@ FUNCTION(copy_rows) {
     while (run_end < end && run_end - row < MAX_PARTS && joins(run_end)) run_end++;
     size_t moved = transfer(row, run_end - row);
     for (; row < run_end && moved >= row->length; row++) moved -= row->length;
-    if (row < run_end) {
-      (row++)->length = -1;
-      faults++;
-    }
+    if (row < run_end) break;
   }
-  return number(env, faults);
+  return number(env, row - rows);
 }
 
 FUNCTION(address_of) {

@@ -71,6 +71,7 @@ static void ring_on_completing(struct qp *qp);
 
 static int call(const struct wrapped *wrapped, void *object, uintptr_t second, uintptr_t third) {
   uint32_t effects = wrapped->hook.effects;
+  if (effects & HOOK_ARM_SOLICITED_FIRST && (int)second) arm(object, 1);
   int result = effects & HOOK_LATCH ? call_latched(wrapped, object, second, third) : wrapped->original(object, second, third);
   // Also after a failure, since the requests before the bad one were posted.
   if (effects & HOOK_RING) ring_doorbell(((struct qp *)object)->handle);

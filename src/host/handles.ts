@@ -1,5 +1,5 @@
 import { NumberTable } from '../model/collections.js';
-import { invalid } from '../model/errors.js';
+import { type ErrorCode, VerbsError } from '../model/errors.js';
 
 /** Handles are unique across clients, so that a stray one names nobody's object. Ring entries hold 24 bits of one. */
 const anyHandles = new NumberTable<unknown>(1, 0xffffff);
@@ -23,9 +23,13 @@ export class Handles<T> {
     return handle;
   }
 
-  get(handle: number): T {
+  get(handle: number, code: ErrorCode = 'ENOENT'): T {
     const object = this.own.get(handle);
-    if (object === undefined) throw invalid(`${handle} is not the handle of a ${this.kind} of this context`);
+    if (object === undefined)
+      throw new VerbsError(
+        code,
+        `${handle} is not the handle of a ${this.kind} of this context; was it destroyed, or made in another?`,
+      );
     return object;
   }
 

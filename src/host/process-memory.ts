@@ -1,7 +1,7 @@
 import { VerbsError } from '../model/errors.js';
 import { OWN_SPACE } from '../model/extents.js';
 import type { AddressSpace } from '../nic/seam.js';
-import { copyNow, spaceOfMemoryFile } from '../os/copy.js';
+import { AS_PROTECTED, copyNow, memoryFiles, spaceOfMemoryFile } from '../os/copy.js';
 import { closeAll } from '../os/local-socket.js';
 import { firstReadableAddress, isMapped } from '../os/mappings.js';
 import { addressOf } from '../os/memory.js';
@@ -11,9 +11,28 @@ const probe = new Uint8Array(1);
 const fault = (address: number, length: number, why: string): VerbsError =>
   new VerbsError('EFAULT', `the ${length} bytes at 0x${address.toString(16)} ${why}`);
 
+/** The same memory for regions with on-demand paging, which follow the protection that a page has now. */
+class PagedMemory implements AddressSpace {
+  constructor(private readonly memory: ProcessMemory) {}
+
+  get id(): number {
+    const { id } = this.memory;
+    return id > 0 ? id + AS_PROTECTED : id;
+  }
+
+  get isReachable(): boolean {
+    return this.memory.isReachable;
+  }
+
+  hasEnded(): boolean {
+    return this.memory.hasEnded();
+  }
+}
+
 /** A client's memory. It is reached by its process id where the kernel allows that, and else through /proc/PID/mem. */
 export class ProcessMemory implements AddressSpace {
   isReachable = true;
+  readonly onDemand: AddressSpace = new PagedMemory(this);
 
   private constructor(
     public id: number,
@@ -46,10 +65,18 @@ export class ProcessMemory implements AddressSpace {
       throw fault(address, length, 'cannot be written');
   }
 
-  /** Refuses what the kernel could not pin. /proc/PID/mem would write even through a read-only page. */
+  /** Refuses what the kernel could not pin. From then on, copies reach the process's pages whatever their protection. */
   checkMapped(address: number, length: number, forWriting: boolean): void {
-    if (this.fds.length === 0 || isMapped(this.fds[0], address, address + length, forWriting)) return;
-    throw fault(address, length, `are not all mapped for ${forWriting ? 'writing' : 'reading'}`);
+    const { fd, id } = this;
+    const file = fd === undefined ? id : spaceOfMemoryFile(fd);
+    if (id > 0 && id !== file) memoryFiles.set(id, file);
+    const isBacked = (at: number): boolean => copyNow(file, at, OWN_SPACE, addressOf(probe), probe.length);
+    if (this.fds.length === 0 || isMapped(this.fds[0], address, address + length, forWriting, isBacked)) return;
+    throw fault(
+      address,
+      length,
+      `are not all mapped for ${forWriting ? 'writing' : 'reading'}, or pass the end of a file`,
+    );
   }
 
   /** A dying process loses its memory a moment before its descriptors. Then no page of it can be read. */
@@ -61,12 +88,19 @@ export class ProcessMemory implements AddressSpace {
 
   /** A process id leads to no memory once the main thread has left, although other threads go on. */
   doWithoutProcessId(): void {
+    this.forgetFile();
     if (this.fd !== undefined) this.id = spaceOfMemoryFile(this.fd);
   }
 
   close(): void {
     this.isReachable = false;
+    this.forgetFile();
     closeAll(this.fds);
+  }
+
+  /** After `exec`, the id may be another client's already. */
+  private forgetFile(): void {
+    if (this.fd !== undefined && memoryFiles.get(this.id) === spaceOfMemoryFile(this.fd)) memoryFiles.delete(this.id);
   }
 
   private holds(address: number, known: Buffer): boolean {

@@ -57,6 +57,8 @@ export const enum HookEffect {
   Arm = 4,
   /** For `wr_start`: gives `wr_complete` the effect `Ring`, since a provider may set that pointer again at any time. */
   StartRequests = 8,
+  /** Sends that same command before the call, if the call arms for solicited completions only. */
+  ArmSolicitedFirst = 16,
 }
 
 /**

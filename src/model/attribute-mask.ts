@@ -1,6 +1,6 @@
 /** Queue-pair attributes under the names and the mask bits of libibverbs, which every ABI of ours has kept. */
 import { mtuCode, mtuOfCode, type Path, QP_STATES, type QpChanges } from './attributes.js';
-import { VerbsError } from './errors.js';
+import { invalid, VerbsError } from './errors.js';
 
 interface Codec {
   decode(value: number): unknown;
@@ -15,6 +15,9 @@ const FLAG: Codec = { decode: Boolean, encode: Number };
 const PSN: Codec = { decode: (value) => value & 0xffffff, encode: Number };
 
 const PATH_BIT = 1 << 7;
+const ALTERNATE_PATH_BIT = 1 << 14;
+const MIGRATION_BIT = 1 << 18;
+const CAPACITY_BIT = 1 << 19;
 
 /** Each attribute's bit of `enum ibv_qp_attr_mask`, and its field. */
 const ATTRIBUTES = [
@@ -37,19 +40,21 @@ const ATTRIBUTES = [
   [1 << 20, 'remoteQpn', 'dest_qp_num', PLAIN],
 ] as const satisfies readonly (readonly [bit: number, keyof QpChanges, field: string, Codec])[];
 
-export type AttributeFields = Record<(typeof ATTRIBUTES)[number][2], number>;
+export type AttributeFields = Record<(typeof ATTRIBUTES)[number][2], number> & { path_mig_state?: number };
 
 export const ALL_ATTRIBUTES = ATTRIBUTES.reduce((bits, [bit]) => bits | bit, PATH_BIT);
 
 /** The path's form differs from one structure to the next, so the caller reads it. */
 export function decodeAttributes(mask: number, fields: AttributeFields, readPath: () => Path | undefined): QpChanges {
-  if (mask & ~ALL_ATTRIBUTES) {
-    throw new VerbsError('EOPNOTSUPP', 'the device has no alternate paths, rate limits or resizing of queue pairs');
-  }
+  if (mask & ~(ALL_ATTRIBUTES | ALTERNATE_PATH_BIT | MIGRATION_BIT | CAPACITY_BIT))
+    throw new VerbsError('EOPNOTSUPP', 'the mask asks for a rate limit, or for an unknown attribute');
+  if (mask & ALTERNATE_PATH_BIT) throw invalid('RoCE has no alternate paths');
+  if (mask & CAPACITY_BIT) throw invalid('a queue pair cannot be resized');
   const given = ATTRIBUTES.filter(([bit]) => mask & bit);
   const changes: QpChanges = Object.fromEntries(
     given.map(([, name, field, codec]) => [name, codec.decode(fields[field])]),
   );
+  if (mask & MIGRATION_BIT) changes.migrationState = fields.path_mig_state;
   if (mask & PATH_BIT) changes.path = readPath();
   return changes;
 }

@@ -58,8 +58,8 @@ export interface QpAttributes {
   notifyDrained: boolean;
 }
 
-/** The keys that are present are the attribute mask. */
-export type QpChanges = Partial<QpAttributes> & { currentState?: QpState };
+/** The keys that are present are the attribute mask. With no alternate path, the state of migration has no effect. */
+export type QpChanges = Partial<QpAttributes> & { currentState?: QpState; migrationState?: number };
 
 export interface QpCapacity {
   readonly maxSend: number;
@@ -98,10 +98,11 @@ const RANGES: Partial<Record<keyof QpChanges, readonly [least: number, most: num
   maxDestReadAtomic: [0, LIMITS.maxReadAtomic],
 };
 
-export function checkAttributeRanges(changes: QpChanges): void {
-  for (const name of Object.keys(changes) as (keyof QpChanges)[]) {
+/** Our own interfaces check all. Linux's drivers check only some, and so does the NIC. */
+export function checkAttributeRanges(changes: QpChanges, names = Object.keys(changes) as (keyof QpChanges)[]): void {
+  for (const name of names) {
     const range = RANGES[name];
-    if (range) checkRange(name, changes[name], ...range);
+    if (range && name in changes) checkRange(name, changes[name], ...range);
   }
   if ('mtu' in changes) checkChoice('mtu', changes.mtu, MTUS);
 }

@@ -41,8 +41,8 @@ interface Addon {
   syscall(number: number, ...args: SyscallArgument[]): number;
   /** A typed array's memory stays where it is until its buffer is detached or collected. */
   addressOf(array: NodeJS.TypedArray): number;
-  /** Copies in order. Sets the length of each row that faulted to -1, and returns how many did. */
-  copyRows(rows: Float64Array, count: number): number;
+  /** Copies in order until a row faults. Returns the index of that row, or `end`. */
+  copyRows(rows: Float64Array, first: number, end: number): number;
   /** Each row is offset, length and CRC state. Advances each state over its range of `data`. */
   crc32Rows(data: Uint8Array, rows: Int32Array, count: number): void;
   /** A `pid` of 0 gives the signals their default action again, and -1 holds them for the next `pid`. */

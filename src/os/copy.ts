@@ -3,6 +3,15 @@ import { addon } from './addon.js';
 /** A copy's space is 0 for this process. For another it is the process id, or else this: */
 export const spaceOfMemoryFile = (procMemFd: number): number => -procMemFd;
 
+/**
+ * By process id, the space of its /proc/PID/mem. That reaches pages whatever their protection, as a card reaches those
+ * that were pinned, so a batch tries there again a copy that has faulted.
+ */
+export const memoryFiles = new Map<number, number>();
+
+/** Added to a process id, for the same memory without that second try. The addon ignores it. */
+export const AS_PROTECTED = 2 ** 22;
+
 /** The memory of this process or of another. */
 export interface Space {
   readonly id: number;
@@ -56,7 +65,12 @@ export class CopyBatch {
 
   /** Carries out the copies and empties the batch. False if one of them faulted. */
   run(): boolean {
-    const isDone = (this.count === 0 || addon.copyRows(this.rows, this.count) === 0) && !this.hasFaulted;
+    const { rows, count } = this;
+    let isDone = !this.hasFaulted;
+    for (let next = 0; next < count; next++) {
+      next = addon.copyRows(rows, next, count);
+      if (next < count && !this.retry(next * CopyField.Count)) isDone = false;
+    }
     this.count = 0;
     this.hasFaulted = false;
     return isDone;
@@ -73,9 +87,17 @@ export class CopyBatch {
     this.rows[row + CopyField.From] = from;
     this.rows[row + CopyField.To] = to;
   }
+
+  private retry(row: number): boolean {
+    const [fromSpace, from, toSpace, to, length] = this.rows.subarray(row, row + CopyField.Count);
+    const file = memoryFiles.get(fromSpace || toSpace);
+    if (file !== undefined && copyNow(fromSpace && file, from, toSpace && file, to, length)) return true;
+    this.rows[row + CopyField.Length] = -1;
+    return false;
+  }
 }
 
 /** Copies once, at once. False if it faulted. */
 export function copyNow(fromSpace: number, from: number, toSpace: number, to: number, length: number): boolean {
-  return length === 0 || addon.copyRows(Float64Array.of(fromSpace, from, toSpace, to, length), 1) === 0;
+  return length === 0 || addon.copyRows(Float64Array.of(fromSpace, from, toSpace, to, length), 0, 1) === 1;
 }

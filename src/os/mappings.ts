@@ -31,26 +31,33 @@ function* linesOf(maps: number): Generator<string> {
   }
 }
 
-function isListed(maps: number, from: number, to: number, forWriting: boolean): boolean {
+/** Whether the byte at an address has a page behind it, which one past the end of its file has not. */
+type IsBacked = (address: number) => boolean;
+
+function isListed(maps: number, from: number, to: number, forWriting: boolean, isBacked: IsBacked): boolean {
   let checkedTo = from;
   for (const line of linesOf(maps)) {
     const [start, end] = line.split(/[- ]/, 2).map((digits) => Number.parseInt(digits, 16));
     if (end <= checkedTo) continue;
     const rights = line.slice(line.indexOf(' ') + 1);
-    if (start > checkedTo || rights[0] !== 'r' || (forWriting && rights[1] !== 'w')) return false;
-    checkedTo = end;
-    if (checkedTo >= to) return true;
+    if (start > checkedTo || (forWriting ? rights[1] !== 'w' : rights[0] !== 'r')) return false;
+    checkedTo = Math.min(end, to);
+    if (!isBacked(checkedTo - 1)) return false;
+    if (checkedTo === to) return true;
   }
   return false;
 }
 
-export function isMapped(maps: number, from: number, to: number, forWriting: boolean): boolean {
-  const query_flags = READABLE | (forWriting ? WRITABLE : 0);
+/** `isBacked` is asked of the range's last byte in each mapping. */
+export function isMapped(maps: number, from: number, to: number, forWriting: boolean, isBacked: IsBacked): boolean {
+  if (to > Number.MAX_SAFE_INTEGER) return false;
+  const query_flags = forWriting ? WRITABLE : READABLE;
   for (let checkedTo = from; checkedTo < to; ) {
     const query = QUERY.encode({ size: QUERY.size, query_flags, query_addr: checkedTo });
     const result = trySyscall('ioctl', maps, PROCMAP_QUERY, query);
-    if (result < 0) return result !== -constants.errno.ENOENT && isListed(maps, from, to, forWriting);
-    checkedTo = QUERY.read(query).vma_end;
+    if (result < 0) return result !== -constants.errno.ENOENT && isListed(maps, from, to, forWriting, isBacked);
+    checkedTo = Math.min(QUERY.read(query).vma_end, to);
+    if (!isBacked(checkedTo - 1)) return false;
   }
   return true;
 }

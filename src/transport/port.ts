@@ -51,6 +51,8 @@ export interface Keys {
   findLocal(list: ScatterList, offset: number, length: number, access: number, into: Extents | undefined): boolean;
   findReceive(list: ScatterList, offset: number, length: number, into: Extents): boolean;
   findRemote(target: KeyedAddress, offset: number, length: number, access: number, into: Extents | undefined): boolean;
+  /** Checks the key and the rights alone. */
+  opensRemote(key: number, access: number): boolean;
   bindWindow(work: SendWork): boolean;
   mapRegion(mapping: Remapping | undefined): boolean;
   invalidate(key: number, byPeer: boolean): boolean;
@@ -108,6 +110,8 @@ export interface RequesterPort extends SharedPort, LatenessCheck {
 export interface ResponderPort extends SharedPort {
   /** For what the verbs report of the whole port. */
   readonly portCounters: Counters;
+  /** What a datagram does that is longer than the receive: fail that and the queue pair, fail only that, or nothing. */
+  readonly longDatagrams?: 'fatal' | 'reported' | 'dropped';
   takeReceive(into: ReceiveWork): boolean;
   completeReceive(work: ReceiveWork, status: Status, firstPsn: Psn, lastPsn: Psn): PendingCompletion;
   /** Says why a packet has had no effect. */

@@ -207,10 +207,11 @@ export class ReliableResponder extends Responder {
     const mode = packet.immediate;
     const access =
       (mode & FlushMode.Global ? Access.FlushGlobal : 0) | (mode & FlushMode.Persistent ? Access.FlushPersistent : 0);
-    const length = mode & FlushMode.WholeRegion ? 1 : packet.remoteLength;
+    const length = mode & FlushMode.WholeRegion ? 0 : packet.remoteLength;
     if (access === 0 || length < 0) return this.invalid('the flush has no placement type, or too long a range');
     if (!this.allows(access)) return this.invalid(notAllowed(access));
-    if (!this.find(packet, length, access, undefined)) return this.denied();
+    if (!this.port.keys.opensRemote(packet.remote.key, access) || !this.find(packet, length, access, undefined))
+      return this.denied();
     this.queue(packet, false);
     return Verdict.Done;
   }
@@ -252,7 +253,7 @@ export class ReliableResponder extends Responder {
     if (verdict === Verdict.NoReceive) {
       this.port.noteDrop(packet, this.cause);
       this.port.counters[Counter.SentRnr]++;
-      this.scheduleAck(Syndrome.Rnr | this.port.attributes.minRnrTimer);
+      this.scheduleAck(Syndrome.Rnr | (this.port.attributes.minRnrTimer & 31));
       this.hasReportedGap = true;
       return;
     }

@@ -226,7 +226,7 @@ export abstract class Requester implements DmaClient {
     return isOnePacket ? 1 : packetCount(request.length, this.port.attributes.mtu);
   }
 
-  /** Finds what is wrong with a request before any of it reaches the peer. */
+  /** Finds what is wrong with a request before any of it reaches the peer. A list to fill is checked by its response. */
   private check(request: Request): void {
     const { type, requestsOf, keys } = this.port;
     const { opcode, length } = request;
@@ -241,10 +241,8 @@ export abstract class Requester implements DmaClient {
       request.fail(Status.LocalLength, `it has ${length} bytes, and an atomic needs ${ATOMIC_BYTES}`);
     } else if (request.flags & SendFlag.Inline) {
       if (fillsList) request.fail(Status.LocalQpOperation, 'only data that goes out can be inline');
-    } else {
-      const access = fillsList ? Access.LocalWrite : Access.LocalRead;
-      if (!keys.findLocal(request.list, 0, length, access, undefined))
-        request.fail(Status.LocalProtection, keys.refusal);
+    } else if (!fillsList && !keys.findLocal(request.list, 0, length, Access.LocalRead, undefined)) {
+      request.fail(Status.LocalProtection, keys.refusal);
     }
   }
 }

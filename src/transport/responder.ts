@@ -124,6 +124,11 @@ export abstract class Responder implements DmaClient {
     return false;
   }
 
+  /** Whether the receive that it holds is well formed, and has fewer bytes. */
+  protected isReceiveShorterThan(length: number): boolean {
+    return this.receive.list.length < length && this.receive.status === Status.Success;
+  }
+
   /** Finds room for the next `length` bytes, for `copyIn` or `storeIn` to fill. */
   protected findInReceive(length: number): Verdict {
     const { list, status } = this.receive;

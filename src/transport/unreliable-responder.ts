@@ -58,6 +58,8 @@ export class DatagramResponder extends UnreliableResponder {
     this.expectedPsn = psnAdd(number, 1);
     this.beginMessage(number);
 
+    const length = GRH_BYTES + packet.payloadLength;
+    if (this.isReceiveShorterThan(length)) return this.refuseLong(length);
     const headerVerdict = this.findInReceive(GRH_BYTES);
     if (headerVerdict !== Verdict.Done) return headerVerdict;
     writeGrh(grh, packet.source, packet.destination, frameLength(packet));
@@ -70,5 +72,17 @@ export class DatagramResponder extends UnreliableResponder {
     completion.flags |= CompletionFlag.Grh;
     completion.sourceQpn = packet.sourceQpn;
     return Verdict.Done;
+  }
+
+  /** A receive that is not failed serves the next datagram. */
+  private refuseLong(length: number): Verdict {
+    const { port } = this;
+    const verdict = this.findInReceive(length);
+    if (port.longDatagrams === 'fatal') return verdict;
+    if (port.longDatagrams === 'reported') {
+      port.setCause(this.cause);
+      this.failReceiveFor(Verdict.InvalidRequest);
+    }
+    return Verdict.InvalidRequest;
   }
 }

@@ -1,5 +1,6 @@
 import {
   acceptsSends,
+  checkAttributeRanges,
   PORT_NUMBER,
   type QpAttributes,
   type QpCapacity,
@@ -164,12 +165,16 @@ export abstract class QueuePair<
       access: access === undefined ? undefined : accessBits(access, REMOTE_ACCESS),
       path: path === undefined ? undefined : toPath(path, this.pd.device.provider.gids()),
     });
+    // No device moves from reset straight to error.
+    if (changes.state === 'error' && this.state === 'reset' && Object.keys(changes).length === 1)
+      this.initialize(this.type);
     this.change(changes);
   }
 
   /** @internal */
   change(changes: QpChanges): void {
     this.ringIfDue();
+    checkAttributeRanges(changes);
     this.provider.modify(changes);
     if (changes.qkey !== undefined) this.encoder.ownQkey = changes.qkey | 0;
     if (changes.state === 'reset') this.cancelPromises(new VerbsError('ECANCELED', 'the queue pair was reset'));

@@ -55,6 +55,7 @@ static inline struct loop open_loop(struct ibv_context *context) {
   MUST(l.pd && (l.channel = ibv_create_comp_channel(context)) && (l.cq = ibv_create_cq(context, 16, NULL, l.channel, 0)));
   MUST(l.mr = ibv_reg_mr(l.pd, l.memory, 2 * HALF, ALL_ACCESS));
   struct ibv_qp_init_attr init = {.send_cq = l.cq, .recv_cq = l.cq, .qp_type = IBV_QPT_RC, .cap = {4, 4, 2, 2, 64}, .sq_sig_all = 1};
+  if (strstr(context->device->name, "mana")) init.cap.max_inline_data = 0;
   for (int i = 0; i < 2; i++) MUST(l.qps[i] = ibv_create_qp(l.pd, &init));
   for (int i = 0; i < 2; i++) connect_qp(l.qps[i], l.qps[!i]->qp_num);
   return l;

@@ -37,10 +37,10 @@ static void wrong_handles(char **arguments) {
       struct rdma_ucm_cmd_hdr header;
       struct rdma_ucm_destroy_id body;
     } destroy = {{RDMA_USER_CM_CMD_DESTROY_ID, sizeof destroy.body, 4}, {(uintptr_t)answer, handle, 0}};
-    for (size_t i = 0; i < COUNT(bare); i++) MUST(!command(fd, bare[i], &handle, 4) && errno == EINVAL);
-    for (size_t i = 0; i < COUNT(answered); i++) MUST(!command(fd, answered[i], &body, sizeof body) && errno == EINVAL);
-    MUST(!command(fd, IB_USER_VERBS_CMD_MODIFY_QP, &change, sizeof change) && errno == EINVAL);
-    MUST(!ring(fd, handle) && errno == EINVAL);
+    for (size_t i = 0; i < COUNT(bare); i++) MUST(!command(fd, bare[i], &handle, 4) && errno == ENOENT);
+    for (size_t i = 0; i < COUNT(answered); i++) MUST(!command(fd, answered[i], &body, sizeof body) && errno == ENOENT);
+    MUST(!command(fd, IB_USER_VERBS_CMD_MODIFY_QP, &change, sizeof change) && errno == ENOENT);
+    MUST(!ring(fd, handle) && errno == ENOENT);
     MUST(write(cm, &destroy, sizeof destroy) == -1 && errno == ENOENT);
   }
 }

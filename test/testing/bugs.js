@@ -41,7 +41,7 @@ const BUGS = {
   'fence-ignored': [ReliableRequester, 'mustWait', () => false],
   'atomic-done-twice': [
     ReliableResponder,
-    'answerDuplicate',
+    'replay',
     (responder, proceed, packet) => {
       if (packet.traits & Trait.AtomicEth) responder.executeAtomic(packet);
       else proceed(packet);

@@ -28,6 +28,7 @@ export class CompletionRing {
   private staged = 0;
   private armWord = NEVER_ARMED;
   private isArmed = false;
+  private isArmedForAny = false;
   /** One past the last entry that was solicited or an error, or -1. */
   private urgentEnd = -1;
 
@@ -76,12 +77,16 @@ export class CompletionRing {
 
   /** An arm names the consumer's index, and is answered at once if an entry lies beyond that. */
   onArmWord(word: number): void {
-    if (word !== this.armWord) this.isArmed = true;
+    if (word !== this.armWord) {
+      // An arm for solicited completions does not narrow one that still waits for any.
+      this.isArmedForAny = (this.isArmed && this.isArmedForAny) || !(word & SOLICITED_ONLY);
+      this.isArmed = true;
+    }
     this.armWord = word;
     if (!this.isArmed) return;
     const unseen = distance(word, this.produced);
     const hasUrgent = this.urgentEnd >= 0 && distance(this.urgentEnd, this.produced) < unseen;
-    if (word & SOLICITED_ONLY ? !hasUrgent : unseen === 0) return;
+    if (this.isArmedForAny ? unseen === 0 : !hasUrgent) return;
     this.isArmed = false;
     this.options.onNotify?.();
   }

@@ -179,7 +179,8 @@ export class RxeSrq {
   }
 }
 
-export interface RxeQpRequest extends Pick<QpRequest, 'type' | 'pd' | 'signalAll' | 'onEvent' | 'onStateChange'> {
+export interface RxeQpRequest
+  extends Pick<QpRequest, 'type' | 'pd' | 'signalAll' | 'survivesLongDatagrams' | 'onEvent' | 'onStateChange'> {
   readonly sendCq: RxeCq;
   readonly receiveCq: RxeCq;
   readonly srq: RxeSrq | undefined;

@@ -91,7 +91,7 @@ function readOperands(view: DataView, at: number, work: SendWork): void {
     work.flags |= SendFlag.Inline;
   } else if (opcode === Opcode.Flush) {
     work.remote.key = view.getInt32(at + SendAt.FlushKey, LITTLE);
-    work.length = view.getInt32(at + SendAt.FlushLength, LITTLE) & 0x7fffffff;
+    work.length = Math.min(view.getUint32(at + SendAt.Data + DataAt.Length, LITTLE), 0x7fffffff);
     const level = view.getUint8(at + SendAt.FlushLevel) === 0 ? 0 : FlushMode.WholeRegion;
     work.immediate = level | (view.getUint8(at + SendAt.FlushType) & (FlushMode.Global | FlushMode.Persistent));
   } else if (opcode === Opcode.BindWindow) {

@@ -24,7 +24,6 @@ export const enum SendAt {
   AtomicCompareOrAdd = 32,
   AtomicSwap = 40,
   AtomicKey = 48,
-  FlushLength = 32,
   FlushKey = 36,
   FlushType = 40,
   FlushLevel = 41,

@@ -1,17 +1,29 @@
 /** Queue-pair attributes and paths, between the ABI's form and ours. */
+
 import { decodeAttributes, encodeChanges } from '../../model/attribute-mask.js';
-import { type Path, PORT_NUMBER, type QpChanges } from '../../model/attributes.js';
+import { checkAttributeRanges, type Path, PORT_NUMBER, type QpChanges } from '../../model/attributes.js';
 import { checkRange, invalid } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
 import type { ADDRESS, DESTINATION, MODIFY_QP } from './abi.js';
+import type { Family } from './family.js';
 
 type Fields = ValuesOf<typeof MODIFY_QP>;
 
 export { encodeChanges };
 
-export const decodeChanges = (fields: Fields): QpChanges =>
-  decodeAttributes(fields.attr_mask, fields, () => decodePath(fields.dest));
+/** A card's driver cuts these down to their fields, and refuses none. */
+const FIELD_MASKS = { retryCount: 7, rnrRetry: 7, minRnrTimer: 31, timeout: 31 } as const;
+
+export function decodeChanges(fields: Fields, { isSoftware }: Family): QpChanges {
+  const changes = decodeAttributes(fields.attr_mask, fields, () => decodePath(fields.dest));
+  if (changes.remoteQpn) changes.remoteQpn &= 0xffffff;
+  if (isSoftware) return changes;
+  for (const name of Object.keys(FIELD_MASKS) as (keyof typeof FIELD_MASKS)[])
+    if (changes[name]) changes[name] &= FIELD_MASKS[name];
+  checkAttributeRanges(changes);
+  return changes;
+}
 
 export function decodePath(fields: Omit<ValuesOf<typeof DESTINATION>, 'reserved'>): Path {
   checkRange('port_num', fields.port_num, PORT_NUMBER, PORT_NUMBER);

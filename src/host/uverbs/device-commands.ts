@@ -29,6 +29,8 @@ export const COMMON_CAPABILITIES = bitsAt({
   windowsOfType2b: 24,
 });
 
+export const FLUSHES = bitsAt({ flushForVisibility: 38 });
+
 /** What works with on-demand paging on a reliable transport. */
 export const PAGED_RELIABLY = Number(bitsAt({ send: 0, receive: 1, write: 2, read: 3, atomic: 4, srq: 5 }));
 

@@ -32,6 +32,10 @@ export interface Family {
   readonly extendedDevice?: Omit<GivensOf<typeof EXTENDED_DEVICE>, 'base'>;
   /** Bits of `device_cap_flags_ex`. */
   readonly capabilities: bigint;
+  /** The `Access` bits that its regions can have, if not all. */
+  readonly regionAccess?: number;
+  /** A driver with no hardware to program takes a region of no bytes, and attributes that overflow their fields. */
+  readonly isSoftware?: boolean;
   /** Commands and methods that only this family has, or that replace the core's. They get the context that `open` made. */
   readonly commands?: Handlers<never>;
   readonly methods?: readonly Method<never>[];

@@ -1,6 +1,7 @@
 import { Access } from '../../model/codes.js';
 import { checkChoice, checkRange, invalid } from '../../model/errors.js';
 import type { Mapping } from '../../model/mapping.js';
+import { describeAccess, hex } from '../../model/text.js';
 import { checkRegionAccess } from '../../nic/memory/regions.js';
 import { PAGE_BYTES } from '../../os/memory.js';
 import type { ValuesOf } from '../../os/struct.js';
@@ -18,13 +19,17 @@ import {
 } from './abi.js';
 import { decodePath } from './attributes.js';
 import { CommandCode, type Handlers, unsupported } from './command.js';
-import { LARGEST_REGION } from './device-commands.js';
+import { FLUSHES, LARGEST_REGION } from './device-commands.js';
+import type { Family } from './family.js';
 
 /** Hints, such as relaxed ordering, that a device is free to ignore. */
 const OPTIONAL_ACCESS = 0x3ff00000;
 
 /** With on-demand paging and address 0, this length registers the whole address space. */
 const IMPLICIT_LENGTH = 2n ** 64n - 1n;
+
+/** Linux counts the pages that it pins in 32 bits. */
+const LARGEST_PINNED = 2 ** 32 * PAGE_BYTES;
 
 const enum Change {
   Memory = 1,
@@ -35,20 +40,29 @@ const enum Change {
 
 export type Registration = Pick<ValuesOf<typeof REGISTER_REGION>, 'start' | 'length' | 'hca_va' | 'access_flags'>;
 
-function mappingOf(
-  memory: ProcessMemory,
-  { start, length: wanted, hca_va: iova, access_flags }: Registration,
-): Mapping {
+function checkAccess({ capabilities, extendedDevice, regionAccess = -1 }: Family, access: number): void {
+  checkRegionAccess(access);
+  if (access & Access.OnDemand && !extendedDevice?.odp_caps) throw unsupported('on-demand paging');
+  if (access & Access.FlushGlobal && !(capabilities & FLUSHES)) throw unsupported('flush');
+  const refused = access & ~regionAccess;
+  if (refused) throw invalid(`the device's regions cannot have ${describeAccess(refused) || hex(refused)} access`);
+}
+
+function mappingOf(family: Family, memory: ProcessMemory, registration: Registration): Mapping {
+  const { start, length: wanted, hca_va: iova, access_flags } = registration;
   const access = access_flags & ~OPTIONAL_ACCESS;
   const isOnDemand = (access & Access.OnDemand) !== 0;
   const length = isOnDemand && start === 0 && wanted === IMPLICIT_LENGTH ? LARGEST_REGION : Number(wanted);
-  checkRegionAccess(access);
-  if (length === 0 || start + length > LARGEST_REGION)
-    throw invalid('the region is empty, or lies outside any address space');
+  checkAccess(family, access);
   if (Number(iova % BigInt(PAGE_BYTES)) !== start % PAGE_BYTES)
     throw invalid('the iova lies elsewhere in its page than the address');
-  if (!isOnDemand) memory.checkMapped(start, length, (access & (Access.LocalWrite | Access.BindWindow)) !== 0);
-  return { space: memory, segments: [{ address: start, length }], iova, access };
+  // Linux refuses a region that touches no page. An empty one touches the page that it lies within.
+  if (length === 0 && (!family.isSoftware || start % PAGE_BYTES === 0))
+    throw invalid(`the region is empty${family.isSoftware ? ', and at the edge of a page' : ''}`);
+  if (isOnDemand ? start + length > LARGEST_REGION : length >= LARGEST_PINNED || start + length >= 2 ** 64)
+    throw invalid(`a region of ${wanted} bytes is too large, or leaves the address space`);
+  if (!isOnDemand) memory.checkMapped(start, length || 1, (access & (Access.LocalWrite | Access.BindWindow)) !== 0);
+  return { space: isOnDemand ? memory.onDemand : memory, segments: [{ address: start, length }], iova, access };
 }
 
 /** Protection domains, and the regions, windows and address handles in them. */
@@ -64,15 +78,14 @@ export const MEMORY_COMMANDS: Handlers = {
     pds.destroy(command.read(HANDLE).handle);
   },
 
-  [CommandCode.RegisterRegion]({ nic, pds, regions, registrations }, command) {
+  [CommandCode.RegisterRegion]({ nic, family, pds, regions, registrations }, command) {
     const request = command.read(REGISTER_REGION, REGISTERED_REGION);
-    const mapping = mappingOf(command.call.client.memory, request);
-    const region = nic.createRegion(pds.get(request.pd_handle), mapping);
+    const region = nic.createRegion(pds.get(request.pd_handle), mappingOf(family, command.call.client.memory, request));
     registrations.set(region, request);
     command.respond(REGISTERED_REGION, { mr_handle: regions.add(region), lkey: region.lkey, rkey: region.key });
   },
 
-  [CommandCode.ReregisterRegion]({ pds, regions, registrations }, command) {
+  [CommandCode.ReregisterRegion]({ family, pds, regions, registrations }, command) {
     const request = command.read(REREGISTER_REGION, REREGISTERED_REGION);
     const flags = checkRange('the flags', request.flags, 1, Change.Any);
     const region = regions.get(request.mr_handle);
@@ -81,7 +94,7 @@ export const MEMORY_COMMANDS: Handlers = {
     const { access_flags } = flags & Change.Access ? request : before;
     const after = { ...(flags & Change.Memory ? request : before), access_flags };
     region.remap(
-      mappingOf(command.call.client.memory, after),
+      mappingOf(family, command.call.client.memory, after),
       flags & Change.Domain ? pds.get(request.pd_handle) : region.pd,
     );
     registrations.set(region, after);

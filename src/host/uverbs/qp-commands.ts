@@ -86,7 +86,7 @@ function createQp(context: Context, command: Command, request: QpFields): Givens
 const modifyQp: Handler = (context, command) => {
   const fields = command.read(MODIFY_QP);
   const userQp = context.qps.get(fields.qp_handle);
-  context.modifyQp(userQp, decodeChanges(fields), command);
+  context.modifyQp(userQp, decodeChanges(fields, context.family), command);
   if (acceptsSends(userQp.qp.attributes.state)) userQp.allow(command.call.client.doorbell);
 };
 
@@ -115,6 +115,7 @@ export const QP_COMMANDS: Handlers = {
       ...encodeChanges({ ...attributes, currentState: attributes.state }),
       ...encodeCapacity(device.capacity),
       dest: encodeDestination(attributes.path),
+      path_mig_state: qp.migrationState,
       sq_draining: Number(qp.isDraining),
       sq_sig_all: Number(signalAll),
     });

@@ -83,7 +83,7 @@ const XRC_QPS: Record<number, QpFactory> = {
 
   [TARGET_TYPE](context, _command, { pd_handle, user_handle }) {
     const { nic } = context;
-    const { pd, domain } = context.xrcDomains.get(pd_handle);
+    const { pd, domain } = context.xrcDomains.get(pd_handle, 'EINVAL');
     const all = new Set<QpListeners>();
     nic.admit(context.run, 'create_qp');
     const qp = nic.createQp({
@@ -123,13 +123,13 @@ const XRC_COMMANDS: Handlers = {
   [CommandCode.CreateTypedSrq](context, command) {
     const request = command.read(CREATE_TYPED_SRQ, CREATED_SRQ);
     if (request.srq_type !== XRC_SRQ_TYPE) return SRQ_COMMANDS[CommandCode.CreateTypedSrq](context, command);
-    const domain = context.xrcDomains.get(request.xrcd_handle).pd;
+    const domain = context.xrcDomains.get(request.xrcd_handle, 'EINVAL').pd;
     createSrq(context, command, request, { domain, cq: context.cqs.get(request.cq_handle).device });
   },
 
   [CommandCode.OpenQp](context, command) {
     const { user_handle, pd_handle, qpn } = command.read(OPEN_QP, CREATED_QP);
-    const { domain } = context.xrcDomains.get(pd_handle);
+    const { domain } = context.xrcDomains.get(pd_handle, 'EINVAL');
     const qp = context.nic.queuePairs.get(qpn);
     command.respond(CREATED_QP, describeCreated(openTarget(context, user_handle, qp, domain)));
   },

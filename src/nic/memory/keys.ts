@@ -8,7 +8,7 @@ import type { Keys } from '../../transport/port.js';
 import type { ProtectionDomain } from '../resources.js';
 import { type Keyed, type KeyTable, MemoryWindow, REMOTE_CHANGE, Region } from './regions.js';
 
-const WINDOW_ACCESS = Access.RemoteRead | REMOTE_CHANGE | Access.ZeroBased;
+const WINDOW_ACCESS = Access.RemoteRead | REMOTE_CHANGE | Access.ZeroBased | Access.FlushGlobal;
 
 type KeyKind = 'lkey' | 'rkey';
 
@@ -34,12 +34,12 @@ export class QueuePairKeys implements Keys {
   findRemote(target: KeyedAddress, offset: number, length: number, access: number, into: Extents | undefined): boolean {
     into?.clear();
     if (length === 0) return true;
-    const entry = this.table.find(target.key);
-    if (entry === undefined) return this.refuseUnknown('rkey', target.key);
-    if (entry.boundTo !== undefined && entry.boundTo !== this) {
-      return this.refuseKey('rkey', target.key, 'is a window that another queue pair bound');
-    }
-    return this.opens('rkey', entry, this.pd, access) && this.locate('rkey', entry, target, offset, length, into);
+    const entry = this.remoteEntry(target.key, access);
+    return entry !== false && this.locate('rkey', entry, target, offset, length, into);
+  }
+
+  opensRemote(key: number, access: number): boolean {
+    return this.remoteEntry(key, access) !== false;
   }
 
   bindWindow({ binding, remote }: SendWork): boolean {
@@ -94,6 +94,15 @@ export class QueuePairKeys implements Keys {
 
   hasOwnerEnded(): boolean {
     return this.pd.space?.hasEnded?.() === true;
+  }
+
+  private remoteEntry(key: number, access: number): Keyed | false {
+    const entry = this.table.find(key);
+    if (entry === undefined) return this.refuseUnknown('rkey', key);
+    if (entry.boundTo !== undefined && entry.boundTo !== this) {
+      return this.refuseKey('rkey', key, 'is a window that another queue pair bound');
+    }
+    return this.opens('rkey', entry, this.pd, access) && entry;
   }
 
   private bindTo(window: MemoryWindow, place: KeyedAddress, length: number, access: number): boolean {

@@ -19,6 +19,8 @@ export interface QpRequest {
   readonly signalAll: boolean;
   /** What it sends to a group does not come back to it. */
   readonly ignoresOwnMulticast?: boolean;
+  /** As on Soft-RoCE. On a card, a datagram that is longer than the receive fails the queue pair. */
+  readonly survivesLongDatagrams?: boolean;
   /** Its number is a multiple of this. */
   readonly qpnAlignment?: number;
   /** Or lies this far past such a multiple. */

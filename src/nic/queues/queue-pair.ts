@@ -74,6 +74,8 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   peer = Gid.ZERO;
   /** Why it has failed, or is about to. */
   cause: string | undefined = undefined;
+  /** Kept only for queries. */
+  migrationState = 0;
   isReady = false;
   isDirty = false;
   isDestroyed = false;
@@ -132,6 +134,11 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     return this.nic.port.address;
   }
 
+  get longDatagrams(): ResponderPort['longDatagrams'] {
+    if (!this.request.survivesLongDatagrams) return 'fatal';
+    return this.hasSharedReceives ? 'reported' : 'dropped';
+  }
+
   query(): QpAttributes {
     return { ...this.attributes, sendPsn: this.requester.nextPsn, receivePsn: this.responder.expectedPsn };
   }
@@ -146,12 +153,13 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     // A program must be able to wind down on a device that has failed.
     if (changes.state !== 'error' && changes.state !== 'reset') this.run.attempt('modify_qp');
     checkTransition(this.type, this.transport.attributes, from, changes);
-    const { state = from, currentState: _checked, ...values } = changes;
+    const { state = from, currentState: _checked, migrationState = this.migrationState, ...values } = changes;
     const peer = this.peerAfter(values);
     if (this.isDraining && state === 'sqd') throw new VerbsError('EBUSY', 'the send queue has not drained yet');
 
     this.acknowledgeNow();
     Object.assign(attributes, values);
+    this.migrationState = migrationState;
     if (peer) this.connectTo(peer);
     if (state !== from) this.enter(state);
     if (from === 'init' && state === 'rtr') this.responder.start(attributes.receivePsn);

@@ -40,10 +40,10 @@ function transitionsFrom(state: QpState, attributes: TransportAttributes): Parti
     rtr: { rts: { ...rts, optional: [...sending, ...(rts.optional ?? [])] } },
     rts: { rts: resume, sqd: { optional: draining } },
     sqd: { rts: resume, sqd: { optional: drained } },
-    sqe: { rts: resume },
+    sqe: { rts: { optional: sending.filter((name) => name !== 'migrationState') } },
     error: {},
   };
-  return { ...forward[state], reset: {}, error: {} };
+  return { ...forward[state], reset: {}, ...(state !== 'reset' && { error: {} }) };
 }
 
 /** Refuses a change that the state machine does not allow, and says all that is wrong with its mask. */
@@ -72,7 +72,7 @@ export function checkTransition(
   if (faults.length > 0)
     throw invalid(`moving a queue pair of type ${type} from ${from} to ${to} ${faults.join(', and ')}`);
 
-  checkAttributeRanges(changes);
+  checkAttributeRanges(changes, ['port', 'timeout', 'maxReadAtomic']);
 }
 
 export const initialAttributes = (): QpAttributes => ({

@@ -42,9 +42,9 @@ const UC_ATTRIBUTES: TransportAttributes = {
   init: ['pkeyIndex', 'port', 'access'],
   rtr: { required: PEER, optional: ['pkeyIndex', 'access'] },
   rts: { required: ['sendPsn'] },
-  sending: ['currentState', 'access'],
+  sending: ['currentState', 'access', 'migrationState'],
   draining: ['notifyDrained'],
-  drained: ['pkeyIndex', 'access', 'path'],
+  drained: ['pkeyIndex', 'access', 'path', 'migrationState'],
 };
 
 const RC_ATTRIBUTES: TransportAttributes = {

@@ -1,5 +1,4 @@
 import {
-  checkAttributeRanges,
   QP_STATES,
   type QpAttributes,
   type QpCapacity,
@@ -113,7 +112,6 @@ export class SystemQp implements ProviderQp {
   }
 
   modify(changes: QpChanges): void {
-    checkAttributeRanges(changes);
     checkChoice('state', changes.state ?? this.state, QP_STATES);
     checkChoice('currentState', changes.currentState ?? this.state, QP_STATES);
     try {

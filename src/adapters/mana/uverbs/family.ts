@@ -1,6 +1,7 @@
 import { CommandCode, type Handler } from '../../../host/uverbs/command.js';
 import { bitsAt } from '../../../host/uverbs/device-commands.js';
 import type { Family } from '../../../host/uverbs/family.js';
+import { Access } from '../../../model/codes.js';
 import { MANA_LIMITS, unsupportedByMana } from '../device.js';
 import { ManaContext } from './context.js';
 import { MANA_FLUSHING } from './flushing.js';
@@ -34,6 +35,7 @@ export const MANA: Family = {
     max_total_mcast_qp_attach: 0,
   },
   capabilities: bitsAt({ systemImageGuid: 11, rnrNak: 12 }),
+  regionAccess: Access.LocalWrite | Access.RemoteWrite | Access.RemoteRead,
   commands: {
     // The provider can make a window, but cannot bind one.
     [CommandCode.AllocateWindow]: refuse('memory windows'),

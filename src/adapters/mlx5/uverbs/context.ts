@@ -125,6 +125,7 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
     hookContextOf(command.call, tag, {
       [ContextAt.PostSend]: { effects: HookEffect.Ring },
       [ContextAt.BindWindow]: { effects: HookEffect.Ring },
+      [ContextAt.ArmCq]: { effects: HookEffect.ArmSolicitedFirst },
     });
     const cq = new Mlx5Cq(this.nic, {
       run: this.run,

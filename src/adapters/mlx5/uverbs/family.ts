@@ -1,4 +1,4 @@
-import { RESIZE_CQ, RESIZED_CQ } from '../../../host/uverbs/abi.js';
+import { ARM_CQ, RESIZE_CQ, RESIZED_CQ } from '../../../host/uverbs/abi.js';
 import { CommandCode, type Handlers, unsupported } from '../../../host/uverbs/command.js';
 import { COMMON_CAPABILITIES, onDemandPaging, PAGED_RELIABLY } from '../../../host/uverbs/device-commands.js';
 import type { Family } from '../../../host/uverbs/family.js';
@@ -29,6 +29,11 @@ const createDcQp: QpFactory<Mlx5Context> = (context, command, request) => {
 };
 
 const COMMANDS: Handlers<Mlx5Context> = {
+  /** The program is about to overwrite its arm record, which may hold an arm that no poll has seen. */
+  [CommandCode.ArmCq]({ cqs }, command) {
+    cqs.get(command.read(ARM_CQ).cq_handle).device.ring.publish();
+  },
+
   [CommandCode.ResizeCq]({ cqs, directory }, command) {
     const { cq_handle, cqe } = command.read(RESIZE_CQ, RESIZED_CQ);
     const { buf_addr, cqe_size } = command.readProviderPart(MLX5_RESIZE_CQ);

@@ -27,7 +27,7 @@ export class RxeContext extends Context<RxeCq, RxeSrq, RxeQp> {
 
   createQp(init: QpInit<RxeCq, RxeSrq>, command: Command): RxeQp {
     const { rings } = this;
-    const qp = new RxeQp(this.nic, rings, init);
+    const qp = new RxeQp(this.nic, rings, { ...init, survivesLongDatagrams: true });
     const mappings = { rq_mi: rings.mappingOf(qp.receives?.ring), sq_mi: rings.mappingOf(qp.sends.ring) };
     command.providerResponse = RXE_CREATED_QP.encode(mappings);
     return qp;

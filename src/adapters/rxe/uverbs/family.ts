@@ -1,6 +1,6 @@
 import { POST_SEND, RESIZE_CQ, RESIZED_CQ } from '../../../host/uverbs/abi.js';
 import { CommandCode, type Handlers, unsupported } from '../../../host/uverbs/command.js';
-import { bitsAt, COMMON_CAPABILITIES, onDemandPaging } from '../../../host/uverbs/device-commands.js';
+import { bitsAt, COMMON_CAPABILITIES, FLUSHES, onDemandPaging } from '../../../host/uverbs/device-commands.js';
 import type { Family } from '../../../host/uverbs/family.js';
 import { readSrqChanges } from '../../../host/uverbs/srq-commands.js';
 import { acceptsSends } from '../../../model/attributes.js';
@@ -54,7 +54,8 @@ export const RXE: Family = {
   // Soft-RoCE's, so that programs treat the two alike.
   device: { vendor_id: 0xffffff },
   extendedDevice: { odp_caps: onDemandPaging(bitsAt({ flush: 6, atomicWrite: 7 })) },
-  capabilities: COMMON_CAPABILITIES | bitsAt({ srqResize: 13, flushForVisibility: 38, atomicWrite: 40 }),
+  capabilities: COMMON_CAPABILITIES | FLUSHES | bitsAt({ srqResize: 13, atomicWrite: 40 }),
+  isSoftware: true,
   commands: COMMANDS,
   flushing: RXE_FLUSHING,
   open: (init) => new RxeContext(init),

@@ -1,5 +1,5 @@
 import { decodeAttributes } from '../../../model/attribute-mask.js';
-import type { QpCapacity, QpState } from '../../../model/attributes.js';
+import { checkAttributeRanges, type QpCapacity, type QpState } from '../../../model/attributes.js';
 import { addCounters } from '../../../model/counters.js';
 import { checkRange, VerbsError } from '../../../model/errors.js';
 import { Gid } from '../../../model/gid.js';
@@ -95,6 +95,7 @@ export const QP_COMMANDS: Handlers = {
     const changes = decodeAttributes(attr_mask, attr, () => decodePath(attr.ah_attr));
     checkRange('max_rd_atomic', changes.maxReadAtomic ?? 0, 0, limits.maxQpInitRdAtom);
     checkRange('max_dest_rd_atomic', changes.maxDestReadAtomic ?? 0, 0, limits.maxQpRdAtom);
+    checkAttributeRanges(changes);
     qp.modify(changes);
     return {};
   },
@@ -104,6 +105,7 @@ export const QP_COMMANDS: Handlers = {
     const attributes = qp.query();
     return {
       ...encodeAttributes({ ...attributes, currentState: attributes.state }),
+      path_mig_state: qp.migrationState,
       sq_draining: Number(qp.isDraining),
       cap: {
         max_send_wr: capacity.maxSend,

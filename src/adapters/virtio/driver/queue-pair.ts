@@ -1,7 +1,6 @@
 /** Queue pairs and shared receive queues. A request keeps its entry until the device gives the buffer back. */
 import { ALL_ATTRIBUTES, decodeAttributes } from '../../../model/attribute-mask.js';
 import {
-  checkAttributeRanges,
   QP_STATES,
   type QpAttributes,
   type QpCapacity,
@@ -143,7 +142,6 @@ export class QpDriver implements ProviderQp {
   modify(changes: QpChanges): void {
     for (const name of ['state', 'currentState'] as const)
       if (name in changes) checkChoice(name, changes[name], QP_STATES);
-    checkAttributeRanges(changes);
     const { mask, ...attr } = encodeAttributes(changes);
     const before = this.state;
     // An event during the command leaves the state unknown, as it should.
