@@ -134,6 +134,10 @@ int ask_daemon(const struct request *request, struct reply *reply, int *fd) {
   return error;
 }
 
+bool is_awaiting_daemon(long call, uintptr_t argument) {
+  return (call == SYS_futex && argument == (uintptr_t)&lock) || (call == SYS_recvmsg && (int)argument == connection);
+}
+
 bool ring_doorbell(uint32_t slot) {
   struct doorbell *page = doorbell;
   if (!page || slot >= DOORBELL_SLOTS || !(page->allowed[slot / 32] & 1u << slot % 32)) return false;

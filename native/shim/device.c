@@ -53,7 +53,7 @@ static int carry_out(int device, int held, uint32_t kind, const void *address, s
       return fd < 0 ? fail(EMFILE) : 0;
     }
     if (reply.action == REPLY_IDENTIFY && !(request.identified = inode_of(reply.value))) return fail(EBADF);
-    if (reply.action == REPLY_PAUSE) usleep(reply.value);
+    if (reply.action == REPLY_YIELD) yield_to_threads(reply.value);
     char token;
     if (reply.action == REPLY_WAIT && read(held, &token, 1) < 0) return -1;
   }

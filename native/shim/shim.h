@@ -25,6 +25,12 @@
 // Sends one request and waits for its reply. Returns 0 or an errno. `*fd` is the descriptor that came with it, or -1.
 int ask_daemon(const struct request *request, struct reply *reply, int *fd);
 
+// Whether a thread that sleeps in this system call, with this first argument, is in `ask_daemon`.
+bool is_awaiting_daemon(long call, uintptr_t argument);
+
+// Waits until each other thread sleeps outside `ask_daemon`, or has had this much processor time.
+void yield_to_threads(uint64_t microseconds);
+
 // Tells the engine that a queue pair has work. False if the daemon wants to be asked instead.
 bool ring_doorbell(uint32_t slot);
 

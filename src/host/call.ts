@@ -1,4 +1,4 @@
-import { VerbsError } from '../model/errors.js';
+import { type ErrorCode, VerbsError } from '../model/errors.js';
 import type { Nic } from '../nic/nic.js';
 import type { Run } from '../nic/run.js';
 import type { NetworkInterface } from '../os/interfaces.js';
@@ -84,9 +84,9 @@ export class Call {
   }
 
   /** The file behind one of the caller's descriptors. */
-  fileOf<File extends OpenFile>(fd: number, type: new (...args: never[]) => File): File {
+  fileOf<File extends OpenFile>(fd: number, type: new (...args: never[]) => File, code: ErrorCode = 'EBADF'): File {
     const file = this.host.findFile(this.inodeOf(fd));
-    if (!(file instanceof type)) throw new VerbsError('EBADF', `descriptor ${fd} is not of the right kind`);
+    if (!(file instanceof type)) throw new VerbsError(code, `descriptor ${fd} is not of the right kind`);
     return file;
   }
 

@@ -33,8 +33,8 @@ export const enum ReplyAction {
   Identify,
   /** Store at `value` the number of the descriptor that came with the reply. */
   Install,
-  /** Ask again after `value` microseconds, in which other threads can ask. */
-  Pause,
+  /** Ask again once each other thread sleeps outside the shim, or has had `value` microseconds of a processor. */
+  Yield,
 }
 
 /** `file` is the inode of the device's pipe. */

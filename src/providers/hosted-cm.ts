@@ -1,21 +1,25 @@
 import type { QpChanges, QpState } from '../model/attributes.js';
 import type { ConnectionEvent, Offer, ProviderCmId, SocketAddress } from '../model/connection-manager.js';
+import { VerbsError } from '../model/errors.js';
 import type { CmId } from '../nic/cm/id.js';
+import { PortTaken } from '../nic/cm/ports.js';
+import { SHORT_WAIT_MS } from '../nic/cm/timing.js';
 import { type CmEvent, CmEventType, NO_PARAMETERS } from '../nic/cm/types.js';
 import { RejectReason } from '../wire/cm.js';
 
 /** The NIC's connection manager, for a driver in the NIC's own thread. */
 export class HostedCmId implements ProviderCmId {
   onEvent: (event: ConnectionEvent) => void = () => {};
+  /** Ours, while it may be sent a second time. */
+  private request: Offer | undefined = undefined;
+  private isAccepting = false;
 
   constructor(
     private readonly id: CmId,
     private readonly transmit: () => void,
   ) {
-    id.onEvent = (event) => {
-      const translated = this.translate(event);
-      if (translated) this.onEvent(translated);
-    };
+    id.silenceLimitMs = SHORT_WAIT_MS;
+    id.onEvent = (event) => this.handle(event);
   }
 
   get source(): SocketAddress | undefined {
@@ -27,7 +31,11 @@ export class HostedCmId implements ProviderCmId {
   }
 
   listen(address: SocketAddress): void {
-    this.id.bind(address);
+    try {
+      this.id.bind(address);
+    } catch (error) {
+      throw error instanceof PortTaken ? new VerbsError('EADDRINUSE', error.message) : error;
+    }
     this.id.listen();
   }
 
@@ -41,6 +49,7 @@ export class HostedCmId implements ProviderCmId {
   }
 
   connect(offer: Offer): void {
+    this.request = offer;
     this.id.connect({ ...NO_PARAMETERS, ...offer });
     this.transmit();
   }
@@ -51,6 +60,7 @@ export class HostedCmId implements ProviderCmId {
   }
 
   accept(offer: Offer): void {
+    this.isAccepting = true;
     this.id.accept({ ...NO_PARAMETERS, ...offer });
     this.transmit();
   }
@@ -68,6 +78,21 @@ export class HostedCmId implements ProviderCmId {
   destroy(): void {
     this.id.destroy();
     this.transmit();
+  }
+
+  private handle(event: CmEvent): void {
+    const { request, isAccepting } = this;
+    this.isAccepting = false;
+    // The peer still had a connection with an earlier process at our address. Our request has ended that.
+    if (request && event.type === CmEventType.Rejected && event.status === RejectReason.StaleConnection) {
+      this.request = undefined;
+      this.id.connectAgain({ ...NO_PARAMETERS, ...request });
+      return;
+    }
+    // Only a peer that has sent its RTU disconnects. That was lost, but what the peer has sent since must be delivered.
+    if (isAccepting && event.type === CmEventType.Disconnected) this.onEvent({ type: 'established' });
+    const translated = this.translate(event);
+    if (translated) this.onEvent(translated);
   }
 
   private translate({ type, status = 0, parameters = NO_PARAMETERS, child }: CmEvent): ConnectionEvent | undefined {

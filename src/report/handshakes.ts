@@ -19,8 +19,10 @@ const REJECT_REASONS = new Map([
   [RejectReason.InvalidId, 'no such connection is known'],
   [RejectReason.InvalidService, 'nobody listens on that port'],
   [RejectReason.InvalidTransport, 'the transport is not supported'],
+  [RejectReason.StaleConnection, 'that queue pair is in another connection'],
   [RejectReason.InvalidMtu, 'the path MTU is not supported'],
   [RejectReason.Consumer, 'the program refused it'],
+  [RejectReason.VendorOption, 'the program refused its ECE options'],
 ]);
 
 const NAMES = {

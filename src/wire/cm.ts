@@ -17,9 +17,14 @@ type Run = readonly [byte: number, length: number];
 
 const IDS = { localId: [0, 0, 32], remoteId: [4, 0, 32] } as const;
 
+/** The options of enhanced connection establishment (ECE) are the attribute modifier, which ends the MAD's header. */
+const ECE_OPTIONS = [-4, 0, 32] as const;
+
 const LAYOUTS = {
   req: {
+    eceOptions: ECE_OPTIONS,
     localId: IDS.localId,
+    eceVendor: [5, 0, 24],
     servicePrefix: [8, 0, 32],
     portSpace: [12, 0, 16],
     port: [14, 0, 16],
@@ -53,8 +58,12 @@ const LAYOUTS = {
   rej: { ...IDS, about: [8, 0, 2], infoLength: [9, 0, 7], reason: [10, 0, 16], info: [12, 72], privateData: [84, 148] },
   rep: {
     ...IDS,
+    eceOptions: ECE_OPTIONS,
     qpn: [12, 0, 24],
+    eceVendorHigh: [15, 0, 8],
+    eceVendorMiddle: [19, 0, 8],
     psn: [20, 0, 24],
+    eceVendorLow: [23, 0, 8],
     responderResources: [24, 0, 8],
     initiatorDepth: [25, 0, 8],
     ackDelay: [26, 0, 5],
@@ -110,8 +119,10 @@ export const enum RejectReason {
   InvalidId = 6,
   InvalidService = 8,
   InvalidTransport = 9,
+  StaleConnection = 10,
   InvalidMtu = 26,
   Consumer = 28,
+  VendorOption = 35,
 }
 
 export const enum SidrStatus {

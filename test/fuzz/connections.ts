@@ -9,7 +9,8 @@ import { CM_PORT } from './packets.js';
 export const [CREATE, DESTROY, BIND, RESOLVE, ROUTE, QUERY, CONNECT, LISTEN, ACCEPT, REJECT, DISCONNECT, ATTRIBUTES] =
   Array(12).keys();
 const [GET_EVENT, SET_OPTION, NOTIFY, JOIN, LEAVE, MIGRATE] = [12, 14, 15, 16, 17, 18];
-const conn_param = { qp_num: 0x44, private_data_len: 20, initiator_depth: 1, retry_count: 7, valid: 1 };
+const [QUERY_ANY, RESOLVE_ANY, WRITE_EVENT] = [19, 21, 24];
+const parameters = { private_data_len: 20, initiator_depth: 1, retry_count: 7, valid: 1 };
 
 export class CmSession {
   constructor(client, own) {
@@ -27,11 +28,15 @@ export class CmSession {
   talkTo(peer) {
     const { client, dice, ask } = this;
     const id = this.#create(dice.pick([PortSpace.Tcp, PortSpace.Tcp, PortSpace.Udp]));
-    ask(RESOLVE, abi.RESOLVE_ADDRESS, { id, dst_addr: socketAddress(peer.ip, CM_PORT) });
+    const dst_addr = socketAddress(peer.ip, CM_PORT);
+    if (dice.chance(0.5)) ask(RESOLVE, abi.RESOLVE_ADDRESS, { id, dst_addr });
+    else ask(RESOLVE_ANY, abi.RESOLVE_ANY, { id, dst_addr, dst_size: dst_addr.length });
     const group = ask(JOIN, abi.JOIN, { id, addr: socketAddress(Gid.parse('239.1.2.3').ip, 0) }, abi.ID);
     if (group && dice.chance(0.5)) ask(LEAVE, abi.RESPONSE_AND_ID, group, abi.EVENTS_REPORTED);
-    ask(ROUTE, abi.ID, { id });
-    ask(CONNECT, abi.CONNECT, { id, conn_param });
+    ask(ROUTE, abi.RESOLVE_ROUTE, { id, timeout_ms: 1 });
+    ask(QUERY_ANY, abi.QUERY, { id, option: dice.below(3) }, abi.ADDRESSES);
+    if (dice.chance(0.1)) ask(WRITE_EVENT, abi.WRITE_EVENT, { id, event: CmEventType.User });
+    ask(CONNECT, abi.CONNECT, { id, conn_param: this.#offer() });
     if (dice.chance(0.1)) client.cm(this.other, MIGRATE, abi.MIGRATE, { id, fd: this.file.fd }, abi.EVENTS_REPORTED);
     for (let left = 6; left > 0; left--) {
       const event = ask(GET_EVENT, abi.GET_EVENT, {}, abi.EVENT);
@@ -47,10 +52,15 @@ export class CmSession {
     ask(ATTRIBUTES, abi.QP_ATTRIBUTES_FOR, { id, qp_state: 1 + dice.below(3) }, abi.ROUTE);
     if (dice.chance(0.09)) ask(DESTROY, abi.RESPONSE_AND_ID, { id }, abi.EVENTS_REPORTED);
     else if (dice.chance(0.1)) ask(REJECT, abi.REJECT, { id, private_data_len: 8 });
-    else if (event === CmEventType.ConnectRequest) ask(ACCEPT, abi.ACCEPT, { id, uid: 1, conn_param });
+    else if (event === CmEventType.ConnectRequest) ask(ACCEPT, abi.ACCEPT, { id, uid: 1, conn_param: this.#offer() });
     else if (event === CmEventType.ConnectResponse) ask(ACCEPT, abi.ACCEPT, { id });
     else ask(DISCONNECT, abi.ID, { id });
     if (dice.chance(0.2)) ask(NOTIFY, abi.NOTIFY, { id, event: 4 });
+  }
+
+  /** Now and then a number repeats, which makes a connection stale. */
+  #offer() {
+    return { ...parameters, qp_num: this.dice.below(64) };
   }
 
   #create(ps) {

@@ -59,7 +59,7 @@ test('a request to a listener whose user id is 0 goes with the listener', async 
   client.cm(file, BIND, abi.BIND, { id: listener, addr });
   client.cm(file, LISTEN, abi.LISTEN, { id: listener });
   client.cm(file, RESOLVE, abi.RESOLVE_ADDRESS, { id, dst_addr: addr });
-  client.cm(file, ROUTE, abi.ID, { id });
+  client.cm(file, ROUTE, abi.RESOLVE_ROUTE, { id, timeout_ms: 1 });
   client.cm(file, CONNECT, abi.CONNECT, { id, conn_param: { valid: 1 } });
   await until('the request', async () => (await fetchSnapshot(address)).objects.connectionId === 3);
   client.close();

@@ -1,71 +1,8 @@
 // librdmacm's cases that the stock programs leave out. The first argument names the scenario, the second is the NIC's address.
-#include <arpa/inet.h>
-#include <fcntl.h>
-#include <poll.h>
 #include <pthread.h>
-#include <rdma/rdma_cma.h>
 #include <sys/syscall.h>
 
-#include "loop.h"
-
-enum { PORT = 7000, NO_LISTENER = 8, REFUSED_BY_PROGRAM = 28 };
-
-static struct sockaddr *at(const char *ip, int port) {
-  static struct sockaddr_in address = {.sin_family = AF_INET};
-  address.sin_addr.s_addr = inet_addr(ip);
-  address.sin_port = htons(port);
-  return (struct sockaddr *)&address;
-}
-
-static struct rdma_cm_id *new_id(enum rdma_port_space space) {
-  struct rdma_cm_id *id;
-  struct rdma_event_channel *channel = rdma_create_event_channel();
-  MUST(channel && fcntl(channel->fd, F_SETFL, O_NONBLOCK) == 0 && rdma_create_id(channel, &id, NULL, space) == 0);
-  return id;
-}
-
-static bool has_event(struct rdma_cm_id *id, int milliseconds) {
-  return poll(&(struct pollfd){id->channel->fd, POLLIN, 0}, 1, milliseconds) == 1;
-}
-
-static struct rdma_cm_id *expect(struct rdma_cm_id *id, enum rdma_cm_event_type type, int status, const char *private_data) {
-  struct rdma_cm_event *event;
-  MUST(has_event(id, 60000) && rdma_get_cm_event(id->channel, &event) == 0);
-  MUST(event->event == type && event->status == status);
-  MUST(!private_data || strcmp(event->param.conn.private_data, private_data) == 0);
-  id = event->id;
-  rdma_ack_cm_event(event);
-  return id;
-}
-
-static struct rdma_conn_param saying(const char *text) {
-  return (struct rdma_conn_param){.private_data = text, .private_data_len = strlen(text) + 1};
-}
-
-static void add_qp(struct rdma_cm_id *id) {
-  MUST(rdma_create_qp(id, NULL, &(struct ibv_qp_init_attr){.qp_type = IBV_QPT_RC, .cap = {1, 1, 1, 1, 0}}) == 0);
-}
-
-static struct rdma_cm_id *routed_to(const char *ip) {
-  struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
-  MUST(rdma_resolve_addr(id, NULL, at(ip, PORT), 1000) == 0);
-  MUST(rdma_resolve_route(expect(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0, NULL), 1000) == 0);
-  add_qp(expect(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, NULL));
-  return id;
-}
-
-static struct rdma_cm_id *dial(const char *ip) {
-  struct rdma_cm_id *id = routed_to(ip);
-  struct rdma_conn_param hello = saying("hello");
-  MUST(rdma_connect(id, &hello) == 0);
-  return id;
-}
-
-static struct rdma_cm_id *listen_anywhere(enum rdma_port_space space) {
-  struct rdma_cm_id *id = new_id(space);
-  MUST(rdma_bind_addr(id, at("0.0.0.0", PORT)) == 0 && rdma_listen(id, 4) == 0);
-  return id;
-}
+#include "cm.h"
 
 static void private_data(char **arguments) {
   struct rdma_cm_id *listener = listen_anywhere(RDMA_PS_TCP), *client = dial(arguments[0]);
@@ -90,10 +27,11 @@ static void ports(char **arguments) {
   listen_anywhere(RDMA_PS_UDP);
   expect(dial(arguments[0]), RDMA_CM_EVENT_REJECTED, NO_LISTENER, NULL);
   struct rdma_cm_id *listener = listen_anywhere(RDMA_PS_TCP), *second = new_id(RDMA_PS_TCP);
-  MUST(!listener->verbs && rdma_bind_addr(second, at(arguments[0], PORT)) == -1 && errno == EADDRINUSE);
+  MUST(!listener->verbs && rdma_bind_addr(second, at(arguments[0], PORT)) == -1 && errno == EADDRNOTAVAIL);
   MUST(rdma_destroy_id(listener) == 0);
   expect(dial(arguments[0]), RDMA_CM_EVENT_REJECTED, NO_LISTENER, NULL);
   MUST(rdma_bind_addr(second, at(arguments[0], PORT)) == 0 && second->verbs);
+  REFUSED(rdma_bind_addr(new_id(RDMA_PS_TCP), at(arguments[0], PORT)), EADDRINUSE);
   MUST(rdma_bind_addr(new_id(RDMA_PS_TCP), at("127.0.0.99", PORT + 1)) == -1 && errno == EADDRNOTAVAIL);
 }
 
@@ -146,9 +84,57 @@ static void closing(char **arguments) {
   MUST(event->event == RDMA_CM_EVENT_REJECTED);
 
   waiter = close_under_waiter(listener);
-  MUST(rdma_bind_addr(heir, at(arguments[0], PORT)) == -1 && errno == EADDRINUSE);
+  MUST(rdma_bind_addr(heir, at(arguments[0], PORT)) == -1 && errno == EADDRNOTAVAIL);
   MUST(pthread_cancel(waiter) == 0 && pthread_join(waiter, NULL) == 0);
   for (int tries = 0; rdma_bind_addr(heir, at(arguments[0], PORT)); usleep(1000)) MUST(++tries < 10000);
 }
 
-MAIN(SCENARIO(private_data), SCENARIO(ports), SCENARIO(polling), SCENARIO(closing))
+static void *resolve(void *ip) { return route(new_id(RDMA_PS_TCP), ip); }
+
+// While the first thread probes for AF_IB, librdmacm has the others send the newer commands.
+static void starting(char **arguments) {
+  pthread_t threads[32];
+  for (size_t i = 0; i < COUNT(threads); i++, usleep(150)) MUST(pthread_create(&threads[i], NULL, resolve, arguments[0]) == 0);
+  for (size_t i = 0; i < COUNT(threads); i++) MUST(pthread_join(threads[i], NULL) == 0);
+}
+
+static _Atomic bool has_polled;
+
+// As rping does, it reads a blocking channel after polling it. In between it gets next to no processor time.
+static void *poll_and_read(void *id) {
+  struct rdma_cm_event *event;
+  MUST(has_event(id, 60000));
+  struct rdma_event_channel *channel = ((struct rdma_cm_id *)id)->channel;
+  has_polled = true;
+  for (int turns = 0; turns < 40; turns++) sched_yield();
+  MUST(rdma_get_cm_event(channel, &event) == 0 && rdma_ack_cm_event(event) == 0);
+  return NULL;
+}
+
+static void *hog(void *nothing) {
+  for (;;) pthread_testcancel();
+  return nothing;
+}
+
+// A reader that has lost its event would block for ever.
+static void destroying(char **arguments) {
+  cpu_set_t one = {0};
+  CPU_SET(sched_getcpu(), &one);
+  MUST(sched_setaffinity(0, sizeof one, &one) == 0);
+  pthread_t reader, busy;
+  MUST(pthread_create(&busy, NULL, hog, NULL) == 0);
+  for (int round = 0; round < 4; round++) {
+    struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+    has_polled = false;
+    MUST(fcntl(id->channel->fd, F_SETFL, 0) == 0 && pthread_create(&reader, NULL, poll_and_read, id) == 0);
+    MUST(rdma_resolve_addr(id, NULL, at(arguments[0], PORT), 1000) == 0);
+    while (!has_polled) usleep(100);
+    MUST(rdma_destroy_id(id) == 0 && pthread_join(reader, NULL) == 0);
+
+    // Nobody reads this one, and the busy thread never rests.
+    id = new_id(RDMA_PS_TCP);
+    MUST(rdma_resolve_addr(id, NULL, at(arguments[0], PORT), 1000) == 0 && rdma_destroy_id(id) == 0);
+  }
+}
+
+MAIN(SCENARIO(private_data), SCENARIO(ports), SCENARIO(polling), SCENARIO(closing), SCENARIO(starting), SCENARIO(destroying))

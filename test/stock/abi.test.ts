@@ -14,18 +14,17 @@ import { inProject, needs, scratchFolder, VERBS_HEADER } from '../support/tools.
 
 /** What the C compiler has to find true of the structures of a module. */
 function claimsOf(module) {
-  const structs = Object.values(module).filter((value) => value instanceof Struct);
+  const structs = Object.values(module).filter((value) => value instanceof Struct && value.name !== NEWER_THAN_HEADERS);
   assert.ok(structs.length > 0);
   return structs.flatMap(({ name, size, offsets }) => [
-    // Some leave out the end of theirs, which is reserved or is for newer libraries.
-    `sizeof(struct ${name}) ${MAY_BE_LONGER.test(name) ? '>=' : '=='} ${size}`,
+    `sizeof(struct ${name}) == ${size}`,
     ...Object.entries(offsets)
       .filter(([field]) => !field.startsWith('_'))
       .map(([field, offset]) => `offsetof(struct ${name}, ${C_NAMES[`${name}.${field}`] ?? field}) == ${offset}`),
   ]);
 }
 
-const MAY_BE_LONGER = /^rdma_ucm_(connect|accept|event_resp)$/;
+const NEWER_THAN_HEADERS = 'rdma_ucm_write_cm_event';
 const C_NAMES = { 'ib_uverbs_dealloc_pd.handle': 'pd_handle', 'ib_uverbs_destroy_qp.handle': 'qp_handle' };
 
 async function check(headers, claims) {

@@ -4,7 +4,7 @@ import { holdNic, startOn, statOf, succeedOn } from '../support/nic.js';
 import { ALL_OPERATIONS, checkedTransfer, perftest, rping, runPair, startPair } from '../support/pairs.js';
 import { asUser, newNetwork } from '../support/places.js';
 import { until } from '../support/processes.js';
-import { compile, NAMESPACES, needs } from '../support/tools.js';
+import { compile, NAMESPACES, needs, RDMA_CORE_65 } from '../support/tools.js';
 import { COMPILER, freshSide, scenario, TWO_AT_ONCE, untilEmpty, untilEnded } from './support.js';
 
 const life = (...words) => scenario('process-life', ...words);
@@ -129,10 +129,31 @@ describe('the connection manager', COMPILER, () => {
     ports: 'keeps ports and port spaces apart',
     polling: 'has channels that are readable just while they have events',
     closing: 'keeps a closed channel while a thread waits on it, and until that thread is cancelled',
+    starting: 'serves threads that start while librdmacm probes for AF_IB',
+    destroying: 'lets a starved thread read the event that it has polled before the id goes',
   };
   const side = freshSide();
   for (const [name, what] of Object.entries(SCENARIOS))
     test(what, () => succeedOn(side, ...scenario('connections', name, side.address)));
+
+  const RULES = {
+    states: 'refuses a call in the wrong state with the errno of Linux',
+    options: 'refuses options as Linux does',
+    failing: 'rejects the peer when accepting fails, and lets a request be cancelled',
+    stale: 'rejects a second connection of a queue pair, and disconnects the first',
+    paths: 'carries ECE, the traffic class and the time-out to the other side',
+    datagrams: 'lets a datagram id join a group twice, but not once it has a route',
+    newer_commands: 'answers the newer commands as it does the older',
+    low_ports: 'keeps ports below 1024 for the privileged',
+  };
+  for (const [name, what] of Object.entries(RULES))
+    test(what, () => succeedOn(side, ...scenario('cm-rules', name, side.address)));
+
+  test("raises the events that rdma-core 65's library writes", needs(`${RDMA_CORE_65}/lib/librdmacm.so`), () => {
+    const lib = `${RDMA_CORE_65}/lib`;
+    const flags = [`-I${RDMA_CORE_65}/include`, `-L${lib}`, `-Wl,-rpath,${lib}`, '-lrdmacm', '-libverbs'];
+    return succeedOn(side, compile('test/programs/cm-events.c', ...flags), side.address);
+  });
 
   test('connects although a third of the packets are lost', needs('rping'), async () => {
     const [server, client] = [1, 2].map((seed) => freshSide({ link: 'udp', seed }));

@@ -1,6 +1,6 @@
 import { MULTICAST_QPN } from '../../model/attributes.js';
 import { NumberTable } from '../../model/collections.js';
-import { VerbsError } from '../../model/errors.js';
+import { invalid, VerbsError } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
 import type { CmId } from '../../nic/cm/id.js';
 import { CM_QKEY, type CmEvent, CmEventType, NO_PARAMETERS } from '../../nic/cm/types.js';
@@ -8,11 +8,8 @@ import type { OutgoingPipe } from '../../os/pipe.js';
 
 export const MAX_BACKLOG = 1024;
 
-/**
- * A thread that has just polled an event would block for ever if the event went with its id before the thread read it.
- * A kernel leaves microseconds for that race, and we would leave milliseconds. So a fresh event gets this long.
- */
-const READING_MS = 50;
+/** Bounds the memory that a program can take by writing events that it does not read. */
+const MAX_EVENTS = 16_384;
 
 const TOKEN = Uint8Array.of(0);
 
@@ -53,7 +50,6 @@ export class UserCmId extends EventSubject {
 export class Membership extends EventSubject {
   constructor(
     readonly owner: UserCmId,
-    readonly group: Gid,
     uid: bigint,
   ) {
     super(uid);
@@ -64,10 +60,17 @@ export interface PendingEvent {
   readonly owner: UserCmId;
   readonly subject: EventSubject;
   readonly event: CmEvent;
-  readonly time: number;
 }
 
-const missing = (what: string): VerbsError => new VerbsError('ENOENT', `the channel has no such ${what}`);
+const missing = (what: string, handle: number, type: typeof UserCmId | typeof Membership): VerbsError =>
+  handles.get(handle) instanceof type
+    ? invalid(`the ${what} belongs to another channel`)
+    : new VerbsError('ENOENT', `there is no such ${what}`);
+
+const unreadOf = (subject: UserCmId | Membership): PendingEvent[] =>
+  subject instanceof UserCmId
+    ? [...subject.unread]
+    : [...subject.owner.unread].filter((each) => each.subject === subject);
 
 /** An `rdma_event_channel`: its ids, and their events. Its pipe is readable while there are any. */
 export class Channel {
@@ -75,7 +78,9 @@ export class Channel {
   private readonly memberships = new Map<number, Membership>();
   /** In order of arrival. */
   private readonly events = new Set<PendingEvent>();
-  private mayHaveReader = true;
+  /** The newest event that the program's threads have had their turn to read. */
+  private offered: PendingEvent | undefined = undefined;
+  private newest: PendingEvent | undefined = undefined;
 
   constructor(private readonly pipe: OutgoingPipe) {}
 
@@ -95,28 +100,38 @@ export class Channel {
 
   get(handle: number): UserCmId {
     const userId = this.ids.get(handle);
-    if (!userId) throw missing('id');
+    if (!userId) throw missing('id', handle, UserCmId);
     return userId;
   }
 
   post(owner: UserCmId, subject: EventSubject, event: CmEvent): void {
     if (event.child) owner.waitingRequests++;
-    this.enqueue({ owner, subject, event, time: performance.now() });
+    this.enqueue({ owner, subject, event });
+  }
+
+  /** An event that the program raises for itself. */
+  write(owner: UserCmId, event: CmEvent): void {
+    if (this.events.size >= MAX_EVENTS) throw new VerbsError('ENOMEM', `the channel has ${MAX_EVENTS} unread events`);
+    this.post(owner, owner, event);
+  }
+
+  getMembership(handle: number): Membership {
+    const membership = this.memberships.get(handle);
+    if (!membership) throw missing('membership', handle, Membership);
+    return membership;
   }
 
   /** The program has read the event. */
   report(pending: PendingEvent): void {
-    pending.subject.eventsReported++;
+    pending.owner.eventsReported++;
+    if (pending.subject !== pending.owner) pending.subject.eventsReported++;
     if (pending.event.child) pending.owner.waitingRequests--;
     this.dequeue([pending]);
   }
 
   join(owner: UserCmId, group: Gid, uid: bigint): Membership {
     const path = owner.id.pathToGroup(group);
-    if ([...owner.memberships].some((joined) => joined.group.equals(group))) {
-      throw new VerbsError('EADDRINUSE', `the id has joined ${group} already`);
-    }
-    const membership = new Membership(owner, group, uid);
+    const membership = new Membership(owner, uid);
     owner.memberships.add(membership);
     this.memberships.set(membership.handle, membership);
     const parameters = { ...NO_PARAMETERS, qpn: MULTICAST_QPN, qkey: CM_QKEY };
@@ -124,27 +139,28 @@ export class Channel {
     return membership;
   }
 
-  leave(handle: number): Membership {
-    const membership = this.memberships.get(handle);
-    if (!membership) throw missing('membership');
-    this.memberships.delete(handle);
-    handles.delete(handle);
+  leave(membership: Membership): void {
+    this.memberships.delete(membership.handle);
+    handles.delete(membership.handle);
     membership.owner.memberships.delete(membership);
-    this.dequeue([...membership.owner.unread].filter(({ subject }) => subject === membership));
-    return membership;
+    this.dequeue(unreadOf(membership));
   }
 
-  /** Whether to put off destroying an id. A channel whose event went unread after such a delay gets no further delay. */
-  awaitsReader({ unread }: UserCmId): boolean {
-    const [oldest] = unread;
-    if (oldest && performance.now() - oldest.time >= READING_MS) this.mayHaveReader = false;
-    return this.mayHaveReader && oldest !== undefined;
+  /**
+   * Whether other threads should have a turn before `subject` goes, with its unread events. If those are the channel's
+   * last, a thread that has polled it and not read it yet would block for ever. True once for each new event.
+   */
+  offersEventsOf(subject: UserCmId | Membership): boolean {
+    const { size } = this.events;
+    if (size === 0 || unreadOf(subject).length < size || this.offered === this.newest) return false;
+    this.offered = this.newest;
+    return true;
   }
 
   /** Also refuses the requests that a listener has not read. */
   destroy(userId: UserCmId): void {
-    for (const { handle } of userId.memberships) this.leave(handle);
     for (const { event } of this.release(userId)) event.child?.destroy();
+    for (const { handle } of userId.memberships) handles.delete(handle);
     handles.delete(userId.handle);
     userId.id.destroy();
   }
@@ -173,6 +189,7 @@ export class Channel {
   /** Each event writes one byte to the pipe, which wakes an edge-triggered poll, or one blocked reader. */
   private enqueue(pending: PendingEvent): void {
     this.events.add(pending);
+    this.newest = pending;
     pending.owner.unread.add(pending);
     this.pipe.write(TOKEN);
   }

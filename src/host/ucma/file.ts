@@ -1,23 +1,25 @@
 import { QP_STATES, type QpType } from '../../model/attributes.js';
 import { EVENT_TYPES } from '../../model/codes.js';
 import { checkChoice, checkRange, invalid, VerbsError } from '../../model/errors.js';
-import type { CmId } from '../../nic/cm/id.js';
-import { PortSpace } from '../../nic/cm/types.js';
+import type { Gid } from '../../model/gid.js';
+import { CmEventType, cmRefusal, NO_PARAMETERS, PortSpace } from '../../nic/cm/types.js';
 import type { Nic } from '../../nic/nic.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
+import { mayBindLowPorts } from '../../os/privileges.js';
 import type { GivensOf, Struct, ValuesOf } from '../../os/struct.js';
 import { RejectReason } from '../../wire/cm.js';
-import { type Call, type DeviceFile, ProbeRefusal, Retry } from '../call.js';
+import { type Call, type DeviceFile, Retry } from '../call.js';
 import { ReplyAction } from '../shim-protocol.js';
 import { QP_ATTRIBUTES } from '../uverbs/abi.js';
 import { encodeAddress, encodeChanges } from '../uverbs/attributes.js';
-import { readStruct, unsupported } from '../uverbs/command.js';
+import { unsupported } from '../uverbs/command.js';
 import { QP_TYPE_CODES } from '../uverbs/qp-commands.js';
 import * as abi from './abi.js';
-import { Channel, MAX_BACKLOG } from './channel.js';
-import { decodeParameters, decodeSocketAddress, encodeEventParameters, encodeRoute, isGiven } from './encoding.js';
+import { Channel, MAX_BACKLOG, type Membership, type UserCmId } from './channel.js';
+import { decodeParameters, decodeSocketAddress, encodeEventParameters, isGiven } from './encoding.js';
+import { LONGEST_OPTION, setOption } from './options.js';
+import { encodeAddresses, encodeGids, encodePaths, encodeRoute } from './queries.js';
 
-/** The others serve AF_IB addresses. librdmacm tries one of those at its start, and then does without. */
 const enum Code {
   CreateId = 0,
   DestroyId = 1,
@@ -32,21 +34,30 @@ const enum Code {
   Disconnect = 10,
   QpAttributes = 11,
   GetEvent = 12,
+  GetOption = 13,
   SetOption = 14,
   Notify = 15,
   Join = 16,
   Leave = 17,
   Migrate = 18,
+  Query = 19,
+  BindAny = 20,
+  ResolveAny = 21,
+  JoinAny = 22,
+  ResolveService = 23,
+  WriteEvent = 24,
 }
 
-const enum Option {
-  TypeOfService,
-  ReuseAddress,
-  OnlyOwnFamily,
-  AckTimeout,
+const enum Query {
+  Addresses,
+  Paths,
+  Gids,
 }
 
-const PAUSE_MICROSECONDS = 500;
+const SEND_ONLY_MEMBER = 1;
+
+/** Far more processor time than a thread needs from the end of `poll` to its command. */
+const TURN_MICROSECONDS = 2000;
 
 class Command {
   constructor(
@@ -55,14 +66,34 @@ class Command {
     private readonly responseBytes: number,
   ) {}
 
-  read<S extends Struct>(layout: S): ValuesOf<S> {
-    return readStruct(layout, this.input);
+  /** An older library ends the command after `leastBytes`. The other fields are then zero. */
+  read<S extends Struct>(layout: S, leastBytes = layout.size): ValuesOf<S> {
+    if (this.input.length < leastBytes) throw invalid('the command is too short');
+    return layout.read(Buffer.concat([this.input], layout.size)) as ValuesOf<S>;
+  }
+
+  /** Call this before the command has any effect. */
+  needRoom(bytes: number): void {
+    if (this.responseBytes < bytes) throw new VerbsError('ENOSPC', 'there is no room for the response');
+  }
+
+  respond<S extends Struct>(address: number, layout: S, values: GivensOf<S>): void {
+    this.write(address, layout.encode(values));
   }
 
   /** An older library has room for less. */
-  respond<S extends Struct>(address: number, layout: S, values: GivensOf<S>): void {
-    if (this.responseBytes === 0) throw new VerbsError('ENOSPC', 'there is no room for the response');
-    this.call.client.memory.write(address, layout.encode(values).subarray(0, this.responseBytes));
+  write(address: number, response: Buffer): void {
+    this.call.client.memory.write(address, response.subarray(0, this.responseBytes));
+  }
+
+  /** Gives the program a new handle. If it cannot be told, `undo` takes that back. */
+  respondWithHandle(address: number, { handle }: UserCmId | Membership, undo: () => void): void {
+    try {
+      this.respond(address, abi.ID, { id: handle });
+    } catch (error) {
+      undo();
+      throw error;
+    }
   }
 }
 
@@ -77,27 +108,37 @@ function typeFor(space: PortSpace, code: number): QpType {
   return byPortSpace[space];
 }
 
-function setOption({ options }: CmId, option: number, value: Buffer): void {
-  const size = option === Option.ReuseAddress || option === Option.OnlyOwnFamily ? 4 : 1;
-  if (value.length !== size) throw invalid(`option ${option} takes ${size} bytes`);
-  const number = value.readUIntLE(0, size);
-  if (option === Option.TypeOfService) options.trafficClass = number;
-  else if (option === Option.ReuseAddress) options.reuseAddress = number !== 0;
-  else if (option === Option.OnlyOwnFamily) options.onlyOwnFamily = number !== 0;
-  else options.ackTimeout = checkRange('the time-out', number, 0, 31);
+/** A kernel leaves a thread microseconds to lose an event that it has polled. Our calls take longer, and queue up. */
+function beforeRemoving(channel: Channel, subject: UserCmId | Membership): void {
+  if (channel.offersEventsOf(subject)) throw new Retry(ReplyAction.Yield, TURN_MICROSECONDS);
+}
+
+function join(
+  channel: Channel,
+  command: Command,
+  group: Gid,
+  fields: { response: number; uid: bigint; id: number },
+): void {
+  command.needRoom(abi.ID.size);
+  const membership = channel.join(channel.get(fields.id), group, fields.uid);
+  command.respondWithHandle(fields.response, membership, () => channel.leave(membership));
 }
 
 const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
   [Code.CreateId]({ channel, nic }, command) {
     const { uid, response, ps, qp_type } = command.read(abi.CREATE_ID);
-    const id = nic.cm.createId(command.call.client.run, ps, typeFor(ps, qp_type));
-    command.respond(response, abi.ID, { id: channel.add(id, uid).handle });
+    const { run, pid } = command.call.client;
+    command.needRoom(abi.ID.size);
+    const userId = channel.add(nic.cm.createId(run, ps, typeFor(ps, qp_type)), uid);
+    userId.id.isPrivileged = () => mayBindLowPorts(pid);
+    command.respondWithHandle(response, userId, () => channel.destroy(userId));
   },
 
   [Code.DestroyId]({ channel }, command) {
     const { response, id } = command.read(abi.RESPONSE_AND_ID);
+    command.needRoom(abi.EVENTS_REPORTED.size);
     const userId = channel.get(id);
-    if (channel.awaitsReader(userId)) throw new Retry(ReplyAction.Pause, PAUSE_MICROSECONDS);
+    beforeRemoving(channel, userId);
     channel.destroy(userId);
     command.respond(response, abi.EVENTS_REPORTED, { events_reported: userId.eventsReported });
   },
@@ -107,6 +148,19 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
     channel.get(id).id.bind(decodeSocketAddress(addr));
   },
 
+  [Code.BindAny]({ channel }, command) {
+    const { id, addr, addr_size, reserved } = command.read(abi.BIND_ANY);
+    checkRange('the reserved field', reserved, 0, 0);
+    channel.get(id).id.bind(decodeSocketAddress(addr, addr_size));
+  },
+
+  [Code.ResolveAny]({ channel }, command) {
+    const { id, src_addr, src_size, dst_addr, dst_size, reserved } = command.read(abi.RESOLVE_ANY);
+    checkRange('the reserved field', reserved, 0, 0);
+    const source = src_size > 0 ? decodeSocketAddress(src_addr, src_size) : undefined;
+    channel.get(id).id.resolveAddress(source, decodeSocketAddress(dst_addr, dst_size));
+  },
+
   [Code.ResolveAddress]({ channel }, command) {
     const { id, src_addr, dst_addr } = command.read(abi.RESOLVE_ADDRESS);
     const source = isGiven(src_addr) ? decodeSocketAddress(src_addr) : undefined;
@@ -114,17 +168,36 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
   },
 
   [Code.ResolveRoute]({ channel }, command) {
-    channel.get(command.read(abi.ID).id).id.resolveRoute();
+    const { id, timeout_ms } = command.read(abi.RESOLVE_ROUTE);
+    const userId = channel.get(id);
+    if (timeout_ms === 0) throw invalid('resolving a route needs a time-out above 0');
+    userId.id.resolveRoute();
+  },
+
+  [Code.ResolveService]({ channel }, command) {
+    if (!channel.get(command.read(abi.ID).id).id.hasDevice) throw invalid('the id has no device yet');
+    throw unsupported('subnet administrator to ask for a service');
+  },
+
+  [Code.Query]({ channel, nic: { port } }, command) {
+    const { response, id: handle, option } = command.read(abi.QUERY);
+    const { id } = channel.get(handle);
+    if (option > Query.Gids) throw cmRefusal('ENOSYS', `there is no query ${option}`);
+    command.needRoom(option === Query.Paths ? abi.PATHS.size : abi.ADDRESSES.offsets.ibdev_index);
+    if (option === Query.Paths) command.write(response, encodePaths(id, port));
+    else command.respond(response, abi.ADDRESSES, (option === Query.Gids ? encodeGids : encodeAddresses)(id, port));
   },
 
   [Code.QueryRoute]({ channel, nic }, command) {
     const { response, id } = command.read(abi.RESPONSE_AND_ID);
+    command.needRoom(abi.ROUTE.offsets.ibdev_index);
     command.respond(response, abi.ROUTE, encodeRoute(channel.get(id).id, nic.port));
   },
 
   [Code.Connect]({ channel }, command) {
-    const { id, conn_param } = command.read(abi.CONNECT);
-    channel.get(id).id.connect(decodeParameters(conn_param));
+    const { id, conn_param, ece } = command.read(abi.CONNECT, abi.CONNECT.offsets.ece);
+    if (!conn_param.valid) throw invalid('connecting needs parameters');
+    channel.get(id).id.connect(decodeParameters(conn_param, ece));
   },
 
   [Code.Listen]({ channel }, command) {
@@ -135,9 +208,9 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
   },
 
   [Code.Accept]({ channel }, command) {
-    const { id, uid, conn_param } = command.read(abi.ACCEPT);
+    const { id, uid, conn_param, ece } = command.read(abi.ACCEPT, abi.ACCEPT.offsets.ece);
     const userId = channel.get(id);
-    userId.id.accept(conn_param.valid ? decodeParameters(conn_param) : undefined);
+    userId.id.accept(conn_param.valid ? decodeParameters(conn_param, ece) : undefined);
     if (conn_param.valid) userId.uid = uid;
   },
 
@@ -152,6 +225,7 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
 
   [Code.QpAttributes]({ channel }, command) {
     const { response, id, qp_state } = command.read(abi.QP_ATTRIBUTES_FOR);
+    command.needRoom(QP_ATTRIBUTES.size);
     const changes = channel.get(id).id.qpChanges(checkChoice('the state', QP_STATES[qp_state], QP_STATES));
     const { mask, ...fields } = encodeChanges(changes);
     command.respond(response, QP_ATTRIBUTES, { ...fields, qp_attr_mask: mask, ah_attr: encodeAddress(changes.path) });
@@ -159,46 +233,72 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
 
   [Code.GetEvent]({ channel }, command) {
     const { response } = command.read(abi.GET_EVENT);
+    command.needRoom(abi.EVENT.offsets.reserved);
     const pending = channel.nextEvent;
     if (!pending) throw new Retry(ReplyAction.Wait);
     const { owner, subject, event } = pending;
-    channel.report(pending);
-    const { handle } = event.child ? channel.add(event.child, 0n) : subject;
-    const param = encodeEventParameters(event.child ?? owner.id, event);
+    const { vendor, options } = (event.parameters ?? NO_PARAMETERS).ece;
+    // A response that cannot be written must leave the event in its place.
+    if (event.child) command.respond(response, abi.EVENT, {});
     command.respond(response, abi.EVENT, {
       uid: subject.uid,
-      id: handle,
+      id: (event.child ? channel.add(event.child, 0n) : subject).handle,
       event: event.type,
       status: event.status,
-      param,
+      param: encodeEventParameters(owner.id, event),
+      ece: { vendor_id: vendor, attr_mod: options },
     });
+    channel.report(pending);
+  },
+
+  [Code.WriteEvent]({ channel }, command) {
+    const { id, event, status, param } = command.read(abi.WRITE_EVENT);
+    checkRange('the event', event, CmEventType.User, CmEventType.Internal);
+    channel.write(channel.get(id), { type: event, status, argument: Uint8Array.from(param) });
+  },
+
+  [Code.GetOption]() {
+    throw cmRefusal('ENOSYS', 'options cannot be read');
   },
 
   [Code.SetOption]({ channel }, command) {
     const { id, level, optname, optval, optlen } = command.read(abi.SET_OPTION);
-    if (level !== 0 || optname > Option.AckTimeout) throw unsupported('such option');
-    setOption(channel.get(id).id, optname, command.call.client.memory.read(optval, Math.min(optlen, 8)));
+    checkRange("the option's length", optlen, 0, LONGEST_OPTION);
+    setOption(channel.get(id).id, level, optname, command.call.client.memory.read(optval, optlen));
   },
 
   [Code.Notify]({ channel }, command) {
-    const { id, event } = command.read(abi.NOTIFY);
-    checkChoice('the event', EVENT_TYPES[event], ['comm_est']);
-    channel.get(id).id.establish();
+    const { id: handle, event } = command.read(abi.NOTIFY);
+    const { id } = channel.get(handle);
+    if (checkChoice('the event', EVENT_TYPES[event], ['comm_est', 'path_mig']) === 'comm_est') id.establish();
+    else id.migrate();
   },
 
   [Code.Join]({ channel }, command) {
-    const { response, uid, addr, id } = command.read(abi.JOIN);
-    command.respond(response, abi.ID, { id: channel.join(channel.get(id), decodeSocketAddress(addr).ip, uid).handle });
+    const fields = command.read(abi.JOIN);
+    join(channel, command, decodeSocketAddress(fields.addr).ip, fields);
+  },
+
+  [Code.JoinAny]({ channel }, command) {
+    const fields = command.read(abi.JOIN_ANY);
+    checkRange('the kind of membership', fields.join_flags, 0, SEND_ONLY_MEMBER);
+    join(channel, command, decodeSocketAddress(fields.addr, fields.addr_size).ip, fields);
   },
 
   [Code.Leave]({ channel }, command) {
     const { response, id } = command.read(abi.RESPONSE_AND_ID);
-    command.respond(response, abi.EVENTS_REPORTED, { events_reported: channel.leave(id).eventsReported });
+    command.needRoom(abi.EVENTS_REPORTED.size);
+    const membership = channel.getMembership(id);
+    beforeRemoving(channel, membership);
+    channel.leave(membership);
+    command.respond(response, abi.EVENTS_REPORTED, { events_reported: membership.eventsReported });
   },
 
   [Code.Migrate]({ channel }, command) {
     const { response, id, fd } = command.read(abi.MIGRATE);
-    const userId = command.call.fileOf(fd, CmFile).channel.get(id);
+    const former = command.call.fileOf(fd, CmFile, 'EINVAL').channel;
+    const userId = former.get(id);
+    beforeRemoving(former, userId);
     channel.adopt(userId);
     command.respond(response, abi.EVENTS_REPORTED, { events_reported: userId.eventsReported });
   },
@@ -216,10 +316,11 @@ export class CmFile implements DeviceFile {
   }
 
   write(call: Call, data: Buffer): void {
-    const header = readStruct(abi.HEADER, data);
+    if (data.length < abi.HEADER.size) throw invalid('the command is shorter than a header');
+    const header = abi.HEADER.read(data);
     const input = data.subarray(abi.HEADER.size);
     if (header.in > input.length) throw invalid('the command is shorter than its header says');
-    if (!(header.cmd in COMMANDS)) throw new ProbeRefusal('EOPNOTSUPP', `the device has no command ${header.cmd}`);
+    if (!(header.cmd in COMMANDS)) throw invalid(`the device has no command ${header.cmd}`);
     COMMANDS[header.cmd](this, new Command(call, input.subarray(0, header.in), header.out));
   }
 

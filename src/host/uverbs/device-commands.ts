@@ -2,7 +2,7 @@ import { mtuCode, PORT_NUMBER } from '../../model/attributes.js';
 import { Counter } from '../../model/counters.js';
 import { checkRange } from '../../model/errors.js';
 import { LIMITS } from '../../model/limits.js';
-import { ACK_DELAY } from '../../nic/cm/connection.js';
+import { ACK_DELAY } from '../../nic/cm/timing.js';
 import { guidOf } from '../../nic/port.js';
 import type { GivensOf } from '../../os/struct.js';
 import { PACKAGE_VERSION } from '../control.js';

@@ -1,13 +1,5 @@
 import { constants } from 'node:os';
-import {
-  DEFAULT_PKEY,
-  MTUS,
-  type Mtu,
-  mtuCode,
-  mtuOfCode,
-  type QpChanges,
-  type QpState,
-} from '../../model/attributes.js';
+import { DEFAULT_PKEY, mtuCode, type QpChanges, type QpState } from '../../model/attributes.js';
 import { Access } from '../../model/codes.js';
 import { invalid } from '../../model/errors.js';
 import { LIMITS } from '../../model/limits.js';
@@ -19,12 +11,19 @@ import {
   privateDataBytes,
   RejectReason,
 } from '../../wire/cm.js';
-import { DEFAULT_HOP_LIMIT } from '../../wire/ip.js';
 import { PSN_MASK } from '../../wire/psn.js';
 import { guidOf } from '../port.js';
-import { checkPrivateData, Exchange, MAX_RESENDS } from './exchange.js';
+import { checkPrivateData, Exchange } from './exchange.js';
 import type { CmId } from './id.js';
-import { type CmEvent, CmEventType, type ConnectionParameters, NO_PARAMETERS } from './types.js';
+import { ACK_DELAY, ackTimeoutOf, MAX_RETRIES, millisecondsOf, RESPONSE_TIMEOUT, SERVICE_TIMEOUT } from './timing.js';
+import {
+  type CmEvent,
+  CmEventType,
+  type CmRoute,
+  type ConnectionParameters,
+  cmRefusal,
+  NO_PARAMETERS,
+} from './types.js';
 
 type State =
   | 'new'
@@ -40,12 +39,7 @@ type State =
   | 'failed';
 
 const OPENING: readonly State[] = ['requestSent', 'requestReceived', 'replySent', 'replyReceived'];
-
-/** Times are exponents of 4.096 µs: about 1 s for our answers, and a minute for a program that must decide. */
-const RESPONSE_TIMEOUT = 18;
-const SERVICE_TIMEOUT = 24;
-export const ACK_DELAY = 15;
-export const DEFAULT_ACK_TIMEOUT = 16;
+const ENDED: readonly State[] = ['rejected', 'disconnected', 'failed'];
 
 export const TRANSPORTS = ['rc', 'uc'] as const;
 const PERMISSIVE_LID = 0xffff;
@@ -53,6 +47,10 @@ const TIMED_OUT = -constants.errno.ETIMEDOUT;
 
 /** What a peer offers, as this side's event shows it. */
 function offerOf(message: CmMessage<'req' | 'rep'>, privateData: Uint8Array): ConnectionParameters {
+  const vendor =
+    message.kind === 'req'
+      ? message.eceVendor
+      : (message.eceVendorHigh << 16) | (message.eceVendorMiddle << 8) | message.eceVendorLow;
   return {
     ...NO_PARAMETERS,
     qpn: message.qpn,
@@ -63,6 +61,7 @@ function offerOf(message: CmMessage<'req' | 'rep'>, privateData: Uint8Array): Co
     rnrRetry: message.rnrRetry,
     flowControl: message.flowControl === 1,
     srq: message.srq === 1,
+    ece: { vendor, options: message.eceOptions },
   };
 }
 
@@ -70,7 +69,10 @@ function offerOf(message: CmMessage<'req' | 'rep'>, privateData: Uint8Array): Co
 export class Connection extends Exchange {
   private state: State = 'new';
   private offer: ConnectionParameters | undefined = undefined;
-  private mtu: Mtu = MTUS[0];
+  private qpn = 0;
+  /** The peer's wishes, until this side has replied with its own. */
+  private depths: Pick<ConnectionParameters, 'responderResources' | 'initiatorDepth'> = NO_PARAMETERS;
+  private rejection: Partial<CmFields<'rej'>> = {};
   private retryCount = 0;
   private ackTimeout = 0;
   /** Each side names the PSN that it expects first, as Linux reads the field. */
@@ -78,10 +80,12 @@ export class Connection extends Exchange {
   private sendPsn = 0;
 
   connect(id: CmId, parameters: ConnectionParameters): void {
-    const { address, mtu } = this.manager.port;
-    this.mtu = mtu;
+    const { mtu, trafficClass, flowLabel, hopLimit, packetLifeTime } = id.route as CmRoute;
+    this.qpn = parameters.qpn;
+    this.depths = parameters;
     this.retryCount = Math.min(parameters.retryCount, 7);
-    this.ackTimeout = id.options.ackTimeout ?? DEFAULT_ACK_TIMEOUT;
+    this.ackTimeout = packetLifeTime + 1;
+    this.tryMs = 2 * millisecondsOf(packetLifeTime) + millisecondsOf(RESPONSE_TIMEOUT);
     this.state = 'requestSent';
     this.sendUntilAnswered('req', {
       ...this.fieldsOf(parameters),
@@ -89,39 +93,42 @@ export class Connection extends Exchange {
       transport: TRANSPORTS.indexOf(id.type as 'rc'),
       remoteResponseTimeout: RESPONSE_TIMEOUT,
       localResponseTimeout: RESPONSE_TIMEOUT,
-      maxRetries: MAX_RESENDS,
+      maxRetries: MAX_RETRIES,
       retryCount: this.retryCount,
-      ackTimeout: this.ackTimeout,
+      ackTimeout: ackTimeoutOf(ACK_DELAY, packetLifeTime),
       pkey: DEFAULT_PKEY,
       mtuCode: mtuCode(mtu),
       localLid: PERMISSIVE_LID,
       remoteLid: PERMISSIVE_LID,
-      localGid: address.bytes,
+      localGid: this.manager.port.address.bytes,
       remoteGid: this.peer.bytes,
-      trafficClass: id.options.trafficClass,
-      hopLimit: DEFAULT_HOP_LIMIT,
+      trafficClass,
+      flowLabel,
+      hopLimit,
     });
   }
 
   /** Starts the passive side, and returns what its listener is to see. */
   takeRequest(request: CmMessage<'req'>): ConnectionParameters {
     this.transaction = request.transaction;
-    this.mtu = mtuOfCode(request.mtuCode) as Mtu;
+    this.tryMs = millisecondsOf(request.localResponseTimeout);
+    this.retries = request.maxRetries;
     this.retryCount = request.retryCount;
-    this.ackTimeout = request.ackTimeout;
+    this.ackTimeout = Math.max(request.ackTimeout, 1);
     this.sendPsn = request.psn;
     this.state = 'requestReceived';
-    this.offer = offerOf(request, request.privateData.subarray(IP_HEADER_BYTES));
-    return this.offer;
+    return this.takeOffer(offerOf(request, request.privateData.subarray(IP_HEADER_BYTES)));
   }
 
   /** The passive side replies. The active side, which gives no parameters, says that it is ready. */
   accept(parameters: ConnectionParameters | undefined): void {
     if (this.state === 'requestReceived' && parameters) {
       checkPrivateData(parameters.privateData, privateDataBytes('rep'));
+      this.qpn = parameters.qpn;
+      this.depths = parameters;
       this.state = 'replySent';
       this.sendUntilAnswered('rep', { ...this.fieldsOf(parameters), ackDelay: ACK_DELAY });
-    } else if (this.state === 'replyReceived') {
+    } else if (this.state === 'replyReceived' && !parameters) {
       this.state = 'established';
       this.send('rtu', {});
     } else {
@@ -131,25 +138,38 @@ export class Connection extends Exchange {
 
   reject(privateData: Uint8Array, reason: number): void {
     checkPrivateData(privateData, privateDataBytes('rej'));
-    if (!OPENING.includes(this.state) || this.state === 'requestSent') throw this.refusal('rejected');
+    if (!OPENING.includes(this.state)) throw this.refusal('rejected');
     const about = { requestReceived: About.Request, replyReceived: About.Reply }[this.state as string] ?? About.Other;
-    this.send('rej', { about, reason, privateData });
-    this.endAs('rejected');
+    this.sendRejection({ about, reason, privateData });
   }
 
+  rejectIfOpen(): void {
+    if (OPENING.includes(this.state)) this.reject(NO_PARAMETERS.privateData, RejectReason.Consumer);
+  }
+
+  /** As in Linux, it does nothing to a connection that is not established yet. */
   disconnect(): void {
-    if (this.state === 'established' || this.state === 'replySent') {
+    if (this.state === 'established') {
       this.state = 'disconnectSent';
+      this.releaseRemoteQpn();
       this.transaction = BigInt(this.localId) | (1n << 32n);
       this.sendUntilAnswered('dreq', { remoteQpn: this.offer?.qpn });
     } else if (this.state === 'disconnectReceived') {
       this.send('drep', {});
       this.endAs('disconnected');
+    } else if (OPENING.includes(this.state)) {
+      this.run.explain(`disconnecting from ${this.peer} does nothing, since the connection is not established yet`);
     }
+  }
+
+  /** The queue pair has moved to its alternate path. There is none, so only the state is checked. */
+  migrate(): void {
+    if (this.state !== 'established') throw this.refusal('migrated');
   }
 
   /** Data has come before the RTU, which says as much. */
   establish(): void {
+    if (this.state === 'established') throw cmRefusal('EISCONN', 'the connection is established already');
     if (this.state !== 'replySent') throw this.refusal('established');
     this.state = 'established';
     this.stopResending();
@@ -158,19 +178,21 @@ export class Connection extends Exchange {
 
   /** The attributes that move the queue pair to `state`, but for those that its id knows. */
   qpChanges(id: CmId, state: QpState): QpChanges {
-    const { offer } = this;
+    const { offer, depths } = this;
+    const refusal = (): Error => this.refusal(`asked for the attributes of ${state}`);
+    if (!OPENING.includes(this.state) && this.state !== 'established') throw refusal();
     const isReliable = id.type === 'rc';
     if (state === 'init') {
-      const answered = offer?.responderResources ? Access.RemoteRead | Access.RemoteAtomic | Access.FlushGlobal : 0;
+      const answered = depths.responderResources ? Access.RemoteRead | Access.RemoteAtomic | Access.FlushGlobal : 0;
       return { access: Access.RemoteWrite | answered };
     }
-    if (!offer || (state !== 'rtr' && state !== 'rts')) throw this.refusal(`asked for the attributes of ${state}`);
+    if (!offer || (state !== 'rtr' && state !== 'rts')) throw refusal();
     const depth = (wanted: number): number => Math.min(wanted, LIMITS.maxReadAtomic);
     if (state === 'rtr') {
-      const reliable = { maxDestReadAtomic: depth(offer.responderResources), minRnrTimer: 0 };
+      const reliable = { maxDestReadAtomic: depth(depths.responderResources), minRnrTimer: 0 };
       return {
         path: id.path,
-        mtu: this.mtu,
+        mtu: id.route?.mtu,
         remoteQpn: offer.qpn,
         receivePsn: this.receivePsn,
         ...(isReliable && reliable),
@@ -181,7 +203,7 @@ export class Connection extends Exchange {
       timeout,
       retryCount: this.retryCount,
       rnrRetry: offer.rnrRetry,
-      maxReadAtomic: depth(offer.initiatorDepth),
+      maxReadAtomic: depth(depths.initiatorDepth),
     };
     return { sendPsn: this.sendPsn, ...(isReliable && reliable) };
   }
@@ -191,14 +213,11 @@ export class Connection extends Exchange {
     if (message.kind === 'req') this.onDuplicateRequest();
     else if (message.kind === 'rep') this.onReply(message);
     else if (message.kind === 'dreq') this.onDisconnectRequest(message);
-    else if (message.kind === 'mra' && (state === 'requestSent' || state === 'replySent')) this.keepWaiting();
+    else if (message.kind === 'mra') this.onReceiptAcknowledged(message);
     else if (message.kind === 'rtu' && state === 'replySent') this.establish();
     else if (message.kind === 'drep' && state === 'disconnectSent')
       this.endAs('disconnected', { type: CmEventType.Disconnected });
-    else if (message.kind === 'rej' && (OPENING.includes(state) || state === 'established')) {
-      const parameters = { ...NO_PARAMETERS, privateData: message.privateData };
-      this.endAs('failed', { type: CmEventType.Rejected, status: message.reason, parameters });
-    }
+    else if (message.kind === 'rej') this.onRejection(message);
   }
 
   protected onTimeout(): void {
@@ -210,11 +229,9 @@ export class Connection extends Exchange {
   protected onIdDestroyed(): void {
     if (this.state === 'requestSent') {
       const info = guidOf(this.manager.port.address);
-      this.send('rej', { about: About.Other, reason: RejectReason.Timeout, info, infoLength: info.length });
-      this.endAs('rejected');
-    } else if (OPENING.includes(this.state)) {
-      this.reject(NO_PARAMETERS.privateData, RejectReason.Consumer);
+      this.sendRejection({ about: About.Other, reason: RejectReason.Timeout, info, infoLength: info.length });
     } else {
+      this.rejectIfOpen();
       this.disconnect();
     }
   }
@@ -228,35 +245,81 @@ export class Connection extends Exchange {
     else if (this.state === 'replySent' || this.state === 'rejected') this.sendAgain();
   }
 
+  private onReceiptAcknowledged({ about, serviceTimeout }: CmMessage<'mra'>): void {
+    const isAwaited = this.state === (about === About.Request ? 'requestSent' : 'replySent') && about <= About.Reply;
+    if (isAwaited) this.extendWait(millisecondsOf(serviceTimeout) + millisecondsOf(this.ackTimeout));
+  }
+
+  private onRejection({ about, reason, privateData }: CmMessage<'rej'>): void {
+    const { state } = this;
+    if (ENDED.includes(state) || state === 'disconnectReceived') return;
+    // A duplicate of our request may be rejected after the first was accepted.
+    if (about === About.Request && state !== 'requestSent') return;
+    this.endAs('failed', { type: CmEventType.Rejected, status: reason, parameters: { ...NO_PARAMETERS, privateData } });
+  }
+
   private onReply(reply: CmMessage<'rep'>): void {
     if (this.state === 'requestSent') {
+      if (this.manager.refuseIfStale(this.peer, reply, this.run)) return;
       this.stopResending();
       this.state = 'replyReceived';
       this.remoteId = reply.localId;
       this.sendPsn = reply.psn;
-      this.offer = offerOf(reply, reply.privateData);
-      this.emit({ type: CmEventType.ConnectResponse, parameters: this.offer });
+      this.ackTimeout = ackTimeoutOf(reply.ackDelay, this.ackTimeout - 1);
+      this.emit({ type: CmEventType.ConnectResponse, parameters: this.takeOffer(offerOf(reply, reply.privateData)) });
     } else if (this.state === 'replyReceived') {
       this.send('mra', { about: About.Reply, serviceTimeout: SERVICE_TIMEOUT });
-    } else if (this.state === 'established' || this.state === 'rejected') {
+    } else if (this.state === 'established') {
       this.sendAgain();
+    } else if (this.state === 'rejected') {
+      // A request that was cancelled before its reply could not name the peer's id.
+      this.send('rej', { ...this.rejection, remoteId: reply.localId });
     }
   }
 
   private onDisconnectRequest(request: CmMessage<'dreq'>): void {
-    // Only a peer that has sent its RTU disconnects, so that was lost.
-    if (this.state === 'replySent') this.establish();
     const { state } = this;
-    if (state !== 'established' && state !== 'disconnectSent' && state !== 'disconnected') return;
+    if (request.remoteQpn !== this.qpn) return;
+    if (ENDED.includes(state)) this.manager.answer(this.peer, request, 'drep', {}, this.run);
+    if (state !== 'replySent' && state !== 'established' && state !== 'disconnectSent') return;
     this.transaction = request.transaction;
     this.state = 'disconnectReceived';
-    if (state !== 'disconnected') this.emit({ type: CmEventType.Disconnected });
+    this.stopResending();
+    this.releaseRemoteQpn();
+    this.emit({ type: CmEventType.Disconnected });
     // As in Linux, the answer waits until this side has disconnected too.
-    if (state !== 'established') this.disconnect();
+    if (state === 'disconnectSent') this.disconnect();
+  }
+
+  private takeOffer(offer: ConnectionParameters): ConnectionParameters {
+    this.offer = offer;
+    this.depths = offer;
+    this.manager.remoteQpns.claim(this, offer.qpn);
+    return offer;
+  }
+
+  /**
+   * Linux keeps the number until the DREP. But a software NIC that starts again counts its queue pairs from the
+   * beginning, and would be rejected for as long as a program kept an id that is disconnected.
+   */
+  private releaseRemoteQpn(): void {
+    if (this.offer) this.manager.remoteQpns.release(this, this.offer.qpn);
+  }
+
+  private sendRejection(rejection: Partial<CmFields<'rej'>>): void {
+    this.rejection = rejection;
+    this.send('rej', rejection);
+    this.endAs('rejected');
   }
 
   private fieldsOf(parameters: ConnectionParameters): Partial<CmFields<'req'> & CmFields<'rep'>> {
+    const { vendor, options } = parameters.ece;
     return {
+      eceOptions: options,
+      eceVendor: vendor,
+      eceVendorHigh: vendor >> 16,
+      eceVendorMiddle: vendor >> 8,
+      eceVendorLow: vendor,
       qpn: parameters.qpn,
       psn: this.receivePsn,
       responderResources: parameters.responderResources,
@@ -271,6 +334,7 @@ export class Connection extends Exchange {
 
   private endAs(state: State, event?: CmEvent): void {
     this.state = state;
+    this.releaseRemoteQpn();
     this.end();
     if (event) this.emit(event);
   }

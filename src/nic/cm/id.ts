@@ -2,7 +2,7 @@ import { constants } from 'node:os';
 import { type Path, PORT_NUMBER, type QpChanges, type QpState, type QpType } from '../../model/attributes.js';
 import { invalid, VerbsError } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
-import { type CmFields, IP_HEADER_BYTES, privateDataBytes, withIpHeader } from '../../wire/cm.js';
+import { type CmFields, IP_HEADER_BYTES, privateDataBytes, RejectReason, withIpHeader } from '../../wire/cm.js';
 import { DEFAULT_HOP_LIMIT } from '../../wire/ip.js';
 import { ADDRESS_GID_INDEX } from '../port.js';
 import { Resource } from '../resources.js';
@@ -11,12 +11,14 @@ import { Connection } from './connection.js';
 import { checkPrivateData, type Exchange } from './exchange.js';
 import type { ConnectionManager } from './manager.js';
 import { ServiceLookup } from './service-lookup.js';
+import { PACKET_LIFE_TIME } from './timing.js';
 import {
   CM_QKEY,
   type CmEvent,
   CmEventType,
+  type CmRoute,
   type ConnectionParameters,
-  type PortSpace,
+  PortSpace,
   type SocketAddress,
 } from './types.js';
 
@@ -28,9 +30,17 @@ export interface CmOptions {
   ackTimeout: number | undefined;
 }
 
+const FIRST_UNPRIVILEGED_PORT = 1024;
 const ANY_IPV4 = Gid.ofIpv4([0, 0, 0, 0]);
 const LOOPBACK_IPV4 = Gid.parse('127.0.0.1');
 const LOOPBACK_IPV6 = Gid.parse('::1');
+
+const NO_IPOIB = 'the port space of IPoIB needs InfiniBand; on Ethernet use RDMA_PS_UDP';
+
+function pathTo(gid: Gid, route?: CmRoute): Path {
+  const { hopLimit = DEFAULT_HOP_LIMIT, trafficClass = 0, flowLabel = 0 } = route ?? {};
+  return { gid, sourceGidIndex: ADDRESS_GID_INDEX, hopLimit, trafficClass, flowLabel, serviceLevel: 0 };
+}
 
 /** An `rdma_cm_id`: like a socket, it is bound, and then listens or connects. */
 export class CmId extends Resource {
@@ -39,6 +49,12 @@ export class CmId extends Resource {
   destination: SocketAddress | undefined = undefined;
   /** The NIC that `destination` leads to. */
   peer: Gid | undefined = undefined;
+  /** Options that are set later do not change it. */
+  route: CmRoute | undefined = undefined;
+  /** Gives a silent peer up sooner than Linux would. A listener passes it on. */
+  silenceLimitMs = Number.POSITIVE_INFINITY;
+  /** Whether its owner may bind to a port below 1024. */
+  isPrivileged: () => boolean = () => true;
   onEvent: (event: CmEvent) => void = () => {};
   /** Of a listener: whether it takes another request now. A peer whose request is not taken sends it again. */
   hasRoom: () => boolean = () => true;
@@ -63,12 +79,24 @@ export class CmId extends Resource {
     return this.peer !== undefined || this.source?.ip.equals(this.manager.port.address) === true;
   }
 
-  get hasRoute(): boolean {
-    return this.state === 'routeResolved' || this.state === 'talking';
+  get path(): Path {
+    return pathTo(this.peer ?? Gid.ZERO, this.route);
   }
 
-  get path(): Path {
-    return this.pathTo(this.peer ?? Gid.ZERO);
+  setReuseAddress(reuse: boolean): void {
+    if (this.isListening) throw invalid('a listener cannot share its port');
+    if (this.source && !reuse) throw invalid('an id that is bound cannot stop sharing its port');
+    this.options.reuseAddress = reuse;
+  }
+
+  setOnlyOwnFamily(only: boolean): void {
+    if (this.state !== 'idle') throw invalid('an id that listens or has a destination cannot change its IP versions');
+    this.options.onlyOwnFamily = only;
+  }
+
+  setAckTimeout(exponent: number): void {
+    if (this.type !== 'rc') throw invalid('only a reliable connection has a time-out');
+    this.options.ackTimeout = exponent;
   }
 
   bind(address: SocketAddress): void {
@@ -80,12 +108,16 @@ export class CmId extends Resource {
         `${ip} is not the address of this NIC, which is ${this.manager.port.address}`,
       );
     }
+    if (this.portSpace === PortSpace.Ipoib && ip.equals(this.manager.port.address)) throw invalid(NO_IPOIB);
+    if (address.port > 0 && address.port < FIRST_UNPRIVILEGED_PORT && !this.isPrivileged())
+      throw new VerbsError('EACCES', `port ${address.port} needs CAP_NET_BIND_SERVICE, like all below 1024`);
     this.source = { ip, port: this.manager.ports.bind(this, address) };
   }
 
   listen(): void {
     this.run.attempt('listen');
-    if (this.state !== 'idle' && this.state !== 'listening') throw invalid('an id that connects cannot listen');
+    if (this.state !== 'idle')
+      throw invalid(this.isListening ? 'the id listens already' : 'an id that connects cannot listen');
     if (!this.source) this.bind({ ip: ANY_IPV4, port: 0 });
     this.manager.ports.checkFree(this, this.source as SocketAddress, false);
     this.state = 'listening';
@@ -99,9 +131,14 @@ export class CmId extends Resource {
     const bound = this.source as SocketAddress;
     if (bound.ip.isIpv4 !== isIpv4) throw invalid('the source and the destination are of different IP versions');
 
+    if (this.portSpace === PortSpace.Ipoib) {
+      this.run.explain(`the address does not resolve: ${NO_IPOIB}`);
+      this.onEvent({ type: CmEventType.AddressError, status: -constants.errno.EINVAL });
+      return;
+    }
     const own = this.ownAddress(isIpv4);
     const ip = isUnspecified ? own : destination.ip;
-    this.peer = this.route(ip);
+    this.peer = this.findPeer(ip);
     if (!this.peer) {
       this.onEvent({ type: CmEventType.AddressError, status: -constants.errno.ENETUNREACH });
       return;
@@ -112,8 +149,10 @@ export class CmId extends Resource {
     this.onEvent({ type: CmEventType.AddressResolved });
   }
 
-  resolveRoute(): void {
-    if (this.state !== 'addressResolved') throw invalid('a route needs a resolved address');
+  /** A program may bring a route of its own. */
+  resolveRoute(given?: CmRoute): void {
+    if (this.state !== 'addressResolved') throw invalid('a route needs a resolved address, and is resolved once');
+    this.route = given ?? this.defaultRoute();
     this.state = 'routeResolved';
     this.onEvent({ type: CmEventType.RouteResolved });
   }
@@ -141,16 +180,34 @@ export class CmId extends Resource {
     this.destination = destination;
   }
 
+  /** Sends a new request in the place of one that has failed. */
+  connectAgain(parameters: ConnectionParameters): void {
+    this.talk().abandon();
+    this.exchange = new Connection(this.manager, this, this.peer as Gid);
+    this.exchange.connect(this, parameters);
+  }
+
+  /** As in Linux, a failure rejects the peer. */
   accept(parameters: ConnectionParameters | undefined): void {
-    if (parameters) this.run.attempt('accept');
-    this.talk().accept(parameters);
+    const exchange = this.talk();
+    try {
+      if (parameters) this.run.attempt('accept');
+      exchange.accept(parameters);
+    } catch (error) {
+      exchange.rejectIfOpen();
+      throw error;
+    }
   }
 
   reject(privateData: Uint8Array, reason: number): void {
+    if (reason !== RejectReason.Consumer && reason !== RejectReason.VendorOption)
+      throw invalid(`a program cannot reject with the reason ${reason}`);
     this.talk().reject(privateData, reason);
   }
 
+  /** Linux takes it, to no effect, from a datagram id that has asked and from a listener on the device. */
   disconnect(): void {
+    if (this.exchange instanceof ServiceLookup || (this.isListening && this.hasDevice)) return;
     this.connection().disconnect();
   }
 
@@ -158,20 +215,26 @@ export class CmId extends Resource {
     this.connection().establish();
   }
 
+  migrate(): void {
+    this.connection().migrate();
+  }
+
   /** The attributes that move this id's queue pair to `state`. */
   qpChanges(state: QpState): QpChanges {
     if (!this.hasDevice) throw invalid('the id has no device yet');
     const onPort = { state, port: PORT_NUMBER, pkeyIndex: 0 };
     if (this.type === 'ud') return { ...onPort, qkey: CM_QKEY };
-    if (state === 'init' && !this.exchange) return { ...onPort, access: 0 };
+    if (!this.exchange && !this.isListening) return { ...onPort, access: 0 };
     return { ...(state === 'init' ? onPort : { state }), ...this.connection().qpChanges(this, state) };
   }
 
   /** The way to a multicast group. Its packets arrive once a queue pair is attached to it. */
   pathToGroup(group: Gid): Path {
     if (this.type !== 'ud' || !this.hasDevice) throw invalid('only a datagram id with a device can join a group');
+    if (this.state !== 'idle' && this.state !== 'addressResolved')
+      throw invalid('an id that listens or has a route cannot join a group');
     if (!group.isMulticast) throw invalid(`${group} is not a multicast address`);
-    return this.pathTo(group);
+    return pathTo(group);
   }
 
   /** What names the service and the two ends in a request. */
@@ -194,10 +257,10 @@ export class CmId extends Resource {
     return isIpv4 ? LOOPBACK_IPV4 : LOOPBACK_IPV6;
   }
 
-  private route(ip: Gid): Gid | undefined {
+  private findPeer(ip: Gid): Gid | undefined {
     const { port } = this.manager;
     try {
-      return this.manager.isOwn(ip) ? port.address : port.resolve(this.pathTo(ip));
+      return this.manager.isOwn(ip) ? port.address : port.resolve(pathTo(ip));
     } catch (error) {
       if (!(error instanceof VerbsError)) throw error;
       this.run.explain(`the address does not resolve: ${error.message}`);
@@ -205,15 +268,15 @@ export class CmId extends Resource {
     }
   }
 
-  private pathTo(gid: Gid): Path {
-    const { trafficClass } = this.options;
+  private defaultRoute(): CmRoute {
+    const { trafficClass, ackTimeout } = this.options;
+    const [from, to] = [this.source, this.destination] as SocketAddress[];
     return {
-      gid,
-      sourceGidIndex: ADDRESS_GID_INDEX,
-      hopLimit: DEFAULT_HOP_LIMIT,
+      mtu: this.manager.port.mtu,
       trafficClass,
-      flowLabel: 0,
-      serviceLevel: 0,
+      flowLabel: (31 * from.port + to.port) & 0xfffff,
+      hopLimit: DEFAULT_HOP_LIMIT,
+      packetLifeTime: ackTimeout ? ackTimeout - 1 : PACKET_LIFE_TIME,
     };
   }
 

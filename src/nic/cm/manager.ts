@@ -1,10 +1,13 @@
-import { mtuOfCode, type QpType } from '../../model/attributes.js';
+import { type Mtu, mtuOfCode, type QpType } from '../../model/attributes.js';
 import { Counter, type Counters } from '../../model/counters.js';
 import type { Random } from '../../model/environment.js';
 import type { Gid } from '../../model/gid.js';
 import { LIMITS } from '../../model/limits.js';
+import { hex } from '../../model/text.js';
 import {
   About,
+  type CmFields,
+  type CmKind,
   type CmMessage,
   encodeCm,
   type IpAddressing,
@@ -25,18 +28,28 @@ import type { Exchange } from './exchange.js';
 import { GeneralServices } from './gsi.js';
 import { CmId } from './id.js';
 import { Ports } from './ports.js';
+import { RemoteQpns } from './remote-qpns.js';
 import { ServiceLookup } from './service-lookup.js';
-import { CmEventType, type ConnectionParameters, type PortSpace } from './types.js';
+import { CmEventType, type CmRoute, type ConnectionParameters, type PortSpace } from './types.js';
 
 type Request = CmMessage<'req' | 'sidrReq'>;
 
 const requestKey = (peer: Gid, remoteId: number): string => `${peer} ${remoteId}`;
+
+const routeOf = ({ mtuCode, trafficClass, flowLabel, hopLimit, ackTimeout }: CmMessage<'req'>): CmRoute => ({
+  mtu: mtuOfCode(mtuCode) as Mtu,
+  trafficClass,
+  flowLabel,
+  hopLimit,
+  packetLifeTime: Math.max(ackTimeout - 1, 0),
+});
 
 /** Makes ids, and hands each message that arrives to its exchange or to a listener. */
 export class ConnectionManager {
   readonly quota = new Quota('connection ids', LIMITS.maxConnectionId);
   readonly gsi: GeneralServices;
   readonly ports: Ports;
+  readonly remoteQpns = new RemoteQpns();
   readonly timers: Timers;
   private readonly exchanges = new Map<number, Exchange>();
   /** Passive exchanges, by the name that their peer knows before our answer reaches it. */
@@ -50,7 +63,7 @@ export class ConnectionManager {
     readonly random: Random,
   ) {
     this.gsi = new GeneralServices(engine, router, counters);
-    this.ports = new Ports(random);
+    this.ports = new Ports(random, engine.timers.clock);
     this.timers = engine.timers;
   }
 
@@ -101,8 +114,35 @@ export class ConnectionManager {
     else this.onUnknownId(peer, message);
   }
 
+  /** Answers a message for which no exchange speaks. */
+  answer<Kind extends CmKind>(
+    peer: Gid,
+    message: CmMessage,
+    kind: Kind,
+    fields: Partial<CmFields<Kind>>,
+    run?: Run,
+  ): void {
+    const localId = 'remoteId' in message ? message.remoteId : 0;
+    const remoteId = 'localId' in message ? message.localId : 0;
+    this.gsi.send(peer, encodeCm(kind, message.transaction, { localId, remoteId, ...fields }), run);
+  }
+
+  /** A peer that offers a queue pair which is connected here already has forgotten that connection. Both end. */
+  refuseIfStale(peer: Gid, offer: CmMessage<'req' | 'rep'>, run: Run | undefined): boolean {
+    const stale = this.remoteQpns.find(peer, offer.qpn);
+    if (!stale) return false;
+    const about = offer.kind === 'req' ? About.Request : About.Reply;
+    this.answer(peer, offer, 'rej', { about, reason: RejectReason.StaleConnection }, run);
+    stale.run.explain(`the connection with ${peer} is stale: the peer offers its queue pair ${hex(offer.qpn)} again`);
+    stale.disconnect();
+    return true;
+  }
+
   private find(peer: Gid, message: CmMessage): Exchange | undefined {
-    if (!('remoteId' in message) || (message.kind === 'rej' && message.remoteId === 0)) {
+    if (
+      !('remoteId' in message) ||
+      (message.kind === 'rej' && message.reason === RejectReason.Timeout && message.remoteId === 0)
+    ) {
       return this.requests.get(requestKey(peer, message.localId));
     }
     const exchange = this.exchanges.get(message.remoteId);
@@ -111,12 +151,9 @@ export class ConnectionManager {
 
   /** Answers for an exchange that has gone, so that the peer need not wait. */
   private onUnknownId(peer: Gid, message: CmMessage): void {
-    if (message.kind !== 'dreq' && message.kind !== 'rep') return;
-    const ids = { localId: message.remoteId, remoteId: message.localId };
-    const { transaction } = message;
-    if (message.kind === 'dreq') this.gsi.send(peer, encodeCm('drep', transaction, ids));
-    else
-      this.gsi.send(peer, encodeCm('rej', transaction, { ...ids, about: About.Reply, reason: RejectReason.InvalidId }));
+    if (message.kind === 'dreq') this.answer(peer, message, 'drep', {});
+    if (message.kind === 'rep')
+      this.answer(peer, message, 'rej', { about: About.Reply, reason: RejectReason.InvalidId });
   }
 
   private findListener(request: Request): { listener: CmId; addressing: IpAddressing } | undefined {
@@ -128,17 +165,23 @@ export class ConnectionManager {
 
   private onNewRequest(peer: Gid, request: Request): void {
     const found = this.findListener(request);
-    // perftest listens a second time while its client is connecting already. On a card it wins that race; here it may
-    // wait for a core. So the first request for a vacated port is left for the peer to send again.
-    if (!found && this.ports.wasVacated(request.portSpace, request.port)) return;
-    const reason = found ? this.rejectReasonFor(request, found.listener) : RejectReason.InvalidService;
-    if (reason !== undefined) this.refuse(peer, request, reason, found?.listener.run);
-    if (!found || reason !== undefined || !found.listener.hasRoom() || this.quota.isFull) return;
+    const run = found?.listener.run;
+    if (request.kind === 'req' && this.refuseIfStale(peer, request, run)) return;
+    if (!found && this.ports.awaitsListener(request.portSpace, request.port)) return;
+    const reason = this.rejectReasonFor(request, found?.listener);
+    if (reason !== undefined) this.refuse(peer, request, reason, run);
+    if (!found || reason !== undefined) return;
+    if (!found.listener.hasRoom() || this.quota.isFull) {
+      const full = this.quota.isFull ? 'the device has no room for another id' : "the listener's backlog is full";
+      run?.explain(`a request from ${peer} for port ${request.port} has to wait: ${full}`);
+      return;
+    }
 
     const { listener, addressing } = found;
     const source = { ip: addressing.destination, port: request.port };
     const child = new CmId(this, listener.run, listener.portSpace, listener.type);
-    Object.assign(child.options, listener.options);
+    child.silenceLimitMs = listener.silenceLimitMs;
+    if (request.kind === 'req') child.route = routeOf(request);
     const [exchange, parameters] = this.openPassive(child, peer, request);
     exchange.remoteId = request.localId;
     this.requests.set(requestKey(peer, request.localId), exchange);
@@ -155,24 +198,21 @@ export class ConnectionManager {
     return [lookup, lookup.takeRequest(request)];
   }
 
-  private rejectReasonFor(request: Request, listener: CmId): RejectReason | undefined {
+  /** Linux rejects in the program's name if the port has a listener, but for another address or type. */
+  private rejectReasonFor(request: Request, listener: CmId | undefined): RejectReason | undefined {
+    const isServed = request.servicePrefix === 0 && this.ports.hasListener(request.portSpace, request.port);
+    if (!isServed) return RejectReason.InvalidService;
     const type = request.kind === 'req' ? TRANSPORTS[request.transport] : 'ud';
-    if (type !== listener.type) return RejectReason.InvalidTransport;
+    if (!listener || type !== listener.type) return RejectReason.Consumer;
     if (request.kind !== 'req') return undefined;
     const mtu = mtuOfCode(request.mtuCode);
     return mtu && mtu <= this.port.mtu ? undefined : RejectReason.InvalidMtu;
   }
 
-  private refuse(
-    peer: Gid,
-    { kind, transaction, localId: remoteId, portSpace, port }: Request,
-    reason: RejectReason,
-    run: Run | undefined,
-  ): void {
-    const answer =
-      kind === 'req'
-        ? encodeCm('rej', transaction, { remoteId, about: About.Request, reason })
-        : encodeCm('sidrRep', transaction, { remoteId, portSpace, port, status: SidrStatus.Unsupported });
-    this.gsi.send(peer, answer, run);
+  private refuse(peer: Gid, request: Request, reason: RejectReason, run: Run | undefined): void {
+    const { portSpace, port } = request;
+    const status = reason === RejectReason.InvalidService ? SidrStatus.Unsupported : SidrStatus.Rejected;
+    if (request.kind === 'req') this.answer(peer, request, 'rej', { about: About.Request, reason }, run);
+    else this.answer(peer, request, 'sidrRep', { portSpace, port, status }, run);
   }
 }

@@ -1,4 +1,4 @@
-import type { Random } from '../../model/environment.js';
+import type { Clock, Random } from '../../model/environment.js';
 import { VerbsError } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
 import type { CmId } from './id.js';
@@ -6,6 +6,13 @@ import type { PortSpace, SocketAddress } from './types.js';
 
 const FIRST_EPHEMERAL = 32_768;
 const EPHEMERAL_COUNT = 61_000 - FIRST_EPHEMERAL;
+
+/** After a listener has left, how long its port counts as vacated, and how long requests for it are then left unanswered. */
+const VACATED_MS = 5000;
+const UNANSWERED_MS = 250;
+
+/** Linux gives `EADDRINUSE` only if neither address is a wildcard. */
+export class PortTaken extends VerbsError {}
 
 /** Whether an id that is bound to `bound` takes traffic for `ip`. The IPv6 wildcard also takes IPv4, as a socket's does. */
 function takes(id: CmId, bound: Gid, ip: Gid): boolean {
@@ -16,9 +23,13 @@ function takes(id: CmId, bound: Gid, ip: Gid): boolean {
 /** Which ids are bound to which ports, in each port space. */
 export class Ports {
   private readonly owners = new Map<number, Map<CmId, Gid>>();
-  private readonly vacated = new Set<number>();
+  /** When each stops being vacated. */
+  private readonly vacated = new Map<number, number>();
 
-  constructor(private readonly random: Random) {}
+  constructor(
+    private readonly random: Random,
+    private readonly clock: Clock,
+  ) {}
 
   /** Port 0 asks for a free one. Returns the port. */
   bind(id: CmId, { ip, port: wanted }: SocketAddress): number {
@@ -33,14 +44,16 @@ export class Ports {
   checkFree(id: CmId, { ip, port }: SocketAddress, mayShare: boolean): void {
     for (const [other, bound] of this.owners.get(keyOf(id.portSpace, port)) ?? []) {
       if (other === id || (mayShare && other.options.reuseAddress && !other.isListening)) continue;
-      if (takes(other, bound, ip) || takes(id, ip, bound)) throw new VerbsError('EADDRINUSE', `port ${port} is taken`);
+      if (!takes(other, bound, ip) && !takes(id, ip, bound)) continue;
+      const code = ip.isUnspecified || bound.isUnspecified ? 'EADDRNOTAVAIL' : 'EADDRINUSE';
+      throw new PortTaken(code, `port ${port} is taken`);
     }
   }
 
   release(id: CmId, port: number): void {
     const key = keyOf(id.portSpace, port);
     const owners = this.owners.get(key);
-    if (id.isListening) this.vacated.add(key);
+    if (id.isListening) this.vacated.set(key, this.now() + VACATED_MS);
     if (owners?.delete(id) && owners.size === 0) this.owners.delete(key);
   }
 
@@ -51,9 +64,27 @@ export class Ports {
     return undefined;
   }
 
-  /** True once after a listener has left the port. */
-  wasVacated(space: PortSpace, port: number): boolean {
-    return this.vacated.delete(keyOf(space, port));
+  hasListener(space: PortSpace, port: number): boolean {
+    for (const id of this.owners.get(keyOf(space, port))?.keys() ?? []) if (id.isListening) return true;
+    return false;
+  }
+
+  /**
+   * Whether to leave a request for its peer to send again. Programs such as perftest listen a second time while their
+   * client is connecting already. On a card they win that race; here they may have to wait for a core.
+   */
+  awaitsListener(space: PortSpace, port: number): boolean {
+    const key = keyOf(space, port);
+    const now = this.now();
+    const end = Math.min(this.vacated.get(key) ?? now, now + UNANSWERED_MS);
+    if (end > now) this.vacated.set(key, end);
+    else this.vacated.delete(key);
+    return end > now;
+  }
+
+  private now(): number {
+    this.clock.refresh();
+    return this.clock.now;
   }
 
   private freePort(space: PortSpace): number {

@@ -1,4 +1,5 @@
-import type { Path } from '../../model/attributes.js';
+import type { Mtu, Path } from '../../model/attributes.js';
+import { type ErrorCode, VerbsError } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
 import type { CmId } from './id.js';
 
@@ -18,6 +19,21 @@ export interface SocketAddress {
   readonly port: number;
 }
 
+/** The path record of an id. The active side chooses it, and its request tells the passive side. */
+export interface CmRoute {
+  readonly mtu: Mtu;
+  readonly trafficClass: number;
+  readonly flowLabel: number;
+  readonly hopLimit: number;
+  readonly packetLifeTime: number;
+}
+
+/** Enhanced connection establishment: a vendor's options, which only the two programs read. */
+export interface Ece {
+  readonly vendor: number;
+  readonly options: number;
+}
+
 /** What one side offers. In an event the two depths are the peer's, turned round to fit this side. */
 export interface ConnectionParameters {
   readonly qpn: number;
@@ -29,6 +45,7 @@ export interface ConnectionParameters {
   readonly rnrRetry: number;
   readonly flowControl: boolean;
   readonly srq: boolean;
+  readonly ece: Ece;
 }
 
 export const NO_PARAMETERS: ConnectionParameters = {
@@ -41,6 +58,7 @@ export const NO_PARAMETERS: ConnectionParameters = {
   rnrRetry: 0,
   flowControl: false,
   srq: false,
+  ece: { vendor: 0, options: 0 },
 };
 
 /** In the order of `enum rdma_cm_event_type`. */
@@ -61,6 +79,10 @@ export const enum CmEventType {
   MulticastError,
   AddressChange,
   TimewaitExit,
+  AddressInfoResolved,
+  AddressInfoError,
+  User,
+  Internal,
 }
 
 export interface CmEvent {
@@ -72,4 +94,10 @@ export interface CmEvent {
   readonly path?: Path;
   /** The new id of a connection request. */
   readonly child?: CmId;
+  /** Of an event that the program or its library wrote. */
+  readonly argument?: Uint8Array;
 }
+
+/** Only librdmacm can get these codes, so the public `ErrorCode` lacks them. */
+export const cmRefusal = (code: 'EISCONN' | 'ENOSYS', message: string): VerbsError =>
+  new VerbsError(code as ErrorCode, message);

@@ -4,7 +4,7 @@ import { DEFAULT_PKEY, mtuCode, PORT_NUMBER } from '../../../model/attributes.js
 import { addCounters, Counter } from '../../../model/counters.js';
 import { checkRange, VerbsError } from '../../../model/errors.js';
 import { LIMITS } from '../../../model/limits.js';
-import { ACK_DELAY } from '../../../nic/cm/connection.js';
+import { ACK_DELAY } from '../../../nic/cm/timing.js';
 import { guidOf } from '../../../nic/port.js';
 import { COMMANDS, FIRST_EXTENSION } from '../abi.js';
 import { decodePath, encodeText } from '../fields.js';
