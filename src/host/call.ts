@@ -28,10 +28,14 @@ export interface Client {
   readonly doorbell: Doorbell;
 }
 
+/** Work that may take long. It yields after each short step, so that the daemon can serve others in between. */
+export type Steps = Generator<void, void>;
+
 /** Something that a client holds a descriptor of. It is closed when the last copy of that is. */
 export interface OpenFile {
   readonly pipe: OutgoingPipe;
-  close(): void;
+  /** What it returns finishes the job. */
+  close(): Steps | undefined;
 }
 
 /** One of the files in /dev/infiniband. A method refuses by throwing an error with a `code`. */

@@ -1,5 +1,6 @@
 import { NumberTable } from '../model/collections.js';
 import { type ErrorCode, VerbsError } from '../model/errors.js';
+import type { Steps } from './call.js';
 
 /** Handles are unique across clients, so that a stray one names nobody's object. Ring entries hold 24 bits of one. */
 const anyHandles = new NumberTable<unknown>(1, 0xffffff);
@@ -42,8 +43,8 @@ export class Handles<T> {
     return object;
   }
 
-  destroyAll(this: Handles<T & { destroy(): void }>): void {
-    for (const handle of this.own.keys()) this.destroy(handle);
+  *destroyAll(this: Handles<T & { destroy(): void }>): Steps {
+    for (const handle of this.own.keys()) yield void this.destroy(handle);
   }
 
   values(): Iterable<T> {

@@ -8,6 +8,11 @@ import { addressOf } from '../os/memory.js';
 
 const probe = new Uint8Array(1);
 
+const MAPPINGS_PER_TURN = 256;
+
+/** Ends a call before it has changed anything. The daemon serves others, and then makes the call again. */
+export class Unfinished {}
+
 const fault = (address: number, length: number, why: string): VerbsError =>
   new VerbsError('EFAULT', `the ${length} bytes at 0x${address.toString(16)} ${why}`);
 
@@ -33,6 +38,8 @@ class PagedMemory implements AddressSpace {
 export class ProcessMemory implements AddressSpace {
   isReachable = true;
   readonly onDemand: AddressSpace = new PagedMemory(this);
+  /** Those of the call under way: how far each has come, or its result. */
+  private readonly checks = new Map<string, Generator<void, boolean> | boolean>();
 
   private constructor(
     public id: number,
@@ -71,12 +78,23 @@ export class ProcessMemory implements AddressSpace {
     const file = fd === undefined ? id : spaceOfMemoryFile(fd);
     if (id > 0 && id !== file) memoryFiles.set(id, file);
     const isBacked = (at: number): boolean => copyNow(file, at, OWN_SPACE, addressOf(probe), probe.length);
-    if (this.fds.length === 0 || isMapped(this.fds[0], address, address + length, forWriting, isBacked)) return;
+    if (this.fds.length === 0) return;
+    const name = `${address} ${length} ${forWriting}`;
+    let check = this.checks.get(name) ?? isMapped(this.fds[0], address, address + length, forWriting, isBacked);
+    for (let left = MAPPINGS_PER_TURN; left > 0 && typeof check === 'object'; left--)
+      check = check.next().value ?? check;
+    this.checks.set(name, check);
+    if (typeof check === 'object') throw new Unfinished();
+    if (check) return;
     throw fault(
       address,
       length,
       `are not all mapped for ${forWriting ? 'writing' : 'reading'}, or pass the end of a file`,
     );
+  }
+
+  endCall(): void {
+    this.checks.clear();
   }
 
   /** A dying process loses its memory a moment before its descriptors. Then no page of it can be read. */

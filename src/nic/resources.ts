@@ -24,6 +24,7 @@ export class Quota {
 /** An object of the NIC. It counts against a quota, and cannot be destroyed while another depends on it. */
 export abstract class Resource {
   users = 0;
+  isDestroyed = false;
 
   protected constructor(
     private readonly quota: Quota,
@@ -42,6 +43,7 @@ export abstract class Resource {
 
   destroy(): void {
     if (this.users > 0) throw new VerbsError('EBUSY', `${this.users} other objects still use this one`);
+    this.isDestroyed = true;
     this.quota.used--;
     this.changeParents([]);
   }

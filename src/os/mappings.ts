@@ -34,9 +34,16 @@ function* linesOf(maps: number): Generator<string> {
 /** Whether the byte at an address has a page behind it, which one past the end of its file has not. */
 type IsBacked = (address: number) => boolean;
 
-function isListed(maps: number, from: number, to: number, forWriting: boolean, isBacked: IsBacked): boolean {
+function* isListed(
+  maps: number,
+  from: number,
+  to: number,
+  forWriting: boolean,
+  isBacked: IsBacked,
+): Generator<void, boolean> {
   let checkedTo = from;
   for (const line of linesOf(maps)) {
+    yield;
     const [start, end] = line.split(/[- ]/, 2).map((digits) => Number.parseInt(digits, 16));
     if (end <= checkedTo) continue;
     const rights = line.slice(line.indexOf(' ') + 1);
@@ -48,16 +55,24 @@ function isListed(maps: number, from: number, to: number, forWriting: boolean, i
   return false;
 }
 
-/** `isBacked` is asked of the range's last byte in each mapping. */
-export function isMapped(maps: number, from: number, to: number, forWriting: boolean, isBacked: IsBacked): boolean {
+/** `isBacked` is asked of the range's last byte in each mapping. It yields there, as a process can have thousands. */
+export function* isMapped(
+  maps: number,
+  from: number,
+  to: number,
+  forWriting: boolean,
+  isBacked: IsBacked,
+): Generator<void, boolean> {
   if (to > Number.MAX_SAFE_INTEGER) return false;
   const query_flags = forWriting ? WRITABLE : READABLE;
   for (let checkedTo = from; checkedTo < to; ) {
     const query = QUERY.encode({ size: QUERY.size, query_flags, query_addr: checkedTo });
     const result = trySyscall('ioctl', maps, PROCMAP_QUERY, query);
-    if (result < 0) return result !== -constants.errno.ENOENT && isListed(maps, from, to, forWriting, isBacked);
+    if (result < 0)
+      return result !== -constants.errno.ENOENT && (yield* isListed(maps, from, to, forWriting, isBacked));
     checkedTo = Math.min(QUERY.read(query).vma_end, to);
     if (!isBacked(checkedTo - 1)) return false;
+    yield;
   }
   return true;
 }

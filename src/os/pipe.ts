@@ -22,7 +22,10 @@ export class OutgoingPipe {
     fchmodSync(this.fd, mode);
     this.inode = fstatSync(this.fd, { bigint: true }).ino;
     // This also keeps our writes from blocking.
-    this.watcher = new Watcher(this.fd, onReadersGone);
+    this.watcher = new Watcher(this.fd, () => {
+      this.watcher.stop();
+      onReadersGone();
+    });
   }
 
   /** The caller passes the read end on, and closes it. */

@@ -132,10 +132,9 @@ export class Ring extends Arena {
   inherit(old: Ring): void {
     const { consumer } = old;
     const count = Math.min(old.used, this.mask);
-    for (let index = 0; index < count; index++) {
-      const from = old.at((consumer + index) & old.mask);
-      this.bytes.set(old.bytes.subarray(from, from + (1 << old.log2EntryBytes)), this.at(index));
-    }
+    const beforeEnd = Math.min(count, old.mask + 1 - consumer);
+    this.bytes.set(old.bytes.subarray(old.at(consumer), old.at(consumer + beforeEnd)), this.at(0));
+    this.bytes.set(old.bytes.subarray(old.at(0), old.at(count - beforeEnd)), this.at(beforeEnd));
     this.producer = count;
   }
 }

@@ -1,17 +1,18 @@
 import { randomInt } from 'node:crypto';
-import { closeSync, fstatSync, writeFileSync } from 'node:fs';
+import { closeSync, fstatSync } from 'node:fs';
 import { Fifo } from '../../model/collections.js';
 import { parseFaults } from '../../nic/faults/rules.js';
 import { Capture } from '../../nic/observation/capture.js';
 import { Run } from '../../nic/run.js';
 import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.js';
 import { createMemoryFile } from '../../os/memory.js';
-import type { Launcher } from '../call.js';
+import type { Launcher, Steps } from '../call.js';
 import { type ControlMessage, type ControlRequest, sendControl, VERSION } from '../control.js';
 import { attachUplink } from '../uplink.js';
 import type { Family } from '../uverbs/family.js';
 import type { Daemon } from './daemon.js';
 import { takeDump } from './dump.js';
+import { writeJson } from './json-file.js';
 import { takeSnapshot } from './snapshot.js';
 
 const RETRY_MS = 5;
@@ -99,7 +100,8 @@ export class ControlSession implements Launcher {
       const counts = this.run.end();
       Promise.resolve(this.run.captured).then(() => this.tell({ type: 'ended', counts }));
     } else if (type === 'stat' || type === 'dump') {
-      this.sendSnapshot((type === 'stat' ? takeSnapshot : takeDump)(this.daemon));
+      const { teardown, inspection } = this.daemon;
+      teardown.afterwards(() => inspection.add(this.sendSnapshot(type)));
     }
   }
 
@@ -133,10 +135,16 @@ export class ControlSession implements Launcher {
     this.retry = unsent.size > 0 ? setTimeout(() => this.sendUnsent(), RETRY_MS) : undefined;
   }
 
-  private sendSnapshot(snapshot: object): void {
-    const fd = createMemoryFile('verbwire-snapshot');
-    writeFileSync(fd, JSON.stringify(snapshot));
-    this.tell({ type: 'snapshot' }, [fd]);
-    closeSync(fd);
+  private *sendSnapshot(type: 'stat' | 'dump'): Steps {
+    let fd: number | undefined;
+    try {
+      if (this.isClosed) return;
+      fd = createMemoryFile('verbwire-snapshot');
+      yield* writeJson(fd, yield* (type === 'stat' ? takeSnapshot : takeDump)(this.daemon));
+      this.tell({ type: 'snapshot' }, [fd]);
+    } catch (error) {
+      this.warn((error as Error).message);
+    }
+    if (fd !== undefined) closeSync(fd);
   }
 }

@@ -23,6 +23,7 @@ import { QpSlots } from '../uverbs/user-qp.js';
 import { Attachments } from './attachments.js';
 import { ControlSession } from './control-session.js';
 import { Files } from './files.js';
+import { JobQueue } from './job-queue.js';
 import { Scheduler } from './scheduler.js';
 import { ShimSession } from './shim-session.js';
 
@@ -40,7 +41,11 @@ export class Daemon implements Host {
   private readonly roots = new Map<Family, string>();
   readonly runs = new Map<number, Launcher>();
   readonly namedXrcDomains: Host['namedXrcDomains'] = new Map();
-  readonly files = new Files(() => this.afterDeparture());
+  /** Frees what clients have left behind. */
+  readonly teardown = new JobQueue(() => this.afterDeparture());
+  /** Answers `stat` and `dump`. */
+  readonly inspection = new JobQueue(() => this.runEngine());
+  readonly files = new Files(this.teardown);
   private readonly slots = new QpSlots(() => this.runEngine());
   private readonly shims = new Set<ShimSession>();
   private readonly memoryLinks: SharedMemoryLinks;
@@ -122,7 +127,7 @@ export class Daemon implements Host {
   }
 
   stopIfIdle(): void {
-    if (this.runs.size === 0 && this.shims.size === 0 && this.files.size === 0) this.stop(0);
+    if (this.runs.size === 0 && this.shims.size === 0 && this.files.size === 0 && !this.teardown.isBusy) this.stop(0);
   }
 
   /** The port is free before the name is, so that the next daemon finds it free. */

@@ -8,6 +8,7 @@ import { SharedReceiveQueue } from '../../nic/queues/shared-receive-queue.js';
 import type { Dumpable } from '../../nic/seam.js';
 import { VerbsFile } from '../uverbs/file.js';
 import type { Daemon } from './daemon.js';
+import { type Lazy, lazyMap } from './json-file.js';
 
 /** `pid` is of the process that opened the context; a virtual machine's queues have none. */
 export interface QueueDump {
@@ -63,7 +64,8 @@ const dumpFlow = ({ qp, kind, priority, traps, drops, tag, matches }: Flow): Flo
   })),
 });
 
-export function takeDump({ nic, files }: Daemon): Dump {
+/** A ring is read only when its turn comes, and one that has gone by then is left out. */
+export function* takeDump({ nic, files }: Daemon): Generator<void, Lazy<Dump>> {
   const pids = new Map<object, number>();
   const cqs = new Map<CompletionQueue, number>();
   const numberOf = (cq: CompletionQueue | undefined): number | null =>
@@ -72,11 +74,11 @@ export function takeDump({ nic, files }: Daemon): Dump {
     if (!(file instanceof VerbsFile) || !file.opened) continue;
     const context = file.opened;
     const { pid } = context.opener;
-    for (const { qp } of context.qps.values()) pids.set(qp, pid);
+    for (const { qp } of context.qps.values()) yield void pids.set(qp, pid);
     for (const { device } of context.srqs.values()) pids.set(device.srq, pid);
     for (const { device } of context.cqs.values()) {
       pids.set(device.cq, pid);
-      numberOf(device.cq);
+      yield void numberOf(device.cq);
     }
   }
 
@@ -101,12 +103,11 @@ export function takeDump({ nic, files }: Daemon): Dump {
     pid: pids.get(queue) ?? null,
     ring: ringOf(source),
   });
-  const queuePairs = [...nic.queuePairs.values()].filter((qp) => !qp.isDestroyed).map(dumpQp);
   return {
     address: nic.port.address.toString(),
-    queuePairs,
-    sharedReceiveQueues: [...nic.srqs.values()].map((srq) => dumpQueue(srq, srq.number, srq.source)),
-    completionQueues: [...cqs].map(([cq, number]) => dumpQueue(cq, number, cq.sink)),
-    flows: nic.ethernet.flows.map(dumpFlow),
+    queuePairs: lazyMap(nic.queuePairs.values(), (qp) => (qp.isDestroyed ? undefined : dumpQp(qp))),
+    sharedReceiveQueues: lazyMap(nic.srqs.values(), (srq) => dumpQueue(srq, srq.number, srq.source)),
+    completionQueues: lazyMap(cqs, ([cq, number]) => (cq.isDestroyed ? undefined : dumpQueue(cq, number, cq.sink))),
+    flows: lazyMap(nic.ethernet.flows, dumpFlow),
   };
 }

@@ -1,6 +1,7 @@
 import { Quota } from '../../nic/resources.js';
 import { OutgoingPipe } from '../../os/pipe.js';
-import type { OpenFile } from '../call.js';
+import type { OpenFile, Steps } from '../call.js';
+import type { JobQueue } from './job-queue.js';
 
 /** Open devices, completion channels and event descriptors, of all clients together. */
 const MAX_FILES = 32_768;
@@ -10,7 +11,7 @@ export class Files {
   private readonly files = new Map<bigint, OpenFile>();
   private readonly quota = new Quota('open files', MAX_FILES);
 
-  constructor(private readonly onClosed: () => void) {}
+  constructor(private readonly teardown: JobQueue) {}
 
   get size(): number {
     return this.files.size;
@@ -18,7 +19,7 @@ export class Files {
 
   open<File extends OpenFile>(make: (pipe: OutgoingPipe) => File, mode?: number): File {
     this.quota.check();
-    const pipe = new OutgoingPipe(() => this.close(file), mode);
+    const pipe = new OutgoingPipe(() => this.teardown.add(this.close(file)), mode);
     const file = make(pipe);
     this.files.set(pipe.inode, file);
     this.quota.used++;
@@ -33,11 +34,10 @@ export class Files {
     return this.files.values();
   }
 
-  private close(file: OpenFile): void {
+  private *close(file: OpenFile): Steps {
     this.files.delete(file.pipe.inode);
     this.quota.used--;
-    file.close();
+    yield* file.close() ?? [];
     file.pipe.close();
-    this.onClosed();
   }
 }

@@ -7,7 +7,7 @@ import type { GivensOf, ValuesOf } from '../../os/struct.js';
 import { Call, type Client, type DeviceFile, type OpenFile, ProbeRefusal, Retry } from '../call.js';
 import { Doorbell } from '../doorbell.js';
 import { answerNetlink } from '../netlink.js';
-import { ProcessMemory } from '../process-memory.js';
+import { ProcessMemory, Unfinished } from '../process-memory.js';
 import { PROTOCOL_VERSION, REPLY, REQUEST, ReplyAction, RequestKind } from '../shim-protocol.js';
 import type { Daemon } from './daemon.js';
 
@@ -20,13 +20,25 @@ const ERRNO: Record<string, number | undefined> = { ...constants.errno };
 /** The daemon's end of one shim's connection. */
 export class ShimSession {
   client: Client | undefined = undefined;
+  private isClosed = false;
 
   constructor(
     private readonly daemon: Daemon,
     private readonly socket: LocalSocket,
   ) {}
 
+  /** A kernel has freed a process's objects by the time that the next one starts, so a new client waits for that. */
   onMessage(message: Message): void {
+    const opens = message.data.length === REQUEST.size && message.data.readUInt32LE() === RequestKind.Open;
+    if (opens) this.daemon.teardown.afterwards(() => this.answer(message));
+    else this.answer(message);
+  }
+
+  private answer(message: Message): void {
+    if (this.isClosed) {
+      closeAll(message.fds);
+      return;
+    }
     /** Read ends that we must not keep, or their files would never close. */
     const passedFds: number[] = [];
     const passFile = ({ pipe }: OpenFile): number[] => {
@@ -37,8 +49,13 @@ export class ShimSession {
     try {
       reply = this.client ? this.serve(this.client, readRequest(message), passFile) : this.serveHello(message);
     } catch (error) {
+      if (error instanceof Unfinished) {
+        setImmediate(() => this.answer(message));
+        return;
+      }
       reply = this.replyFor(error);
     }
+    this.client?.memory.endCall();
     this.socket.send(REPLY.encode(reply), reply.fds);
     closeAll([...passedFds, ...message.fds]);
     this.daemon.runEngine();
@@ -46,6 +63,7 @@ export class ShimSession {
 
   /** The process has ended or called `exec`. Its files live on if another process has them. */
   close(): void {
+    this.isClosed = true;
     this.client?.memory.close();
     this.client?.doorbell.close();
   }

@@ -6,12 +6,13 @@ import type { QpSnapshot, Snapshot } from '../control.js';
 import { CmFile } from '../ucma/file.js';
 import { VerbsFile } from '../uverbs/file.js';
 import type { Daemon } from './daemon.js';
+import { type Lazy, lazyMap } from './json-file.js';
 
 function describeQp({ number, type, attributes, peer, counters }: QueuePair): QpSnapshot {
   const remote = attributes.path ? { address: peer.toString(), qpn: attributes.remoteQpn } : null;
   return {
     qpn: number,
-    type: type,
+    type,
     state: attributes.state,
     peer: remote,
     counters: nameCounters(counters),
@@ -24,15 +25,17 @@ const listenersOf = (daemon: Daemon): Snapshot['listeners'] =>
     .flatMap(({ source }) => (source ? { address: source.ip.toString(), port: source.port } : []));
 
 /** A queue pair is listed under the process that opened its context. */
-export function takeSnapshot(daemon: Daemon): Snapshot {
+export function* takeSnapshot(daemon: Daemon): Generator<void, Lazy<Snapshot>> {
   const { nic } = daemon;
-  const processes = new Map<Pick<Client, 'pid'>, QpSnapshot[]>(daemon.clients().map((client) => [client, []]));
+  const processes = new Map<Pick<Client, 'pid'>, QueuePair[]>(daemon.clients().map((client) => [client, []]));
   for (const file of daemon.files.values()) {
     if (!(file instanceof VerbsFile) || !file.opened) continue;
     const { opener, qps } = file.opened;
-    processes.set(opener, (processes.get(opener) ?? []).concat([...qps.values()].map(({ qp }) => describeQp(qp))));
+    const queuePairs = processes.get(opener) ?? [];
+    processes.set(opener, queuePairs);
+    for (const { qp } of qps.values()) yield void queuePairs.push(qp);
   }
-  for (const frontEnd of daemon.attachments.list()) processes.set(frontEnd, frontEnd.queuePairs.map(describeQp));
+  for (const frontEnd of daemon.attachments.list()) processes.set(frontEnd, [...frontEnd.queuePairs]);
   const quotas = Object.entries({ ...nic.quotas, connectionId: nic.cm.quota });
   return {
     address: nic.port.address.toString(),
@@ -42,6 +45,10 @@ export function takeSnapshot(daemon: Daemon): Snapshot {
     objects: Object.fromEntries(quotas.map(([name, { used }]) => [name, used])),
     counters: nic.totals(),
     listeners: listenersOf(daemon),
-    processes: [...processes].map(([{ pid }, queuePairs]) => ({ pid, command: commandOf(pid), queuePairs })),
+    processes: lazyMap(processes, ([{ pid }, queuePairs]) => ({
+      pid,
+      command: commandOf(pid),
+      queuePairs: lazyMap(queuePairs, describeQp),
+    })),
   };
 }

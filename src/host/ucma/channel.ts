@@ -5,6 +5,7 @@ import type { Gid } from '../../model/gid.js';
 import type { CmId } from '../../nic/cm/id.js';
 import { CM_QKEY, type CmEvent, CmEventType, NO_PARAMETERS } from '../../nic/cm/types.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
+import type { Steps } from '../call.js';
 
 export const MAX_BACKLOG = 1024;
 
@@ -174,8 +175,8 @@ export class Channel {
     for (const event of events) this.enqueue(event);
   }
 
-  close(): void {
-    for (const userId of this.ids.values()) this.destroy(userId);
+  *close(): Steps {
+    for (const userId of this.ids.values()) yield this.destroy(userId);
   }
 
   private release(userId: UserCmId): PendingEvent[] {

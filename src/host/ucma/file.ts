@@ -8,7 +8,7 @@ import type { OutgoingPipe } from '../../os/pipe.js';
 import { mayBindLowPorts } from '../../os/privileges.js';
 import type { GivensOf, Struct, ValuesOf } from '../../os/struct.js';
 import { RejectReason } from '../../wire/cm.js';
-import { type Call, type DeviceFile, Retry } from '../call.js';
+import { type Call, type DeviceFile, Retry, type Steps } from '../call.js';
 import { ReplyAction } from '../shim-protocol.js';
 import { QP_ATTRIBUTES } from '../uverbs/abi.js';
 import { encodeAddress, encodeChanges } from '../uverbs/attributes.js';
@@ -324,7 +324,7 @@ export class CmFile implements DeviceFile {
     COMMANDS[header.cmd](this, new Command(call, input.subarray(0, header.in), header.out));
   }
 
-  close(): void {
-    this.channel.close();
+  close(): Steps {
+    return this.channel.close();
   }
 }

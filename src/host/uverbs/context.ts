@@ -10,7 +10,7 @@ import type { SharedReceiveQueue } from '../../nic/queues/shared-receive-queue.j
 import type { ProtectionDomain } from '../../nic/resources.js';
 import type { Run } from '../../nic/run.js';
 import { SharedMemory } from '../../os/memory.js';
-import type { Call, Client, Host } from '../call.js';
+import type { Call, Client, Host, Steps } from '../call.js';
 import { Handles } from '../handles.js';
 import { ASYNC_EVENT } from './abi.js';
 import type { Command } from './command.js';
@@ -185,26 +185,26 @@ export abstract class Context<
     return this.events?.withdraw(source) ?? 0;
   }
 
-  close(): void {
+  *close(): Steps {
     this.stopWatching();
-    for (const { qp } of this.qps.values()) this.nic.multicast.detachAll(qp);
-    this.destroyQueues();
-    this.destroyKeys();
-    this.xrcDomains.destroyAll();
-    this.addressHandles.destroyAll();
-    this.pds.destroyAll();
+    for (const { qp } of this.qps.values()) yield this.nic.multicast.detachAll(qp);
+    yield* this.destroyQueues();
+    yield* this.destroyKeys();
+    yield* this.xrcDomains.destroyAll();
+    yield* this.addressHandles.destroyAll();
+    yield* this.pds.destroyAll();
     this.directory.close();
     this.file.close();
   }
 
-  protected destroyQueues(): void {
-    this.qps.destroyAll();
-    this.srqs.destroyAll();
-    this.cqs.destroyAll();
+  protected *destroyQueues(): Steps {
+    yield* this.qps.destroyAll();
+    yield* this.srqs.destroyAll();
+    yield* this.cqs.destroyAll();
   }
 
-  protected destroyKeys(): void {
-    this.windows.destroyAll();
-    this.regions.destroyAll();
+  protected *destroyKeys(): Steps {
+    yield* this.windows.destroyAll();
+    yield* this.regions.destroyAll();
   }
 }

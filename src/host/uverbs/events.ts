@@ -43,7 +43,7 @@ export class EventFile implements OpenFile {
     return Math.max(0, source.posted - withdrawn);
   }
 
-  close(): void {
+  close(): undefined {
     this.isClosed = true;
     this.overflow = [];
     clearTimeout(this.retry);

@@ -1,6 +1,6 @@
 import { invalid } from '../../model/errors.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
-import type { Call, DeviceFile, Host } from '../call.js';
+import type { Call, DeviceFile, Host, Steps } from '../call.js';
 import { ProbeRefusal } from '../call.js';
 import { EXTENDED_HEADER, GET_CONTEXT_RESPONSE, HEADER, RESPONSE_ONLY } from './abi.js';
 import { Command, CommandCode, type Handlers, NO_BUFFER, readStruct, unsupported } from './command.js';
@@ -94,7 +94,7 @@ export class VerbsFile implements DeviceFile {
     return { fd: this.context.file.fd, offset: this.context.map(offset) };
   }
 
-  close(): void {
-    this.opened?.close();
+  close(): Steps | undefined {
+    return this.opened?.close();
   }
 }

@@ -9,6 +9,7 @@ import type { Context, DeviceQp, QpInit } from './context.js';
 import type { EventSource } from './events.js';
 
 const LONGEST_PAUSE_MS = 64;
+const MOST_POLLED = 1024;
 
 /** The queue pairs of all contexts, by their place in the doorbell pages. */
 export class QpSlots {
@@ -16,6 +17,7 @@ export class QpSlots {
   /** Every opening of an XRC target takes a slot too, so the NIC's own limit does not keep them from running out. */
   readonly quota = new Quota('open queue pairs', DOORBELL_SLOTS);
   private readonly failed = new Set<UserQp>();
+  private unpolled: UserQp[] = [];
   private timer: NodeJS.Timeout | undefined = undefined;
 
   constructor(private readonly runEngine: () => void) {}
@@ -38,12 +40,16 @@ export class QpSlots {
 
   private pollIn(milliseconds: number): void {
     clearTimeout(this.timer);
-    this.timer = setTimeout(() => {
-      const posted = [...this.failed].filter(({ device }) => device.receives?.unread);
-      for (const { qp } of posted) qp.wake();
-      if (posted.length > 0) this.runEngine();
-      if (this.failed.size > 0) this.pollIn(posted.length > 0 ? 1 : Math.min(2 * milliseconds, LONGEST_PAUSE_MS));
-    }, milliseconds);
+    this.timer = setTimeout(() => this.poll(milliseconds), milliseconds);
+  }
+
+  /** Reading a ring can take a system call, so each poll takes only so many, and the next goes on from there. */
+  private poll(lastPause: number): void {
+    if (this.unpolled.length === 0) this.unpolled = [...this.failed];
+    const posted = this.unpolled.splice(-MOST_POLLED).filter((qp) => this.failed.has(qp) && qp.device.receives?.unread);
+    for (const { qp } of posted) qp.wake();
+    if (posted.length > 0) this.runEngine();
+    if (this.failed.size > 0) this.pollIn(posted.length > 0 ? 1 : Math.min(2 * lastPause, LONGEST_PAUSE_MS));
   }
 }
 

@@ -78,7 +78,6 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   migrationState = 0;
   isReady = false;
   isDirty = false;
-  isDestroyed = false;
 
   protected srq: SharedReceiveQueue | undefined;
   protected readonly responder: Responder;
@@ -182,7 +181,6 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     if (this.groups.length > 0) throw new VerbsError('EBUSY', 'the queue pair is still attached to a multicast group');
     this.acknowledgeNow();
     super.destroy();
-    this.isDestroyed = true;
     this.requester.reset();
     for (const timer of this.timers) timer.dispose();
     const lingers = this.hasHeardPeer && isReceiving(this.attributes.state) && !this.run.strict;

@@ -1,3 +1,4 @@
+import type { Steps } from '../../../host/call.js';
 import { ContextAt, type Hooks, hookContextOf } from '../../../host/hooks.js';
 import type { ProcessMemory } from '../../../host/process-memory.js';
 import { HookEffect, LATCH_SLOT_BYTES, LatchAt } from '../../../host/shim-protocol.js';
@@ -94,8 +95,8 @@ export class ManaContext extends Context<ManaCq, never, ManaQp> {
     listQp(this.directory, device);
   }
 
-  override close(): void {
-    super.close();
+  override *close(): Steps {
+    yield* super.close();
     unmap(this.latch);
   }
 }

@@ -1,3 +1,4 @@
+import type { Steps } from '../../../host/call.js';
 import { ProbeRefusal } from '../../../host/call.js';
 import { Handles } from '../../../host/handles.js';
 import { ContextAt, hookContextOf, hookObject } from '../../../host/hooks.js';
@@ -229,20 +230,20 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
     return MLX5_DEVICE.encode({ ...MLX5_ETHERNET, response_length: MLX5_DEVICE.size, flags: PADS_LONG_COMPLETIONS });
   }
 
-  override close(): void {
+  override *close(): Steps {
     this.stopPolling();
     this.registers.close();
-    super.close();
+    yield* super.close();
   }
 
-  protected override destroyQueues(): void {
-    this.ethernet.destroyAll();
-    super.destroyQueues();
+  protected override *destroyQueues(): Steps {
+    yield* this.ethernet.destroyAll();
+    yield* super.destroyQueues();
   }
 
-  protected override destroyKeys(): void {
-    super.destroyKeys();
-    this.indirectKeys.destroyAll();
-    this.deviceMemories.destroyAll();
+  protected override *destroyKeys(): Steps {
+    yield* super.destroyKeys();
+    yield* this.indirectKeys.destroyAll();
+    yield* this.deviceMemories.destroyAll();
   }
 }

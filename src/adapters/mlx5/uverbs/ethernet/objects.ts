@@ -1,3 +1,4 @@
+import type { Steps } from '../../../../host/call.js';
 import { Handles } from '../../../../host/handles.js';
 import type { Context } from '../../../../host/uverbs/context.js';
 import { invalid } from '../../../../model/errors.js';
@@ -25,10 +26,10 @@ export class EthernetObjects {
   }
 
   /** Destroys all that refers to queue pairs, which can then be destroyed in any order. */
-  destroyAll(): void {
+  *destroyAll(): Steps {
     const { qps } = this.context;
-    this.flows.destroyAll();
-    for (const { qp, handle } of qps.values()) if (qp instanceof RawQueuePair && qp.rss) qps.destroy(handle);
-    this.tables.destroyAll();
+    yield* this.flows.destroyAll();
+    for (const { qp, handle } of qps.values()) if (qp instanceof RawQueuePair && qp.rss) yield void qps.destroy(handle);
+    yield* this.tables.destroyAll();
   }
 }
