@@ -3,9 +3,12 @@ import { seededRandom } from '../../model/environment.js';
 import { VerbsError } from '../../model/errors.js';
 import type { HeapTimer } from '../datapath/timers.js';
 import type { Nic } from '../nic.js';
+import type { QueuePair } from '../queues/queue-pair.js';
 import type { Run } from '../run.js';
 import type { Action, FaultRule, Verb } from './rules.js';
 import { type FaultCount, Trigger } from './trigger.js';
+
+const SLICE_MS = 2;
 
 const PACKET_ACTIONS: readonly Action[] = ['drop', 'duplicate', 'reorder', 'corrupt', 'delay'];
 
@@ -91,10 +94,17 @@ export class Faults {
     this.outages.add(trigger.rule);
     this.run.explain(`the device fails with the event device_fatal: ${cause}`);
     this.run.raise('device_fatal');
-    for (const qp of this.nic.queuePairs.values()) {
-      if (qp.run !== this.run) continue;
+    this.failQueuePairs([...this.nic.queuePairs.values()].filter((qp) => qp.run === this.run).reverse(), cause);
+  }
+
+  /** Thousands of them take long, so other runs' traffic goes on in between. */
+  private failQueuePairs(remaining: QueuePair[], cause: string): void {
+    const { clock } = this.nic.engine;
+    for (const end = clock.now + SLICE_MS; remaining.length > 0 && clock.now < end; clock.refresh()) {
+      const qp = remaining.pop() as QueuePair;
       qp.setCause(`the device has failed: ${cause}`);
       qp.fail();
     }
+    if (remaining.length > 0) this.schedule(1, () => this.failQueuePairs(remaining, cause));
   }
 }
