@@ -213,13 +213,13 @@ static void newer_commands(char **arguments) {
 }
 
 static void low_ports(char **arguments) {
-  struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
   struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
   struct __user_cap_data_struct capabilities[2];
   MUST(syscall(SYS_capget, &header, capabilities) == 0);
   if (capabilities[0].effective >> CAP_NET_BIND_SERVICE & 1) MUST(rdma_bind_addr(new_id(RDMA_PS_TCP), at(arguments[0], 445)) == 0);
   capabilities[0].effective &= ~(1 << CAP_NET_BIND_SERVICE);
   MUST(syscall(SYS_capset, &header, capabilities) == 0);
+  struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
   REFUSED(rdma_bind_addr(id, at(arguments[0], 1023)), EACCES);
   MUST(rdma_bind_addr(id, at(arguments[0], 1024)) == 0);
 }
