@@ -9,11 +9,15 @@
 #include "addon.h"
 
 #define MAX_BATCH 256
+#define TRAFFIC_CLASS_SHIFT 20
+// glibc lacks this name.
+#define IPV6_FLOWINFO 11
 
 // `address` is IPv6, or IPv4 mapped into it. A segment size of 0 means one plain datagram.
 typedef struct {
   int32_t offset, length, segment_size, port;
   struct in6_addr address;
+  int32_t flow_info, hop_limit;
 } datagram_row;
 
 typedef struct {
@@ -22,7 +26,7 @@ typedef struct {
     struct sockaddr_in6 v6;
   } name;
   struct iovec data;
-  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+  _Alignas(struct cmsghdr) char control[4 * CMSG_SPACE(sizeof(int))];
 } envelope;
 
 static struct mmsghdr describe(envelope *wrap, char *arena, const datagram_row *row) {
@@ -35,16 +39,27 @@ static struct mmsghdr describe(envelope *wrap, char *arena, const datagram_row *
                                       .msg_controllen = sizeof wrap->control}};
 }
 
+static void add_option(struct msghdr *message, int level, int type, const void *value, size_t size) {
+  struct cmsghdr *option = (void *)((char *)message->msg_control + message->msg_controllen);
+  *option = (struct cmsghdr){.cmsg_len = CMSG_LEN(size), .cmsg_level = level, .cmsg_type = type};
+  memcpy(CMSG_DATA(option), value, size);
+  message->msg_controllen += CMSG_SPACE(size);
+}
+
 static void address_message(struct msghdr *message, envelope *wrap, const datagram_row *row) {
-  if (IN6_IS_ADDR_V4MAPPED(&row->address))
+  int traffic_class = row->flow_info >> TRAFFIC_CLASS_SHIFT;
+  message->msg_controllen = 0;
+  if (IN6_IS_ADDR_V4MAPPED(&row->address)) {
     wrap->name.v4 = (struct sockaddr_in){AF_INET, htons(row->port), {row->address.s6_addr32[3]}, {0}};
-  else
+    if (traffic_class) add_option(message, SOL_IP, IP_TOS, &traffic_class, sizeof(int));
+    if (row->hop_limit) add_option(message, SOL_IP, IP_TTL, &row->hop_limit, sizeof(int));
+  } else {
     wrap->name.v6 = (struct sockaddr_in6){AF_INET6, htons(row->port), 0, row->address, 0};
-  struct cmsghdr *option = CMSG_FIRSTHDR(message);
-  uint16_t size = row->segment_size;
-  *option = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof size), .cmsg_level = SOL_UDP, .cmsg_type = UDP_SEGMENT};
-  memcpy(CMSG_DATA(option), &size, sizeof size);
-  if (size == 0) message->msg_controllen = 0;
+    if (row->flow_info) add_option(message, SOL_IPV6, IPV6_FLOWINFO, &(uint32_t){htonl(row->flow_info)}, sizeof(int));
+    if (traffic_class) add_option(message, SOL_IPV6, IPV6_TCLASS, &traffic_class, sizeof(int));
+    if (row->hop_limit) add_option(message, SOL_IPV6, IPV6_HOPLIMIT, &row->hop_limit, sizeof(int));
+  }
+  if (row->segment_size) add_option(message, SOL_UDP, UDP_SEGMENT, &(uint16_t){row->segment_size}, sizeof(uint16_t));
 }
 
 static void record_message(struct mmsghdr *message, const envelope *wrap, datagram_row *row) {
@@ -53,9 +68,15 @@ static void record_message(struct mmsghdr *message, const envelope *wrap, datagr
   row->address = wrap->name.v4.sin_family == AF_INET
                      ? (struct in6_addr){.s6_addr32 = {0, 0, htonl(0xffff), wrap->name.v4.sin_addr.s_addr}}
                      : wrap->name.v6.sin6_addr;
-  row->segment_size = 0;
-  struct cmsghdr *option = CMSG_FIRSTHDR(&message->msg_hdr);
-  if (option && option->cmsg_type == UDP_GRO) memcpy(&row->segment_size, CMSG_DATA(option), sizeof(int));
+  row->segment_size = row->flow_info = row->hop_limit = 0;
+  for (struct cmsghdr *option = CMSG_FIRSTHDR(&message->msg_hdr); option; option = CMSG_NXTHDR(&message->msg_hdr, option)) {
+    int32_t value = 0, level = option->cmsg_level, type = option->cmsg_type;
+    memcpy(&value, CMSG_DATA(option), sizeof value);
+    if (level == SOL_UDP && type == UDP_GRO) row->segment_size = value;
+    if (level == SOL_IP && type == IP_TOS) row->flow_info = *CMSG_DATA(option) << TRAFFIC_CLASS_SHIFT;
+    if (level == SOL_IPV6 && type == IPV6_FLOWINFO) row->flow_info = ntohl(value);
+    if (level == SOL_IP ? type == IP_TTL : level == SOL_IPV6 && type == IPV6_HOPLIMIT) row->hop_limit = value;
+  }
 }
 
 // One plain datagram is what a waiting peer mostly gets, and the kernel's way for it is shorter.

@@ -1,9 +1,11 @@
 import { newCounters } from '../model/counters.js';
 import { OWN_SPACE } from '../model/extents.js';
 import type { Gid } from '../model/gid.js';
+import { copyMarking } from '../model/marking.js';
 import { copyNow } from '../os/copy.js';
 import type { Arena } from '../os/memory.js';
 import { decodeFrame, encodeFrame, frameLength, MAX_FRAME_BYTES } from '../wire/codec.js';
+import type { IpFields } from '../wire/ip.js';
 import { Packet } from '../wire/packet.js';
 import { Frames, flipBit } from './frames.js';
 
@@ -14,26 +16,35 @@ const uncounted = newCounters();
 
 /** A frame that owns its bytes, ICRC included, so that it can be held, repeated or recorded. It never changes. */
 export class FrameCopy {
+  readonly source: Gid;
+  readonly destination: Gid;
+  readonly flowInfo: number;
+  readonly hopLimit: number;
+
   private constructor(
-    readonly source: Gid,
-    readonly destination: Gid,
+    fields: IpFields,
     private readonly intact: Uint8Array,
     /** The bit that was damaged on its way, or -1. */
     readonly flippedBit = -1,
-  ) {}
+  ) {
+    this.source = fields.source;
+    this.destination = fields.destination;
+    this.flowInfo = fields.flowInfo;
+    this.hopLimit = fields.hopLimit;
+  }
 
   /** The payload must lie in this process. */
   static of(packet: Packet): FrameCopy {
-    const { source, destination, payload } = packet;
+    const { payload } = packet;
     const { arena } = scratch;
     scratch.clear();
-    const { length } = scratch.append(frameLength(packet), source, destination);
+    const { length } = scratch.append(frameLength(packet), packet.source, packet.destination);
     let at = arena.address + encodeFrame(arena.view, 0, packet);
     for (let index = 0; index < payload.count; at += payload.length(index++)) {
       copyNow(OWN_SPACE, payload.address(index), OWN_SPACE, at, payload.length(index));
     }
     scratch.seal();
-    return new FrameCopy(source, destination, arena.bytes.slice(0, length));
+    return new FrameCopy(packet, arena.bytes.slice(0, length));
   }
 
   get bytes(): Uint8Array {
@@ -46,7 +57,7 @@ export class FrameCopy {
   /** With one bit turned: the first from `random` on that a receiver notices, since the ICRC leaves a few out. */
   corrupted(random: number): FrameCopy {
     for (let bit = random; ; bit++) {
-      const copy = new FrameCopy(this.source, this.destination, this.intact, bit % (8 * this.intact.length));
+      const copy = new FrameCopy(this, this.intact, bit % (8 * this.intact.length));
       const frames = copy.toFrames();
       frames.seal();
       frames.verify(uncounted);
@@ -58,7 +69,7 @@ export class FrameCopy {
   toFrames(): Frames {
     scratch.clear();
     scratch.arena.bytes.set(this.intact);
-    scratch.append(this.intact.length, this.source, this.destination).flippedBit = this.flippedBit;
+    scratch.append(this.intact.length, this.source, this.destination, this).flippedBit = this.flippedBit;
     return scratch;
   }
 
@@ -70,6 +81,7 @@ export class FrameCopy {
     const payloadAt = decodeFrame(arena.view, 0, intact.length, packet);
     packet.source = this.source;
     packet.destination = this.destination;
+    copyMarking(this, packet);
     packet.payload.setWithin(arena, payloadAt, packet.payloadLength);
     return packet;
   }

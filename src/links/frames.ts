@@ -1,5 +1,6 @@
 import { Counter, type Counters } from '../model/counters.js';
 import { Gid } from '../model/gid.js';
+import { DEFAULT_HOP_LIMIT, UNMARKED } from '../model/marking.js';
 import { CrcField, crc32Rows } from '../os/crc.js';
 import { Arena } from '../os/memory.js';
 import { ICRC_BYTES, MAX_FRAME_BYTES, MIN_FRAME_BYTES } from '../wire/codec.js';
@@ -13,6 +14,8 @@ export class FrameDescriptor {
   length = 0;
   source = Gid.ZERO;
   destination = Gid.ZERO;
+  flowInfo = 0;
+  hopLimit = DEFAULT_HOP_LIMIT;
   sourcePort = ROCE_PORT;
   /** The IPv4 Identification: known when sending, a guess when receiving. */
   ipId = 0;
@@ -47,8 +50,11 @@ export class Frames {
   }
 
   /** Adds a frame directly behind the last one. */
-  append(length: number, source: Gid, destination: Gid): FrameDescriptor {
-    return this.add(this.end, length, source, destination);
+  append(length: number, source: Gid, destination: Gid, marking = UNMARKED): FrameDescriptor {
+    const frame = this.add(this.end, length, source, destination);
+    frame.flowInfo = marking.flowInfo;
+    frame.hopLimit = marking.hopLimit;
+    return frame;
   }
 
   add(offset: number, length: number, source: Gid, destination: Gid): FrameDescriptor {

@@ -12,6 +12,10 @@ export interface Link {
   readonly bufferBytes: number;
   /** Absent where no NIC can be late, as in a simulation. */
   readonly probes?: Probes;
+  /** Why it last counted a `SendError`. */
+  readonly refusal?: string;
+  /** From now on, frames that arrive have the markings of their IP headers. Until then it may save that work. */
+  showMarkings?(): void;
   /** Seals and sends. The caller may reuse the batch at once. */
   send(frames: Frames, counters: Counters): void;
   /** Frames that have arrived and are verified, or nothing. They are valid until the next call. */

@@ -9,6 +9,7 @@ const UNPLUGGED_BUFFER_BYTES = 1 << 16;
 /** A link that drops all frames until a real one is plugged in. Traffic within the NIC needs none. */
 export class PluggableLink implements Link {
   private inner: Link | undefined = undefined;
+  private showsMarkings = false;
   private readonly groups = new Map<string, Gid>();
 
   constructor(
@@ -28,7 +29,17 @@ export class PluggableLink implements Link {
     return this.inner?.bufferBytes ?? UNPLUGGED_BUFFER_BYTES;
   }
 
+  get refusal(): string | undefined {
+    return this.inner ? this.inner.refusal : 'the NIC does not have its UDP port';
+  }
+
+  showMarkings(): void {
+    this.showsMarkings = true;
+    this.inner?.showMarkings?.();
+  }
+
   plug(link: Link): void {
+    if (this.showsMarkings) link.showMarkings?.();
     this.inner = link;
     for (const group of this.groups.values()) link.join(group);
   }

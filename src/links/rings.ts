@@ -5,6 +5,7 @@
  */
 
 import type { Gid } from '../model/gid.js';
+import { DEFAULT_HOP_LIMIT, type Marking } from '../model/marking.js';
 import { Arena } from '../os/memory.js';
 import { loadAcquire, storeRelease } from '../os/ordering.js';
 import { SleepFlag } from '../os/sleep-flag.js';
@@ -37,8 +38,12 @@ export const enum FrameMark {
   Damaged = 1 << 16,
   /** Its payload could not be read, so it is not to be looked at. */
   Withdrawn = 1 << 17,
+  /** It has a `Marking`: the hop limit in the word's next byte, and the rest where the ICRC would be. */
+  Marked = 1 << 18,
 }
 
+export const HARMED = FrameMark.Damaged | FrameMark.Withdrawn;
+const HOP_LIMIT_SHIFT = 19;
 const LENGTH_MASK = FrameMark.Damaged - 1;
 
 function batchAfter(end: number): number {
@@ -83,6 +88,12 @@ export class RingWriter extends Arena {
 
   mark(frameAt: number, mark: FrameMark): void {
     this.words[(frameAt >> 2) - 1] |= mark;
+  }
+
+  /** Call it once the frame is encoded. */
+  setMarking(frameAt: number, length: number, { flowInfo, hopLimit }: Marking): void {
+    this.mark(frameAt, FrameMark.Marked | (hopLimit << HOP_LIMIT_SHIFT));
+    this.words[((frameAt + length) >> 2) - 1] = flowInfo;
   }
 
   commit(): void {
@@ -148,6 +159,13 @@ export class RingReader extends Arena {
     this.marks = word & ~LENGTH_MASK;
     this.at = at + length;
     return at;
+  }
+
+  /** Of the frame that `next` found. */
+  readMarking(into: Marking): void {
+    const isMarked = (this.marks & FrameMark.Marked) !== 0;
+    into.flowInfo = isMarked ? this.words[(this.at >> 2) - 1] & 0xfffffff : 0;
+    into.hopLimit = isMarked ? (this.marks >> HOP_LIMIT_SHIFT) & 0xff : DEFAULT_HOP_LIMIT;
   }
 
   /** Gives back the batches that were opened. */

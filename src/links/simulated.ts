@@ -5,12 +5,11 @@ import type { Clock } from '../model/environment.js';
 import { VerbsError } from '../model/errors.js';
 import type { Gid } from '../model/gid.js';
 import { MAX_FRAME_BYTES } from '../wire/codec.js';
+import type { IpFields } from '../wire/ip.js';
 import { Frames } from './frames.js';
 import type { Link } from './link.js';
 
-export interface Datagram {
-  readonly source: Gid;
-  readonly destination: Gid;
+export interface Datagram extends IpFields {
   readonly bytes: Uint8Array;
   readonly arrival: number;
 }
@@ -53,8 +52,8 @@ export class SimulatedNetwork implements Clock {
     while (this.nextArrival <= this.now) this.deliver(this.travelling.shift() as Datagram);
   }
 
-  carry(source: Gid, destination: Gid, bytes: Uint8Array): void {
-    const datagram = { source, destination, bytes, arrival: this.now + LATENCY_MS };
+  carry({ source, destination, flowInfo, hopLimit }: IpFields, bytes: Uint8Array): void {
+    const datagram = { source, destination, flowInfo, hopLimit, bytes, arrival: this.now + LATENCY_MS };
     this.watch(datagram);
     this.travelling.push(datagram);
   }
@@ -93,8 +92,9 @@ class SimulatedLink implements Link {
 
   send(frames: Frames): void {
     frames.seal();
-    for (const { source, destination, offset, length } of frames.items.slice(0, frames.count)) {
-      if (length > 0) this.network.carry(source, destination, frames.arena.bytes.slice(offset, offset + length));
+    for (const frame of frames.items.slice(0, frames.count)) {
+      const { offset, length } = frame;
+      if (length > 0) this.network.carry(frame, frames.arena.bytes.slice(offset, offset + length));
     }
   }
 
@@ -105,8 +105,9 @@ class SimulatedLink implements Link {
     if (arrived.size === 0) return undefined;
     inbound.clear();
     while (arrived.size > 0 && inbound.count < RECEIVE_BATCH) {
-      const { source, destination, bytes } = arrived.shift() as Datagram;
-      inbound.arena.bytes.set(bytes, inbound.append(bytes.length, source, destination).offset);
+      const datagram = arrived.shift() as Datagram;
+      const { source, destination, bytes } = datagram;
+      inbound.arena.bytes.set(bytes, inbound.append(bytes.length, source, destination, datagram).offset);
     }
     inbound.verify(counters);
     return inbound;

@@ -3,7 +3,8 @@ import type { Mtu } from '../model/attributes.js';
 import { Counter, type Counters } from '../model/counters.js';
 import { invalid, VerbsError } from '../model/errors.js';
 import { Gid } from '../model/gid.js';
-import { errorCodeOf } from '../os/addon.js';
+import { DEFAULT_HOP_LIMIT } from '../model/marking.js';
+import { errorCodeOf, SystemError } from '../os/addon.js';
 import { interfaceOf, type NetworkInterface } from '../os/interfaces.js';
 import { DatagramField, UdpSocket } from '../os/udp.js';
 import { Watcher } from '../os/watch.js';
@@ -62,7 +63,9 @@ export class UdpLink implements Link {
   readonly probes: Probes;
   /** Called from the event loop while frames or probes wait. */
   onReadable: () => void = () => {};
+  refusal = '';
 
+  private showsMarkings = false;
   private readonly device: NetworkInterface;
   private readonly unicast: Listener;
   /** The unicast socket, and one for each multicast group. */
@@ -80,6 +83,7 @@ export class UdpLink implements Link {
     this.device = interfaceFor(address);
     this.mtu = largestMtuOn(this.device.mtu);
     this.unicast = this.listen(bindRocePort(address, this.device), address);
+    this.unicast.socket.setMulticastHopLimit(DEFAULT_HOP_LIMIT);
     this.listeners = [this.unicast];
     this.segmenting = this.unicast.socket.canSegment;
     this.probes = new Probes(
@@ -118,6 +122,11 @@ export class UdpLink implements Link {
     return undefined;
   }
 
+  showMarkings(): void {
+    if (!this.showsMarkings) for (const { socket } of this.listeners) socket.showMarkings();
+    this.showsMarkings = true;
+  }
+
   join(group: Gid): void {
     this.listeners.push(this.listen(UdpSocket.join(group.ip, ROCE_PORT, this.device.index), group));
   }
@@ -134,6 +143,7 @@ export class UdpLink implements Link {
   private listen(socket: UdpSocket, address: Gid): Listener {
     const watcher = new Watcher(socket.fd, () => this.onReadable());
     watcher.hold(false);
+    if (this.showsMarkings) socket.showMarkings();
     return { socket, watcher, address };
   }
 
@@ -163,6 +173,8 @@ export class UdpLink implements Link {
         sends[row + DatagramField.Length] = frame.length;
         sends[row + DatagramField.SegmentSize] = 0;
         sends[row + DatagramField.Port] = ROCE_PORT;
+        sends[row + DatagramField.FlowInfo] = frame.flowInfo;
+        sends[row + DatagramField.HopLimit] = frame.hopLimit === DEFAULT_HOP_LIMIT ? 0 : frame.hopLimit;
         for (let word = 0; word < 4; word++) sends[row + DatagramField.Address + word] = frame.destination.words[word];
       }
       previous = frame;
@@ -181,6 +193,8 @@ export class UdpLink implements Link {
       segments < MAX_SEGMENTS &&
       length + frame.length <= MAX_SEND_BYTES &&
       frame.offset === previous.offset + previous.length &&
+      frame.flowInfo === previous.flowInfo &&
+      frame.hopLimit === previous.hopLimit &&
       frame.destination.equals(previous.destination)
     );
   }
@@ -188,7 +202,10 @@ export class UdpLink implements Link {
   private noteRefusals(count: number, counters: Counters): void {
     for (let row = 0; row < count * DatagramField.Count; row += DatagramField.Count) {
       const result = this.sends[row + DatagramField.Length];
-      if (result < 0) counters[Counter.SendError]++;
+      if (result >= 0) continue;
+      const to = new Gid(new Uint8Array(this.sends.buffer, 4 * (row + DatagramField.Address), 16));
+      this.refusal = new SystemError(`sending to ${to}`, result).message;
+      counters[Counter.SendError]++;
       // This is how an interface without checksum offload refuses segmentation.
       if (result === -constants.errno.EIO) this.segmenting = false;
     }
@@ -206,6 +223,8 @@ export class UdpLink implements Link {
     do {
       const frame = inbound.add(offset, Math.min(size, end - offset), source, destination);
       frame.sourcePort = receives[row + DatagramField.Port];
+      frame.flowInfo = receives[row + DatagramField.FlowInfo];
+      frame.hopLimit = receives[row + DatagramField.HopLimit] || DEFAULT_HOP_LIMIT;
       frame.ipId = segment++;
       offset += size;
     } while (offset < end && segment < MAX_SEGMENTS_RECEIVED);

@@ -7,6 +7,7 @@ import { CompletionOpcode, Opcode, Status } from './codes.js';
 import type { Gid } from './gid.js';
 import { LIMITS } from './limits.js';
 import type { Remapping } from './mapping.js';
+import { type Marking, UNMARKED } from './marking.js';
 
 export const TWO_TO_32 = 2 ** 32;
 
@@ -147,6 +148,8 @@ export class SendWork {
   addressHandle = 0;
   /** In the handle's place, for entries that carry the address themselves: what `Port.route` gives for it. */
   destination: Gid | undefined = undefined;
+  /** It goes with `destination`. */
+  readonly marking: Marking = { ...UNMARKED };
   remoteQpn = 0;
   remoteQkey = 0;
   /** XRC: the number of the peer's shared receive queue. */

@@ -7,6 +7,7 @@ import { addCounters, type CounterValues, nameCounters, newCounters } from '../m
 import type { Clock, Random } from '../model/environment.js';
 import type { Gid } from '../model/gid.js';
 import { LIMITS } from '../model/limits.js';
+import { markingOf } from '../model/marking.js';
 import { ConnectionManager } from './cm/manager.js';
 import { Demultiplexer } from './datapath/demultiplexer.js';
 import { Engine } from './datapath/engine.js';
@@ -56,7 +57,7 @@ export class Nic {
   findPeerNic: (address: Gid) => Nic | undefined = () => undefined;
 
   constructor(
-    link: Link,
+    readonly link: Link,
     clock: Clock,
     readonly random: Random,
     memoryLinks?: SharedMemoryLinks,
@@ -94,7 +95,13 @@ export class Nic {
 
   createAddressHandle(pd: ProtectionDomain, path: Path): AddressHandle {
     pd.run.attempt('create_ah');
-    return new AddressHandle(this.quotas.addressHandle, pd, this.addressHandles, this.port.resolve(path));
+    return new AddressHandle(
+      this.quotas.addressHandle,
+      pd,
+      this.addressHandles,
+      this.port.resolve(path),
+      markingOf(path),
+    );
   }
 
   createCq(request: CqRequest): CompletionQueue {
@@ -107,6 +114,7 @@ export class Nic {
 
   createQp(request: QpRequest): QueuePair {
     const transport = TRANSPORTS[request.type];
+    if (request.type === 'ud') this.link.showMarkings?.();
     return new transport.QueuePair(this, request, transport);
   }
 

@@ -48,6 +48,7 @@ export class Run {
     run.captured = capture?.file.closed;
     if (explain) run.explainer = new Explainer(nic.engine.timers, explain);
     if (explain) nic.demultiplexer.explainingRuns.add(run);
+    if (capture) nic.link.showMarkings?.();
     if (faults.length > 0) run.faults = new Faults(nic, run, faults, seed);
     if (faults.length > 0 || capture) run.interceptor = new Interceptor(nic, run, run.faults, capture);
     return run;

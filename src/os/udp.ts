@@ -11,10 +11,17 @@ const SO_RCVBUF: Option = [1, 8];
 const SO_MEMINFO: Option = [1, 55];
 const SK_MEMINFO_DROPS = 8;
 const IP_MTU_DISCOVER: Option = [0, 10];
+const IP_RECVTTL: Option = [0, 12];
+const IP_RECVTOS: Option = [0, 13];
+const IP_MULTICAST_TTL: Option = [0, 33];
 const IP_MULTICAST_IF: Option = [0, 32];
 const IP_ADD_MEMBERSHIP: Option = [0, 35];
 const IP_MULTICAST_ALL: Option = [0, 49];
 const IPV6_MULTICAST_IF: Option = [41, 17];
+const IPV6_FLOWINFO: Option = [41, 11];
+const IPV6_MULTICAST_HOPS: Option = [41, 18];
+const IPV6_RECVHOPLIMIT: Option = [41, 51];
+const IPV6_AUTOFLOWLABEL: Option = [41, 70];
 const IPV6_ADD_MEMBERSHIP: Option = [41, 20];
 const IPV6_MTU_DISCOVER: Option = [41, 23];
 const UDP_NO_CHECK6_RX: Option = [17, 102];
@@ -31,7 +38,11 @@ export const enum DatagramField {
   Port,
   /** Four words: an IPv6 address, or an IPv4 address mapped into one. */
   Address,
-  Count = 8,
+  /** The traffic class above the flow label. Of what is received, 0 unless the socket shows markings. */
+  FlowInfo = 8,
+  /** 0 stands for the socket's own, or for one that is not shown. */
+  HopLimit,
+  Count,
 }
 
 /** A `sockaddr_in` for 4 bytes of address, a `sockaddr_in6` for 16. */
@@ -66,6 +77,7 @@ export class UdpSocket {
     this.trySet(UDP_GRO, 1);
     // RoCE senders leave the UDP checksum zero, also on IPv6.
     if (!isIpv4) this.trySet(UDP_NO_CHECK6_RX, 1);
+    if (!isIpv4) this.trySet(IPV6_AUTOFLOWLABEL, 0);
     this.canSegment = this.trySet(UDP_SEGMENT, 0);
   }
 
@@ -103,6 +115,15 @@ export class UdpSocket {
     const values = new Uint32Array(SK_MEMINFO_DROPS + 1);
     trySyscall('getsockopt', this.fd, ...SO_MEMINFO, values, Int32Array.of(values.byteLength));
     return values[SK_MEMINFO_DROPS];
+  }
+
+  setMulticastHopLimit(hopLimit: number): void {
+    this.trySet(this.isIpv4 ? IP_MULTICAST_TTL : IPV6_MULTICAST_HOPS, hopLimit);
+  }
+
+  showMarkings(): void {
+    for (const option of this.isIpv4 ? [IP_RECVTOS, IP_RECVTTL] : [IPV6_FLOWINFO, IPV6_RECVHOPLIMIT])
+      this.trySet(option, 1);
   }
 
   send(data: Uint8Array, rows: Int32Array, count: number): number {

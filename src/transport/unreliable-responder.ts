@@ -62,7 +62,7 @@ export class DatagramResponder extends UnreliableResponder {
     if (this.isReceiveShorterThan(length)) return this.refuseLong(length);
     const headerVerdict = this.findInReceive(GRH_BYTES);
     if (headerVerdict !== Verdict.Done) return headerVerdict;
-    writeGrh(grh, packet.source, packet.destination, frameLength(packet));
+    writeGrh(grh, packet, frameLength(packet));
     this.storeIn(grh, number);
 
     const verdict = this.findInReceive(packet.payloadLength);

@@ -65,8 +65,11 @@ export function isExplainedByIpId(difference: number, frameLength: number): bool
 /** Sums the start of frames. It remembers the last headers, which neighbouring frames mostly share. */
 export class IcrcStarter {
   private readonly headers = new DataView(new ArrayBuffer(IPV6_HEADER_BYTES + UDP_HEADER_BYTES));
-  private source = Gid.ZERO;
-  private destination = Gid.ZERO;
+  source = Gid.ZERO;
+  destination = Gid.ZERO;
+  /** The ICRC takes these as all ones. */
+  readonly flowInfo = 0xfffffff;
+  readonly hopLimit = 0xff;
   private sourcePort = 0;
   private length = 0;
   private afterHeaders = 0;
@@ -90,17 +93,13 @@ export class IcrcStarter {
   }
 
   private sumHeaders(): void {
-    const { headers, source, destination, length } = this;
+    const { headers, destination, length } = this;
     const udp = destination.isIpv4 ? IPV4_HEADER_BYTES : IPV6_HEADER_BYTES;
     if (destination.isIpv4) {
-      writeIpv4Header(headers, 0, source, destination, length);
-      headers.setUint8(1, 0xff); // type of service
-      headers.setUint8(8, 0xff); // time to live
+      writeIpv4Header(headers, 0, this, length);
       headers.setUint16(10, 0xffff); // checksum
     } else {
-      writeIpv6Header(headers, 0, source, destination, length);
-      headers.setInt32(0, 0x6fffffff); // traffic class and flow label
-      headers.setUint8(7, 0xff); // hop limit
+      writeIpv6Header(headers, 0, this, length);
     }
     writeUdpHeader(headers, udp, this.sourcePort, length);
     headers.setUint16(udp + 6, 0xffff); // checksum

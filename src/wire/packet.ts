@@ -1,6 +1,7 @@
 import { DEFAULT_PKEY } from '../model/attributes.js';
 import { Extents } from '../model/extents.js';
 import { Gid } from '../model/gid.js';
+import { DEFAULT_HOP_LIMIT } from '../model/marking.js';
 import { KeyedAddress, Word64 } from '../model/work.js';
 import { type PacketKind, Service, TRAITS } from './opcodes.js';
 
@@ -8,6 +9,8 @@ import { type PacketKind, Service, TRAITS } from './opcodes.js';
 export class Packet {
   source = Gid.ZERO;
   destination = Gid.ZERO;
+  flowInfo = 0;
+  hopLimit = DEFAULT_HOP_LIMIT;
 
   opcode = 0;
   traits = 0;

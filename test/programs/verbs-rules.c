@@ -1,5 +1,6 @@
 // Corners of the verbs, each with the answer that Linux gives. It needs the headers of rdma-core 65.
 #pragma GCC diagnostic ignored "-Wunused-parameter"
+#include <netinet/ip.h>
 #include <poll.h>
 #include <sys/mman.h>
 
@@ -155,6 +156,18 @@ static void long_datagrams(struct ibv_context *context) {
   }
 }
 
+static void marked_datagrams(struct ibv_context *context) {
+  struct loop l = open_loop(context);
+  struct ibv_qp *qp = datagram_qp(&l, NULL);
+  struct ibv_global_route route = {.sgid_index = 1, .traffic_class = 0xfc, .hop_limit = 5};
+  MUST(ibv_query_gid(context, 1, 1, &route.dgid) == 0);
+  await_datagram(&l, qp, 8);
+  send_datagram(&l, qp, route, qp->qp_num, 8);
+  MUST(next_status(&l) == IBV_WC_SUCCESS);
+  const struct iphdr *ip = (void *)(l.memory + HALF + GRH - sizeof *ip);
+  MUST(ip->tos == 0xfc && ip->ttl == (is(context, "rxe") ? 64 : 5));
+}
+
 static void armed_twice(struct ibv_context *context) {
   struct loop l = open_loop(context);
   struct pollfd channel = {l.channel->fd, POLLIN, 0};
@@ -203,6 +216,7 @@ static void corners(char **arguments) {
   attributes(context);
   if (is(context, "mana")) return;
   long_datagrams(context);
+  marked_datagrams(context);
   armed_twice(context);
   if (is(context, "rxe")) flushes(context);
 }

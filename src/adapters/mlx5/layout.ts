@@ -79,6 +79,7 @@ export const enum AddressAt {
   Qpn = 8,
   SourcePort = 14,
   Mac = 20,
+  TrafficClass = 26,
   HopLimit = 27,
   /** The index of the source GID from bit 20, above the flow label. */
   Route = 28,

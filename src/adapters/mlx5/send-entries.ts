@@ -1,5 +1,6 @@
 import type { TransportName } from '../../model/attributes.js';
 import { Opcode, SendFlag, Status } from '../../model/codes.js';
+import { flowInfoOf, usableHopLimit } from '../../model/marking.js';
 import { Flow, isAtomic, operationOf } from '../../model/operations.js';
 import type { RingDump } from '../../model/ring-dump.js';
 import { hex } from '../../model/text.js';
@@ -149,6 +150,11 @@ export class SendEntries implements SendSource {
     into.remoteQkey = view.getInt32(at + AddressAt.Key);
     into.accessKey.read(view, at + AddressAt.Key, false);
     into.destination = qpn & EXTENDED_ADDRESS ? this.destinations.find(this.ring.mirror, at) : undefined;
+    into.marking.flowInfo = flowInfoOf(view.getUint8(at + AddressAt.TrafficClass), view.getInt32(at + AddressAt.Route));
+    into.marking.hopLimit = usableHopLimit(
+      view.getUint8(at + AddressAt.HopLimit),
+      into.destination?.isMulticast === true,
+    );
     return into.destination
       ? at + AddressAt.End
       : refuse(into, 'the address vector has no GID that the port can reach');

@@ -4,6 +4,7 @@ import { decodeAttributes, encodeChanges } from '../../model/attribute-mask.js';
 import { checkAttributeRanges, type Path, PORT_NUMBER, type QpChanges } from '../../model/attributes.js';
 import { checkRange, invalid } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
+import { DEFAULT_HOP_LIMIT } from '../../model/marking.js';
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
 import type { ADDRESS, DESTINATION, MODIFY_QP } from './abi.js';
 import type { Family } from './family.js';
@@ -28,10 +29,12 @@ export function decodeChanges(fields: Fields, { isSoftware }: Family): QpChanges
 export function decodePath(fields: Omit<ValuesOf<typeof DESTINATION>, 'reserved'>): Path {
   checkRange('port_num', fields.port_num, PORT_NUMBER, PORT_NUMBER);
   if (!fields.is_global) throw invalid('RoCE addresses by GID: set is_global and the GRH');
+  const gid = new Gid(fields.dgid);
   return {
-    gid: new Gid(fields.dgid),
+    gid,
     sourceGidIndex: fields.sgid_index,
-    hopLimit: fields.hop_limit,
+    // Linux replaces the program's by that of the route.
+    hopLimit: gid.isMulticast ? fields.hop_limit : DEFAULT_HOP_LIMIT,
     trafficClass: fields.traffic_class,
     flowLabel: fields.flow_label,
     serviceLevel: fields.sl,

@@ -1,6 +1,7 @@
 import { Fifo } from '../../model/collections.js';
 import { Counter, type Counters } from '../../model/counters.js';
 import type { Gid } from '../../model/gid.js';
+import { copyMarking, UNMARKED } from '../../model/marking.js';
 import { Arena } from '../../os/memory.js';
 import { type CmMessage, decodeCm, GSI_QKEY, GSI_QPN, MAD_BYTES } from '../../wire/cm.js';
 import { PacketKind, Service } from '../../wire/opcodes.js';
@@ -48,6 +49,7 @@ export class GeneralServices implements Transmitter {
       this.slots.bytes.set(mad, slot);
       packet.begin(OPCODE, GSI_QPN, this.psn);
       packet.destination = destination;
+      copyMarking(UNMARKED, packet);
       packet.qkey = GSI_QKEY;
       packet.sourceQpn = GSI_QPN;
       packet.payloadLength = MAD_BYTES;

@@ -45,8 +45,12 @@ export class Demultiplexer {
   }
 
   onUnreadable(source: Gid): void {
-    for (const run of this.explainingRuns)
-      run.explain(`a packet from ${source} is dropped: it is malformed, or its ICRC is wrong`);
+    this.explainToAll(`a packet from ${source} is dropped: it is malformed, or its ICRC is wrong`);
+  }
+
+  /** For a packet whose run is not known. */
+  explainToAll(line: string): void {
+    for (const run of this.explainingRuns) run.explain(line);
   }
 
   /** The run that a packet is for, if it is for one of this NIC. */

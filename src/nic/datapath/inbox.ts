@@ -1,5 +1,5 @@
 import type { Link } from '../../links/link.js';
-import { FrameMark, type RingReader } from '../../links/rings.js';
+import { FrameMark, HARMED, type RingReader } from '../../links/rings.js';
 import { Counter, type Counters } from '../../model/counters.js';
 import type { Gid } from '../../model/gid.js';
 import type { Arena } from '../../os/memory.js';
@@ -26,7 +26,10 @@ export class Inbox {
     if (frames === undefined) return false;
     this.counters[Counter.WireReceived] += frames.count;
     for (let index = 0; index < frames.count; index++) {
-      const { offset, length, source, destination } = frames.items[index];
+      const frame = frames.items[index];
+      const { offset, length, source, destination } = frame;
+      this.packet.flowInfo = frame.flowInfo;
+      this.packet.hopLimit = frame.hopLimit;
       if (length > 0) this.take(frames.arena, offset, length, source, destination);
       else this.demultiplexer.onUnreadable(source);
     }
@@ -42,8 +45,10 @@ export class Inbox {
       taken += size;
       for (let at = ring.next(); at >= 0; at = ring.next()) {
         this.counters[Counter.SharedReceived]++;
-        if (ring.marks === 0) this.take(ring, at, ring.length, ring.source, this.link.address);
-        else if (ring.marks === FrameMark.Damaged) this.drop(Counter.BadIcrc, ring.source);
+        const harm = ring.marks & HARMED;
+        ring.readMarking(this.packet);
+        if (harm === 0) this.take(ring, at, ring.length, ring.source, this.link.address);
+        else if (harm === FrameMark.Damaged) this.drop(Counter.BadIcrc, ring.source);
       }
     }
     return taken > 0;

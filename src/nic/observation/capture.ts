@@ -43,9 +43,9 @@ export class Capture {
     this.file.write(fileHeader('verbwire'));
   }
 
-  record({ source, destination, bytes }: FrameCopy, direction: Direction, comments: readonly string[]): void {
+  record(copy: FrameCopy, direction: Direction, comments: readonly string[]): void {
     if (!this.file.isOpen) return;
-    const frame = wrapInEthernet(source, destination, bytes, macOf);
+    const frame = wrapInEthernet(copy, copy.bytes, macOf);
     this.file.write(packetBlock(this.epoch + this.readClock(), frame, direction, comments));
   }
 

@@ -2,11 +2,13 @@
  * Dynamically connected transport. Its wire format is not public, so ours is a private extension: RC, in which every
  * request also says which episode of which initiator it belongs to. No round trip is spent on connecting.
  */
+
 import { isReceiving, type QpAttributes, type QpChanges } from '../../model/attributes.js';
 import type { Status } from '../../model/codes.js';
 import type { Counters } from '../../model/counters.js';
 import type { Gid } from '../../model/gid.js';
 import { LIMITS } from '../../model/limits.js';
+import { copyMarking, UNMARKED } from '../../model/marking.js';
 import { hex } from '../../model/text.js';
 import { type ReceiveWork, type SendWork, Word64 } from '../../model/work.js';
 import type { InitiatorPort } from '../../transport/dc-requester.js';
@@ -33,20 +35,23 @@ export class DcInitiator extends DcQueuePair implements InitiatorPort {
   /** Tells this queue pair from an earlier one with the same number. Small, so that V8 keeps it unboxed. */
   private readonly nonce = this.nic.random() >>> 2;
   private readonly accessKey = new Word64();
+  private readonly episodeMarking = { ...UNMARKED };
   private episode = 0;
   private episodePsn: Psn = 0;
 
   isAimedAt(work: SendWork): boolean {
     const isSameTarget = work.remoteQpn === this.attributes.remoteQpn && work.accessKey.equals(this.accessKey);
-    return isSameTarget && this.destinationOf(work)?.equals(this.peer) === true;
+    return isSameTarget && this.addressOf(work)?.destination?.equals(this.peer) === true;
   }
 
   aimAt(work: SendWork, firstPsn: Psn): boolean {
-    const destination = this.destinationOf(work);
+    const destination = this.addressOf(work)?.destination;
     if (destination === undefined || destination.isMulticast) return false;
     if (!destination.equals(this.peer)) this.connectTo(destination);
     this.attributes.remoteQpn = work.remoteQpn & 0xffffff;
     this.accessKey.copy(work.accessKey);
+    copyMarking(work.marking, this.episodeMarking);
+    this.marking = this.episodeMarking;
     this.episode = (this.episode + 1) | 0;
     this.episodePsn = firstPsn;
     return true;

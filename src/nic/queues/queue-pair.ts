@@ -10,6 +10,7 @@ import { type EventType, SendFlag, Status } from '../../model/codes.js';
 import { addCounters, Counter, type Counters, newCounters } from '../../model/counters.js';
 import { invalid, VerbsError } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
+import { copyMarking, type Marking, markingOf, UNMARKED } from '../../model/marking.js';
 import { ATOMIC_BYTES, isAtomic, operationOf } from '../../model/operations.js';
 import { hex } from '../../model/text.js';
 import type { ReceiveWork, SendWork } from '../../model/work.js';
@@ -79,6 +80,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   isReady = false;
   isDirty = false;
 
+  protected marking: Readonly<Marking> = UNMARKED;
   protected srq: SharedReceiveQueue | undefined;
   protected readonly responder: Responder;
   private readonly requester: Requester;
@@ -159,6 +161,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.acknowledgeNow();
     Object.assign(attributes, values);
     this.migrationState = migrationState;
+    if (values.path) this.marking = markingOf(values.path);
     if (peer) this.connectTo(peer);
     if (state !== from) this.enter(state);
     if (from === 'init' && state === 'rtr') this.responder.start(attributes.receivePsn);
@@ -235,13 +238,16 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     const packet = this.nic.engine.outbox.draft;
     packet.begin(opcode, this.attributes.remoteQpn, psn);
     packet.destination = this.peer;
+    packet.flowInfo = this.marking.flowInfo;
+    packet.hopLimit = this.marking.hopLimit;
     return packet;
   }
 
   addressDatagram(packet: Packet, work: SendWork): number {
-    const destination = this.destinationOf(work);
-    if (destination === undefined) return -1;
-    this.redirect(packet, destination);
+    const address = this.addressOf(work);
+    if (address?.destination === undefined) return -1;
+    this.redirect(packet, address.destination);
+    copyMarking(address.marking, packet);
     return this.nic.port.mtu;
   }
 
@@ -257,10 +263,11 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     if (destination) this.route = this.nic.router.routeTo(destination, this.run);
   }
 
-  destinationOf(work: SendWork): Gid | undefined {
-    if (work.destination !== undefined) return work.destination;
+  /** The request itself, if it carries its address. */
+  addressOf(work: SendWork): Pick<SendWork, 'destination' | 'marking'> | undefined {
+    if (work.destination !== undefined) return work;
     const handle = this.nic.addressHandles.get(work.addressHandle);
-    return handle?.pd === this.pd ? handle.destination : undefined;
+    return handle?.pd === this.pd ? handle : undefined;
   }
 
   send(sender: DmaClient): void {

@@ -36,7 +36,7 @@ export class DatagramRoute implements Route {
     const { packet } = outgoing;
     const { frames } = this;
     outgoing.frame = frames.count;
-    const { offset } = frames.append(frameBytes, packet.source, packet.destination);
+    const { offset } = frames.append(frameBytes, packet.source, packet.destination, packet);
     this.nic.engine.outbox.gather(outgoing, frames.arena, encodeFrame(frames.arena.view, offset, packet));
   }
 
@@ -57,6 +57,9 @@ export class DatagramRoute implements Route {
   private send(frames: Frames): void {
     const { counters } = this.nic;
     counters[Counter.WireSent] += frames.count;
+    const errors = counters[Counter.SendError];
     this.link.send(frames, counters);
+    if (counters[Counter.SendError] !== errors)
+      this.nic.demultiplexer.explainToAll(`a packet is lost: ${this.link.refusal}`);
   }
 }

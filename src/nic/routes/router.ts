@@ -1,9 +1,10 @@
 import { Frames } from '../../links/frames.js';
 import type { Link } from '../../links/link.js';
-import type { RingReader } from '../../links/rings.js';
+import { HARMED, type RingReader } from '../../links/rings.js';
 import type { SharedMemoryLinks } from '../../links/shared-memory.js';
 import { Counter } from '../../model/counters.js';
 import type { Gid } from '../../model/gid.js';
+import { UNMARKED } from '../../model/marking.js';
 import { MAX_FRAME_BYTES } from '../../wire/codec.js';
 import { MAX_BATCH_PACKETS } from '../datapath/outbox.js';
 import type { Nic } from '../nic.js';
@@ -49,12 +50,14 @@ export class Router {
   private resend(peer: Gid, ring: RingReader): void {
     const { frames, link } = this;
     const { counters } = this.nic;
+    const marking = { ...UNMARKED };
     while (ring.openBatch() > 0) {
       for (let at = ring.next(); at >= 0; at = ring.next()) {
-        if (ring.marks !== 0) continue;
+        if (ring.marks & HARMED) continue;
+        ring.readMarking(marking);
         frames.arena.bytes.set(
           ring.bytes.subarray(at, at + ring.length),
-          frames.append(ring.length, link.address, peer).offset,
+          frames.append(ring.length, link.address, peer, marking).offset,
         );
       }
       counters[Counter.SharedSent] -= frames.count;

@@ -3,6 +3,7 @@ import { FrameMark, RING_WINDOW_BYTES, type RingWriter } from '../../links/rings
 import type { SharedMemoryLinks } from '../../links/shared-memory.js';
 import { Counter } from '../../model/counters.js';
 import type { Gid } from '../../model/gid.js';
+import { isMarked } from '../../model/marking.js';
 import type { CaughtUp } from '../../transport/port.js';
 import { SendWindow } from '../../transport/send-window.js';
 import { encodeFrame } from '../../wire/codec.js';
@@ -44,7 +45,10 @@ export class SharedMemoryRoute implements Route {
     const at = this.append(ring, frameBytes);
     outgoing.ring = ring;
     outgoing.frame = at;
-    if (at >= 0) this.nic.engine.outbox.gather(outgoing, ring, encodeFrame(ring.view, at, outgoing.packet));
+    if (at < 0) return;
+    const { packet } = outgoing;
+    this.nic.engine.outbox.gather(outgoing, ring, encodeFrame(ring.view, at, packet));
+    if (isMarked(packet)) ring.setMarking(at, frameBytes, packet);
   }
 
   withdraw({ ring, frame }: OutgoingPacket): void {
@@ -65,6 +69,7 @@ export class SharedMemoryRoute implements Route {
     const at = this.append(ring, bytes.length);
     if (at < 0) return;
     ring.bytes.set(bytes, at);
+    if (isMarked(frame)) ring.setMarking(at, bytes.length, frame);
     if (frame.flippedBit >= 0) ring.mark(at, FrameMark.Damaged);
     ring.commit();
   }
@@ -73,7 +78,14 @@ export class SharedMemoryRoute implements Route {
   private append(ring: RingWriter, length: number): number {
     const at = ring.append(length);
     this.nic.counters[at < 0 ? Counter.SendError : Counter.SharedSent]++;
-    if (at < 0) this.overruns++;
+    if (at < 0) this.noteOverrun();
     return at;
+  }
+
+  private noteOverrun(): void {
+    const { demultiplexer } = this.nic;
+    this.overruns++;
+    if (demultiplexer.explainingRuns.size > 0)
+      demultiplexer.explainToAll(`a packet is lost: the NIC at ${this.peer} has fallen behind, and its ring is full`);
   }
 }
