@@ -86,7 +86,7 @@ for (const [why, misbehave] of [
   [/power of two/, (end) => end.send(8, words(0, 63))],
   [/from 1 to 1024/, (end) => end.send(8, words(0, 2048))],
   [/one eventfd/, (end) => end.send(13, quads([0]), [end.file])],
-  [/one eventfd/, (end) => end.send(12, quads([0x100]))],
+  [/one eventfd/, (end) => end.send(12, quads([0]))],
   [/came with 0 descriptors/, (end) => end.send(5, pack(40, [0, 4, 1]))],
   [/needs a file of/, (end) => end.shareMemory([[0, 4 * HALF, 0, 0]])],
   [

@@ -20,6 +20,7 @@ export const isSignalled = ({ fd }) => awaitReadable([fd], 0)[0];
 export class RawFrontEnd {
   rings = new Map();
   isClosed = false;
+  isPolled = false;
 
   constructor(path, features = ALL_FEATURES) {
     this.features = features;
@@ -74,7 +75,7 @@ export class RawFrontEnd {
     this.send(9, Buffer.concat([words(index, 0), quads([FRONT + descriptors, FRONT + used, FRONT + available, 0])]));
     this.send(13, quads([index]), [ring.call.fd]);
     this.send(14, quads([index]), [ring.error.fd]);
-    await this.confirm(12, quads([index]), [ring.kick.fd]);
+    await this.confirm(12, quads([this.isPolled ? index | 0x100 : index]), this.isPolled ? [] : [ring.kick.fd]);
     if (this.features & (1n << 30n)) await this.confirm(18, words(index, 1));
   }
 
@@ -99,8 +100,9 @@ export class RawFrontEnd {
 }
 
 /** A started driver, whose front end leaves when the test ends. */
-export function attach(t, device, { features, size } = {}) {
+export function attach(t, device, { features, size, isPolled = false } = {}) {
   const frontEnd = new RawFrontEnd(device.socket, features);
+  frontEnd.isPolled = isPolled;
   t.after(() => frontEnd.close());
   return new RawDriver(frontEnd.ram, frontEnd).start(size);
 }

@@ -2,6 +2,7 @@ import type { Steps } from '../../../host/call.js';
 import { ProbeRefusal } from '../../../host/call.js';
 import { Handles } from '../../../host/handles.js';
 import { ContextAt, hookContextOf, hookObject } from '../../../host/hooks.js';
+import { Poll } from '../../../host/poll.js';
 import { HookEffect } from '../../../host/shim-protocol.js';
 import { type Command, unsupported } from '../../../host/uverbs/command.js';
 import { Context, type ContextInit, type CqInit, type QpInit, type SrqInit } from '../../../host/uverbs/context.js';
@@ -43,7 +44,6 @@ import { EthernetObjects } from './ethernet/objects.js';
 import { listCq, listQp, listSrq } from './flushing.js';
 import { placeOfMapping, writeClockPage } from './pages.js';
 import { checkPlace, checkReceives } from './places.js';
-import { Poll } from './poll.js';
 import { Registers } from './registers.js';
 
 const WANTS_DEVX = 1;

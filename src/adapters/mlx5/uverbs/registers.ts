@@ -1,3 +1,4 @@
+import type { Polled } from '../../../host/poll.js';
 import { acceptsSends } from '../../../model/attributes.js';
 import { CopyBatch } from '../../../os/copy.js';
 import { Arena, PAGE_BYTES, type SharedMemory, unmap } from '../../../os/memory.js';
@@ -5,7 +6,6 @@ import type { Mlx5Cq, Mlx5Qp } from '../device.js';
 import { RecordAt, SEND_REGISTER_BYTES, UarAt } from '../layout.js';
 import type { RingPlace } from '../ring-place.js';
 import { FileAt } from './pages.js';
-import type { Polled } from './poll.js';
 
 const BATCH = 256;
 

@@ -10,6 +10,7 @@ import { CONTROL_QUEUE, MAX_QUEUE_SIZE, QUEUE_COUNT, VirtioFeature, wrap } from 
 import type { GuestLimits } from '../limits.js';
 import {
   CONFIG,
+  CONFIG_MIGRATES,
   Code,
   encodeMessage,
   HAS_PROTOCOL_FEATURES,
@@ -51,6 +52,7 @@ class BackEnd implements Attachment {
   private readonly reader: MessageReader;
   private readonly watcher: Watcher;
   private features = 0n;
+  private readonly config = Buffer.alloc(CONFIG_BYTES);
 
   constructor(
     private readonly socket: StreamSocket,
@@ -59,7 +61,8 @@ class BackEnd implements Attachment {
     this.watcher = new Watcher(socket.fd, () => this.receive());
     this.reader = new MessageReader(socket);
     this.device = new VirtioDevice({ ...host, onFailure: (why) => this.onFailure(why) });
-    this.rings = this.device.queues.map((_, index) => new RingSetup(this.device, index));
+    this.rings = this.device.queues.map((_, index) => new RingSetup(this.device, index, host));
+    this.config.writeUInt32LE(host.limits.maxCq);
   }
 
   get queuePairs(): Attachment['queuePairs'] {
@@ -92,6 +95,7 @@ class BackEnd implements Attachment {
     const reply = (payload: Buffer): boolean => this.socket.send(encodeMessage(code, HeaderFlag.Reply, payload));
     const acknowledge = (value: number): boolean => !(flags & HeaderFlag.NeedsReply) || reply(WORD.encode({ value }));
     try {
+      if (code === Code.SetConfig) return acknowledge(this.writeConfig(message.payload) ? 0 : 1);
       const answer = this.execute(message);
       return answer ? reply(answer) : acknowledge(0);
     } catch (error) {
@@ -127,8 +131,8 @@ class BackEnd implements Attachment {
     const { code, payload } = message;
     switch (code) {
       case Code.SetOwner:
-      // The configuration space has nothing to write to.
-      case Code.SetConfig:
+      // It is deprecated, and the specification advises to ignore it.
+      case Code.ResetOwner:
         break;
       case Code.SetFeatures:
         this.setFeatures(checkOffered(payload, FEATURES));
@@ -136,7 +140,6 @@ class BackEnd implements Attachment {
       case Code.SetProtocolFeatures:
         checkOffered(payload, PROTOCOL_FEATURES);
         break;
-      case Code.ResetOwner:
       case Code.ResetDevice:
         this.reset();
         break;
@@ -147,6 +150,7 @@ class BackEnd implements Attachment {
         const { index, ...addresses } = parse(RING_ADDRESSES, payload);
         this.ringAt(index).addresses = addresses;
         this.rings[index].relocate();
+        this.rings[index].update();
         break;
       }
       case Code.SetVringNum:
@@ -170,7 +174,12 @@ class BackEnd implements Attachment {
 
   private setFeatures(features: bigint): void {
     this.features = features;
-    for (const ring of this.rings) ring.hasEventIndex = (features & VirtioFeature.EventIndex) !== 0n;
+    for (const ring of this.rings) {
+      ring.hasEventIndex = (features & VirtioFeature.EventIndex) !== 0n;
+      if (!(features & HAS_PROTOCOL_FEATURES)) ring.isEnabled = true;
+      ring.relocate();
+      ring.update();
+    }
   }
 
   private reset(): void {
@@ -197,15 +206,16 @@ class BackEnd implements Attachment {
     const ring = this.ringAt(index);
     if (code === Code.SetVringEnable) {
       ring.isEnabled = value !== 0;
-      ring.update();
     } else if (ring.isRunning) {
-      throw invalid(`virtqueue ${index} is running`);
+      const present = code === Code.SetVringNum ? ring.size : this.device.queues[index].nextAvailable;
+      if (value !== present) throw invalid(`virtqueue ${index} is running`);
     } else if (code === Code.SetVringBase) {
       ring.base = wrap(value);
     } else {
       if (value & (value - 1)) throw invalid(`the size of a virtqueue is ${value}; it must be a power of two`);
       ring.size = checkRange('the size of a virtqueue', value, 1, MAX_QUEUE_SIZE);
     }
+    ring.update();
   }
 
   /** Any other kind of descriptor could block the NIC, or keep it spinning. */
@@ -214,7 +224,7 @@ class BackEnd implements Attachment {
     const ring = this.ringAt(Number(value & RING_INDEX_MASK));
     const isKick = code === Code.SetVringKick;
     const hasNone = (value & NO_DESCRIPTOR) !== 0n;
-    if (hasNone ? isKick : fds.length !== 1 || !isEventFd(fds[0])) throw invalid('it must bring one eventfd or pipe');
+    if (!hasNone && (fds.length !== 1 || !isEventFd(fds[0]))) throw invalid('it must bring one eventfd or pipe');
     const descriptor = hasNone ? undefined : new EventFd(fds.pop());
     ring.setDescriptor(isKick ? 'kick' : code === Code.SetVringCall ? 'call' : 'error', descriptor);
     if (isKick && !(this.features & HAS_PROTOCOL_FEATURES)) ring.isEnabled = true;
@@ -225,9 +235,17 @@ class BackEnd implements Attachment {
   private readConfig(payload: Buffer): Buffer {
     const { offset, size } = parse(CONFIG, payload);
     if (offset + size > CONFIG_BYTES) return Buffer.alloc(0);
-    const space = Buffer.alloc(CONFIG_BYTES);
-    space.writeUInt32LE(this.host.limits.maxCq);
-    return Buffer.concat([payload.subarray(0, CONFIG.size), space.subarray(offset, offset + size)]);
+    return Buffer.concat([payload.subarray(0, CONFIG.size), this.config.subarray(offset, offset + size)]);
+  }
+
+  /** A guest's write causes this message, so a refusal ends no connection. */
+  private writeConfig(payload: Buffer): boolean {
+    const { offset, size, flags } = parse(CONFIG, payload);
+    const isTaken = flags === CONFIG_MIGRATES && offset + size <= CONFIG_BYTES && CONFIG.size + size <= payload.length;
+    if (isTaken) payload.copy(this.config, offset, CONFIG.size, CONFIG.size + size);
+    else
+      this.host.run.explain(`vhost-user SET_CONFIG refused: the ${CONFIG_BYTES} bytes of configuration are read-only`);
+    return isTaken;
   }
 
   private onFailure(why: string): void {

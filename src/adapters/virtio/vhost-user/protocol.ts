@@ -64,6 +64,9 @@ export const MEMORY_REGION = new Struct('', {
 /** The bytes of the configuration space follow it. */
 export const CONFIG = new Struct('', { offset: u32, size: u32, flags: u32 });
 
+/** In its flags: the bytes come from another host, and not from the guest. */
+export const CONFIG_MIGRATES = 1;
+
 /** In the word of a message that sets a ring's descriptor. */
 export const RING_INDEX_MASK = 0xffn;
 export const NO_DESCRIPTOR = 0x100n;

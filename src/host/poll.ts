@@ -1,5 +1,5 @@
-import type { Host } from '../../../host/call.js';
-import { Alarm } from '../../../os/alarm.js';
+import { Alarm } from '../os/alarm.js';
+import type { Host } from './call.js';
 
 const SHORTEST_PAUSE_MS = 0.015;
 const LONGEST_PAUSE_MS = 32;
@@ -11,24 +11,26 @@ const PAUSE_PER_SILENCE = 1 / 8;
 const PAUSE_PER_LOOK = 2;
 
 export interface Polled {
-  /** Looks for doorbells that the shim did not announce. True if it found a send. */
+  /** Looks for posts that nothing has announced. True if it found one. */
   look(): boolean;
 }
 
-const polls = new WeakMap<Host, Poll>();
+type PollHost = Pick<Host, 'nic' | 'runEngine'>;
 
-/** A program that writes its own entries rings with a plain store, which wakes nobody. So the daemon polls, with backoff. */
+const polls = new WeakMap<Host['nic'], Poll>();
+
+/** Some drivers post with a plain store, which wakes nobody. So the daemon polls, with backoff. */
 export class Poll {
   private readonly watched: Polled[] = [];
   private readonly alarm = new Alarm(LONGEST_PAUSE_MS, () => this.onAlarm());
   private lastFind = Number.NEGATIVE_INFINITY;
 
-  private constructor(private readonly host: Host) {}
+  private constructor(private readonly host: PollHost) {}
 
-  /** Returns the way to stop. All of a daemon's contexts share one timer, which ends with the last of them. */
-  static watch(host: Host, polled: Polled): () => void {
-    const poll = polls.get(host) ?? new Poll(host);
-    polls.set(host, poll);
+  /** Returns the way to stop. All on one NIC share one timer, which ends with the last of them. */
+  static watch(host: PollHost, polled: Polled): () => void {
+    const poll = polls.get(host.nic) ?? new Poll(host);
+    polls.set(host.nic, poll);
     poll.watched.push(polled);
     return () => poll.forget(polled);
   }
@@ -37,7 +39,7 @@ export class Poll {
     this.watched.splice(this.watched.indexOf(polled), 1);
     if (this.watched.length > 0) return;
     this.alarm.close();
-    polls.delete(this.host);
+    polls.delete(this.host.nic);
   }
 
   private onAlarm(): number {
