@@ -3,7 +3,6 @@ import { DEFAULT_PKEY, mtuCode, type QpChanges, type QpState } from '../../model
 import { Access } from '../../model/codes.js';
 import { invalid } from '../../model/errors.js';
 import { LIMITS } from '../../model/limits.js';
-import { DEFAULT_HOP_LIMIT } from '../../model/marking.js';
 import {
   About,
   type CmFields,
