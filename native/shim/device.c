@@ -52,7 +52,7 @@ static int carry_out(int device, int held, uint32_t kind, const void *address, s
       memcpy((void *)(uintptr_t)reply.value, &fd, sizeof fd);
       return fd < 0 ? fail(EMFILE) : 0;
     }
-    if (reply.action == REPLY_IDENTIFY && !(request.identified = inode_of(reply.value))) return fail(EBADF);
+    if (reply.action == REPLY_IDENTIFY) request.identified = inode_of(reply.value) ?: UINT64_MAX;
     if (reply.action == REPLY_YIELD) yield_to_threads(reply.value);
     char token;
     if (reply.action == REPLY_WAIT && read(held, &token, 1) < 0) return -1;
@@ -133,7 +133,8 @@ static void *plain_mmap(void *address, size_t length, int protection, int flags,
 static void *map_through(__typeof__(&mmap) map, void *address, size_t length, int protection, int flags, int fd, off_t offset) {
   int saved = errno;
   void *mapping = map(address, length, protection, flags, fd, offset);
-  if (mapping != MAP_FAILED || !is_device(fd)) return mapping;
+  // EINVAL is for the arguments, or is what the daemon has told an inner call.
+  if (mapping != MAP_FAILED || errno == EINVAL || !is_device(fd)) return mapping;
   struct request request = {REQUEST_MAP, PROTOCOL_VERSION, inode_of(fd), offset, length, 0};
   struct reply reply;
   int memory, error = ask_daemon(&request, &reply, &memory);

@@ -67,7 +67,18 @@ static int arm(const struct cq *cq, int solicited_only) {
   return write(cq->context->device_fd, &command, sizeof command) < 0 ? errno : 0;
 }
 
-static void ring_on_completing(struct qp *qp);
+// Every object begins with its context.
+static void report(struct context **object, struct report body) {
+  struct {
+    struct ib_uverbs_cmd_hdr header;
+    struct report body;
+  } command = {{REPORT_COMMAND, sizeof command / 4, 0}, body};
+  int saved = errno;
+  (void)!write((*object)->device_fd, &command, sizeof command);
+  errno = saved;
+}
+
+static void ring_on_completing(struct qp *qp, uint32_t effects);
 
 static int call(const struct wrapped *wrapped, void *object, uintptr_t second, uintptr_t third) {
   uint32_t effects = wrapped->hook.effects;
@@ -75,7 +86,8 @@ static int call(const struct wrapped *wrapped, void *object, uintptr_t second, u
   int result = effects & HOOK_LATCH ? call_latched(wrapped, object, second, third) : wrapped->original(object, second, third);
   // Also after a failure, since the requests before the bad one were posted.
   if (effects & HOOK_RING) ring_doorbell(((struct qp *)object)->handle);
-  if (effects & HOOK_START_REQUESTS) ring_on_completing(object);
+  if (effects & HOOK_START_REQUESTS) ring_on_completing(object, effects & ~HOOK_START_REQUESTS);
+  else if (effects & HOOK_REPORT && result) report(object, (struct report){(uintptr_t)object, second, third, effects, result});
   if (effects & HOOK_ARM && result == 0) return arm(object, (int)second);
   return result;
 }
@@ -128,11 +140,11 @@ static int install(int device, struct hook hook) {
   return 0;
 }
 
-static void ring_on_completing(struct qp *qp) {
+static void ring_on_completing(struct qp *qp, uint32_t effects) {
   operation *_Atomic *pointer = (void *)((char *)qp + COMPLETE_REQUESTS_AT);
   if (is_wrapper(*pointer)) return;
   pthread_mutex_lock(&lock);
-  install(qp->context->device_fd, (struct hook){.pointer = (uintptr_t)pointer, .effects = HOOK_RING});
+  install(qp->context->device_fd, (struct hook){.pointer = (uintptr_t)pointer, .effects = effects | HOOK_RING});
   pthread_mutex_unlock(&lock);
 }
 

@@ -8,10 +8,11 @@
 #define DOORBELL_SLOTS 32768
 #define MAX_HOOKS 8
 #define LATCH_WORDS 4
+#define REPORT_COMMAND 0x7fff
 
 enum request_kind { REQUEST_HELLO = 1, REQUEST_OPEN, REQUEST_WRITE, REQUEST_IOCTL, REQUEST_MAP, REQUEST_NETLINK };
 enum reply_action { REPLY_DONE, REPLY_WAIT, REPLY_IDENTIFY, REPLY_INSTALL, REPLY_YIELD };
-enum hook_effect { HOOK_RING = 1, HOOK_LATCH = 2, HOOK_ARM = 4, HOOK_START_REQUESTS = 8, HOOK_ARM_SOLICITED_FIRST = 16 };
+enum hook_effect { HOOK_RING = 1, HOOK_LATCH = 2, HOOK_ARM = 4, HOOK_START_REQUESTS = 8, HOOK_ARM_SOLICITED_FIRST = 16, HOOK_REPORT = 32 };
 
 struct request {
   uint32_t kind, version;
@@ -23,6 +24,11 @@ struct hook {
   uint32_t effects;
   uint8_t latch_first, latch_count;
   uint16_t latch_stride;
+};
+
+struct report {
+  uint64_t object, second, third;
+  uint32_t effects, result;
 };
 
 struct reply {

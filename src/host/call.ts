@@ -6,7 +6,7 @@ import type { OutgoingPipe } from '../os/pipe.js';
 import type { ControlMessage } from './control.js';
 import type { Doorbell } from './doorbell.js';
 import type { ProcessMemory } from './process-memory.js';
-import { ReplyAction } from './shim-protocol.js';
+import { NO_INODE, ReplyAction } from './shim-protocol.js';
 import type { Family } from './uverbs/family.js';
 import type { XrcDomain } from './uverbs/xrc-commands.js';
 
@@ -58,8 +58,11 @@ export interface Host {
   runEngine(): void;
 }
 
-/** A refusal that libraries provoke to learn what a device has. It is no mistake, so `--explain` leaves it out. */
+/** A refusal that a library provokes and then works around. The program does not see it, so `--explain` leaves it out. */
 export class ProbeRefusal extends VerbsError {}
+
+export const describeRefusal = ({ code, message }: { code: string; message: string }): string =>
+  `a call is refused with ${code}: ${message}`;
 
 /** Ends a call early, before it has changed anything, with a task for the shim. The shim then makes the call again. */
 export class Retry {
@@ -84,6 +87,7 @@ export class Call {
 
   inodeOf(fd: number): bigint {
     if (this.identified === 0n) throw new Retry(ReplyAction.Identify, fd >>> 0);
+    if (this.identified === NO_INODE) throw new VerbsError('EBADF', `descriptor ${fd} is not open`);
     return this.identified;
   }
 

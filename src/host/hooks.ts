@@ -5,30 +5,59 @@
  */
 import type { GivensOf } from '../os/struct.js';
 import type { Call } from './call.js';
-import { HOOK } from './shim-protocol.js';
+import { HOOK, HookEffect } from './shim-protocol.js';
 
 /** Places of function pointers in `struct ibv_context`. */
 export const enum ContextAt {
   BindWindow = 72,
   ArmCq = 104,
+  PostSharedReceive = 168,
   PostSend = 208,
   PostReceive = 216,
 }
+
+/** The place of `wr_start` in `struct ibv_qp_ex`. */
+export const START_REQUESTS_AT = 320;
+
+/** The shim ignores the bits of a hook's effects from here on. They say in a report which function has failed. */
+export const PLACE_SHIFT = 16;
+
+const REPORTED = [
+  ContextAt.BindWindow,
+  ContextAt.ArmCq,
+  ContextAt.PostSharedReceive,
+  ContextAt.PostSend,
+  ContextAt.PostReceive,
+];
 
 /** By the place of the function pointer in an object. */
 export type Hooks = Readonly<Record<number, Omit<GivensOf<typeof HOOK>, 'pointer'>>>;
 
 /** Has the shim wrap functions of the caller's `object` if the call succeeds, at most `MAX_HOOKS` for each call. */
-export function hookObject(call: Call, object: number, hooks: Hooks): void {
-  for (const [at, hook] of Object.entries(hooks))
-    call.hooks.push(HOOK.encode({ ...hook, pointer: object + Number(at) }));
+function hookObject(call: Call, object: number, hooks: Hooks): void {
+  for (const [place, hook] of Object.entries(hooks)) {
+    const at = Number(place);
+    const reports = call.client.run.isExplaining ? HookEffect.Report | (at << PLACE_SHIFT) : 0;
+    call.hooks.push(HOOK.encode({ ...hook, effects: Number(hook.effects ?? 0) | reports, pointer: object + at }));
+  }
 }
 
-/** The same for the context of a completion queue, which libibverbs links to it before it asks for the queue. */
+/** Wraps `ibv_wr_complete`. A provider sets up that interface once it has its queue pair, so call this on a later command. */
+export function hookRequestsOf(call: Call, qp: bigint): void {
+  hookObject(call, Number(qp), { [START_REQUESTS_AT]: { effects: HookEffect.StartRequests } });
+}
+
+/**
+ * For the context of a completion queue, which libibverbs links to it before it asks for the queue. A provider refuses
+ * many posts by itself, so under `--explain` all its ways to post are wrapped.
+ */
 export function hookContextOf(call: Call, cq: bigint, hooks: Hooks): void {
-  const { memory } = call.client;
+  const { memory, run } = call.client;
   const context = Number(memory.read(Number(cq), 8).readBigUInt64LE());
   // A wild pointer must fail the command here, and not crash the shim.
   memory.read(context, ContextAt.PostReceive + 8);
-  hookObject(call, context, hooks);
+  hookObject(call, context, {
+    ...Object.fromEntries(run.isExplaining ? REPORTED.map((at) => [at, {}]) : []),
+    ...hooks,
+  });
 }

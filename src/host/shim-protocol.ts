@@ -37,6 +37,9 @@ export const enum ReplyAction {
   Yield,
 }
 
+/** As `identified`, for a descriptor that is not open. */
+export const NO_INODE = 2n ** 64n - 1n;
+
 /** `file` is the inode of the device's pipe. */
 export const REQUEST = new Struct('request', {
   kind: u32,
@@ -59,6 +62,8 @@ export const enum HookEffect {
   StartRequests = 8,
   /** Sends that same command before the call, if the call arms for solicited completions only. */
   ArmSolicitedFirst = 16,
+  /** After a failure, writes a `REPORT` to the device. `StartRequests` passes this on to `wr_complete`. */
+  Report = 32,
 }
 
 /**
@@ -67,6 +72,18 @@ export const enum HookEffect {
  */
 export const HOOK = new Struct('hook', { pointer, effects: u32, latch_first: u8, latch_count: u8, latch_stride: u16 });
 export const MAX_HOOKS = 8;
+
+/** The code of a command that no kernel has. */
+export const REPORT_COMMAND = 0x7fff;
+
+/** It follows a command's header: the arguments of a function that has failed, its hook's `effects`, and its result. */
+export const REPORT = new Struct('report', {
+  object: pointer,
+  second: pointer,
+  third: pointer,
+  effects: u32,
+  result: u32,
+});
 
 export const REPLY = new Struct('reply', {
   error: u32,

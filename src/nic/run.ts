@@ -65,6 +65,8 @@ export class Run {
   }
 
   raise(event: EventType): void {
+    if (event === 'port_err')
+      this.explain('the port fails with the event port_err: its interface or a fault rule has taken it down');
     for (const listener of this.listeners) listener(event);
   }
 

@@ -116,4 +116,6 @@ export interface ResponderPort extends SharedPort {
   completeReceive(work: ReceiveWork, status: Status, firstPsn: Psn, lastPsn: Psn): PendingCompletion;
   /** Says why a packet has had no effect. */
   noteDrop(packet: Packet, cause: string): void;
+  /** The same for a message or a frame. It says what is dropped, and why. */
+  noteLoss(what: string): void;
 }

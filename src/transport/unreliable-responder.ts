@@ -14,6 +14,8 @@ import { Responder, Verdict } from './responder.js';
 export class UnreliableResponder extends Responder {
   onRequest(packet: Packet): void {
     if (packet.psn !== this.expectedPsn) this.port.counters[Counter.OutOfSequenceRequest]++;
+    if (this.message !== 0 && packet.traits & Trait.First)
+      this.port.noteLoss('an unfinished message: the next one has begun, so its last packets were lost');
     if (packet.psn !== this.expectedPsn || packet.traits & Trait.First) this.message = 0;
     this.expectedPsn = psnAdd(packet.psn, 1);
     this.applyVerdict(packet, this.place(packet));

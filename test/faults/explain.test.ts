@@ -136,6 +136,15 @@ test('a completion queue that is too small', async (t) => {
   qp.connect(b.qp.endpoint);
   qp.postSend([{ opcode: 'send' }, { opcode: 'send' }, { opcode: 'send' }]);
   await says(a, 'fails with the event qp_fatal: its completion queue has overrun');
+  await says(a, 'a completion queue fails with the event cq_err: it is full');
+});
+
+test('a port that goes down, and a packet that the system refuses', async (t) => {
+  const { a, b } = await twoSides(t, { type: 'ud', forA: { link: 'udp' }, forB: { faults: ['link-down,after=1ms'] } });
+  await says(b, 'the port fails with the event port_err');
+  a.qp.ready({ qkey: 1 });
+  await a.qp.send(undefined, { ah: a.pd.createAddressHandle({ gid: '127.255.255.255' }), qpn: 2 });
+  await says(a, 'a packet is lost: sending to 127.255.255.255: permission denied');
 });
 
 test('repeats of a line are counted', async (t) => {

@@ -61,7 +61,9 @@ test('the shim and the daemon agree on their protocol', () => {
     [inProject('native/shim/protocol.h')],
     [
       ...claimsOf(protocol),
-      ...Object.entries({ PROTOCOL_VERSION, DEVICE_MODE, DOORBELL_SLOTS }).map((pair) => pair.join(' == ')),
+      ...Object.entries({ PROTOCOL_VERSION, DEVICE_MODE, DOORBELL_SLOTS, REPORT_COMMAND: protocol.REPORT_COMMAND }).map(
+        (pair) => pair.join(' == '),
+      ),
       ...members('REQUEST', RequestKind),
       ...members('REPLY', ReplyAction),
       ...members('HOOK', HookEffect),

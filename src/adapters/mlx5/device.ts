@@ -90,7 +90,10 @@ export class Mlx5Srq {
     this.maxSge = (place.entryBytes - place.headerBytes) / DataAt.End;
     checkReceivePlace(place);
     nic.admit(pd.run, 'create_srq');
-    this.ring = new ReceiveRing(place, () => onEvent('srq_err'));
+    this.ring = new ReceiveRing(place, (cause) => {
+      pd.run.explain(`a shared receive queue fails with the event srq_err: ${cause}`);
+      onEvent('srq_err');
+    });
     this.srq = nic.createSrq(pd, this.ring, onEvent, xrc);
   }
 

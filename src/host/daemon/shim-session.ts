@@ -4,7 +4,7 @@ import { Run } from '../../nic/run.js';
 import { errorCodeOf } from '../../os/addon.js';
 import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.js';
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
-import { Call, type Client, type DeviceFile, type OpenFile, ProbeRefusal, Retry } from '../call.js';
+import { Call, type Client, type DeviceFile, describeRefusal, type OpenFile, ProbeRefusal, Retry } from '../call.js';
 import { Doorbell } from '../doorbell.js';
 import { answerNetlink } from '../netlink.js';
 import { ProcessMemory, Unfinished } from '../process-memory.js';
@@ -145,7 +145,7 @@ export class ShimSession {
     }
     // A process may exit while one of its threads is in a call, whose memory then goes from under us.
     const isMistake = !(error instanceof ProbeRefusal) && !(code === 'EFAULT' && this.client?.memory.hasEnded());
-    if (isMistake) this.client?.run.explain(`a call is refused with ${code}: ${message}`);
+    if (isMistake) this.client?.run.explain(describeRefusal({ code, message }));
     return { error: errno };
   }
 }

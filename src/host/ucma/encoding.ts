@@ -1,5 +1,5 @@
 /** The connection manager's addresses, parameters and events, between the ABI's form and ours. */
-import { invalid } from '../../model/errors.js';
+import { invalid, VerbsError } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
 import type { CmId } from '../../nic/cm/id.js';
 import { type CmEvent, type ConnectionParameters, NO_PARAMETERS, type SocketAddress } from '../../nic/cm/types.js';
@@ -23,8 +23,9 @@ export function decodeSocketAddress(name: Buffer, size?: number): SocketAddress 
   const port = name.readUInt16BE(2);
   if (family === AF_INET) return { ip: Gid.ofIpv4(name.subarray(4, 8)), port };
   if (family === AF_INET6) return { ip: new Gid(name.subarray(8, 24)), port };
-  // librdmacm tries one at its start, and then does without. Its other threads use the newer commands meanwhile.
-  throw new ProbeRefusal('EAFNOSUPPORT', 'the device has no AF_IB addresses');
+  // librdmacm tries the wildcard at its start, and then does without. Its other threads use the newer commands meanwhile.
+  const Refusal = name.subarray(8, 24).some(Boolean) ? VerbsError : ProbeRefusal;
+  throw new Refusal('EAFNOSUPPORT', 'the device has no AF_IB addresses');
 }
 
 export const decodeParameters = (

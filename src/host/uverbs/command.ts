@@ -99,6 +99,7 @@ export const enum CommandCode {
   CloseXrcDomain = 38,
   CreateTypedSrq = 39,
   OpenQp = 40,
+  ModifyCq = 57,
   /** Added to a code, for the command's extensible form. */
   Extended = 0x80000000,
 }

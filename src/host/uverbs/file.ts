@@ -1,21 +1,33 @@
 import { invalid } from '../../model/errors.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
 import type { Call, DeviceFile, Host, Steps } from '../call.js';
-import { ProbeRefusal } from '../call.js';
+import { describeRefusal, ProbeRefusal } from '../call.js';
 import { EXTENDED_HEADER, GET_CONTEXT_RESPONSE, HEADER, RESPONSE_ONLY } from './abi.js';
 import { Command, CommandCode, type Handlers, NO_BUFFER, readStruct, unsupported } from './command.js';
 import type { Context } from './context.js';
 import { CQ_COMMANDS } from './cq-commands.js';
 import { COMPLETION_VECTORS, DEVICE_COMMANDS } from './device-commands.js';
 import type { Family } from './family.js';
-import { Ioctl, type Method, unknownMethod } from './ioctl.js';
+import { Ioctl, type Method } from './ioctl.js';
 import { MEMORY_COMMANDS } from './memory-commands.js';
 import { FILE_METHODS, METHODS } from './methods.js';
+import { REPORT_COMMANDS } from './provider-refusals.js';
 import { QP_COMMANDS } from './qp-commands.js';
 import { SRQ_COMMANDS } from './srq-commands.js';
 import type { QpSlots } from './user-qp.js';
 
-const COMMANDS: Handlers = { ...DEVICE_COMMANDS, ...MEMORY_COMMANDS, ...CQ_COMMANDS, ...SRQ_COMMANDS, ...QP_COMMANDS };
+const COMMANDS: Handlers = {
+  ...DEVICE_COMMANDS,
+  ...MEMORY_COMMANDS,
+  ...CQ_COMMANDS,
+  ...SRQ_COMMANDS,
+  ...QP_COMMANDS,
+  ...REPORT_COMMANDS,
+};
+
+const MISSING_COMMANDS: Record<number, string> = {
+  [CommandCode.Extended + CommandCode.ModifyCq]: 'moderation of completion events',
+};
 
 const wrongLength = (): Error => invalid("the header does not give the command's length");
 
@@ -43,6 +55,8 @@ function frameExtended(call: Call, data: Buffer): Command {
 /** /dev/infiniband/uverbsN */
 export class VerbsFile implements DeviceFile {
   opened: Context | undefined = undefined;
+  /** A context was refused in a way that a library may work around. If it asks for no other, the program sees that. */
+  private explainRefusal: (() => void) | undefined = undefined;
 
   constructor(
     readonly pipe: OutgoingPipe,
@@ -52,14 +66,21 @@ export class VerbsFile implements DeviceFile {
   ) {}
 
   get context(): Context {
-    if (!this.opened) throw new ProbeRefusal('EINVAL', 'the first command must get a context');
+    if (!this.opened) throw invalid('the first command must get a context');
     return this.opened;
   }
 
   createContext(command: Command): void {
     if (this.opened) throw invalid('the file has a context already');
     const { family, host, slots } = this;
-    this.opened = family.open({ family, host, slots, opener: command.call.client }, command);
+    const opener = command.call.client;
+    this.explainRefusal = undefined;
+    try {
+      this.opened = family.open({ family, host, slots, opener }, command);
+    } catch (error) {
+      if (error instanceof ProbeRefusal) this.explainRefusal = () => opener.run.explain(describeRefusal(error));
+      throw error;
+    }
   }
 
   write(call: Call, data: Buffer): void {
@@ -76,8 +97,11 @@ export class VerbsFile implements DeviceFile {
       this.context.openEvents(command.call, command.output.address);
       return;
     }
+    // libibverbs begins with this, to learn whether commands can come by ioctl.
+    if (code === CommandCode.QueryDevice && command.output.length === 0)
+      throw new ProbeRefusal('ENOSPC', 'the query has no room for its response');
     const handler = (this.family.commands as Handlers | undefined)?.[code] ?? COMMANDS[code];
-    if (!handler) throw unsupported(`command ${code}`);
+    if (!handler) throw unsupported(MISSING_COMMANDS[code] ?? `command ${code}`);
     handler(this.context, command);
   }
 
@@ -87,7 +111,7 @@ export class VerbsFile implements DeviceFile {
     const ofContext = ioctl.find((this.family.methods ?? []) as readonly Method[]) ?? ioctl.find(METHODS);
     if (ofFile) ofFile.run(this, ioctl);
     else if (ofContext) ofContext.run(this.context, ioctl);
-    else throw unknownMethod();
+    else throw ioctl.unknown();
   }
 
   map(offset: number): { fd: number; offset: number } {
@@ -95,6 +119,7 @@ export class VerbsFile implements DeviceFile {
   }
 
   close(): Steps | undefined {
+    this.explainRefusal?.();
     return this.opened?.close();
   }
 }

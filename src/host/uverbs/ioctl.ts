@@ -1,4 +1,5 @@
-import { invalid, type VerbsError } from '../../model/errors.js';
+import { invalid, VerbsError } from '../../model/errors.js';
+import { hex } from '../../model/text.js';
 import { pointer, type ValuesOf } from '../../os/struct.js';
 import type { Call } from '../call.js';
 import { ProbeRefusal } from '../call.js';
@@ -14,9 +15,23 @@ const LONGEST_IOCTL = 4096;
 export const PROVIDER_IN = 0x1000;
 export const PROVIDER_OUT = 0x1001;
 
-/** This makes libibverbs fall back on the `write` command of the same meaning, if there is one. */
-export const unknownMethod = (): VerbsError =>
-  new ProbeRefusal('EPROTONOSUPPORT', 'the method or an attribute is unknown');
+/** By object, the methods for which libibverbs falls back on a `write` command: those that make or destroy, mostly. */
+const WITH_FALLBACK = [[2], [0], [], [0, 1], [0, 1], [0, 1], [0], [1, 5], [0], [0], [0], [0], [0, 1]];
+
+/** What a device lacks that has not a method, by object and method or by object alone. */
+const LACKS: Record<string, string> = {
+  '0 4': 'way to import a context',
+  '7 0': 'device memory',
+  '7 3': 'way to import a region',
+  '7 4': 'dma-buf regions',
+  13: 'flow actions',
+  14: 'such device memory',
+  15: 'counter objects',
+  17: 'DMA handles',
+};
+
+/** Numbers from here on are a vendor's own. */
+const VENDOR_IDS = 0x1000;
 
 export const enum ObjectId {
   Device = 0,
@@ -52,7 +67,8 @@ export class Ioctl {
     const listBytes = header.num_attrs * IOCTL_ATTRIBUTE.size;
     if (header.length !== IOCTL_HEADER.size + listBytes || header.length > LONGEST_IOCTL)
       throw invalid('the length is wrong');
-    if (header.reserved1 !== 0n || header.reserved2 !== 0) throw unknownMethod();
+    if (header.reserved1 !== 0n || header.reserved2 !== 0)
+      throw new VerbsError('EPROTONOSUPPORT', "the header's reserved fields are set");
     this.object = header.object_id;
     this.method = header.method_id;
     const list = memory.read(address + IOCTL_HEADER.size, listBytes);
@@ -67,6 +83,15 @@ export class Ioctl {
     const found = methods.find(({ object, method }) => object === this.object && method === this.method);
     if (found) this.checkKnown(found.attributes);
     return found;
+  }
+
+  /** The refusal of a method that was not found. */
+  unknown(): VerbsError {
+    const { object, method, name } = this;
+    const ofVendor = Math.max(object, method) >= VENDOR_IDS ? `such direct verb (${name})` : name;
+    const what = LACKS[`${object} ${method}`] ?? LACKS[object] ?? ofVendor;
+    const Refusal = WITH_FALLBACK[object]?.includes(method) ? ProbeRefusal : VerbsError;
+    return new Refusal('EPROTONOSUPPORT', `the device has no ${what}`);
   }
 
   has(id: number): boolean {
@@ -115,10 +140,15 @@ export class Ioctl {
     return this.required(id).address + IOCTL_ATTRIBUTE.offsets.data;
   }
 
+  private get name(): string {
+    return `method ${hex(this.method)} of object ${hex(this.object)}`;
+  }
+
   private checkKnown(known: Method['attributes']): void {
     for (const { attr_id: id, flags } of this.attributes.values()) {
       const isKnown = typeof known === 'number' ? id < known : known.includes(id);
-      if (flags & MANDATORY && !isKnown && id !== PROVIDER_IN && id !== PROVIDER_OUT) throw unknownMethod();
+      if (flags & MANDATORY && !isKnown && id !== PROVIDER_IN && id !== PROVIDER_OUT)
+        throw new VerbsError('EPROTONOSUPPORT', `the device has no attribute ${id} in ${this.name}`);
     }
   }
 

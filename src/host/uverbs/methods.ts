@@ -64,7 +64,13 @@ function queryGidEntry(context: Context, ioctl: Ioctl): void {
   checkPort(ioctl.number(port));
   checkNoFlags(ioctl.number(flags));
   const entry = gidEntry(context, checkRange('the index', ioctl.number(index), 0, context.nic.port.gids.length - 1));
-  if (!entry) throw new ProbeRefusal('ENODATA', 'that slot of the GID table is empty');
+  if (!entry) {
+    // Whether the program sees the errno depends on which of the two it has called, so the line is no reproach.
+    context.run.explain(
+      'a slot of the GID table is empty: ibv_query_gid gives zeros for it, and ibv_query_gid_ex ENODATA',
+    );
+    throw new ProbeRefusal('ENODATA', 'that slot of the GID table is empty');
+  }
   ioctl.output(result, entry);
 }
 

@@ -1,6 +1,6 @@
 import { Counter } from '../../model/counters.js';
 import { Arena } from '../../os/memory.js';
-import { isFrameLength, MAX_ETHERNET_FRAME_BYTES } from '../../wire/ethernet.js';
+import { FRAME_SIZES, isFrameLength, MAX_ETHERNET_FRAME_BYTES } from '../../wire/ethernet.js';
 import type { Transmitter } from '../datapath/engine.js';
 import type { Run } from '../run.js';
 import { EthernetFrame } from './frame.js';
@@ -40,6 +40,7 @@ export abstract class FrameSource implements Uplink, Transmitter {
       if (length < 0) return 0;
       if (!isFrameLength(length)) {
         this.ethernet.counters[Counter.Malformed]++;
+        this.run.explain(`a frame is dropped: it has ${length} bytes, and an Ethernet frame has ${FRAME_SIZES}`);
         continue;
       }
       this.frame.load(this.arena, offset, length);

@@ -31,12 +31,19 @@ export class RawQueuePair extends QueuePair {
 
   onFrame(frame: EthernetFrame, hash: number, flowTag: number): void {
     if (this.isOpen) this.responder.onFrame(frame, hash, flowTag);
-    else this.portCounters[Counter.Foreign]++;
+    else this.refuseFrame();
   }
 
   override destroy(): void {
     super.destroy();
     if (this.rss) this.rss.table.users--;
+  }
+
+  private refuseFrame(): void {
+    this.portCounters[Counter.Foreign]++;
+    this.noteLoss(
+      isReceiving(this.attributes.state) ? 'a frame: the port is down' : 'a frame: it is not in RTR or RTS',
+    );
   }
 
   private get isOpen(): boolean {

@@ -91,8 +91,9 @@ export class RawRequester extends Requester {
   }
 
   private send({ offset, length, sendFlags, isLost }: Gathered): void {
-    if (isLost || this.qp.run.portState === 'down') return;
     const { ethernet, qp } = this;
+    if (qp.run.portState === 'down') qp.noteLoss('a frame that it sends: the port is down');
+    if (isLost || qp.run.portState === 'down') return;
     frame.load(ethernet.arena, offset, length);
     if (sendFlags & SendFlag.IpChecksum) frame.outer.fillIpChecksum();
     if (sendFlags & SendFlag.TransportChecksum) frame.outer.fillTransportChecksum();

@@ -12,7 +12,10 @@ export class RawResponder extends UnreliableResponder {
   }
 
   onFrame({ packet, outer }: EthernetFrame, hash: number, flowTag: number): void {
-    if (!this.obtainReceive()) return;
+    if (!this.obtainReceive()) {
+      this.port.noteLoss('a frame: no receive was posted');
+      return;
+    }
     this.port.counters[Counter.ReceivedPackets]++;
     this.port.counters[Counter.ReceivedBytes] += packet.payloadLength;
     // A memory fault is traced to its frame by this count.

@@ -29,6 +29,8 @@ class Delivery {
   tag = 0;
 }
 
+const UNSTEERED = 'a frame is dropped: no flow steers it to a queue';
+
 const hasReceive = (qp: RawQueuePair): boolean => qp.hasReceive;
 
 /** With an uplink, a program does not hear its own frames, as on a real wire. A forwarder would loop them. */
@@ -69,6 +71,7 @@ export class EthernetSwitch {
   /** A frame from one of the NIC's queue pairs. It can reach all others, of any run. */
   forward(frame: EthernetFrame, sender: RawQueuePair): void {
     this.steer(frame, sender, undefined);
+    if (this.deliveries.count === 0 && !sender.run.uplink?.send) sender.run.explain(UNSTEERED);
     this.deliver(frame);
   }
 
@@ -80,6 +83,7 @@ export class EthernetSwitch {
       const { qp } = deliveries.items[index];
       if (qp.attributes.state !== 'error' && !qp.hasReceive) return false;
     }
+    if (deliveries.count === 0) run.explain(UNSTEERED);
     this.deliver(frame);
     return true;
   }

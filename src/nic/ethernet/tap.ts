@@ -74,6 +74,7 @@ export class TapDevice extends FrameSource {
   send(arena: Arena, offset: number, length: number): void {
     const isSent = !this.hasEnded && trySyscall('write', this.fd, arena.address + offset, length) >= 0;
     this.ethernet.counters[isSent ? Counter.WireSent : Counter.SendError]++;
+    if (!isSent) this.run.explain('a frame is lost: the TAP device is down, or has gone');
   }
 
   override close(): void {

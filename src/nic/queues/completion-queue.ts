@@ -37,6 +37,9 @@ export class CompletionQueue extends Resource {
     if (this.hasOverrun) return false;
     if (!this.sink.write(completion)) {
       this.hasOverrun = true;
+      this.request.run.explain(
+        'a completion queue fails with the event cq_err: it is full; poll it sooner, or make it larger',
+      );
       this.request.onEvent('cq_err');
       return false;
     }

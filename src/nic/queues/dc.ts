@@ -163,6 +163,10 @@ class Channel implements ResponderPort, Transmitter {
     this.target.noteDrop(packet, cause);
   }
 
+  noteLoss(what: string): void {
+    this.target.noteLoss(what);
+  }
+
   fail(): void {
     this.hasFailed = true;
     this.responder.flush(false);

@@ -337,8 +337,11 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   }
 
   noteDrop(packet: Packet, cause: string): void {
-    if (this.run.isExplaining)
-      this.run.explain(`${this.name} drops a ${nameOf(packet)} packet from ${packet.source}: ${cause}`);
+    if (this.run.isExplaining) this.noteLoss(`a ${nameOf(packet)} packet from ${packet.source}: ${cause}`);
+  }
+
+  noteLoss(what: string): void {
+    if (this.run.isExplaining) this.run.explain(`${this.name} drops ${what}`);
   }
 
   onOverrun(): void {

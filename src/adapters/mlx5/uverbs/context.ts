@@ -1,7 +1,7 @@
 import type { Steps } from '../../../host/call.js';
 import { ProbeRefusal } from '../../../host/call.js';
 import { Handles } from '../../../host/handles.js';
-import { ContextAt, hookContextOf, hookObject } from '../../../host/hooks.js';
+import { ContextAt, hookContextOf, hookRequestsOf } from '../../../host/hooks.js';
 import { Poll } from '../../../host/poll.js';
 import { HookEffect } from '../../../host/shim-protocol.js';
 import { type Command, unsupported } from '../../../host/uverbs/command.js';
@@ -52,9 +52,6 @@ const CQ_HAS_TIMESTAMPS = 1;
 
 /** All 128 bytes of such an entry are always written. */
 const PADS_LONG_COMPLETIONS = 2;
-
-/** The place of `wr_start` in `struct ibv_qp_ex`. */
-const START_REQUESTS_AT = 320;
 
 /** Scattering into the completion is a permission, which the device does not use. */
 const KNOWN_QP_FLAGS =
@@ -110,7 +107,7 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
       MLX5_GET_CONTEXT,
       MLX5_GET_CONTEXT.offsets.max_cqe_version,
     );
-    // libmlx5 then asks again without it.
+    // Unless the program itself wants it, libmlx5 then asks again without it.
     if (flags & WANTS_DEVX) throw new ProbeRefusal('EOPNOTSUPP', 'the device has no DEVX');
     if (max_cqe_version === 0) throw unsupported('completions without a user index');
     const context = new Mlx5Context(init);
@@ -200,7 +197,7 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
       response_length: MLX5_MODIFIED_QP.size,
       dctn: userQp.qp.number,
     });
-    hookObject(command.call, Number(userQp.events.tag), { [START_REQUESTS_AT]: { effects: HookEffect.StartRequests } });
+    hookRequestsOf(command.call, userQp.events.tag);
   }
 
   override onDoorbell({ qp, device }: UserQp<AnyQp>): void {

@@ -1,10 +1,12 @@
+import { ProbeRefusal } from '../../../host/call.js';
 import { ARM_CQ, RESIZE_CQ, RESIZED_CQ } from '../../../host/uverbs/abi.js';
 import { CommandCode, type Handlers, unsupported } from '../../../host/uverbs/command.js';
 import { COMMON_CAPABILITIES, onDemandPaging, PAGED_RELIABLY } from '../../../host/uverbs/device-commands.js';
 import type { Family } from '../../../host/uverbs/family.js';
+import { type Method, PROVIDER_IN } from '../../../host/uverbs/ioctl.js';
 import { createUserQp, type QpFactory } from '../../../host/uverbs/qp-commands.js';
 import { withXrc } from '../../../host/uverbs/xrc-commands.js';
-import { invalid } from '../../../model/errors.js';
+import { invalid, VerbsError } from '../../../model/errors.js';
 import { TICKS_PER_MILLISECOND } from '../completion-entries.js';
 import { MAX_QUEUE_SIZE, MAX_SRQ_SGE } from '../device.js';
 import { MLX5_RESIZE_CQ, QpFlag } from './abi.js';
@@ -46,6 +48,19 @@ const COMMANDS: Handlers<Mlx5Context> = {
   },
 };
 
+const QUERY_CAPABILITIES = Buffer.of(1, 0);
+
+/** libmlx5 asks the firmware for capabilities by itself, and does without them. */
+const FIRMWARE_COMMAND: Method = {
+  object: 0x1000,
+  method: 0x1000,
+  attributes: 0,
+  run(_context, ioctl) {
+    const Refusal = QUERY_CAPABILITIES.equals(ioctl.input(PROVIDER_IN).subarray(0, 2)) ? ProbeRefusal : VerbsError;
+    throw new Refusal('EPROTONOSUPPORT', 'the device has no DEVX');
+  },
+};
+
 /** A ConnectX-5. libibverbs picks the provider by its PCI identity. */
 export const MLX5: Family = withXrc({
   node: 'uverbs1',
@@ -66,7 +81,7 @@ export const MLX5: Family = withXrc({
   capabilities: COMMON_CAPABILITIES | ETHERNET_CAPABILITIES,
   commands: { ...COMMANDS, ...ETHERNET_COMMANDS },
   otherQps: { ...ETHERNET_QPS, [DRIVER_QP_TYPE]: createDcQp },
-  methods: [...DEVICE_MEMORY_METHODS, ...INDIRECT_KEY_METHODS],
+  methods: [...DEVICE_MEMORY_METHODS, ...INDIRECT_KEY_METHODS, FIRMWARE_COMMAND],
   flushing: MLX5_FLUSHING,
   open: Mlx5Context.open,
 });

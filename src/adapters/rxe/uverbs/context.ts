@@ -1,7 +1,9 @@
+import { hookContextOf, hookRequestsOf } from '../../../host/hooks.js';
 import { type Command, unsupported } from '../../../host/uverbs/command.js';
 import { Context, type CqInit, type QpInit, type SrqInit } from '../../../host/uverbs/context.js';
 import { RingKind, type RingListing } from '../../../host/uverbs/ring-directory.js';
 import type { UserQp } from '../../../host/uverbs/user-qp.js';
+import type { QpChanges } from '../../../model/attributes.js';
 import type { AddressHandle } from '../../../nic/queues/address-handle.js';
 import { RxeCq, RxeQp, RxeSrq } from '../device.js';
 import type { Ring } from '../layout.js';
@@ -12,8 +14,9 @@ import { SharedRings } from './shared-rings.js';
 export class RxeContext extends Context<RxeCq, RxeSrq, RxeQp> {
   private readonly rings = new SharedRings(this.file);
 
-  createCq({ size, flags, onNotify, onEvent }: CqInit, command: Command): RxeCq {
+  createCq({ size, flags, tag, onNotify, onEvent }: CqInit, command: Command): RxeCq {
     if (flags !== 0) throw unsupported('timestamps, nor a way to ignore an overrun');
+    if (this.run.isExplaining) hookContextOf(command.call, tag, {});
     const cq = new RxeCq(this.nic, this.run, this.rings, size, onNotify, onEvent);
     command.providerResponse = this.announce(cq);
     return cq;
@@ -31,6 +34,11 @@ export class RxeContext extends Context<RxeCq, RxeSrq, RxeQp> {
     const mappings = { rq_mi: rings.mappingOf(qp.receives?.ring), sq_mi: rings.mappingOf(qp.sends.ring) };
     command.providerResponse = RXE_CREATED_QP.encode(mappings);
     return qp;
+  }
+
+  override modifyQp(userQp: UserQp<RxeQp>, changes: QpChanges, command: Command): void {
+    super.modifyQp(userQp, changes, command);
+    if (this.run.isExplaining) hookRequestsOf(command.call, userQp.events.tag);
   }
 
   sizeOf({ ring }: RxeCq | RxeSrq): number {
