@@ -4,7 +4,8 @@ import { existsSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 
 const DEBIAN_PACKAGES = `busybox-static chromium cpio ethtool fio ibverbs-providers ibverbs-utils iperf3 iproute2 kmod
-  libfabric-bin libibverbs-dev libopenmpi-dev librdmacm-dev openmpi-bin perftest python3-pyverbs python3-scapy
+  libfabric-bin libibverbs-dev libjemalloc2 libmimalloc2.0 libopenmpi-dev librdmacm-dev libtcmalloc-minimal4
+  openmpi-bin perftest python3-pyverbs python3-scapy
   qemu-system-x86 rdma-core rdmacm-utils strace time tshark ucx-utils`.split(/\s+/);
 
 /** Environments from conda-forge, by their folder in build/. */

@@ -16,6 +16,7 @@ setFlagsFromString('--max-inlined-bytecode-size-cumulative=4000');
 // Left alone, V8 lets the heap grow to four times what is in use, and the garbage of past clients stays for long.
 setFlagsFromString('--heap-growing-percent=25');
 leaveProcessGroup();
+process.umask(0o022);
 process.title = `verbwire-daemon ${process.argv[2]}`;
 process.on('SIGHUP', () => {});
 

@@ -15,19 +15,36 @@
 #include "../descriptors.h"
 #include "shim.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct sockaddr_un daemon_name = {.sun_family = AF_UNIX};
-static uint64_t run;
-static int connection = -1, wake_fd = -1;
-static uint64_t connection_inode;
-static struct doorbell *_Atomic doorbell;
+#ifdef __x86_64__
+#define LARGEST_PAGE 4096
+#else
+#define LARGEST_PAGE 65536
+#endif
+
+// A child has other memory, so it makes a connection of its own when it needs one. The kernel clears this page in
+// every child, also in one of `_Fork` or `clone`, for which no handler runs.
+static struct __attribute__((aligned(LARGEST_PAGE))) {
+  pthread_mutex_t lock;
+  struct private_fd *connection, *waker;
+  struct doorbell *_Atomic doorbell;
+} own;
+
 static sigset_t callers_signals;
 
-static int make_private(int fd) {
-  int moved = fcntl(fd, F_DUPFD_CLOEXEC, FIRST_PRIVATE_FD);
-  if (moved < 0) return fd;
-  close(fd);
-  return moved;
+static uint64_t run_id(void) { return strtoull(setting(RUN), NULL, 10); }
+
+void say_no_device(const char *why) {
+  static _Atomic bool has_said;
+  int saved = errno;
+  if (!atomic_exchange(&has_said, true)) dprintf(STDERR_FILENO, "verbwire: process %d has no RDMA device: %s\n", getpid(), why);
+  errno = saved;
+}
+
+bool check_root(void) {
+  if (syscall(SYS_faccessat, AT_FDCWD, setting(ROOT), X_OK) == 0) return true;
+  say_no_device(errno == EACCES ? "its user cannot read the device's files; start the run with a TMPDIR that all users can enter"
+                                : "the device's files have gone, as they do after the end of its run; make the run's command wait for this process");
+  return false;
 }
 
 // A daemon that is stopped must not make this process deaf to Ctrl-C. Handlers still wait for the end of the call.
@@ -48,86 +65,104 @@ static int exchange(int socket, const struct request *request, struct reply *rep
   return received == sizeof *reply ? (int)reply->error : EIO;
 }
 
-static int greet(int socket, int *fds) {
-  struct ucred peer;
-  socklen_t size = sizeof peer;
-  socklen_t name_size = offsetof(struct sockaddr_un, sun_path) + 1 + strlen(daemon_name.sun_path + 1);
-  if (TEMP_FAILURE_RETRY(connect(socket, (struct sockaddr *)&daemon_name, name_size))) return ENODEV;
-  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) || peer.uid != geteuid()) return EACCES;
-  setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = 1}, sizeof(struct timeval));
-  if (peer.pid > 0) prctl(PR_SET_PTRACER, peer.pid, 0, 0, 0);
+// The socket among the device's files can be reached from another network namespace, and the abstract one from another
+// file system. Returns the socket, or an errno negated.
+static int dial(struct ucred *peer) {
+  struct sockaddr_un path = {.sun_family = AF_UNIX}, abstract = path;
+  if (strlen(setting(ROOT)) + sizeof "/socket" <= sizeof path.sun_path) strcpy(stpcpy(path.sun_path, setting(ROOT)), "/socket");
+  size_t length = strnlen(setting(SOCKET), sizeof abstract.sun_path - 1);
+  memcpy(abstract.sun_path + 1, setting(SOCKET), length);
+  int fd = syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), error = 0;
+  if (fd < 0) return -errno;
+  if ((!*path.sun_path || TEMP_FAILURE_RETRY(syscall(SYS_connect, fd, &path, sizeof path))) &&
+      TEMP_FAILURE_RETRY(syscall(SYS_connect, fd, &abstract, offsetof(struct sockaddr_un, sun_path) + 1 + length)))
+    error = ENODEV;
+  else if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, peer, &(socklen_t){sizeof *peer}) || (peer->uid != geteuid() && peer->uid != 0))
+    error = EACCES;
+  else
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_sec = 1}, sizeof(struct timeval));
+  return error ? (syscall(SYS_close, fd), -error) : fd;
+}
 
+// The answer is awaited so that the launcher hears of it before the run can end.
+void report_obstacle(enum obstacle obstacle, int program, bool mentions_device) {
+  struct request request = {REQUEST_OBSTACLE, PROTOCOL_VERSION, run_id(), .length = obstacle, .identified = mentions_device};
+  int fd = dial(&(struct ucred){0});
+  if (fd < 0) return;
+  if (send_with_descriptors(fd, &request, sizeof request, &program, 1) >= 0) syscall(SYS_read, fd, &request, sizeof request);
+  syscall(SYS_close, fd);
+}
+
+static int greet(int socket, struct ucred peer, int *fds) {
+  if (peer.pid > 0) prctl(PR_SET_PTRACER, peer.pid, 0, 0, 0);
+  // A process that has changed its user cannot open its own files in /proc.
+  bool is_other_user = peer.uid != geteuid(), is_hidden = is_other_user && prctl(PR_GET_DUMPABLE, 0, 0, 0, 0) != 1;
+  if (is_hidden) prctl(PR_SET_DUMPABLE, 1, 0, 0, 0);
   // The daemon tries its access to our memory on the request itself, and falls back on /proc/self/mem.
   int maps = fds[0] = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
   int memory = fds[1] = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
-  struct request hello = {REQUEST_HELLO, PROTOCOL_VERSION, .file = run, .address = (uintptr_t)&hello};
+  int error = memory < 0 && errno == EMFILE ? EMFILE : 0;
+  if (is_hidden) prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
+  struct request hello = {REQUEST_HELLO, PROTOCOL_VERSION, .file = run_id(), .address = (uintptr_t)&hello};
   struct reply reply;
-  int error = exchange(socket, &hello, &reply, fds, maps < 0 ? 0 : memory < 0 ? 1 : 2);
+  if (!error) error = exchange(socket, &hello, &reply, fds, maps < 0 ? 0 : memory < 0 ? 1 : 2);
   if (maps >= 0) close(maps);
   if (memory >= 0) close(memory);
-  return error;
+  return error == EIO && is_other_user ? EACCES : error;
+}
+
+static struct private_fd *make_private(int fd) {
+  struct private_fd *copy = copy_privately(fd);
+  close(fd);
+  return copy;
 }
 
 static int connect_to_daemon(void) {
-  connection = wake_fd = -1;
-  int fds[MAX_DESCRIPTORS], fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-  if (fd < 0) return errno;
-  int error = greet(fd, fds);
-  if (!error) {
-    void *page = mmap(NULL, sizeof *doorbell, PROT_READ | PROT_WRITE, MAP_SHARED, fds[0], 0);
-    close(fds[0]);
-    wake_fd = make_private(fds[1]);
-    doorbell = page == MAP_FAILED || wake_fd < 0 ? NULL : page;
-    connection = make_private(fd);
-    connection_inode = inode_of(connection);
-    return 0;
-  }
+  struct ucred peer;
+  int fds[MAX_DESCRIPTORS], fd = dial(&peer);
+  if (fd < 0) return -fd;
+  int error = greet(fd, peer, fds);
+  if (error) return close(fd), error;
+  madvise(&own, sizeof own, MADV_WIPEONFORK);
+  own_private_fds();
+  own.doorbell = NULL;
+  close_private(own.connection);
+  close_private(own.waker);
+  void *page = mmap(NULL, sizeof *own.doorbell, PROT_READ | PROT_WRITE, MAP_SHARED, fds[0], 0);
+  close(fds[0]);
+  own.waker = make_private(fds[1]);
+  own.connection = own.waker && page != MAP_FAILED ? copy_privately(fd) : NULL;
   close(fd);
-  dprintf(STDERR_FILENO, "verbwire: process %d cannot use the NIC's daemon: %s\n", getpid(), strerror(error));
-  return error;
+  if (!own.connection) return own.waker && page == MAP_FAILED ? ENOMEM : EMFILE;
+  madvise(page, sizeof *own.doorbell, MADV_DONTFORK);
+  own.doorbell = page;
+  return 0;
 }
 
-// A program may have closed ours by a bare system call, and reused the number.
-static bool is_connected(void) { return connection >= 0 && inode_of(connection) == connection_inode; }
-
-// The lowest of our descriptors in a range, or -1.
-static int private_fd_in(unsigned first, unsigned last) {
-  int found = -1;
-  if (connection >= 0 && (unsigned)connection >= first && (unsigned)connection <= last) last = found = connection;
-  if (wake_fd >= 0 && (unsigned)wake_fd >= first && (unsigned)wake_fd <= last) found = wake_fd;
-  return found >= 0 && is_connected() ? found : -1;
+static const char *reason_for(int error) {
+  if (error == ENODEV) return "the NIC's daemon is out of reach; start this process under a `verbwire run` of its own";
+  if (error == EACCES) return "the NIC's daemon may not serve it; another user has the device only while a run of root's lasts";
+  return error == EMFILE ? "too many files are open; raise `ulimit -n`" : strerror(error);
 }
-
-// A program that closes all the descriptors that it does not know must not lose its registered memory with ours.
-EXPORT int close(int fd) { return private_fd_in(fd, fd) < 0 ? NEXT(close)(fd) : (errno = EBADF, -1); }
-
-#ifdef SYS_close_range
-EXPORT int close_range(unsigned first, unsigned last, int flags) {
-  for (int kept; (kept = private_fd_in(first, last)) >= 0; first = kept + 1) {
-    if ((unsigned)kept > first && syscall(SYS_close_range, first, kept - 1, flags)) return -1;
-    if ((unsigned)kept == last) return 0;
-  }
-  return syscall(SYS_close_range, first, last, flags);
-}
-
-EXPORT void closefrom(int first) {
-  if (close_range(first < 0 ? 0 : first, ~0u, 0)) NEXT(closefrom)(first);
-}
-#endif
 
 // As with a system call, no signal handler runs in the middle of it: one that cleans up would wait for its own lock.
-int ask_daemon(const struct request *request, struct reply *reply, int *fd) {
+static int ask(const struct request *request, struct reply *reply, int *fd, bool is_quiet) {
   int fds[MAX_DESCRIPTORS] = {-1}, cancel_state;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   sigset_t all, mask;
   sigfillset(&all);
   // On Linux this is pthread_sigmask, without the need for glibc 2.32.
   sigprocmask(SIG_BLOCK, &all, &mask);
-  pthread_mutex_lock(&lock);
+  pthread_mutex_lock(&own.lock);
   callers_signals = mask;
-  int error = is_connected() ? 0 : connect_to_daemon();
-  if (!error) error = exchange(connection, request, reply, fds, 0);
-  pthread_mutex_unlock(&lock);
+  int error = is_intact(own.connection) ? 0 : connect_to_daemon();
+  if (!error) {
+    error = exchange(begin_use(own.connection), request, reply, fds, 0);
+    end_use(own.connection);
+  } else if (!is_quiet && check_root()) {
+    say_no_device(reason_for(error));
+  }
+  pthread_mutex_unlock(&own.lock);
   sigprocmask(SIG_SETMASK, &mask, NULL);
   pthread_setcancelstate(cancel_state, NULL);
   *fd = fds[0];
@@ -135,17 +170,20 @@ int ask_daemon(const struct request *request, struct reply *reply, int *fd) {
 }
 
 bool is_awaiting_daemon(long call, uintptr_t argument) {
-  return (call == SYS_futex && argument == (uintptr_t)&lock) || (call == SYS_recvmsg && (int)argument == connection);
+  return (call == SYS_futex && argument == (uintptr_t)&own.lock) || (call == SYS_recvmsg && own.connection && (int)argument == own.connection->in_use);
 }
 
+int ask_daemon(const struct request *request, struct reply *reply, int *fd) { return ask(request, reply, fd, false); }
+
 bool ring_doorbell(uint32_t slot) {
-  struct doorbell *page = doorbell;
+  struct doorbell *page = own.doorbell;
   if (!page || slot >= DOORBELL_SLOTS || !(page->allowed[slot / 32] & 1u << slot % 32)) return false;
   page->rung[slot / 32] |= 1u << slot % 32;
   page->rung_middle[slot / 1024] |= 1u << slot / 32 % 32;
   page->rung_top |= 1u << slot / 1024;
   if (page->sleeping && atomic_exchange(&page->sleeping, 0)) {
-    eventfd_write(wake_fd, 1);
+    eventfd_write(begin_use(own.waker), 1);
+    end_use(own.waker);
     // Unless the engine has run meanwhile, the caller is about to spin, perhaps on the core that the engine needs.
     if (page->rung_top) sched_yield();
   }
@@ -154,31 +192,18 @@ bool ring_doorbell(uint32_t slot) {
 
 // The daemon cannot reach our memory by our process id once the main thread has left. A second greeting says so.
 EXPORT void pthread_exit(void *result) {
-  struct request hello = {REQUEST_HELLO, PROTOCOL_VERSION, .file = run};
+  struct request hello = {REQUEST_HELLO, PROTOCOL_VERSION, .file = run_id()};
   struct reply reply;
   int none;
-  if (syscall(SYS_gettid) == getpid()) ask_daemon(&hello, &reply, &none);
+  if (syscall(SYS_gettid) == getpid()) ask(&hello, &reply, &none, true);
   NEXT(pthread_exit)(result);
   __builtin_unreachable();
 }
 
-// A child has other memory, so it makes a connection of its own when it needs one.
+// The daemon learns of a process's end when its connection closes, so a child must not keep that open.
 static void forget_parent_connection(void) {
-  pthread_mutex_init(&lock, NULL);
-  if (is_connected()) {
-    syscall(SYS_close, connection);
-    syscall(SYS_close, wake_fd);
-  }
-  if (doorbell) munmap(doorbell, sizeof *doorbell);
-  doorbell = NULL;
-  connection = wake_fd = -1;
+  close_all_private();
+  memset(&own, 0, sizeof own);
 }
 
-__attribute__((constructor)) static void start(void) {
-  const char *name = getenv("VERBWIRE_SOCKET"), *id = getenv("VERBWIRE_RUN"), *launcher = getenv("VERBWIRE_LAUNCHER");
-  if (name) strncpy(daemon_name.sun_path + 1, name, sizeof daemon_name.sun_path - 2);
-  if (id) run = strtoull(id, NULL, 10);
-  // SIGKILL is the one signal that the launcher cannot pass on.
-  if (launcher && atoi(launcher) == getppid()) prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
-  pthread_atfork(NULL, NULL, forget_parent_connection);
-}
+__attribute__((constructor)) static void prepare_for_fork(void) { pthread_atfork(NULL, NULL, forget_parent_connection); }

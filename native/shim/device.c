@@ -41,8 +41,8 @@ static bool is_device(int fd) { return has_device_mode(mode_of(fd)); }
 static int fail(int error) { return errno = error, -1; }
 
 // Has the daemon carry out a call on a device, and does for it what only this process can.
-static int carry_out(int device, int held, uint32_t kind, const void *address, size_t length) {
-  struct request request = {kind, PROTOCOL_VERSION, inode_of(held), (uintptr_t)address, length, 0};
+static int carry_out(int device, const struct private_fd *held, uint32_t kind, const void *address, size_t length) {
+  struct request request = {kind, PROTOCOL_VERSION, held->inode, (uintptr_t)address, length, 0};
   for (;;) {
     struct reply reply;
     int fd, error = ask_daemon(&request, &reply, &fd);
@@ -55,7 +55,7 @@ static int carry_out(int device, int held, uint32_t kind, const void *address, s
     if (reply.action == REPLY_IDENTIFY) request.identified = inode_of(reply.value) ?: UINT64_MAX;
     if (reply.action == REPLY_YIELD) yield_to_threads(reply.value);
     char token;
-    if (reply.action == REPLY_WAIT && read(held, &token, 1) < 0) return -1;
+    if (reply.action == REPLY_WAIT && read(held->fd, &token, 1) < 0) return -1;
   }
 }
 
@@ -63,24 +63,23 @@ static int carry_out(int device, int held, uint32_t kind, const void *address, s
 void _pthread_cleanup_push(struct _pthread_cleanup_buffer *buffer, void (*clean)(void *), void *argument);
 void _pthread_cleanup_pop(struct _pthread_cleanup_buffer *buffer, int execute);
 
-static void release(void *held) {
-  int saved = errno;
-  syscall(SYS_close, *(int *)held);
-  errno = saved;
-}
+static void release(void *held) { close_private(held); }
 
 // A system call keeps its file open while it lasts. Programs count on that: they close a channel on which a thread waits.
 static int forward(int device, uint32_t kind, const void *address, size_t length) {
-  int held = NEXT(_pthread_cleanup_push) ? fcntl(device, F_DUPFD_CLOEXEC, FIRST_PRIVATE_FD) : -1;
-  if (held < 0) return carry_out(device, device, kind, address, length);
+  struct private_fd *held = NEXT(_pthread_cleanup_push) ? copy_privately(device) : NULL;
+  if (!held) return carry_out(device, &(struct private_fd){.fd = device, .inode = inode_of(device)}, kind, address, length);
   struct _pthread_cleanup_buffer on_cancel;
-  NEXT(_pthread_cleanup_push)(&on_cancel, release, &held);
+  NEXT(_pthread_cleanup_push)(&on_cancel, release, held);
   int result = carry_out(device, held, kind, address, length);
   NEXT(_pthread_cleanup_pop)(&on_cancel, true);
   return result;
 }
 
+static void reach_providers(void);
+
 int open_device(const char *name, int flags) {
+  reach_providers();
   struct request request = {REQUEST_OPEN, PROTOCOL_VERSION, .address = (uintptr_t)name, .length = strlen(name)};
   struct reply reply;
   int fd, error = ask_daemon(&request, &reply, &fd);
@@ -120,9 +119,12 @@ EXPORT int ioctl(int fd, unsigned long operation, ...) {
   return NEXT(ioctl)(fd, operation, argument);
 }
 
-static void *(*next_mmap)(void *, size_t, int, int, int, off_t);
+static __typeof__(&mmap) next_mmap, first_mmap;
 
-__attribute__((constructor)) static void find_mmap(void) { next_mmap = dlsym(RTLD_NEXT, "mmap"); }
+__attribute__((constructor)) static void find_mmap(void) {
+  next_mmap = dlsym(RTLD_NEXT, "mmap");
+  first_mmap = dlsym(RTLD_DEFAULT, "mmap");
+}
 
 // Allocators map memory before any constructor runs, and dlsym may allocate.
 static void *plain_mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset) {
@@ -153,6 +155,15 @@ EXPORT __attribute__((noinline)) void *mmap_by_name(void *address, size_t length
 
 EXPORT void *mmap64(void *address, size_t length, int protection, int flags, int fd, off_t offset) {
   return map_through(mmap_by_name, address, length, protection, flags, fd, offset);
+}
+
+static void *map_through_first(void *address, size_t length, int protection, int flags, int fd, off_t offset) {
+  return map_through(first_mmap, address, length, protection, flags, fd, offset);
+}
+
+// An allocator may have an `mmap` that comes before ours, and goes straight to the kernel.
+static void reach_providers(void) {
+  if (first_mmap && first_mmap != mmap_by_name) rebind_mmap(map_through_first);
 }
 
 __asm__(".symver mmap_by_name, mmap@@VERBWIRE");

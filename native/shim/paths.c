@@ -17,19 +17,16 @@
 #define MAX_PATH 1024
 
 static const char *const prefixes[] = {"/sys/class/infiniband", "/sys/class/misc/rdma_cm", "/dev/infiniband"};
-static char root[MAX_PATH];
+static const char *root = "";
 
-__attribute__((constructor)) static void find_root(void) {
-  const char *value = getenv("VERBWIRE_ROOT");
-  if (value) strncpy(root, value, sizeof root - 1);
-}
+__attribute__((constructor)) static void find_root(void) { root = setting(ROOT); }
 
 static bool starts_with(const char *text, const char *prefix) { return strncmp(text, prefix, strlen(prefix)) == 0; }
 
 static const char *redirect(const char *path, char buffer[MAX_PATH]) {
   if (!path || !*root) return path;
   for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++)
-    if (starts_with(path, prefixes[i]) && snprintf(buffer, MAX_PATH, "%s%s", root, path) < MAX_PATH) return buffer;
+    if (starts_with(path, prefixes[i]) && snprintf(buffer, MAX_PATH, "%s%s", root, path) < MAX_PATH) return check_root(), buffer;
   return path;
 }
 

@@ -10,9 +10,6 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
-// Programs assume that low descriptors are theirs to replace.
-#define FIRST_PRIVATE_FD 700
-
 // The definition of `name` that ours hides.
 #define NEXT(name)                                                              \
   ({                                                                            \
@@ -33,6 +30,48 @@ void yield_to_threads(uint64_t microseconds);
 
 // Tells the engine that a queue pair has work. False if the daemon wants to be asked instead.
 bool ring_doorbell(uint32_t slot);
+
+// Tells the run's launcher that the shim will not get into a program that is about to start. It is safe after vfork.
+void report_obstacle(enum obstacle obstacle, int program, bool mentions_device);
+
+// Prints why this process has no device, once.
+void say_no_device(const char *why);
+
+// For a process that looks for the device: says so if the run's files are out of its reach.
+bool check_root(void);
+
+// A descriptor of the shim's. Its number changes when the program wants it. An entry with number 0 is free.
+struct private_fd {
+  _Atomic int fd, in_use;
+  _Atomic uint64_t inode;
+};
+
+// NULL if no descriptor is left.
+struct private_fd *copy_privately(int fd);
+bool is_intact(const struct private_fd *entry);
+void close_private(struct private_fd *entry);
+void close_all_private(void);
+void own_private_fds(void);
+// Returns the number, which stays ours until `end_use`. For one thread at a time.
+int begin_use(struct private_fd *entry);
+void end_use(struct private_fd *entry);
+
+// As this process found it at its start, or empty.
+enum setting { SOCKET, ROOT, RUN, LAUNCHER, SETTINGS };
+const char *setting(enum setting which);
+
+// NULL if this process can read no copy.
+const char *readable_shim(void);
+
+// Whether a program that is started with this environment is no part of our run.
+bool is_left_alone(char *const *environment);
+
+// Calls `use` with an environment, on the stack, that has the run's variables and preloads `shim`.
+typedef int environment_user(char *const *environment, void *argument);
+int with_environment(char *const *given, const char *shim, environment_user *use, void *argument);
+
+// Makes libibverbs and the libraries that link to it call `replacement` for `mmap`.
+void rebind_mmap(void *replacement);
 
 // Of any descriptor, or 0.
 uint64_t inode_of(int fd);

@@ -6,7 +6,7 @@ import type { CounterValues } from '../model/counters.js';
 import type { Gid } from '../model/gid.js';
 import type { FaultCount } from '../nic/faults/trigger.js';
 import { type LocalSocket, ownUid } from '../os/local-socket.js';
-import { PROTOCOL_VERSION } from './shim-protocol.js';
+import { type Obstacle, PROTOCOL_VERSION } from './shim-protocol.js';
 
 export const PACKAGE_VERSION: string = JSON.parse(
   readFileSync(new URL('../../package.json', import.meta.url), 'utf8'),
@@ -50,6 +50,8 @@ export type ControlMessage =
   | { type: 'other-version'; version: string; pid: number }
   /** A program of the run has opened the device. It brings the context's file, its event pipe and the program's memory. */
   | { type: 'context'; node: string }
+  /** A process of the run starts a program that the shim cannot get into. It brings the program's file. */
+  | { type: 'obstacle'; obstacle: Obstacle; mentionsDevice: boolean }
   | { type: 'ended'; counts: FaultCount[] }
   | { type: 'warning'; text: string };
 

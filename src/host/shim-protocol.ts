@@ -11,10 +11,15 @@ export const DEVICE_MODE = 0o1600;
 
 export const enum RequestKind {
   /**
+   * In the place of a hello: a process of the run `file` starts the program whose descriptor it brings, in spite of the
+   * `Obstacle` in `length`. `identified` is 1 if an argument names the device's files.
+   */
+  Obstacle,
+  /**
    * `file` is the run, and `address` the request's own. It brings /proc/self/maps and /proc/self/mem.
    * A second one says that the main thread is leaving.
    */
-  Hello = 1,
+  Hello,
   /** `address` and `length` give a name in /dev/infiniband. */
   Open,
   Write,
@@ -23,6 +28,16 @@ export const enum RequestKind {
   Map,
   /** `address` and `length` give a netlink message. Its answer goes to `file`, and the reply has the length. */
   Netlink,
+}
+
+/** What keeps the shim out of a program. */
+export const enum Obstacle {
+  None,
+  Static,
+  Privileged,
+  OtherMachine,
+  Musl,
+  ShimUnreadable,
 }
 
 export const enum ReplyAction {

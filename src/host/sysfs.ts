@@ -5,10 +5,9 @@ import { DEFAULT_PKEY, PORT_NUMBER } from '../model/attributes.js';
 import { Gid } from '../model/gid.js';
 import { hex } from '../model/text.js';
 import { guidOf, type Port } from '../nic/port.js';
-import { builtFile } from '../os/addon.js';
 import type { NetworkInterface } from '../os/interfaces.js';
 import { temporaryFolder } from '../os/temporary.js';
-import { PACKAGE_VERSION, SHIM_FILE } from './control.js';
+import { PACKAGE_VERSION } from './control.js';
 import type { Family } from './uverbs/family.js';
 
 export const CM_DEVICE = 'rdma_cm';
@@ -106,6 +105,5 @@ export function createDeviceTree(family: Family, port: Port, device: NetworkInte
   writeFiles(join(classes, 'infiniband', deviceName, 'ports', String(PORT_NUMBER)), portFiles(port, device));
   mkdirSync(join(root, 'dev/infiniband'), { recursive: true });
   for (const name of [node, CM_DEVICE]) symlinkSync('/dev/null', join(root, 'dev/infiniband', name));
-  symlinkSync(builtFile(SHIM_FILE), join(root, SHIM_FILE));
   return root;
 }

@@ -44,6 +44,24 @@ function loaderOf(head: Buffer): string | undefined {
   return undefined;
 }
 
+const CHUNK_BYTES = 1 << 20;
+const OVERLAP_BYTES = 64;
+
+/** Whether any of these short texts is in a file. */
+export function containsAny(path: string, texts: readonly string[]): boolean {
+  const chunk = Buffer.alloc(CHUNK_BYTES + OVERLAP_BYTES);
+  const fd = openSync(path, 'r');
+  try {
+    for (let position = 0; ; position += CHUNK_BYTES) {
+      const part = chunk.subarray(0, readSync(fd, chunk, 0, chunk.length, position));
+      if (texts.some((text) => part.includes(text))) return true;
+      if (part.length < chunk.length) return false;
+    }
+  } finally {
+    closeSync(fd);
+  }
+}
+
 export function readExecutable(path: string): Executable {
   const head = Buffer.alloc(HEAD_BYTES);
   const fd = openSync(path, 'r');

@@ -1,11 +1,13 @@
 import { constants } from 'node:os';
 import { addon, CLOSE_ON_EXEC, checked, closeDescriptor, NON_BLOCKING, syscall, trySyscall } from './addon.js';
+import { Watcher } from './watch.js';
 
 export const AF_UNIX = 1;
 const SOCK_SEQPACKET = 5;
 const SOL_SOCKET = 1;
 const SO_PEERCRED = 17;
 const BACKLOG = 4096;
+const OUT_OF_DESCRIPTORS_PAUSE_MS = 100;
 export const MAX_DESCRIPTORS = 8;
 const { EADDRINUSE, EAGAIN, ECONNREFUSED } = constants.errno;
 
@@ -19,8 +21,12 @@ export interface Message {
   readonly fds: number[];
 }
 
-/** An abstract name belongs to its network namespace, and goes with its socket, so none is ever stale. */
-const abstractName = (name: string): Buffer => Buffer.from(`${String.fromCharCode(AF_UNIX)}\0\0${name}`);
+/**
+ * Any name but an absolute path is abstract: it belongs to its network namespace, and goes with its socket, so none is
+ * ever stale.
+ */
+const addressOf = (name: string): Buffer =>
+  Buffer.from(`${String.fromCharCode(AF_UNIX)}\0${name.startsWith('/') ? '' : '\0'}${name}`);
 
 /** A local socket that keeps message boundaries, carries descriptors, and never blocks. */
 export class LocalSocket {
@@ -40,7 +46,7 @@ export class LocalSocket {
 
   private static attach(call: 'bind' | 'connect', name: string, expected: number[]): LocalSocket | undefined {
     const socket = new LocalSocket(syscall('socket', AF_UNIX, SOCK_SEQPACKET | CLOSE_ON_EXEC | NON_BLOCKING, 0));
-    const address = abstractName(name);
+    const address = addressOf(name);
     const result = trySyscall(call, socket.fd, address, address.length);
     if (result === 0) return socket;
     socket.close();
@@ -56,6 +62,19 @@ export class LocalSocket {
   accept(): LocalSocket | undefined {
     const fd = trySyscall('accept4', this.fd, 0, 0, CLOSE_ON_EXEC | NON_BLOCKING);
     return fd === -EAGAIN ? undefined : new LocalSocket(checked('accept', fd));
+  }
+
+  /** Accepts from now on. While descriptors are short, connections wait. */
+  onConnection(serve: (socket: LocalSocket) => void): void {
+    const watcher = new Watcher(this.fd, () => {
+      try {
+        const socket = this.accept();
+        if (socket) serve(socket);
+      } catch {
+        watcher.stop();
+        setTimeout(() => this.onConnection(serve), OUT_OF_DESCRIPTORS_PAUSE_MS);
+      }
+    });
   }
 
   peer(): { pid: number; uid: number } {

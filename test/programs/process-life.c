@@ -4,10 +4,12 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <malloc.h>
 #include <poll.h>
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stddef.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -138,6 +140,94 @@ static void closes_others(char **arguments) {
   transfer(&l);
   closefrom(3);
   use_context(open_context());
+}
+
+static void must_succeed(pid_t child) {
+  int status;
+  MUST(child > 0 && waitpid(child, &status, 0) == child && status == 0);
+}
+
+static int use_own_context(void *unused) { return use_context(open_context()) != NULL; }
+
+// No handler of pthread_atfork runs for these children.
+static void forks_barely(char **arguments) {
+  static char stack[1 << 20] __attribute__((aligned(16)));
+  struct loop l = open_loop(open_context());
+  for (int way = 0; way < 4; way++) {
+    int flags = way == 3 ? CLONE_VM | CLONE_VFORK | SIGCHLD : SIGCHLD;
+    pid_t child = way == 0 ? _Fork() : way == 1 ? syscall(SYS_clone, flags, 0, 0, 0, 0) : clone(use_own_context, stack + sizeof stack, flags, NULL);
+    if (child == 0) _exit(use_own_context(NULL));
+    must_succeed(child);
+    transfer(&l);
+  }
+}
+
+static void *await_event(void *channel) {
+  struct rdma_cm_event *event;
+  MUST(rdma_get_cm_event(channel, &event) == 0 && event->event == RDMA_CM_EVENT_ADDR_RESOLVED);
+  return NULL;
+}
+
+// Puts its own file at every number from the argument on, while a thread waits in a call.
+static void replaces_others(char **arguments) {
+  struct loop l = open_loop(open_context());
+  struct rdma_event_channel *channel = rdma_create_event_channel();
+  struct rdma_cm_id *id;
+  pthread_t waiter;
+  int file = memfd_create("own", 0), first = atoi(arguments[0]);
+  MUST(rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) == 0 && pthread_create(&waiter, NULL, await_event, channel) == 0);
+  transfer(&l);
+  // A child of vfork has descriptors of its own.
+  pid_t child = vfork();
+  if (child == 0) _exit(dup2(0, first) < 0 || dup2(0, first + 1) < 0);
+  must_succeed(child);
+  for (int fd = first; fd < first + 8; fd++) {
+    MUST((fd % 2 ? dup2(file, fd) : dup3(file, fd, O_CLOEXEC)) == fd);
+    // The daemon falls asleep, so that the doorbell has to wake it.
+    usleep(20000);
+    transfer(&l);
+  }
+  struct sockaddr_in peer = {.sin_family = AF_INET, .sin_addr = {inet_addr(arguments[1])}};
+  MUST(rdma_resolve_addr(id, NULL, (struct sockaddr *)&peer, 1000) == 0 && pthread_join(waiter, NULL) == 0);
+  for (int fd = first; fd < first + 8; fd++) MUST(lseek(fd, 0, SEEK_END) == 0 && close(fd) == 0);
+}
+
+static void changes_user(char **arguments) {
+  MUST(setgid(65534) == 0 && setuid(65534) == 0);
+  use_context(open_context());
+  MUST(prctl(PR_GET_DUMPABLE) != 1);
+}
+
+// Whoever starts it has given it `OWN`, and nothing else.
+static void is_started(char **arguments) {
+  MUST(getenv("OWN") && strcmp(getenv("OWN"), "it's") == 0 && !getenv("PATH"));
+  open_context();
+}
+
+// Starts itself, with an environment of its own making, in every way that libc has.
+static void starts_children(char **arguments) {
+  char *self = program_invocation_name, *words[] = {self, "is_started", NULL}, *own[] = {"OWN=it's", NULL}, *line;
+  MUST(clearenv() == 0 && putenv(own[0]) == 0 && asprintf(&line, "env -u PATH '%s' is_started", self) > 0);
+  int fd = open(self, O_RDONLY);
+  pid_t child;
+  size_t heap = mallinfo2().uordblks;
+#define AFTER_VFORK(call) ((child = vfork()) ? must_succeed(child) : (call, _exit(1)))
+  AFTER_VFORK(execve(self, words, own));
+  AFTER_VFORK(execv(self, words));
+  AFTER_VFORK(execvp(self, words));
+  AFTER_VFORK(execvpe(self, words, own));
+  AFTER_VFORK(execl(self, self, words[1], NULL));
+  AFTER_VFORK(execlp("env", "env", self, words[1], NULL));
+  AFTER_VFORK(execle(self, self, words[1], NULL, own));
+  AFTER_VFORK(fexecve(fd, words, own));
+  AFTER_VFORK(execveat(AT_FDCWD, self, words, own, 0));
+  MUST(mallinfo2().uordblks == heap);
+  MUST(posix_spawn(&child, self, NULL, NULL, words, own) == 0), must_succeed(child);
+  MUST(posix_spawnp(&child, self, NULL, NULL, words, own) == 0), must_succeed(child);
+  MUST(system(line) == 0 && pclose(popen(line, "r")) == 0);
+  MUST(system(NULL) && WEXITSTATUS(system("exit 3")) == 3 && !getenv("LD_PRELOAD"));
+  MUST(execve("/no/such/file", words, NULL) == -1 && errno == ENOENT);
+  MUST(posix_spawnp(&child, "no-such-program", NULL, NULL, words, own) == ENOENT);
 }
 
 static struct ibv_context *context_of_handler;
@@ -282,4 +372,5 @@ static void kills_clients(char **arguments) {
 MAIN(SCENARIO(threads), SCENARIO(main_thread_leaves), SCENARIO(forks), SCENARIO(inherits), SCENARIO(execs), SCENARIO(dups),
      SCENARIO(closes_others), SCENARIO(signals), SCENARIO(calls_when_told), SCENARIO(transfers), SCENARIO(bad_memory),
      SCENARIO(hides_memory), SCENARIO(forbids_process_vm), SCENARIO(outlives_daemon), SCENARIO(idles), SCENARIO(kills_clients),
-     SCENARIO(exits_in_call))
+     SCENARIO(exits_in_call), SCENARIO(forks_barely), SCENARIO(replaces_others), SCENARIO(changes_user), SCENARIO(is_started),
+     SCENARIO(starts_children))

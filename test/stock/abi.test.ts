@@ -65,6 +65,7 @@ test('the shim and the daemon agree on their protocol', () => {
         (pair) => pair.join(' == '),
       ),
       ...members('REQUEST', RequestKind),
+      ...members('OBSTACLE', protocol.Obstacle),
       ...members('REPLY', ReplyAction),
       ...members('HOOK', HookEffect),
       ...Object.entries(words).map(

@@ -7,7 +7,7 @@ import type { Gid } from '../../model/gid.js';
 import { Nic } from '../../nic/nic.js';
 import { SystemClock, secureRandom } from '../../os/clock.js';
 import type { NetworkInterface } from '../../os/interfaces.js';
-import { type LocalSocket, ownUid } from '../../os/local-socket.js';
+import { closeAll, type LocalSocket, ownUid } from '../../os/local-socket.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
 import { Watcher } from '../../os/watch.js';
 import { largestMtuOn } from '../../wire/ip.js';
@@ -24,12 +24,14 @@ import { Attachments } from './attachments.js';
 import { ControlSession } from './control-session.js';
 import { Files } from './files.js';
 import { JobQueue } from './job-queue.js';
+import { openToChildren } from './root.js';
 import { Scheduler } from './scheduler.js';
-import { ShimSession } from './shim-session.js';
+import { runIdIn, ShimSession } from './shim-session.js';
 
 /** Long enough for the next run of a script, and for destroyed queue pairs to finish lingering. */
 const IDLE_MS = 1500;
-const OUT_OF_DESCRIPTORS_PAUSE_MS = 100;
+/** Only root's processes can become another user's. */
+const MAX_STRANGERS = ownUid() === 0 ? 128 : 0;
 
 /** One NIC, served to the stock programs of one user. It ends by itself once nobody uses it. */
 export class Daemon implements Host {
@@ -49,12 +51,13 @@ export class Daemon implements Host {
   private readonly slots = new QpSlots(() => this.runEngine());
   private readonly shims = new Set<ShimSession>();
   private readonly memoryLinks: SharedMemoryLinks;
-  private accepting: Watcher;
+  /** Closes each connection of another user that has not yet named its run. */
+  private readonly strangers = new Set<() => void>();
   private readonly idleTimer = setTimeout(() => this.stopIfIdle(), IDLE_MS);
 
   constructor(
     address: Gid,
-    private readonly listener: LocalSocket,
+    listener: LocalSocket,
     manifests: readonly Manifest[],
     /** Those that stock programs can use, by name. The first is the default. */
     readonly families: ReadonlyMap<string, Family>,
@@ -68,7 +71,7 @@ export class Daemon implements Host {
     this.nic = new Nic(this.link, clock, secureRandom, this.memoryLinks);
     this.scheduler = new Scheduler(this.nic.engine, this.slots.wake);
     listener.claim();
-    this.accepting = new Watcher(listener.fd, () => this.accept());
+    listener.onConnection((socket) => this.serve(socket));
   }
 
   /** Binds the UDP port, unless it has it already. Returns what is in the way. */
@@ -98,7 +101,9 @@ export class Daemon implements Host {
   rootFor(family: Family): string {
     const known = this.roots.get(family);
     // It may have gone with the TMPDIR of an earlier run.
-    const root = known && existsSync(known) ? known : createDeviceTree(family, this.nic.port, this.device);
+    if (known && existsSync(known)) return known;
+    const root = createDeviceTree(family, this.nic.port, this.device);
+    openToChildren(root)?.onConnection((socket) => this.serve(socket));
     this.roots.set(family, root);
     return root;
   }
@@ -138,32 +143,29 @@ export class Daemon implements Host {
     process.exit(exitCode);
   }
 
-  private accept(): void {
-    try {
-      const socket = this.listener.accept();
-      if (socket?.peer().uid === ownUid()) this.serve(socket);
-      else socket?.close();
-    } catch {
-      this.accepting.stop();
-      setTimeout(() => {
-        this.accepting = new Watcher(this.listener.fd, () => this.accept());
-      }, OUT_OF_DESCRIPTORS_PAUSE_MS);
-    }
-  }
-
   private serve(socket: LocalSocket): void {
+    const { strangers } = this;
+    const isStranger = socket.peer().uid !== ownUid();
     let session: ControlSession | ShimSession | undefined;
+    const close = (): void => {
+      strangers.delete(close);
+      watcher.stop();
+      socket.close();
+      if (session) this.endSession(session);
+    };
     const watcher = new Watcher(socket.fd, () => {
       const message = socket.receive();
-      if (message === 'closed') {
-        watcher.stop();
-        socket.close();
-        if (session) this.endSession(session);
-      } else if (message) {
-        session ??= isControl(message.data) ? new ControlSession(this, socket) : this.addShim(socket);
-        session.onMessage(message);
+      if (message === 'closed') return close();
+      if (!message) return;
+      if (strangers.delete(close) && !this.runs.has(runIdIn(message))) {
+        closeAll(message.fds);
+        return close();
       }
+      session ??= isControl(message.data) ? new ControlSession(this, socket) : this.addShim(socket);
+      session.onMessage(message);
     });
+    if (isStranger) strangers.add(close);
+    if (strangers.size > MAX_STRANGERS) strangers.values().next().value?.();
   }
 
   private addShim(socket: LocalSocket): ShimSession {

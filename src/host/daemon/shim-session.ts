@@ -2,9 +2,10 @@ import { constants } from 'node:os';
 import { invalid, VerbsError } from '../../model/errors.js';
 import { Run } from '../../nic/run.js';
 import { errorCodeOf } from '../../os/addon.js';
-import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.js';
+import { closeAll, type LocalSocket, type Message, ownUid } from '../../os/local-socket.js';
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
 import { Call, type Client, type DeviceFile, describeRefusal, type OpenFile, ProbeRefusal, Retry } from '../call.js';
+import { isControl } from '../control.js';
 import { Doorbell } from '../doorbell.js';
 import { answerNetlink } from '../netlink.js';
 import { ProcessMemory, Unfinished } from '../process-memory.js';
@@ -70,10 +71,16 @@ export class ShimSession {
 
   private serveHello(message: Message): Reply {
     const request = readRequest(message);
-    if (request.kind !== RequestKind.Hello) throw invalid('the first request must be a hello');
-    const { pid } = this.socket.peer();
     const launcher = this.daemon.runs.get(Number(request.file));
-    const memory = ProcessMemory.reach(pid, [...message.fds], request.address, message.data);
+    if (request.kind === RequestKind.Obstacle) {
+      const mentionsDevice = request.identified !== 0n;
+      launcher?.tell({ type: 'obstacle', obstacle: request.length, mentionsDevice }, message.fds);
+      return {};
+    }
+    if (request.kind !== RequestKind.Hello) throw invalid('the first request must be a hello');
+    const { pid, uid } = this.socket.peer();
+    // By its id, another user's process could have us write into a set-user-ID program that it has become.
+    const memory = ProcessMemory.reach(uid === ownUid() ? pid : 0, [...message.fds], request.address, message.data);
     if (!memory) {
       launcher?.tell({
         type: 'warning',
@@ -149,6 +156,10 @@ export class ShimSession {
     return { error: errno };
   }
 }
+
+/** The run that a shim's first message names. Its id is a secret of the run's processes. */
+export const runIdIn = ({ data }: Message): number =>
+  data.length === REQUEST.size && !isControl(data) ? Number(REQUEST.read(data).file) : 0;
 
 function readRequest({ data }: Message): Request {
   const request = data.length === REQUEST.size ? REQUEST.read(data) : undefined;

@@ -29,6 +29,9 @@ const PATIENCE_MS = 4000;
 const RETRY_MS = 10;
 const SYSTEM_NAMES = /^(PATH|TMPDIR|LD_LIBRARY_PATH)$/;
 
+/** Within another run, the shim would put that run's variables back for each child of ours that lacks this one. */
+export const HANDOVER = process.env.VERBWIRE_RUN ? { VERBWIRE_HANDOVER: String(process.pid) } : {};
+
 /** A command's connection to the daemon of one address. */
 export class DaemonConnection {
   /** Gets each message that nobody has asked for, and nothing once the daemon has gone. */
@@ -89,7 +92,12 @@ export class DaemonConnection {
     this.socket.close();
   }
 
-  private receive(): void {
+  /** Delivers what has come already. */
+  drain(): void {
+    while (!this.isClosed && this.receive());
+  }
+
+  private receive(): boolean {
     const message = this.socket.receive();
     if (message === 'closed') {
       this.close();
@@ -97,6 +105,7 @@ export class DaemonConnection {
     } else if (message) {
       this.onMessage({ ...JSON.parse(message.data.toString()), fds: message.fds });
     }
+    return message !== undefined;
   }
 }
 
@@ -111,7 +120,7 @@ function startDaemonUnlessRunning(address: Gid): void {
   spawn(process.execPath, [...options, script, address.toString()], {
     stdio: ['ignore', 'ignore', 'ignore', listener.fd],
     cwd: '/',
-    env,
+    env: { ...env, ...HANDOVER },
   })
     .on('error', () => {})
     .unref();

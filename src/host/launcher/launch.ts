@@ -7,6 +7,8 @@ import { closeAll } from '../../os/local-socket.js';
 import { forwardSignalsTo, holdSignals, inheritedDescriptors, type Outcome, outcomeOf } from '../../os/process.js';
 import { SHIM_FILE, socketNameFor } from '../control.js';
 import { loadAdapter, type Manifest } from '../manifest.js';
+import { HANDOVER } from './connection.js';
+import { ObstacleWarnings } from './obstacles.js';
 import { OpenContexts } from './open-contexts.js';
 import { LaunchedRun, type RunOptions } from './run.js';
 
@@ -18,7 +20,7 @@ export interface LaunchOptions extends RunOptions {
 
 function environmentFor(address: Gid, { id, root }: LaunchedRun): NodeJS.ProcessEnv {
   const { LD_PRELOAD = '', ASAN_OPTIONS } = process.env;
-  // LD_PRELOAD has no way to quote its separators, so such a path is reached through the daemon's link to it.
+  // LD_PRELOAD has no way to quote its separators, so such a path is reached through the daemon's copy.
   const shim = /[ :]/.test(builtFile(SHIM_FILE)) ? join(root, SHIM_FILE) : builtFile(SHIM_FILE);
   const preloaded = LD_PRELOAD.split(/[ :]/).filter((path) => path !== '' && !path.endsWith(SHIM_FILE));
   return {
@@ -31,10 +33,11 @@ function environmentFor(address: Gid, { id, root }: LaunchedRun): NodeJS.Process
     VERBWIRE_ROOT: root,
     VERBWIRE_RUN: String(id),
     VERBWIRE_LAUNCHER: String(process.pid),
+    ...HANDOVER,
   };
 }
 
-function watchForDaemonDeath(run: LaunchedRun, { manifests, adapter }: LaunchOptions): void {
+function serveMessages(run: LaunchedRun, { manifests, adapter }: LaunchOptions, obstacles: ObstacleWarnings): void {
   const contexts = new OpenContexts();
   run.onMessage = (message) => {
     if (message === undefined) {
@@ -43,6 +46,8 @@ function watchForDaemonDeath(run: LaunchedRun, { manifests, adapter }: LaunchOpt
     } else if (message.type === 'context' && message.fds.length >= 2) {
       contexts.add(message.node, message.fds);
     } else {
+      if (message.type === 'obstacle' && message.fds.length > 0)
+        obstacles.consider(`/proc/self/fd/${message.fds[0]}`, message.obstacle, message.mentionsDevice);
       closeAll(message.fds);
     }
   };
@@ -76,7 +81,9 @@ export async function launch(options: LaunchOptions): Promise<Outcome> {
       `the daemon for ${options.address} runs in another container, so ${run.root} is out of reach; choose another address`,
     );
   }
-  watchForDaemonDeath(run, options);
+  const obstacles = new ObstacleWarnings(options.warn);
+  obstacles.considerCommand(options.command);
+  serveMessages(run, options, obstacles);
   holdSignals();
   const child = spawnWith(options.command, fds, environmentFor(options.address, run));
   if (child.pid !== undefined) forwardSignalsTo(child.pid);

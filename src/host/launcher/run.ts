@@ -63,6 +63,7 @@ export class LaunchedRun {
   /** Waits until the capture is complete and all explanations are out, and says how often each rule fired. */
   async end(): Promise<void> {
     const { fault = [], capture, replay, explain } = this.options;
+    this.connection.drain();
     if (this.hasDied || (fault.length === 0 && (capture ?? replay) === undefined && !explain)) return;
     await new Promise<void>((resolve) => {
       this.onEnded = resolve;
