@@ -57,13 +57,30 @@ export const enum Counter {
   WireReceived,
   SharedSent,
   SharedReceived,
+  // The rest have no public name. Only a family's table of counters shows them.
+  MulticastSent,
+  MulticastReceived,
+  ReceivedWrites,
+  ReceivedReads,
+  ReceivedAtomics,
+  DcEpisodes,
+  AckTimeout,
+  ImpliedNak,
+  RequesterFlushed,
+  RequesterInvalid,
+  RequesterDenied,
+  ResponderFlushed,
+  ResponderTooLong,
+  ResponderDenied,
+  LinkDowned,
+  Count,
 }
 
 /** Indexed by `Counter`. */
 export type Counters = Float64Array;
 export type CounterValues = Record<(typeof COUNTER_NAMES)[number], number>;
 
-export const newCounters = (): Counters => new Float64Array(COUNTER_NAMES.length);
+export const newCounters = (): Counters => new Float64Array(Counter.Count);
 
 export function addCounters(sum: Counters, more: Counters): void {
   for (let index = 0; index < sum.length; index++) sum[index] += more[index];

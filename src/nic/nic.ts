@@ -3,7 +3,7 @@ import type { SharedMemoryLinks } from '../links/shared-memory.js';
 import { MULTICAST_QPN, type Path } from '../model/attributes.js';
 import type { EventListener } from '../model/codes.js';
 import { NumberTable } from '../model/collections.js';
-import { addCounters, type CounterValues, nameCounters, newCounters } from '../model/counters.js';
+import { addCounters, type Counters, type CounterValues, nameCounters, newCounters } from '../model/counters.js';
 import type { Clock, Random } from '../model/environment.js';
 import type { Gid } from '../model/gid.js';
 import { LIMITS } from '../model/limits.js';
@@ -119,8 +119,12 @@ export class Nic {
   }
 
   totals(): CounterValues {
+    return nameCounters(this.sumCounters());
+  }
+
+  sumCounters(): Counters {
     const sum = this.counters.slice();
     for (const qp of this.queuePairs.values()) addCounters(sum, qp.counters);
-    return nameCounters(sum);
+    return sum;
   }
 }

@@ -28,6 +28,7 @@ export class Run {
   strict = false;
   link: 'auto' | 'udp' = 'auto';
   portState: 'active' | 'down' = 'active';
+  timesDown = 0;
   /** Both are absent unless they have work to do, so that they cost nothing then. */
   faults: Faults | undefined = undefined;
   interceptor: Interceptor | undefined = undefined;
@@ -73,6 +74,7 @@ export class Run {
   setPortState(state: Run['portState']): void {
     if (state === this.portState) return;
     this.portState = state;
+    if (state === 'down') this.timesDown++;
     this.raise(state === 'active' ? 'port_active' : 'port_err');
   }
 

@@ -121,7 +121,7 @@ export class ReliableRequester extends Requester {
     const isPlain = packet.kind === PacketKind.Acknowledge;
     const isPlainAck = isPlain && isAck(packet.syndrome);
     // Any response acknowledges all before it. If that includes a read or an atomic that is still open, its response was lost.
-    if (!this.acknowledgeBefore(isPlainAck ? psnAdd(psn, 1) : psn)) this.resendGap();
+    if (!this.acknowledgeBefore(isPlainAck ? psnAdd(psn, 1) : psn)) this.onImpliedNak();
     else if (!isPlain) this.onReadOrAtomicResponse(packet);
     else if (!isPlainAck) this.onNak(packet.syndrome);
   }
@@ -252,6 +252,11 @@ export class ReliableRequester extends Requester {
     }
   }
 
+  private onImpliedNak(): void {
+    this.port.counters[Counter.ImpliedNak]++;
+    this.resendGap();
+  }
+
   private onNak(syndrome: number): void {
     if (isRnr(syndrome)) {
       this.onRnr(syndrome);
@@ -301,6 +306,7 @@ export class ReliableRequester extends Requester {
   private onTimeout(overruns: number): void {
     if (overruns !== this.knownOverruns && this.freeRetries++ < MOST_FREE_RETRIES) this.retries--;
     this.knownOverruns = overruns;
+    this.port.counters[Counter.AckTimeout]++;
     this.retry(false);
   }
 

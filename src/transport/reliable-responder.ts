@@ -169,6 +169,7 @@ export class ReliableResponder extends Responder {
     if (!this.allows(Access.RemoteRead)) return this.invalid(notAllowed(Access.RemoteRead));
     if (!isMessageLength(packet.remoteLength)) return this.invalid(TOO_LONG);
     if (!this.find(packet, packet.remoteLength, Access.RemoteRead, undefined)) return this.denied();
+    this.port.counters[Counter.ReceivedReads]++;
     this.queueRead(packet, false);
     return Verdict.Done;
   }
@@ -187,6 +188,7 @@ export class ReliableResponder extends Responder {
       (isAdd ? updated : packet.swapOrAdd).write(cell, 0, true);
       copier.store(cell, target, this, packet.psn);
     }
+    this.port.counters[Counter.ReceivedAtomics]++;
     this.atomics.record(packet.psn, original);
     this.queueOriginal(packet, original, false);
     return Verdict.Done;
@@ -266,6 +268,7 @@ export class ReliableResponder extends Responder {
   }
 
   private failWith(syndrome: Syndrome, event: EventType | undefined): void {
+    if (syndrome === Syndrome.RemoteAccess) this.port.counters[Counter.ResponderDenied]++;
     this.isFailing = true;
     this.failureEvent = event;
     this.scheduleAck(syndrome);

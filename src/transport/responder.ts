@@ -95,6 +95,7 @@ export abstract class Responder implements DmaClient {
     if (traits & Trait.Invalidate && !this.port.keys.invalidate(packet.immediate, true)) return this.denied();
     this.copyIn(packet, packet.psn);
     this.message = traits & Trait.Last ? 0 : message;
+    if (traits & Trait.Last && message === Trait.Write) this.port.counters[Counter.ReceivedWrites]++;
     if (needsReceive && traits & Trait.Last) this.completeReceive(packet, packet.psn);
     return Verdict.Done;
   }

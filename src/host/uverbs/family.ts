@@ -2,6 +2,7 @@
 import type { Word64 } from '../../model/work.js';
 import type { CompletionSink } from '../../nic/seam.js';
 import type { GivensOf } from '../../os/struct.js';
+import type { CounterTables } from '../port-counters.js';
 import type { DEVICE, EXTENDED_DEVICE } from './abi.js';
 import type { Command, Handlers } from './command.js';
 import type { Context, ContextInit } from './context.js';
@@ -27,6 +28,8 @@ export interface Family {
   readonly pci?: { readonly vendor: number; readonly device: number; readonly driver: string };
   /** More files for the device's folder in sysfs. */
   readonly sysfs?: Record<string, string>;
+  /** Its own, if it does not count as Soft-RoCE does. */
+  readonly counters?: CounterTables;
   /** These replace the NIC's own values in the answer to `ibv_query_device`. */
   readonly device: GivensOf<typeof DEVICE>;
   readonly extendedDevice?: Omit<GivensOf<typeof EXTENDED_DEVICE>, 'base'>;

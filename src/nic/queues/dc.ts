@@ -5,7 +5,7 @@
 
 import { isReceiving, type QpAttributes, type QpChanges } from '../../model/attributes.js';
 import type { Status } from '../../model/codes.js';
-import type { Counters } from '../../model/counters.js';
+import { Counter, type Counters } from '../../model/counters.js';
 import type { Gid } from '../../model/gid.js';
 import { LIMITS } from '../../model/limits.js';
 import { copyMarking, UNMARKED } from '../../model/marking.js';
@@ -180,6 +180,7 @@ class Channel implements ResponderPort, Transmitter {
   private beginEpisode({ episode, episodePsn }: Packet): void {
     this.responder.flush(false);
     this.responder.start(episodePsn);
+    this.counters[Counter.DcEpisodes]++;
     this.episode = episode;
     this.hasFailed = false;
   }

@@ -1,5 +1,6 @@
 import {
   isReceiving,
+  MULTICAST_QPN,
   type QpAttributes,
   type QpChanges,
   type QpState,
@@ -214,6 +215,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
       return false;
     this.counters[Counter.ReceivedPackets]++;
     this.counters[Counter.ReceivedBytes] += frameLength(packet);
+    if (packet.qpn === MULTICAST_QPN) this.counters[Counter.MulticastReceived]++;
     if (packet.traits & Trait.Response) (this.requester as ReliableRequester).onResponse(packet);
     else this.onRequest(packet);
     return true;
@@ -271,8 +273,10 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   }
 
   send(sender: DmaClient): void {
+    const { outbox } = this.nic.engine;
+    if (outbox.draft.qpn === MULTICAST_QPN) this.counters[Counter.MulticastSent]++;
     this.counters[Counter.SentPackets]++;
-    this.counters[Counter.SentBytes] += this.nic.engine.outbox.post(this.route, sender, this.run);
+    this.counters[Counter.SentBytes] += outbox.post(this.route, sender, this.run);
   }
 
   fetchSend(into: NumberedWork): boolean {
@@ -315,8 +319,8 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     lastPsn: Psn,
     psnSpace: object = this,
   ): PendingCompletion {
-    this.counters[status === Status.Success ? Counter.Receives : Counter.ResponderError]++;
-    if (status !== Status.Success) explainCompletion(this, 'receive', status);
+    if (status === Status.Success) this.counters[Counter.Receives]++;
+    else this.noteFailedReceive(status);
     this.receives?.retire();
     this.nic.engine.publisher.touch(this);
     const completion = this.nic.engine.publisher.stage(this, false, work.id, status);
@@ -391,8 +395,18 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
 
   private noteFailedSend(work: NumberedWork, status: Status): void {
     this.counters[Counter.RequesterError]++;
-    if (status !== Status.Flushed) this.setCause(causeAtPeer(this.nic, this, status) ?? work.cause);
+    if (status === Status.RemoteInvalidRequest) this.counters[Counter.RequesterInvalid]++;
+    if (status === Status.RemoteAccess) this.counters[Counter.RequesterDenied]++;
+    if (status === Status.Flushed) this.counters[Counter.RequesterFlushed]++;
+    else this.setCause(causeAtPeer(this.nic, this, status) ?? work.cause);
     explainCompletion(this, operationOf(work.opcode).name, status);
+  }
+
+  private noteFailedReceive(status: Status): void {
+    this.counters[Counter.ResponderError]++;
+    if (status === Status.LocalLength) this.counters[Counter.ResponderTooLong]++;
+    if (status === Status.Flushed) this.counters[Counter.ResponderFlushed]++;
+    explainCompletion(this, 'receive', status);
   }
 
   private enter(state: QpState): void {

@@ -11,6 +11,7 @@ import { TICKS_PER_MILLISECOND } from '../completion-entries.js';
 import { MAX_QUEUE_SIZE, MAX_SRQ_SGE } from '../device.js';
 import { MLX5_RESIZE_CQ, QpFlag } from './abi.js';
 import { Mlx5Context, readQpRequest } from './context.js';
+import { MLX5_COUNTERS } from './counters.js';
 import { DEVICE_MEMORY_BYTES, DEVICE_MEMORY_METHODS } from './device-memory.js';
 import { ETHERNET_CAPABILITIES, ETHERNET_DEVICE } from './ethernet/capabilities.js';
 import { ETHERNET_COMMANDS, ETHERNET_QPS } from './ethernet/commands.js';
@@ -68,6 +69,7 @@ export const MLX5: Family = withXrc({
   providerAbi: 1,
   pci: { vendor: 0x15b3, device: 0x1017, driver: 'mlx5_core' },
   sysfs: { hca_type: 'MT4119', board_id: 'verbwire' },
+  counters: MLX5_COUNTERS,
   device: { vendor_id: 0x02c9, vendor_part_id: 0x1017, max_qp_wr: MAX_QUEUE_SIZE, max_srq_sge: MAX_SRQ_SGE },
   extendedDevice: {
     ...ETHERNET_DEVICE,

@@ -1,7 +1,7 @@
 /** Queries, user contexts, protection domains and address handles. */
 import { constants } from 'node:os';
 import { DEFAULT_PKEY, mtuCode, PORT_NUMBER } from '../../../model/attributes.js';
-import { addCounters, Counter } from '../../../model/counters.js';
+import { addCounters, COUNTER_NAMES, Counter } from '../../../model/counters.js';
 import { checkRange, VerbsError } from '../../../model/errors.js';
 import { LIMITS } from '../../../model/limits.js';
 import { ACK_DELAY } from '../../../nic/cm/timing.js';
@@ -124,7 +124,7 @@ export const DEVICE_COMMANDS: Handlers = {
     const sum = counters.slice();
     for (const { qp } of qps.objects.values()) addCounters(sum, qp.counters);
     for (const ofPort of [Counter.BadPkey, Counter.BadQkey]) sum[ofPort] = nic.counters[ofPort];
-    return { counters: new Uint8Array(BigUint64Array.from(sum, BigInt).buffer) };
+    return { counters: new Uint8Array(BigUint64Array.from(sum.subarray(0, COUNTER_NAMES.length), BigInt).buffer) };
   },
 
   CREATE_UC({ contexts }) {

@@ -1,0 +1,66 @@
+import { type CounterTables, never } from '../../../host/port-counters.js';
+import { Counter } from '../../../model/counters.js';
+
+/** InfiniBand counts data in words. */
+const WORD_BYTES = 4;
+
+export const MLX5_COUNTERS: CounterTables = {
+  hw_counters: {
+    rx_write_requests: Counter.ReceivedWrites,
+    rx_read_requests: Counter.ReceivedReads,
+    rx_atomic_requests: Counter.ReceivedAtomics,
+    rx_dct_connect: Counter.DcEpisodes,
+    out_of_buffer: Counter.OutOfBuffer,
+    out_of_sequence: Counter.OutOfSequenceRequest,
+    duplicate_request: Counter.DuplicateRequest,
+    // In spite of its name, it counts each RNR NAK that arrives.
+    rnr_nak_retry_err: Counter.ReceivedRnr,
+    packet_seq_err: Counter.ReceivedSequenceError,
+    implied_nak_seq_err: Counter.ImpliedNak,
+    local_ack_timeout_err: Counter.AckTimeout,
+    resp_local_length_error: Counter.ResponderTooLong,
+    resp_cqe_error: Counter.ResponderError,
+    req_cqe_error: Counter.RequesterError,
+    req_remote_invalid_request: Counter.RequesterInvalid,
+    req_remote_access_errors: Counter.RequesterDenied,
+    resp_remote_access_errors: Counter.ResponderDenied,
+    resp_cqe_flush_error: Counter.ResponderFlushed,
+    req_cqe_flush_error: Counter.RequesterFlushed,
+    req_transport_retries_exceeded: Counter.RetryExceeded,
+    req_rnr_retries_exceeded: Counter.RnrRetryExceeded,
+    // The NIC has no congestion control.
+    roce_adp_retrans: never,
+    roce_adp_retrans_to: never,
+    roce_slow_restart: never,
+    roce_slow_restart_cnps: never,
+    roce_slow_restart_trans: never,
+    rp_cnp_ignored: never,
+    rp_cnp_handled: never,
+    np_ecn_marked_roce_packets: never,
+    np_cnp_sent: never,
+    rx_icrc_encapsulated: Counter.BadIcrc,
+  },
+  counters: {
+    symbol_error: never,
+    link_error_recovery: never,
+    link_downed: Counter.LinkDowned,
+    port_rcv_errors: (totals) => totals[Counter.Malformed] + totals[Counter.BadIcrc],
+    port_rcv_remote_physical_errors: never,
+    port_rcv_switch_relay_errors: never,
+    port_xmit_discards: Counter.SendError,
+    port_xmit_constraint_errors: never,
+    port_rcv_constraint_errors: Counter.BadPkey,
+    local_link_integrity_errors: never,
+    excessive_buffer_overrun_errors: never,
+    VL15_dropped: never,
+    port_xmit_data: (totals) => Math.floor(totals[Counter.SentBytes] / WORD_BYTES),
+    port_rcv_data: (totals) => Math.floor(totals[Counter.ReceivedBytes] / WORD_BYTES),
+    port_xmit_packets: Counter.SentPackets,
+    port_rcv_packets: Counter.ReceivedPackets,
+    port_xmit_wait: never,
+    unicast_xmit_packets: (totals) => totals[Counter.SentPackets] - totals[Counter.MulticastSent],
+    unicast_rcv_packets: (totals) => totals[Counter.ReceivedPackets] - totals[Counter.MulticastReceived],
+    multicast_xmit_packets: Counter.MulticastSent,
+    multicast_rcv_packets: Counter.MulticastReceived,
+  },
+};
