@@ -34,7 +34,7 @@ export const LAYERS = {
     CLI_HELPERS,
     'start cli/main.ts',
   ],
-  [CLI_HELPERS]: ['model/'],
+  [CLI_HELPERS]: ['model/', 'os/'],
   'cli/main.ts': ['host/', 'cli/', CLI_HELPERS, 'adapters/index.ts', 'adapters/*/'],
 };
 

@@ -21,7 +21,7 @@ napi_value syscall_numbers(napi_env env) {
     long number;
   } calls[] = {
       CALL(accept4), CALL(bind), CALL(close), CALL(connect), CALL(eventfd2), CALL(fallocate), CALL(fcntl),
-      CALL(getsockopt), CALL(getxattr), CALL(ioctl), CALL(listen), CALL(madvise), CALL(memfd_create), CALL(mlock),
+      CALL(getsockname), CALL(getsockopt), CALL(getxattr), CALL(ioctl), CALL(listen), CALL(madvise), CALL(memfd_create), CALL(mlock),
       CALL(pidfd_open), CALL(pipe2), CALL(ppoll), CALL(prlimit64), CALL(read), CALL(sched_yield), CALL(setpgid),
       CALL(setsockopt), CALL(socket), CALL(socketpair), CALL(timerfd_create), CALL(timerfd_settime), CALL(waitid),
       CALL(write),

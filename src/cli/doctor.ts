@@ -35,8 +35,11 @@ function render(checks: readonly Check[]): string {
   return `${table(rows, 3)}\n\n${summary}`;
 }
 
-export async function doctor(program: string | undefined, options: { address: Gid; json?: boolean }): Promise<void> {
-  const checks = await examine(program, options.address);
+export async function doctor(
+  program: string | undefined,
+  options: { addresses: Gid[]; json?: boolean },
+): Promise<void> {
+  const checks = await examine(program, options.addresses[0]);
   const ok = !checks.some(stopsRun);
   console.log(options.json ? JSON.stringify({ ok, checks }, null, 2) : render(checks));
   process.exitCode = ok ? 0 : 1;

@@ -67,7 +67,7 @@ function render({ address, queuePairs, sharedReceiveQueues, completionQueues, fl
   return [heading, ...blocks.map((lines) => lines.join('\n'))].join('\n\n');
 }
 
-export async function dump({ address, json }: { address: Gid; json?: boolean }): Promise<void> {
+export async function dump({ addresses: [address], json }: { addresses: Gid[]; json?: boolean }): Promise<void> {
   const found = await fetchSnapshot<Dump>(address, 'dump');
   if (!found)
     throw new VerbsError('ENODEV', `no NIC of yours runs at ${address}; one runs while \`verbwire run\` does`);

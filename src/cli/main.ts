@@ -3,7 +3,7 @@ import { FAMILIES } from '../adapters/index.js';
 import { addVirtioCommand } from '../adapters/virtio/cli/command.js';
 import { PACKAGE_VERSION } from '../host/control.js';
 import { adapterNames } from '../host/manifest.js';
-import { addressOption, choiceOption, withRunOptions } from './options.js';
+import { choiceOption, withNicOptions, withRunOptions } from './options.js';
 import { endWithOutput, warn } from './output.js';
 
 function parseSeconds(text: string): number {
@@ -60,18 +60,14 @@ program
   .option('--json', 'print JSON')
   .action(async (options) => (await import('./check.js')).check(options));
 
-program
-  .command('stat')
+withNicOptions(program.command('stat'))
   .description("show a running NIC's processes, queue pairs, rates and counters")
-  .addOption(addressOption())
   .option('--watch', 'show them again every second')
   .option('--json', 'print JSON; with --watch, one object on each line')
   .action(async (options) => (await import('./stat.js')).stat(options));
 
-program
-  .command('dump')
+withNicOptions(program.command('dump'))
   .description("show a running NIC's rings, their indices and their next entries")
-  .addOption(addressOption())
   .option('--json', 'print JSON')
   .action(async (options) => (await import('./dump.js')).dump(options));
 
@@ -90,11 +86,9 @@ program
 
 addVirtioCommand(program);
 
-program
-  .command('doctor')
+withNicOptions(program.command('doctor'))
   .description('say what would stop a run, and how to mend it')
   .usage('[options] [-- <command...>]')
-  .addOption(addressOption())
   .option('--json', 'print JSON')
   .argument('[command...]', 'a program to check too; it is not run')
   .passThroughOptions()

@@ -1,18 +1,48 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { Gid } from '../model/gid.js';
+import { addressOfNetdev, outwardAddress } from '../os/netdev.js';
+
+const LOCALHOST = '127.0.0.1';
 
 function parseAddress(text: string): Gid {
+  const word = text.trim().toLowerCase();
+  if (word === 'auto') return Gid.parse(outwardAddress());
   try {
-    return Gid.parse(text.trim().toLowerCase() === 'localhost' ? '127.0.0.1' : text);
+    return Gid.parse(word === 'localhost' ? LOCALHOST : text);
   } catch {
-    throw new InvalidArgumentError('It must be an IPv4 or IPv6 address, such as 127.0.0.2.');
+    throw new Error('It must be an IPv4 or IPv6 address, such as 127.0.0.2, or auto.');
   }
 }
 
-export const addressOption = (): Option =>
-  new Option('--address <ip>', 'the address of the NIC')
-    .argParser(parseAddress)
-    .default(parseAddress('localhost'), '127.0.0.1');
+/** Each use of one adds to the same list, `addresses`, which so keeps the order of the command line. */
+class NicOption extends Option {
+  constructor(flags: string, description: string, fallback: readonly Gid[], parse: (text: string) => Gid) {
+    super(flags, description);
+    this.argParser((text: string, earlier: readonly Gid[]) => {
+      try {
+        return [...(earlier === fallback ? [] : earlier), parse(text)];
+      } catch (error) {
+        throw new InvalidArgumentError((error as Error).message);
+      }
+    });
+  }
+
+  override attributeName(): string {
+    return 'addresses';
+  }
+}
+
+/** Adds `--address` and `--netdev`. With neither, `addresses` is `fallback`. */
+export function withNicOptions(
+  command: Command,
+  description = 'the address of a NIC, or auto for the one that leads to other hosts; repeatable',
+  fallback: readonly Gid[] = [Gid.parse(LOCALHOST)],
+): Command {
+  const parseNetdev = (name: string): Gid => Gid.parse(addressOfNetdev(name.trim()));
+  return command
+    .addOption(new NicOption('--address <ip>', description, fallback, parseAddress).default(fallback, LOCALHOST))
+    .addOption(new NicOption('--netdev <name>', 'as --address, with that of an interface', fallback, parseNetdev));
+}
 
 /** One of `choices`, in any letter case. The first is the default. */
 export function choiceOption(flags: string, description: string, choices: readonly string[]): Option {
@@ -32,8 +62,7 @@ function parseSeed(text: string): number {
 
 /** Adds the options of `RunOptions`. */
 export const withRunOptions = (command: Command): Command =>
-  command
-    .addOption(addressOption())
+  withNicOptions(command)
     .addOption(choiceOption('--link <link>', 'udp insists on real datagrams between NICs', ['auto', 'udp']))
     .option(
       '--fault <rule>',

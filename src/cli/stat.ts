@@ -88,7 +88,15 @@ async function snapshotOf(address: Gid): Promise<Snapshot> {
   throw new VerbsError('ENODEV', `no NIC of yours runs at ${address}; one runs while \`verbwire run\` does`);
 }
 
-export async function stat({ address, watch, json }: { address: Gid; watch?: boolean; json?: boolean }): Promise<void> {
+export async function stat({
+  addresses: [address],
+  watch,
+  json,
+}: {
+  addresses: Gid[];
+  watch?: boolean;
+  json?: boolean;
+}): Promise<void> {
   let before = await snapshotOf(address);
   for (let interval = FIRST_INTERVAL_MS; ; interval = WATCH_INTERVAL_MS) {
     await sleep(interval);

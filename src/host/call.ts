@@ -1,20 +1,19 @@
 import { type ErrorCode, VerbsError } from '../model/errors.js';
 import type { Nic } from '../nic/nic.js';
-import type { Run } from '../nic/run.js';
+import type { RunGroup } from '../nic/run-group.js';
 import type { NetworkInterface } from '../os/interfaces.js';
 import type { OutgoingPipe } from '../os/pipe.js';
 import type { ControlMessage } from './control.js';
+import type { RunDevice } from './devices.js';
 import type { Doorbell } from './doorbell.js';
 import type { ProcessMemory } from './process-memory.js';
 import { NO_INODE, ReplyAction } from './shim-protocol.js';
-import type { Family } from './uverbs/family.js';
 import type { XrcDomain } from './uverbs/xrc-commands.js';
 
 /** The process of a `verbwire run`, which stays while its command runs. */
 export interface Launcher {
-  readonly run: Run;
-  /** That of the device which the run's programs see. */
-  readonly family: Family | undefined;
+  readonly run: RunGroup;
+  readonly devices: readonly RunDevice[];
   tell(message: ControlMessage, fds?: number[]): void;
 }
 
@@ -23,7 +22,9 @@ export interface Client {
   readonly pid: number;
   /** Absent for a process that has outlived it. */
   readonly launcher: Launcher | undefined;
-  readonly run: Run;
+  readonly run: RunGroup;
+  /** In the order of their addresses on the command line. */
+  readonly devices: readonly RunDevice[];
   readonly memory: ProcessMemory;
   readonly doorbell: Doorbell;
 }
@@ -45,12 +46,14 @@ export interface DeviceFile extends OpenFile {
   map?(offset: number): { fd: number; offset: number };
 }
 
-/** What files need of the daemon. */
+/** One NIC of the daemon, and what its files need. */
 export interface Host {
   readonly nic: Nic;
   readonly device: NetworkInterface;
   /** By the inode of the file that names each. */
   readonly namedXrcDomains: Map<bigint, XrcDomain>;
+  /** Keeps the NIC in the daemon, until the function that it returns is called. */
+  hold(): () => void;
   /** Makes a file around a new pipe, and closes it once its readers are gone. */
   openFile<File extends OpenFile>(make: (pipe: OutgoingPipe) => File, mode?: number): File;
   findFile(inode: bigint): OpenFile | undefined;
@@ -81,7 +84,7 @@ export class Call {
 
   constructor(
     readonly client: Client,
-    private readonly host: Host,
+    private readonly host: Pick<Host, 'openFile' | 'findFile'>,
     private readonly identified: bigint,
   ) {}
 

@@ -21,6 +21,8 @@ export const socketNameFor = (address: Gid): string => `verbwire/${ownUid()}/${a
 
 /** What the daemon must know of a run. */
 export interface RunRequest {
+  /** One for each device. By default that of the socket. */
+  readonly addresses?: readonly string[];
   /** A family's name. By default the first that stock programs can use. */
   readonly adapter?: string;
   readonly link?: 'auto' | 'udp';
@@ -28,12 +30,12 @@ export interface RunRequest {
   readonly seed?: number;
   readonly strict?: boolean;
   readonly explain?: boolean;
-  /** The run is refused if the NIC cannot have its UDP port. */
+  /** The run is refused if a NIC cannot have its UDP port. */
   readonly needsPort?: boolean;
 }
 
 export interface ControlRequest extends RunRequest {
-  readonly type: 'run' | 'attach' | 'end' | 'stat' | 'dump';
+  readonly type: 'run' | 'attach' | 'end' | 'stat' | 'dump' | 'release';
   /** With `attach`, which brings the run a front end's `socket`. Only the family `adapter` reads them. */
   readonly settings?: object;
   /** What each descriptor that comes with it is. */
@@ -44,6 +46,11 @@ export interface ControlRequest extends RunRequest {
 export type ControlMessage =
   /** `root` holds the device's part of /sys and /dev. `linkProblem` says why the NIC has no socket. */
   | { type: 'running'; run: number; root: string; linkProblem?: string }
+  /** Another daemon serves one of the run's addresses. */
+  | { type: 'taken'; address: string }
+  /** The answer to `release`, which asks for the socket's address, if that NIC is in use. Otherwise it is given up. */
+  | { type: 'in-use' }
+  | { type: 'released' }
   /** It brings a file with a `Snapshot`, which can be too large for a message. */
   | { type: 'snapshot' }
   /** A daemon that has no client leaves after saying this. */

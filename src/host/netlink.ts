@@ -1,10 +1,9 @@
 /** As much of RDMA netlink as libibverbs needs to find a device, and to pick its provider by the driver's number. */
 import { constants } from 'node:os';
 import { invalid } from '../model/errors.js';
-import type { Gid } from '../model/gid.js';
 import { guidOf } from '../nic/port.js';
 import { alignUp, type Field, Struct, u8, u16, u32, u64 } from '../os/struct.js';
-import type { Family } from './uverbs/family.js';
+import type { Device } from './devices.js';
 
 export const NETLINK_HEADER = new Struct('nlmsghdr', {
   nlmsg_len: u32,
@@ -54,22 +53,22 @@ function encode(field: Field<unknown, number>, value: number): Buffer {
 
 const text = (value: string): Buffer => Buffer.from(`${value}\0`);
 
-const describeDevice = ({ deviceName }: Family, address: Gid): Buffer[] => [
-  attribute(Attribute.DeviceIndex, encode(u32, 0)),
-  attribute(Attribute.DeviceName, text(deviceName)),
+const describeDevice = ({ index, name, host }: Device): Buffer[] => [
+  attribute(Attribute.DeviceIndex, encode(u32, index)),
+  attribute(Attribute.DeviceName, text(name)),
   attribute(Attribute.Ports, encode(u32, 1)),
-  attribute(Attribute.NodeGuid, Uint8Array.from(guidOf(address)).reverse()),
+  attribute(Attribute.NodeGuid, Uint8Array.from(guidOf(host.nic.port.address)).reverse()),
   attribute(Attribute.NodeType, encode(u8, CHANNEL_ADAPTER)),
 ];
 
-const describeFile = ({ node, providerAbi, driverId = 0 }: Family): Buffer[] => [
+const describeFile = ({ node, family: { providerAbi, driverId = 0 } }: Device): Buffer[] => [
   attribute(Attribute.FileName, text(node)),
   attribute(Attribute.FileAbi, encode(u64, providerAbi)),
   attribute(Attribute.FileNumber, encode(u64, FILE_NUMBER)),
   attribute(Attribute.DriverId, encode(u32, driverId)),
 ];
 
-export function answerNetlink(request: Buffer, family: Family, address: Gid): Buffer {
+export function answerNetlink(request: Buffer, devices: readonly Device[]): Buffer {
   if (request.length < NETLINK_HEADER.size) throw invalid('the netlink message has no header');
   const { nlmsg_type: type, nlmsg_seq, nlmsg_pid } = NETLINK_HEADER.read(request);
   const message = (nlmsg_type: Type, parts: Buffer[], nlmsg_flags = 0): Buffer => {
@@ -79,12 +78,13 @@ export function answerNetlink(request: Buffer, family: Family, address: Gid): Bu
   };
   if (type === Type.GetDevices) {
     return Buffer.concat([
-      message(type, describeDevice(family, address), PART_OF_SERIES),
+      ...devices.map((device) => message(type, describeDevice(device), PART_OF_SERIES)),
       message(Type.Done, [encode(u32, 0)], PART_OF_SERIES),
     ]);
   }
-  if (type === Type.GetCharacterDevice && request.includes(attribute(Attribute.FileType, text('uverbs')))) {
-    return message(type, describeFile(family));
+  const named = devices.find(({ index }) => request.includes(attribute(Attribute.DeviceIndex, encode(u32, index))));
+  if (type === Type.GetCharacterDevice && named && request.includes(attribute(Attribute.FileType, text('uverbs')))) {
+    return message(type, describeFile(named));
   }
   return message(Type.Error, [encode(u32, -constants.errno.EOPNOTSUPP), request.subarray(0, NETLINK_HEADER.size)]);
 }

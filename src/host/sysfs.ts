@@ -8,6 +8,7 @@ import { guidOf, type Port } from '../nic/port.js';
 import type { NetworkInterface } from '../os/interfaces.js';
 import { temporaryFolder } from '../os/temporary.js';
 import { PACKAGE_VERSION } from './control.js';
+import type { Device } from './devices.js';
 import type { Family } from './uverbs/family.js';
 
 export const CM_DEVICE = 'rdma_cm';
@@ -16,7 +17,7 @@ export const CM_DEVICE = 'rdma_cm';
 const NULL_DEVICE_NUMBER = '1:3';
 
 /** In a domain that no real machine has. */
-const PCI_ADDRESS = '7677:00:00.0';
+const pciAddressOf = (index: number): string => `7677:${index.toString(16).padStart(2, '0')}:00.0`;
 
 function portFiles(port: Port, device: NetworkInterface): Record<string, string> {
   const files: Record<string, string> = {
@@ -53,8 +54,12 @@ function link(path: string, target: string): void {
 }
 
 /** Makes the device's folder a child of a PCI function's, and its name in the class a link to that. */
-function addPciFunction(sys: string, deviceName: string, { vendor, device, driver }: NonNullable<Family['pci']>): void {
-  const card = join(sys, 'devices', PCI_ADDRESS);
+function addPciFunction(
+  sys: string,
+  { index, name: deviceName }: Device,
+  { vendor, device, driver }: NonNullable<Family['pci']>,
+): void {
+  const card = join(sys, 'devices', pciAddressOf(index));
   const folder = join(card, 'infiniband', deviceName);
   const [v, d] = [vendor, device].map((id) => id.toString(16).toUpperCase().padStart(8, '0'));
   writeFiles(card, {
@@ -67,29 +72,25 @@ function addPciFunction(sys: string, deviceName: string, { vendor, device, drive
     // Seven base address registers, none of which can be mapped.
     resource: Array(7).fill('0x0 0x0 0x0').join('\n'),
     modalias: `pci:v${v}d${d}sv${v}sd${d}bc02sc00i00`,
-    uevent: `DRIVER=${driver}\nPCI_SLOT_NAME=${PCI_ADDRESS}`,
+    uevent: `DRIVER=${driver}\nPCI_SLOT_NAME=${pciAddressOf(index)}`,
   });
   link(join(card, 'driver'), join(sys, 'drivers', driver));
   link(join(folder, 'device'), card);
   link(join(sys, 'class/infiniband', deviceName), folder);
 }
 
-/** Writes what the kernel would show of the device into a new folder, which the shim lays over /sys and /dev. */
-export function createDeviceTree(family: Family, port: Port, device: NetworkInterface): string {
-  const { node, deviceName, providerAbi, pci, sysfs, driverId } = family;
-  const root = mkdtempSync(join(temporaryFolder() ?? tmpdir(), 'verbwire-'));
+function addDevice(root: string, added: Device): void {
+  const { node, name: deviceName, family, host } = added;
+  const { providerAbi, pci, sysfs } = family;
+  const { device } = host;
+  const { port } = host.nic;
   const classes = join(root, 'sys/class');
   const guid = new Gid(guidOf(port.address)).toFullString().slice(0, 19);
-  if (pci) addPciFunction(join(root, 'sys'), deviceName, pci);
+  if (pci) addPciFunction(join(root, 'sys'), added, pci);
   writeFiles(classes, {
-    'infiniband_verbs/abi_version': '6',
     [`infiniband_verbs/${node}/ibdev`]: deviceName,
     [`infiniband_verbs/${node}/dev`]: NULL_DEVICE_NUMBER,
     [`infiniband_verbs/${node}/abi_version`]: String(providerAbi),
-    [`misc/${CM_DEVICE}/abi_version`]: '4',
-    [`misc/${CM_DEVICE}/dev`]: NULL_DEVICE_NUMBER,
-    // Where the shim finds this file, it has the daemon answer RDMA netlink.
-    ...(driverId !== undefined && { infiniband_netlink: '' }),
   });
   writeFiles(join(classes, 'infiniband', deviceName), {
     node_type: '1: CA',
@@ -103,7 +104,21 @@ export function createDeviceTree(family: Family, port: Port, device: NetworkInte
     ...sysfs,
   });
   writeFiles(join(classes, 'infiniband', deviceName, 'ports', String(PORT_NUMBER)), portFiles(port, device));
+}
+
+/** Writes what the kernel would show of the devices into a new folder, which the shim lays over /sys and /dev. */
+export function createDeviceTree(devices: readonly Device[]): string {
+  const root = mkdtempSync(join(temporaryFolder() ?? tmpdir(), 'verbwire-'));
+  for (const device of devices) addDevice(root, device);
+  writeFiles(join(root, 'sys/class'), {
+    'infiniband_verbs/abi_version': '6',
+    [`misc/${CM_DEVICE}/abi_version`]: '4',
+    [`misc/${CM_DEVICE}/dev`]: NULL_DEVICE_NUMBER,
+    // Where the shim finds this file, it has the daemon answer RDMA netlink.
+    ...(devices[0].family.driverId !== undefined && { infiniband_netlink: '' }),
+  });
   mkdirSync(join(root, 'dev/infiniband'), { recursive: true });
-  for (const name of [node, CM_DEVICE]) symlinkSync('/dev/null', join(root, 'dev/infiniband', name));
+  for (const name of [...devices.map(({ node }) => node), CM_DEVICE])
+    symlinkSync('/dev/null', join(root, 'dev/infiniband', name));
   return root;
 }

@@ -27,12 +27,20 @@ export abstract class Resource {
   isDestroyed = false;
 
   protected constructor(
-    private readonly quota: Quota,
+    private quota: Quota,
     private parents: readonly Resource[] = [],
   ) {
     quota.check();
     quota.used++;
     for (const parent of parents) parent.users++;
+  }
+
+  protected changeQuota(quota: Quota): void {
+    if (quota === this.quota) return;
+    quota.check();
+    quota.used++;
+    this.quota.used--;
+    this.quota = quota;
   }
 
   protected changeParents(parents: readonly Resource[]): void {

@@ -2,27 +2,15 @@ import type { EventListener, EventType } from '../model/codes.js';
 import type { Uplink } from './ethernet/switch.js';
 import { Faults } from './faults/faults.js';
 import { Interceptor } from './faults/interceptor.js';
-import type { FaultRule, Verb } from './faults/rules.js';
+import type { Verb } from './faults/rules.js';
 import type { FaultCount } from './faults/trigger.js';
 import type { Nic } from './nic.js';
-import type { Capture } from './observation/capture.js';
-import { Explainer } from './observation/explainer.js';
-
-export interface RunSettings {
-  /** Behave as the least forgiving hardware does. */
-  readonly strict?: boolean;
-  /** With `udp`, its traffic to other NICs never takes shared memory. */
-  readonly link?: 'auto' | 'udp';
-  readonly faults?: readonly FaultRule[];
-  readonly seed?: number;
-  readonly capture?: Capture;
-  /** Gets one line for each error completion, refused call and dropped packet. */
-  readonly explain?: (line: string) => void;
-}
+import { RunGroup, type RunSettings } from './run-group.js';
 
 /**
  * One user's view of a NIC that may have several: a `verbwire run`, a virtual machine, or an embedded device. Every
- * object belongs to a run, which is how its settings and its device's events reach it and no other.
+ * object belongs to a run, which is how its settings and its device's events reach it and no other. A user with
+ * several NICs has one on each, and their `group` holds what they share.
  */
 export class Run {
   strict = false;
@@ -34,29 +22,37 @@ export class Run {
   interceptor: Interceptor | undefined = undefined;
   /** A replay or a TAP device, for its raw queue pairs. */
   uplink: Uplink | undefined = undefined;
-  /** After `end`, a capture's pipe may take longer. */
-  captured: Promise<void> | undefined = undefined;
-  private explainer: Explainer | undefined = undefined;
-  private nic: Nic | undefined = undefined;
+  group = new RunGroup();
+  /** A run that was never begun has none, and the default settings. */
+  nic: Nic | undefined = undefined;
+  /** Begins each explanation. */
+  private label = '';
   private readonly listeners = new Set<EventListener>();
 
-  /** The times of the fault rules count from now. A run that was never begun has the default settings. */
-  static begin(nic: Nic, { strict = false, link = 'auto', faults = [], seed = 0, capture, explain }: RunSettings): Run {
+  /** Begins a run on one NIC. */
+  static begin(nic: Nic, settings: RunSettings): Run {
+    return Run.join(RunGroup.begin(nic.engine.timers, settings), nic);
+  }
+
+  /** Adds a NIC to a group. Explanations give its `name`, if it has one. */
+  static join(group: RunGroup, nic: Nic, name?: string): Run {
+    const { triggers, capture } = group;
     const run = new Run();
+    run.group = group;
     run.nic = nic;
-    run.strict = strict;
-    run.link = link;
-    run.captured = capture?.file.closed;
-    if (explain) run.explainer = new Explainer(nic.engine.timers, explain);
-    if (explain) nic.demultiplexer.explainingRuns.add(run);
+    run.strict = group.strict;
+    run.link = group.link;
+    if (name !== undefined) run.label = `${name}: `;
+    if (group.isExplaining) nic.demultiplexer.explainingRuns.add(run);
     if (capture) nic.link.showMarkings?.();
-    if (faults.length > 0) run.faults = new Faults(nic, run, faults, seed);
-    if (faults.length > 0 || capture) run.interceptor = new Interceptor(nic, run, run.faults, capture);
+    if (triggers.length > 0) run.faults = new Faults(nic, run, triggers);
+    if (triggers.length > 0 || capture) run.interceptor = new Interceptor(nic, run, run.faults, capture);
+    group.members.push(run);
     return run;
   }
 
   get isExplaining(): boolean {
-    return this.explainer !== undefined;
+    return this.group.isExplaining;
   }
 
   /** Hears the events of the port and of the whole device. Returns how to stop. */
@@ -84,21 +80,22 @@ export class Run {
   }
 
   explain(line: string): void {
-    this.explainer?.say(line);
+    this.group.explain(this.label + line);
   }
 
-  /** Completes the capture. Objects that outlive the run meet no more faults. */
+  /** Ends its whole group. */
   end(): FaultCount[] {
-    const { faults, interceptor, explainer } = this;
-    interceptor?.close();
+    return this.group.end();
+  }
+
+  /** Its part of the group's end. */
+  leave(): void {
+    const { interceptor } = this;
     this.uplink?.close();
-    faults?.stop();
-    explainer?.flush();
+    this.faults?.stop();
     this.faults = undefined;
     this.interceptor = undefined;
-    this.explainer = undefined;
     this.nic?.demultiplexer.explainingRuns.delete(this);
     if (interceptor) for (const qp of this.nic?.queuePairs.values() ?? []) if (qp.run === this) qp.chooseRoute();
-    return faults?.counts ?? [];
   }
 }

@@ -64,17 +64,23 @@ export class LocalSocket {
     return fd === -EAGAIN ? undefined : new LocalSocket(checked('accept', fd));
   }
 
-  /** Accepts from now on. While descriptors are short, connections wait. */
-  onConnection(serve: (socket: LocalSocket) => void): void {
+  /** Accepts from now on, and returns how to stop. While descriptors are short, connections wait. */
+  onConnection(serve: (socket: LocalSocket) => void): () => void {
+    let stop: () => void;
     const watcher = new Watcher(this.fd, () => {
       try {
         const socket = this.accept();
         if (socket) serve(socket);
       } catch {
         watcher.stop();
-        setTimeout(() => this.onConnection(serve), OUT_OF_DESCRIPTORS_PAUSE_MS);
+        const pause = setTimeout(() => {
+          stop = this.onConnection(serve);
+        }, OUT_OF_DESCRIPTORS_PAUSE_MS);
+        stop = () => clearTimeout(pause);
       }
     });
+    stop = () => watcher.stop();
+    return () => stop();
   }
 
   peer(): { pid: number; uid: number } {

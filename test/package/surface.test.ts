@@ -33,18 +33,18 @@ const EXPORTS = {
   },
 };
 
-const OF_A_RUN = '--address --link --fault --seed --capture --strict --explain';
+const OF_A_RUN = '--address --netdev --link --fault --seed --capture --strict --explain';
 const COMMANDS = {
   run: `${OF_A_RUN} --adapter --replay --tap`,
   bench: '--seconds --json',
   check: '--provider --device --thread --only --json',
-  stat: '--address --watch --json',
-  dump: '--address --json',
+  stat: '--address --netdev --watch --json',
+  dump: '--address --netdev --json',
   report: '--out',
   devices: '--json',
   virtio: `${OF_A_RUN} --socket --max-mr-size --max-qp --max-cq --max-mr --max-pd --max-qp-rd-atom
     --max-qp-init-rd-atom --max-ah --max-srq`,
-  doctor: '--address --json',
+  doctor: '--address --netdev --json',
 };
 
 const read = (path) => readFileSync(inProject(path), 'utf8');

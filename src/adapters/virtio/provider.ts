@@ -24,7 +24,7 @@ const OWN_ADDRESS = `127.${randomInt(1, 255)}.${randomInt(1, 255)}.${randomInt(1
 async function startDevice(options: NicOptions): Promise<Bus> {
   const { address = OWN_ADDRESS, link = 'auto', faults, seed, capture, strict = false, explain = false } = options;
   const run = await LaunchedRun.begin({
-    address: Gid.parse(address, 'address'),
+    addresses: [Gid.parse(address, 'address')],
     link: checkChoice('link', link, ['auto', 'udp'] as const),
     fault: faults,
     seed: seed === undefined ? seed : checkRange('seed', seed, 0, 0xffffffff),

@@ -72,7 +72,7 @@ export async function examinePort(address: Gid): Promise<Verdict> {
   } catch (error) {
     if (errorCodeOf(error) !== 'EADDRINUSE') return problem((error as Error).message, OTHER_ADDRESS);
     const mend = `\`ss -ulpn sport = ${ROCE_PORT}\` names its user; if it names none, it is the kernel's: \`modprobe -r rdma_rxe\``;
-    return needsPort({ address, link: 'auto' })
+    return needsPort({ addresses: [address], link: 'auto' })
       ? problem(`${port} is in use`, mend)
       : warning(`${port} is in use, so only programs on this NIC reach each other`, mend);
   }

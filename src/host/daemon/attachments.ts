@@ -1,9 +1,10 @@
 import type { Nic } from '../../nic/nic.js';
 import type { QueuePair } from '../../nic/queues/queue-pair.js';
 import type { Run } from '../../nic/run.js';
+import type { RunGroup } from '../../nic/run-group.js';
 import { peerOf } from '../../os/local-socket.js';
 import { StreamSocket } from '../../os/stream-socket.js';
-import type { Host } from '../call.js';
+import type { RunDevice } from '../devices.js';
 import type { Manifest } from '../manifest.js';
 
 /** Each may take hundreds of descriptors, and up to a terabyte of the daemon's addresses. */
@@ -36,14 +37,17 @@ interface Entry {
 export class Attachments {
   private readonly entries = new Set<Entry>();
 
-  constructor(
-    private readonly host: Host,
-    private readonly manifests: readonly Manifest[],
-  ) {}
+  constructor(private readonly manifests: readonly Manifest[]) {}
 
   /** Gives the front end at the other end of `fd` a device, for as long as it and the run last. */
-  add(name: string | undefined, run: Run, fd: number, settings: object, warn: (text: string) => void): void {
-    const { entries, host } = this;
+  add(
+    name: string | undefined,
+    { host, run }: RunDevice,
+    fd: number,
+    settings: object,
+    warn: (text: string) => void,
+  ): void {
+    const { entries } = this;
     const socket = new StreamSocket(fd);
     const load = this.manifests.find((manifest) => manifest.name === name)?.loadAttach;
     if (!load || entries.size === MAX_ATTACHMENTS) {
@@ -68,11 +72,14 @@ export class Attachments {
     );
   }
 
-  closeAllOf(run: Run): void {
-    for (const entry of this.entries) if (entry.run === run && this.entries.delete(entry)) entry.attachment?.close();
+  closeAllOf(group: RunGroup): void {
+    for (const entry of this.entries)
+      if (entry.run.group === group && this.entries.delete(entry)) entry.attachment?.close();
   }
 
-  list(): { pid: number; queuePairs: readonly QueuePair[] }[] {
-    return [...this.entries].map(({ pid, attachment }) => ({ pid, queuePairs: attachment?.queuePairs ?? [] }));
+  listOn(nic: Nic): { pid: number; queuePairs: readonly QueuePair[] }[] {
+    return [...this.entries]
+      .filter(({ run }) => run.nic === nic)
+      .map(({ pid, attachment }) => ({ pid, queuePairs: attachment?.queuePairs ?? [] }));
   }
 }

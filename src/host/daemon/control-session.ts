@@ -1,18 +1,21 @@
 import { randomInt } from 'node:crypto';
 import { closeSync, fstatSync } from 'node:fs';
 import { Fifo } from '../../model/collections.js';
+import { Gid } from '../../model/gid.js';
 import { parseFaults } from '../../nic/faults/rules.js';
 import { Capture } from '../../nic/observation/capture.js';
 import { Run } from '../../nic/run.js';
+import { RunGroup } from '../../nic/run-group.js';
 import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.js';
 import { createMemoryFile } from '../../os/memory.js';
 import type { Launcher, Steps } from '../call.js';
 import { type ControlMessage, type ControlRequest, sendControl, VERSION } from '../control.js';
+import { checkAddresses, devicesOf, type RunDevice } from '../devices.js';
 import { attachUplink } from '../uplink.js';
-import type { Family } from '../uverbs/family.js';
 import type { Daemon } from './daemon.js';
 import { takeDump } from './dump.js';
 import { writeJson } from './json-file.js';
+import { AddressTaken } from './nics.js';
 import { takeSnapshot } from './snapshot.js';
 
 const RETRY_MS = 5;
@@ -30,8 +33,9 @@ function parse(data: Buffer): Partial<ControlRequest> {
 
 /** The daemon's end of a connection from one of our own commands. */
 export class ControlSession implements Launcher {
-  run = new Run();
-  family: Family | undefined = undefined;
+  run = new RunGroup();
+  devices: readonly RunDevice[] = [];
+  private releases: (() => void)[] = [];
   private runId: number | undefined = undefined;
   private isClosed = false;
   private readonly unsent = new Fifo<ControlMessage>();
@@ -40,6 +44,8 @@ export class ControlSession implements Launcher {
   constructor(
     private readonly daemon: Daemon,
     private readonly socket: LocalSocket,
+    /** Of the NIC whose socket it has called. */
+    private readonly address: Gid,
   ) {}
 
   /** One that only watches does not keep the daemon alive. */
@@ -58,7 +64,8 @@ export class ControlSession implements Launcher {
         return fd;
       });
     } catch (error) {
-      this.warn((error as Error).message);
+      if (error instanceof AddressTaken) this.tell({ type: 'taken', address: error.address.toString() });
+      else this.warn((error as Error).message);
     }
     closeAll([...files.values()]);
     this.daemon.runEngine();
@@ -79,6 +86,7 @@ export class ControlSession implements Launcher {
     clearTimeout(this.retry);
     this.daemon.attachments.closeAllOf(this.run);
     this.run.end();
+    for (const release of this.releases) release();
     if (this.runId !== undefined) this.daemon.runs.delete(this.runId);
   }
 
@@ -88,13 +96,13 @@ export class ControlSession implements Launcher {
     const { type } = request;
     if (request.version !== VERSION) {
       this.tell({ type: 'other-version', version: VERSION, pid: process.pid });
-      if (type === 'run') this.daemon.stopIfIdle();
+      if (type === 'run' || type === 'release') this.daemon.stopIfIdle();
     } else if (type === 'run' && this.runId === undefined) {
       this.begin(request, takeFile);
     } else if (type === 'attach' && request.settings && this.isClient) {
       const fd = takeFile('socket');
       if (fd !== undefined && fstatSync(fd).isSocket())
-        this.daemon.attachments.add(request.adapter, this.run, fd, request.settings, this.warn);
+        this.daemon.attachments.add(request.adapter, this.devices[0], fd, request.settings, this.warn);
       else if (fd !== undefined) closeSync(fd);
     } else if (type === 'end') {
       const counts = this.run.end();
@@ -102,6 +110,8 @@ export class ControlSession implements Launcher {
     } else if (type === 'stat' || type === 'dump') {
       const { teardown, inspection } = this.daemon;
       teardown.afterwards(() => inspection.add(this.sendSnapshot(type)));
+    } else if (type === 'release') {
+      this.daemon.teardown.afterwards(() => this.release());
     }
   }
 
@@ -109,24 +119,35 @@ export class ControlSession implements Launcher {
     const { daemon, warn } = this;
     const { link, seed, strict } = request;
     const faults = parseFaults(request.faults ?? []);
-    const linkProblem = daemon.bindPort();
+    const family = daemon.familyNamed(request.adapter);
+    const nics = daemon.nics.obtain(
+      checkAddresses(request.addresses?.map((text) => Gid.parse(text)) ?? [this.address]),
+    );
+    const linkProblem = nics.map((nic) => nic.bindPort()).find((problem) => problem !== undefined);
     if (linkProblem !== undefined && request.needsPort) throw new Error(linkProblem);
-    this.family = daemon.familyNamed(request.adapter);
-    const root = daemon.rootFor(this.family);
-    this.runId = randomInt(1, 2 ** 48);
-    daemon.runs.set(this.runId, this);
-    this.tell({ type: 'running', run: this.runId, root, linkProblem });
+    const runId = randomInt(1, 2 ** 48);
+    const { devices, root } = daemon.trees.obtain(runId, devicesOf(family, nics));
+    this.runId = runId;
+    this.releases = nics.map((nic) => nic.hold());
+    daemon.runs.set(runId, this);
+    this.tell({ type: 'running', run: runId, root, linkProblem });
+    const { timers } = nics[0].nic.engine;
     const file = takeFile('capture');
-    const capture = file === undefined ? undefined : new Capture(file, daemon.nic.engine.clock, Date.now(), warn);
-    this.run = Run.begin(daemon.nic, {
-      link,
-      faults,
-      seed,
-      strict,
-      capture,
-      explain: request.explain ? warn : undefined,
-    });
-    attachUplink(daemon, this.run, takeFile, warn);
+    const capture = file === undefined ? undefined : new Capture(file, timers.clock, Date.now(), warn);
+    const explain = request.explain ? warn : undefined;
+    this.run = RunGroup.begin(timers, { link, faults, seed, strict, capture, explain });
+    this.devices = devices.map((device) => ({
+      ...device,
+      run: Run.join(this.run, device.host.nic, devices.length > 1 ? device.name : undefined),
+    }));
+    attachUplink(nics[0], this.devices[0].run, takeFile, warn);
+  }
+
+  private release(): void {
+    const { daemon, address } = this;
+    const nic = daemon.nics.at(address);
+    if (nic) daemon.retire(nic);
+    this.tell(daemon.nics.at(address) ? { type: 'in-use' } : { type: 'released' });
   }
 
   private sendUnsent(): void {
@@ -138,9 +159,11 @@ export class ControlSession implements Launcher {
   private *sendSnapshot(type: 'stat' | 'dump'): Steps {
     let fd: number | undefined;
     try {
+      const nic = this.daemon.nics.at(this.address);
+      if (!nic) return this.tell({ type: 'released' });
       if (this.isClosed) return;
       fd = createMemoryFile('verbwire-snapshot');
-      yield* writeJson(fd, yield* (type === 'stat' ? takeSnapshot : takeDump)(this.daemon));
+      yield* writeJson(fd, yield* (type === 'stat' ? takeSnapshot : takeDump)(this.daemon, nic));
       this.tell({ type: 'snapshot' }, [fd]);
     } catch (error) {
       this.warn((error as Error).message);

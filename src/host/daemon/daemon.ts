@@ -1,56 +1,46 @@
-import { existsSync, rmSync } from 'node:fs';
-import { PluggableLink } from '../../links/pluggable.js';
-import { SharedMemoryLinks } from '../../links/shared-memory.js';
-import { interfaceFor, UdpLink } from '../../links/udp.js';
 import { checkChoice, VerbsError } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
-import { Nic } from '../../nic/nic.js';
-import { SystemClock, secureRandom } from '../../os/clock.js';
-import type { NetworkInterface } from '../../os/interfaces.js';
+import { SystemClock } from '../../os/clock.js';
 import { closeAll, type LocalSocket, ownUid } from '../../os/local-socket.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
 import { Watcher } from '../../os/watch.js';
-import { largestMtuOn } from '../../wire/ip.js';
-import type { Client, DeviceFile, Host, Launcher, OpenFile } from '../call.js';
+import type { Client, DeviceFile, Launcher, OpenFile } from '../call.js';
 import { isControl } from '../control.js';
+import { devicesOf, type RunDevice } from '../devices.js';
 import type { Manifest } from '../manifest.js';
 import { DEVICE_MODE } from '../shim-protocol.js';
-import { CM_DEVICE, createDeviceTree } from '../sysfs.js';
+import { CM_DEVICE } from '../sysfs.js';
 import { CmFile } from '../ucma/file.js';
 import type { Family } from '../uverbs/family.js';
 import { VerbsFile } from '../uverbs/file.js';
 import { QpSlots } from '../uverbs/user-qp.js';
 import { Attachments } from './attachments.js';
 import { ControlSession } from './control-session.js';
+import { DeviceTrees } from './device-trees.js';
 import { Files } from './files.js';
 import { JobQueue } from './job-queue.js';
-import { openToChildren } from './root.js';
+import { Nics } from './nics.js';
 import { Scheduler } from './scheduler.js';
+import { IDLE_MS, type ServedNic } from './served-nic.js';
 import { runIdIn, ShimSession } from './shim-session.js';
 
-/** Long enough for the next run of a script, and for destroyed queue pairs to finish lingering. */
-const IDLE_MS = 1500;
 /** Only root's processes can become another user's. */
 const MAX_STRANGERS = ownUid() === 0 ? 128 : 0;
 
-/** One NIC, served to the stock programs of one user. It ends by itself once nobody uses it. */
-export class Daemon implements Host {
-  readonly device: NetworkInterface;
-  readonly link: PluggableLink;
-  readonly nic: Nic;
-  readonly scheduler: Scheduler;
+/** NICs, served to the stock programs of one user. It ends by itself once nobody uses it. */
+export class Daemon {
+  readonly nics = new Nics(this);
+  readonly trees = new DeviceTrees((socket, nic) => this.serve(socket, nic as ServedNic));
   readonly attachments: Attachments;
-  private readonly roots = new Map<Family, string>();
   readonly runs = new Map<number, Launcher>();
-  readonly namedXrcDomains: Host['namedXrcDomains'] = new Map();
   /** Frees what clients have left behind. */
   readonly teardown = new JobQueue(() => this.afterDeparture());
   /** Answers `stat` and `dump`. */
   readonly inspection = new JobQueue(() => this.runEngine());
   readonly files = new Files(this.teardown);
   private readonly slots = new QpSlots(() => this.runEngine());
+  readonly scheduler = new Scheduler(new SystemClock(), this.slots.wake);
   private readonly shims = new Set<ShimSession>();
-  private readonly memoryLinks: SharedMemoryLinks;
   /** Closes each connection of another user that has not yet named its run. */
   private readonly strangers = new Set<() => void>();
   private readonly idleTimer = setTimeout(() => this.stopIfIdle(), IDLE_MS);
@@ -62,34 +52,9 @@ export class Daemon implements Host {
     /** Those that stock programs can use, by name. The first is the default. */
     readonly families: ReadonlyMap<string, Family>,
   ) {
-    this.attachments = new Attachments(this, manifests);
-    this.device = interfaceFor(address);
-    this.link = new PluggableLink(address, largestMtuOn(this.device.mtu));
-    const clock = new SystemClock();
-    this.memoryLinks = new SharedMemoryLinks(address, clock);
-    this.memoryLinks.onReadable = () => this.scheduler.run(true);
-    this.nic = new Nic(this.link, clock, secureRandom, this.memoryLinks);
-    this.scheduler = new Scheduler(this.nic.engine, this.slots.wake);
+    this.attachments = new Attachments(manifests);
+    this.nics.add(address, listener);
     listener.claim();
-    listener.onConnection((socket) => this.serve(socket));
-  }
-
-  /** Binds the UDP port, unless it has it already. Returns what is in the way. */
-  bindPort(): string | undefined {
-    if (this.link.isPlugged) return undefined;
-    try {
-      const udp = new UdpLink(this.link.address);
-      udp.onReadable = () => {
-        this.nic.engine.expectDatagrams();
-        this.scheduler.run(true);
-      };
-      this.link.plug(udp);
-      this.memoryLinks.start();
-      this.nic.router.forget();
-      return undefined;
-    } catch (error) {
-      return (error as Error).message;
-    }
   }
 
   familyNamed(adapter: string | undefined): Family {
@@ -97,21 +62,16 @@ export class Daemon implements Host {
     return this.families.get(checkChoice('the adapter', adapter ?? names[0], names)) as Family;
   }
 
-  /** The folder that holds a family's part of /sys and /dev. */
-  rootFor(family: Family): string {
-    const known = this.roots.get(family);
-    // It may have gone with the TMPDIR of an earlier run.
-    if (known && existsSync(known)) return known;
-    const root = createDeviceTree(family, this.nic.port, this.device);
-    openToChildren(root)?.onConnection((socket) => this.serve(socket));
-    this.roots.set(family, root);
-    return root;
-  }
-
-  openDevice(name: string): DeviceFile {
-    const family = [...this.families.values()].find(({ node }) => node === name);
-    if (family) return this.openFile((pipe) => new VerbsFile(pipe, this, this.slots, family), DEVICE_MODE);
-    if (name === CM_DEVICE) return this.openFile((pipe) => new CmFile(pipe, this.nic), DEVICE_MODE);
+  openDevice({ devices }: Client, name: string): DeviceFile {
+    const open = (make: (pipe: OutgoingPipe) => DeviceFile, used: readonly RunDevice[]): DeviceFile =>
+      this.files.open(
+        make,
+        DEVICE_MODE,
+        used.map(({ host }) => host),
+      );
+    if (name === CM_DEVICE) return open((pipe) => new CmFile(pipe, devices), devices);
+    const device = devices.find(({ node }) => node === name) ?? this.asOtherFamily(devices, name);
+    if (device) return open((pipe) => new VerbsFile(pipe, device, this.slots), [device]);
     throw new VerbsError('ENOENT', 'there is no such device');
   }
 
@@ -135,15 +95,21 @@ export class Daemon implements Host {
     if (this.runs.size === 0 && this.shims.size === 0 && this.files.size === 0 && !this.teardown.isBusy) this.stop(0);
   }
 
-  /** The port is free before the name is, so that the next daemon finds it free. */
+  /** Gives up a NIC that nobody uses, so that its address and its port are free. The daemon goes with its last. */
+  retire(nic: ServedNic): void {
+    const { all } = this.nics;
+    if (!nic.isIdle || !all.includes(nic)) return;
+    if (all.length === 1) this.stopIfIdle();
+    else this.remove(nic);
+  }
+
   stop(exitCode: number): never {
-    this.memoryLinks.close();
-    this.link.close();
-    for (const root of this.roots.values()) rmSync(root, { recursive: true, force: true });
+    for (const nic of this.nics.all) this.remove(nic);
     process.exit(exitCode);
   }
 
-  private serve(socket: LocalSocket): void {
+  /** `nic` is the one whose socket was called. */
+  serve(socket: LocalSocket, nic: ServedNic): void {
     const { strangers } = this;
     const isStranger = socket.peer().uid !== ownUid();
     let session: ControlSession | ShimSession | undefined;
@@ -161,15 +127,28 @@ export class Daemon implements Host {
         closeAll(message.fds);
         return close();
       }
-      session ??= isControl(message.data) ? new ControlSession(this, socket) : this.addShim(socket);
+      session ??= isControl(message.data)
+        ? new ControlSession(this, socket, nic.address)
+        : this.addShim(socket, nic.address);
       session.onMessage(message);
     });
     if (isStranger) strangers.add(close);
     if (strangers.size > MAX_STRANGERS) strangers.values().next().value?.();
   }
 
-  private addShim(socket: LocalSocket): ShimSession {
-    const session = new ShimSession(this, socket);
+  private remove(nic: ServedNic): void {
+    this.trees.removeAllWith(nic);
+    this.nics.remove(nic);
+  }
+
+  /** Where a run has one NIC, each family's node leads to it. */
+  private asOtherFamily(devices: readonly RunDevice[], node: string): RunDevice | undefined {
+    const family = [...this.families.values()].find((family) => family.node === node);
+    return family && devices.length === 1 ? { ...devices[0], ...devicesOf(family, [devices[0].host])[0] } : undefined;
+  }
+
+  private addShim(socket: LocalSocket, address: Gid): ShimSession {
+    const session = new ShimSession(this, socket, address);
     this.shims.add(session);
     return session;
   }

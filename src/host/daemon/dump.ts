@@ -9,6 +9,7 @@ import type { Dumpable } from '../../nic/seam.js';
 import { VerbsFile } from '../uverbs/file.js';
 import type { Daemon } from './daemon.js';
 import { type Lazy, lazyMap } from './json-file.js';
+import type { ServedNic } from './served-nic.js';
 
 /** `pid` is of the process that opened the context; a virtual machine's queues have none. */
 export interface QueueDump {
@@ -65,13 +66,13 @@ const dumpFlow = ({ qp, kind, priority, traps, drops, tag, matches }: Flow): Flo
 });
 
 /** A ring is read only when its turn comes, and one that has gone by then is left out. */
-export function* takeDump({ nic, files }: Daemon): Generator<void, Lazy<Dump>> {
+export function* takeDump({ files }: Daemon, { nic }: ServedNic): Generator<void, Lazy<Dump>> {
   const pids = new Map<object, number>();
   const cqs = new Map<CompletionQueue, number>();
   const numberOf = (cq: CompletionQueue | undefined): number | null =>
     cq ? (cqs.get(cq) ?? cqs.set(cq, cqs.size + 1).size) : null;
   for (const file of files.values()) {
-    if (!(file instanceof VerbsFile) || !file.opened) continue;
+    if (!(file instanceof VerbsFile) || file.opened?.nic !== nic) continue;
     const context = file.opened;
     const { pid } = context.opener;
     for (const { qp } of context.qps.values()) yield void pids.set(qp, pid);

@@ -1,6 +1,6 @@
 import { Quota } from '../../nic/resources.js';
 import { OutgoingPipe } from '../../os/pipe.js';
-import type { OpenFile, Steps } from '../call.js';
+import type { Host, OpenFile, Steps } from '../call.js';
 import type { JobQueue } from './job-queue.js';
 
 /** Open devices, completion channels and event descriptors, of all clients together. */
@@ -17,10 +17,12 @@ export class Files {
     return this.files.size;
   }
 
-  open<File extends OpenFile>(make: (pipe: OutgoingPipe) => File, mode?: number): File {
+  /** The file keeps `nics` in the daemon. */
+  open<File extends OpenFile>(make: (pipe: OutgoingPipe) => File, mode?: number, nics: readonly Host[] = []): File {
     this.quota.check();
-    const pipe = new OutgoingPipe(() => this.teardown.add(this.close(file)), mode);
+    const pipe = new OutgoingPipe(() => this.teardown.add(this.close(file, releases)), mode);
     const file = make(pipe);
+    const releases = nics.map((nic) => nic.hold());
     this.files.set(pipe.inode, file);
     this.quota.used++;
     return file;
@@ -34,10 +36,11 @@ export class Files {
     return this.files.values();
   }
 
-  private *close(file: OpenFile): Steps {
+  private *close(file: OpenFile, releases: readonly (() => void)[]): Steps {
     this.files.delete(file.pipe.inode);
     this.quota.used--;
     yield* file.close() ?? [];
     file.pipe.close();
+    for (const release of releases) release();
   }
 }

@@ -1,27 +1,46 @@
 import { Fifo } from '../../model/collections.js';
+import type { Clock } from '../../model/environment.js';
 import type { Engine } from '../../nic/datapath/engine.js';
-import { EngineLoop } from '../../nic/datapath/engine-loop.js';
+import { EngineGroup } from '../../nic/datapath/engine-group.js';
+import { EngineLoop, type Steppable } from '../../nic/datapath/engine-loop.js';
 import { WaitPolicy } from '../../os/wait-policy.js';
 import type { Doorbell } from '../doorbell.js';
 
 /** After so many steps, commands and other processes' doorbells get their chance. */
 const STEPS_PER_TURN = 16;
 
-/** Runs the engine for as long as doorbells and packets keep it busy. */
+/** Runs the NICs' engines for as long as doorbells and packets keep them busy. */
 export class Scheduler {
   private readonly polled = new Fifo<Doorbell>();
-  private readonly loop: EngineLoop;
+  private engines: readonly Engine[] = [];
+  private engine: Steppable;
+  private loop: EngineLoop;
   private readonly policy: WaitPolicy;
   /** The last two that woke it, which may be the two ends of a conversation. */
   private waker: Doorbell | undefined = undefined;
   private previousWaker: Doorbell | undefined = undefined;
 
   constructor(
-    private readonly engine: Engine,
+    readonly clock: Clock,
     private readonly onRung: (slot: number) => void,
   ) {
-    this.loop = new EngineLoop(engine, () => this.run(true));
-    this.policy = new WaitPolicy(engine.clock);
+    this.engine = new EngineGroup([], clock);
+    this.loop = new EngineLoop(this.engine, () => this.run(true));
+    this.policy = new WaitPolicy(clock);
+  }
+
+  add(engine: Engine): void {
+    this.drive([...this.engines, engine]);
+  }
+
+  remove(engine: Engine): void {
+    this.drive(this.engines.filter((other) => other !== engine));
+  }
+
+  /** A link of that engine is readable. */
+  onReadable(engine: Engine): void {
+    if (this.engine instanceof EngineGroup) this.engine.poll(engine);
+    this.run(true);
   }
 
   readonly onWake = (doorbell: Doorbell): void => {
@@ -46,6 +65,14 @@ export class Scheduler {
       isBusy = hasWorked || !this.trySleep();
     }
     this.loop.schedule(isBusy);
+  }
+
+  private drive(engines: readonly Engine[]): void {
+    this.loop.stop();
+    this.engines = engines;
+    this.engine = engines.length === 1 ? engines[0] : new EngineGroup(engines, this.clock);
+    this.loop = new EngineLoop(this.engine, () => this.run(true));
+    this.loop.schedule(true);
   }
 
   private poll(doorbell: Doorbell): void {

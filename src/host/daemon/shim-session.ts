@@ -1,11 +1,14 @@
 import { constants } from 'node:os';
 import { invalid, VerbsError } from '../../model/errors.js';
+import type { Gid } from '../../model/gid.js';
 import { Run } from '../../nic/run.js';
+import { RunGroup } from '../../nic/run-group.js';
 import { errorCodeOf } from '../../os/addon.js';
 import { closeAll, type LocalSocket, type Message, ownUid } from '../../os/local-socket.js';
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
 import { Call, type Client, type DeviceFile, describeRefusal, type OpenFile, ProbeRefusal, Retry } from '../call.js';
 import { isControl } from '../control.js';
+import { devicesOf, type RunDevice } from '../devices.js';
 import { Doorbell } from '../doorbell.js';
 import { answerNetlink } from '../netlink.js';
 import { ProcessMemory, Unfinished } from '../process-memory.js';
@@ -22,10 +25,13 @@ const ERRNO: Record<string, number | undefined> = { ...constants.errno };
 export class ShimSession {
   client: Client | undefined = undefined;
   private isClosed = false;
+  private releases: (() => void)[] = [];
 
   constructor(
     private readonly daemon: Daemon,
     private readonly socket: LocalSocket,
+    /** Of the NIC whose socket it has called. */
+    private readonly address: Gid,
   ) {}
 
   /** A kernel has freed a process's objects by the time that the next one starts, so a new client waits for that. */
@@ -67,6 +73,7 @@ export class ShimSession {
     this.isClosed = true;
     this.client?.memory.close();
     this.client?.doorbell.close();
+    for (const release of this.releases) release();
   }
 
   private serveHello(message: Message): Reply {
@@ -78,6 +85,7 @@ export class ShimSession {
       return {};
     }
     if (request.kind !== RequestKind.Hello) throw invalid('the first request must be a hello');
+    const devices = launcher?.devices ?? this.devicesAfterRun(Number(request.file));
     const { pid, uid } = this.socket.peer();
     // By its id, another user's process could have us write into a set-user-ID program that it has become.
     const memory = ProcessMemory.reach(uid === ownUid() ? pid : 0, [...message.fds], request.address, message.data);
@@ -91,8 +99,19 @@ export class ShimSession {
     const doorbell = new Doorbell(this.daemon.scheduler.onWake);
     // They are the memory's to close now.
     message.fds.length = 0;
-    this.client = { pid, launcher, run: launcher?.run ?? new Run(), memory, doorbell };
+    this.client = { pid, launcher, run: devices[0].run.group, devices, memory, doorbell };
+    this.releases = devices.map(({ host }) => host.hold());
     return { fds: [doorbell.memory.fd, doorbell.waker.fd] };
+  }
+
+  /** For a process that has outlived its launcher. It has the default settings. */
+  private devicesAfterRun(runId: number): RunDevice[] {
+    const { daemon } = this;
+    const nic = daemon.nics.at(this.address);
+    if (!nic) throw new VerbsError('EIO', 'the device has gone');
+    const group = new RunGroup();
+    const devices = daemon.trees.devicesOf(runId) ?? devicesOf(daemon.familyNamed(undefined), [nic]);
+    return devices.map((device) => ({ ...device, run: Run.join(group, device.host.nic) }));
   }
 
   private serve(client: Client, request: Request, passFile: (file: OpenFile) => number[]): Reply {
@@ -101,13 +120,9 @@ export class ShimSession {
         client.memory.doWithoutProcessId();
         return {};
       case RequestKind.Open:
-        return { fds: passFile(this.daemon.openDevice(inputOf(client, request).toString())) };
+        return { fds: passFile(this.daemon.openDevice(client, inputOf(client, request).toString())) };
       case RequestKind.Netlink: {
-        // A process that has outlived its launcher has no family on record.
-        const families = [client.launcher?.family, ...this.daemon.families.values()];
-        const family = families.find((family) => family?.driverId !== undefined);
-        if (!family) throw new VerbsError('EPROTONOSUPPORT', 'no device is listed over netlink');
-        const answer = answerNetlink(inputOf(client, request), family, this.daemon.nic.port.address);
+        const answer = answerNetlink(inputOf(client, request), client.devices);
         client.memory.write(Number(request.file), answer);
         return { value: answer.length };
       }

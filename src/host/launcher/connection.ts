@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { interfaceFor } from '../../links/udp.js';
 import { VerbsError } from '../../model/errors.js';
-import type { Gid } from '../../model/gid.js';
+import { Gid } from '../../model/gid.js';
 import { LocalSocket, ownUid } from '../../os/local-socket.js';
 import { Watcher } from '../../os/watch.js';
 import {
@@ -140,18 +140,49 @@ function problemWith(address: Gid, answer: Delivery | undefined): VerbsError {
 
 export type Running = Extract<ControlMessage, { type: 'running' }> & { readonly connection: DaemonConnection };
 
-/** Begins a run on the address's daemon, which it starts if need be. The run lasts until the connection is closed. */
-export async function beginRun(address: Gid, request: RunRequest, files?: Files): Promise<Running> {
-  interfaceFor(address);
+/** Asks the daemon of an address to give that up. It does unless the NIC is in use. */
+async function isReleased(address: Gid): Promise<boolean> {
+  const connection = DaemonConnection.open(address);
+  const answer = await connection?.ask({ type: 'release' });
+  connection?.close();
+  // A daemon leaves with its last NIC, and then gives no answer.
+  return connection !== undefined && (answer === undefined || answer.type === 'released');
+}
+
+const servedApart = (one: Gid, other: Gid): VerbsError =>
+  new VerbsError(
+    'EBUSY',
+    `${one} and ${other} are in use on two different daemons, and the devices of a run need one; ` +
+      'start this run before their programs, let those finish, or choose other addresses',
+  );
+
+/**
+ * Begins a run on a daemon of one of the addresses, which it starts if need be, and which takes the other addresses
+ * too. The run lasts until the connection is closed.
+ */
+export async function beginRun(at: Gid | readonly Gid[], request: RunRequest, files?: Files): Promise<Running> {
+  const nics = [at].flat();
+  for (const address of nics) interfaceFor(address);
+  const addresses = nics.map(String);
+  // Runs that start together then try the same daemon, in whatever order they name the addresses.
+  let address = Gid.parse([...addresses].sort()[0]);
   let giveUpAt: number | undefined;
   for (;;) {
     startDaemonUnlessRunning(address);
     const connection = DaemonConnection.open(address);
-    const answer = await connection?.ask({ type: 'run', ...request }, files);
+    const answer = await connection?.ask({ type: 'run', addresses, ...request }, files);
     if (connection && answer?.type === 'running') return { ...answer, connection };
     connection?.close();
     giveUpAt ??= performance.now() + PATIENCE_MS;
-    if (answer?.type === 'warning' || performance.now() > giveUpAt) throw problemWith(address, answer);
+    if (answer?.type === 'taken') {
+      const taken = Gid.parse(answer.address);
+      const mayWait = performance.now() < giveUpAt;
+      if (await isReleased(taken)) continue;
+      if (!mayWait) throw servedApart(address, taken);
+      address = taken;
+    } else if (answer?.type === 'warning' || performance.now() > giveUpAt) {
+      throw problemWith(address, answer);
+    }
     await sleep(RETRY_MS);
   }
 }
@@ -164,7 +195,7 @@ export async function fetchSnapshot<T = Snapshot>(
   const connection = DaemonConnection.open(address);
   const answer = await connection?.ask({ type });
   connection?.close();
-  if (!answer) return undefined;
+  if (!answer || answer.type === 'released') return undefined;
   if (answer.type !== 'snapshot') throw problemWith(address, answer);
   const [fd] = answer.fds;
   const text = Buffer.alloc(fstatSync(fd).size);

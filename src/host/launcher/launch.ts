@@ -78,14 +78,14 @@ export async function launch(options: LaunchOptions): Promise<Outcome> {
   if (!existsSync(run.root)) {
     run.connection.close();
     throw new Error(
-      `the daemon for ${options.address} runs in another container, so ${run.root} is out of reach; choose another address`,
+      `the daemon for ${options.addresses[0]} runs in another container, so ${run.root} is out of reach; choose another address`,
     );
   }
   const obstacles = new ObstacleWarnings(options.warn);
   obstacles.considerCommand(options.command);
   serveMessages(run, options, obstacles);
   holdSignals();
-  const child = spawnWith(options.command, fds, environmentFor(options.address, run));
+  const child = spawnWith(options.command, fds, environmentFor(options.addresses[0], run));
   if (child.pid !== undefined) forwardSignalsTo(child.pid);
   closeAll(fds);
   const outcome = await outcomeOf(child);

@@ -13,7 +13,7 @@ import { type ListedRing, RingKind, readDirectory } from '../uverbs/ring-directo
 const FLUSH_EVERY_MS = 10;
 
 interface OpenContext {
-  /** Its device in /dev/infiniband, which says the family. */
+  /** Its family's first device in /dev/infiniband. */
   readonly node: string;
   /** The context's file, its pipe of asynchronous events, and perhaps the program's /proc/PID/mem. */
   readonly fds: readonly number[];

@@ -4,6 +4,7 @@ import { parseFaults } from '../../nic/faults/rules.js';
 import { describeCounts } from '../../nic/faults/trigger.js';
 import { openCaptureFile } from '../../nic/observation/capture.js';
 import { closeAll } from '../../os/local-socket.js';
+import { checkAddresses } from '../devices.js';
 import { openUplink, type UplinkOptions } from '../uplink.js';
 import { beginRun, type DaemonConnection, type Delivery } from './connection.js';
 
@@ -14,7 +15,8 @@ const END_MS = 10_000;
 
 /** The options that every command which begins a run takes. */
 export interface RunOptions extends UplinkOptions {
-  readonly address: Gid;
+  /** One for each device. */
+  readonly addresses: readonly Gid[];
   readonly link: 'auto' | 'udp';
   readonly fault?: readonly string[];
   readonly seed?: number;
@@ -25,8 +27,8 @@ export interface RunOptions extends UplinkOptions {
 }
 
 /** Whether a run must have the UDP port. One that asks for nothing can do with traffic within its NIC. */
-export const needsPort = ({ address, link }: Pick<RunOptions, 'address' | 'link'>): boolean =>
-  link === 'udp' || !address.equals(DEFAULT_ADDRESS);
+export const needsPort = ({ addresses, link }: Pick<RunOptions, 'addresses' | 'link'>): boolean =>
+  link === 'udp' || addresses.some((address) => !address.equals(DEFAULT_ADDRESS));
 
 /** A command's side of its run on a daemon. */
 export class LaunchedRun {
@@ -47,12 +49,22 @@ export class LaunchedRun {
 
   /** Starts the daemon if need be. Wrong options are refused before anything is started or written. */
   static async begin(options: RunOptions): Promise<LaunchedRun> {
-    const { address, adapter, link, fault: faults = [], seed = randomInt(2 ** 31), capture, strict, explain } = options;
+    const {
+      addresses,
+      adapter,
+      link,
+      fault: faults = [],
+      seed = randomInt(2 ** 31),
+      capture,
+      strict,
+      explain,
+    } = options;
+    checkAddresses(addresses);
     parseFaults(faults);
     const files = openUplink(options);
     if (capture !== undefined) files.capture = openCaptureFile(capture);
     const request = { adapter, link, faults, seed, strict, explain, needsPort: needsPort(options) };
-    const { connection, run, root, linkProblem } = await beginRun(address, request, files).finally(() =>
+    const { connection, run, root, linkProblem } = await beginRun(addresses, request, files).finally(() =>
       closeAll(Object.values(files)),
     );
     if (linkProblem !== undefined)
@@ -73,7 +85,7 @@ export class LaunchedRun {
   }
 
   private receive(message: Delivery | undefined): void {
-    const { address, seed, warn } = this.options;
+    const { addresses, seed, warn } = this.options;
     if (message?.type === 'warning') {
       warn(message.text);
     } else if (message?.type === 'ended') {
@@ -81,7 +93,8 @@ export class LaunchedRun {
       this.onEnded?.();
     } else {
       this.hasDied = message === undefined;
-      if (this.hasDied) warn(`the daemon for ${address} has died, so the device has failed`);
+      const failed = addresses.length === 1 ? 'the device has' : 'the devices have';
+      if (this.hasDied) warn(`the daemon for ${addresses.join(', ')} has died, so ${failed} failed`);
       this.onMessage(message);
       if (this.hasDied) this.onEnded?.();
     }

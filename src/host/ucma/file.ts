@@ -2,13 +2,14 @@ import { QP_STATES, type QpType } from '../../model/attributes.js';
 import { EVENT_TYPES } from '../../model/codes.js';
 import { checkChoice, checkRange, invalid, VerbsError } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
+import type { DeviceChoice } from '../../nic/cm/devices.js';
 import { CmEventType, cmRefusal, NO_PARAMETERS, PortSpace } from '../../nic/cm/types.js';
-import type { Nic } from '../../nic/nic.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
 import { mayBindLowPorts } from '../../os/privileges.js';
 import type { GivensOf, Struct, ValuesOf } from '../../os/struct.js';
 import { RejectReason } from '../../wire/cm.js';
 import { type Call, type DeviceFile, Retry, type Steps } from '../call.js';
+import { deviceByRoute, type RunDevice } from '../devices.js';
 import { ReplyAction } from '../shim-protocol.js';
 import { QP_ATTRIBUTES } from '../uverbs/abi.js';
 import { encodeAddress, encodeChanges } from '../uverbs/attributes.js';
@@ -125,11 +126,12 @@ function join(
 }
 
 const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
-  [Code.CreateId]({ channel, nic }, command) {
+  [Code.CreateId]({ channel, choice }, command) {
     const { uid, response, ps, qp_type } = command.read(abi.CREATE_ID);
-    const { run, pid } = command.call.client;
+    const { pid } = command.call.client;
+    const [{ manager, run }] = choice.devices;
     command.needRoom(abi.ID.size);
-    const userId = channel.add(nic.cm.createId(run, ps, typeFor(ps, qp_type)), uid);
+    const userId = channel.add(manager.createId(run, ps, typeFor(ps, qp_type), choice), uid);
     userId.id.isPrivileged = () => mayBindLowPorts(pid);
     command.respondWithHandle(response, userId, () => channel.destroy(userId));
   },
@@ -179,19 +181,21 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
     throw unsupported('subnet administrator to ask for a service');
   },
 
-  [Code.Query]({ channel, nic: { port } }, command) {
+  [Code.Query]({ channel }, command) {
     const { response, id: handle, option } = command.read(abi.QUERY);
     const { id } = channel.get(handle);
+    const { port } = id.manager;
     if (option > Query.Gids) throw cmRefusal('ENOSYS', `there is no query ${option}`);
     command.needRoom(option === Query.Paths ? abi.PATHS.size : abi.ADDRESSES.offsets.ibdev_index);
     if (option === Query.Paths) command.write(response, encodePaths(id, port));
     else command.respond(response, abi.ADDRESSES, (option === Query.Gids ? encodeGids : encodeAddresses)(id, port));
   },
 
-  [Code.QueryRoute]({ channel, nic }, command) {
-    const { response, id } = command.read(abi.RESPONSE_AND_ID);
+  [Code.QueryRoute]({ channel }, command) {
+    const { response, id: handle } = command.read(abi.RESPONSE_AND_ID);
     command.needRoom(abi.ROUTE.offsets.ibdev_index);
-    command.respond(response, abi.ROUTE, encodeRoute(channel.get(id).id, nic.port));
+    const { id } = channel.get(handle);
+    command.respond(response, abi.ROUTE, encodeRoute(id, id.manager.port));
   },
 
   [Code.Connect]({ channel }, command) {
@@ -307,12 +311,15 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
 /** /dev/infiniband/rdma_cm */
 export class CmFile implements DeviceFile {
   readonly channel: Channel;
+  readonly choice: DeviceChoice;
 
   constructor(
     readonly pipe: OutgoingPipe,
-    readonly nic: Nic,
+    devices: readonly RunDevice[],
   ) {
+    const withManagers = devices.map((device) => ({ ...device, manager: device.host.nic.cm }));
     this.channel = new Channel(pipe);
+    this.choice = { devices: withManagers, byRoute: (destination) => deviceByRoute(withManagers, destination) };
   }
 
   write(call: Call, data: Buffer): void {

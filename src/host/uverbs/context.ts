@@ -89,6 +89,7 @@ export interface QpInit<Cq = DeviceCq, Srq = DeviceSrq>
 export interface ContextInit {
   readonly family: Family;
   readonly host: Host;
+  readonly run: Run;
   readonly slots: QpSlots;
   readonly opener: Client;
 }
@@ -125,13 +126,13 @@ export abstract class Context<
   private readonly stopWatching: () => void;
   private events: EventFile | undefined = undefined;
 
-  constructor({ family, host, slots, opener }: ContextInit) {
+  constructor({ family, host, run, slots, opener }: ContextInit) {
     this.family = family;
     this.host = host;
     this.slots = slots;
     this.opener = opener;
     this.nic = host.nic;
-    this.run = opener.run;
+    this.run = run;
     this.directory = new RingDirectory(this.file, opener.memory, this.nic.engine.publisher);
     this.stopWatching = this.run.watch((type) =>
       this.listenerFor(new EventSource(type === 'device_fatal' ? 0n : BigInt(PORT_NUMBER)))(type),

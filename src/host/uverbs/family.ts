@@ -18,7 +18,7 @@ export interface RingFlushing {
 }
 
 export interface Family {
-  /** The file in /dev/infiniband. Each family has its own, so the name that a program opens picks the family. */
+  /** The file in /dev/infiniband and the name of a run's first device. Those of further ones count on from these. */
   readonly node: string;
   readonly deviceName: string;
   readonly providerAbi: number;

@@ -1,13 +1,13 @@
 import { invalid } from '../../model/errors.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
-import type { Call, DeviceFile, Host, Steps } from '../call.js';
+import type { Call, DeviceFile, Steps } from '../call.js';
 import { describeRefusal, ProbeRefusal } from '../call.js';
+import type { RunDevice } from '../devices.js';
 import { EXTENDED_HEADER, GET_CONTEXT_RESPONSE, HEADER, RESPONSE_ONLY } from './abi.js';
 import { Command, CommandCode, type Handlers, NO_BUFFER, readStruct, unsupported } from './command.js';
 import type { Context } from './context.js';
 import { CQ_COMMANDS } from './cq-commands.js';
 import { COMPLETION_VECTORS, DEVICE_COMMANDS } from './device-commands.js';
-import type { Family } from './family.js';
 import { Ioctl, type Method } from './ioctl.js';
 import { MEMORY_COMMANDS } from './memory-commands.js';
 import { FILE_METHODS, METHODS } from './methods.js';
@@ -60,9 +60,8 @@ export class VerbsFile implements DeviceFile {
 
   constructor(
     readonly pipe: OutgoingPipe,
-    private readonly host: Host,
+    readonly device: RunDevice,
     private readonly slots: QpSlots,
-    private readonly family: Family,
   ) {}
 
   get context(): Context {
@@ -72,13 +71,14 @@ export class VerbsFile implements DeviceFile {
 
   createContext(command: Command): void {
     if (this.opened) throw invalid('the file has a context already');
-    const { family, host, slots } = this;
+    const { device, slots } = this;
+    const { family, host, run } = device;
     const opener = command.call.client;
     this.explainRefusal = undefined;
     try {
-      this.opened = family.open({ family, host, slots, opener }, command);
+      this.opened = family.open({ family, host, run, slots, opener }, command);
     } catch (error) {
-      if (error instanceof ProbeRefusal) this.explainRefusal = () => opener.run.explain(describeRefusal(error));
+      if (error instanceof ProbeRefusal) this.explainRefusal = () => run.explain(describeRefusal(error));
       throw error;
     }
   }
@@ -100,7 +100,7 @@ export class VerbsFile implements DeviceFile {
     // libibverbs begins with this, to learn whether commands can come by ioctl.
     if (code === CommandCode.QueryDevice && command.output.length === 0)
       throw new ProbeRefusal('ENOSPC', 'the query has no room for its response');
-    const handler = (this.family.commands as Handlers | undefined)?.[code] ?? COMMANDS[code];
+    const handler = (this.device.family.commands as Handlers | undefined)?.[code] ?? COMMANDS[code];
     if (!handler) throw unsupported(MISSING_COMMANDS[code] ?? `command ${code}`);
     handler(this.context, command);
   }
@@ -108,7 +108,7 @@ export class VerbsFile implements DeviceFile {
   ioctl(call: Call, address: number): void {
     const ioctl = new Ioctl(call, address);
     const ofFile = ioctl.find(FILE_METHODS);
-    const ofContext = ioctl.find((this.family.methods ?? []) as readonly Method[]) ?? ioctl.find(METHODS);
+    const ofContext = ioctl.find((this.device.family.methods ?? []) as readonly Method[]) ?? ioctl.find(METHODS);
     if (ofFile) ofFile.run(this, ioctl);
     else if (ofContext) ofContext.run(this.context, ioctl);
     else throw ioctl.unknown();

@@ -8,8 +8,10 @@ import { ADDRESS_GID_INDEX } from '../port.js';
 import { Resource } from '../resources.js';
 import type { Run } from '../run.js';
 import { Connection } from './connection.js';
+import { type CmDevice, type DeviceChoice, devicesFor, deviceToward } from './devices.js';
 import { checkPrivateData, type Exchange } from './exchange.js';
 import type { ConnectionManager } from './manager.js';
+import { Ports } from './ports.js';
 import { ServiceLookup } from './service-lookup.js';
 import { PACKET_LIFE_TIME } from './timing.js';
 import {
@@ -60,12 +62,16 @@ export class CmId extends Resource {
   hasRoom: () => boolean = () => true;
   private state: 'idle' | 'listening' | 'addressResolved' | 'routeResolved' | 'talking' = 'idle';
   private exchange: Exchange | undefined = undefined;
+  /** Those on which it has its port. */
+  private boundOn: readonly CmDevice[] = [];
 
+  /** `manager` and `run` are those of its device. Until it has one, they are of the first that it could have. */
   constructor(
-    private readonly manager: ConnectionManager,
-    readonly run: Run,
+    public manager: ConnectionManager,
+    public run: Run,
     readonly portSpace: PortSpace,
     readonly type: QpType,
+    private readonly choice: DeviceChoice = { devices: [{ manager, run }] },
   ) {
     super(manager.quota);
   }
@@ -81,6 +87,11 @@ export class CmId extends Resource {
 
   get path(): Path {
     return pathTo(this.peer ?? Gid.ZERO, this.route);
+  }
+
+  /** Its run on that device, if it is bound there. */
+  runOn(manager: ConnectionManager): Run | undefined {
+    return this.boundOn.find((device) => device.manager === manager)?.run;
   }
 
   setReuseAddress(reuse: boolean): void {
@@ -102,16 +113,14 @@ export class CmId extends Resource {
   bind(address: SocketAddress): void {
     if (this.source) throw invalid('the id is bound already');
     const { ip } = address;
-    if (!ip.isUnspecified && !this.manager.isOwn(ip)) {
-      throw new VerbsError(
-        'EADDRNOTAVAIL',
-        `${ip} is not the address of this NIC, which is ${this.manager.port.address}`,
-      );
-    }
-    if (this.portSpace === PortSpace.Ipoib && ip.equals(this.manager.port.address)) throw invalid(NO_IPOIB);
+    const devices = devicesFor(this.choice, ip);
+    if (this.portSpace === PortSpace.Ipoib && ip.equals(devices[0].manager.port.address)) throw invalid(NO_IPOIB);
     if (address.port > 0 && address.port < FIRST_UNPRIVILEGED_PORT && !this.isPrivileged())
       throw new VerbsError('EACCES', `port ${address.port} needs CAP_NET_BIND_SERVICE, like all below 1024`);
-    this.source = { ip, port: this.manager.ports.bind(this, address) };
+    this.moveTo(devices[0]);
+    const ports = devices.map(({ manager }) => manager.ports);
+    this.source = { ip, port: Ports.bind(ports, this, address) };
+    this.boundOn = devices;
   }
 
   listen(): void {
@@ -119,7 +128,7 @@ export class CmId extends Resource {
     if (this.state !== 'idle')
       throw invalid(this.isListening ? 'the id listens already' : 'an id that connects cannot listen');
     if (!this.source) this.bind({ ip: ANY_IPV4, port: 0 });
-    this.manager.ports.checkFree(this, this.source as SocketAddress, false);
+    for (const { manager } of this.boundOn) manager.ports.checkFree(this, this.source as SocketAddress, false);
     this.state = 'listening';
   }
 
@@ -136,6 +145,7 @@ export class CmId extends Resource {
       this.onEvent({ type: CmEventType.AddressError, status: -constants.errno.EINVAL });
       return;
     }
+    this.moveTo(deviceToward(this.choice, this.boundOn, destination.ip));
     const own = this.ownAddress(isIpv4);
     const ip = isUnspecified ? own : destination.ip;
     this.peer = this.findPeer(ip);
@@ -248,7 +258,13 @@ export class CmId extends Resource {
   override destroy(): void {
     super.destroy();
     this.exchange?.abandon();
-    if (this.source) this.manager.ports.release(this, this.source.port);
+    for (const { manager } of this.boundOn) manager.ports.release(this, (this.source as SocketAddress).port);
+  }
+
+  private moveTo({ manager, run }: CmDevice): void {
+    this.changeQuota(manager.quota);
+    this.manager = manager;
+    this.run = run;
   }
 
   private ownAddress(isIpv4: boolean): Gid {

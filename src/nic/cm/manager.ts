@@ -24,6 +24,7 @@ import { Quota } from '../resources.js';
 import type { Router } from '../routes/router.js';
 import type { Run } from '../run.js';
 import { Connection, TRANSPORTS } from './connection.js';
+import type { DeviceChoice } from './devices.js';
 import type { Exchange } from './exchange.js';
 import { GeneralServices } from './gsi.js';
 import { CmId } from './id.js';
@@ -67,9 +68,10 @@ export class ConnectionManager {
     this.timers = engine.timers;
   }
 
-  createId(run: Run, portSpace: PortSpace, type: QpType): CmId {
+  /** With `choice`, its addresses can lead the id to another device. */
+  createId(run: Run, portSpace: PortSpace, type: QpType, choice?: DeviceChoice): CmId {
     run.attempt('create_id');
-    return new CmId(this, run, portSpace, type);
+    return new CmId(this, run, portSpace, type, choice);
   }
 
   /** A loopback address means this NIC, unless this NIC is one among several loopback addresses. */
@@ -99,7 +101,7 @@ export class ConnectionManager {
     const message = this.gsi.read(packet);
     if (!message) return undefined;
     const isRequest = message.kind === 'req' || message.kind === 'sidrReq';
-    return (this.find(packet.source, message) ?? (isRequest ? this.findListener(message)?.listener : undefined))?.run;
+    return this.find(packet.source, message)?.run ?? (isRequest ? this.findListener(message)?.run : undefined);
   }
 
   receive(packet: Packet): void {
@@ -156,16 +158,17 @@ export class ConnectionManager {
       this.answer(peer, message, 'rej', { about: About.Reply, reason: RejectReason.InvalidId });
   }
 
-  private findListener(request: Request): { listener: CmId; addressing: IpAddressing } | undefined {
+  private findListener(request: Request): { listener: CmId; run: Run; addressing: IpAddressing } | undefined {
     const addressing = request.servicePrefix === 0 ? readIpHeader(request.privateData) : undefined;
     const listener =
       addressing && this.ports.findListener(request.portSpace, { ip: addressing.destination, port: request.port });
-    return listener && { listener, addressing };
+    const run = listener?.runOn(this);
+    return listener && run && addressing && { listener, run, addressing };
   }
 
   private onNewRequest(peer: Gid, request: Request): void {
     const found = this.findListener(request);
-    const run = found?.listener.run;
+    const run = found?.run;
     if (request.kind === 'req' && this.refuseIfStale(peer, request, run)) return;
     if (!found && this.ports.awaitsListener(request.portSpace, request.port)) return;
     const reason = this.rejectReasonFor(request, found?.listener);
@@ -179,7 +182,7 @@ export class ConnectionManager {
 
     const { listener, addressing } = found;
     const source = { ip: addressing.destination, port: request.port };
-    const child = new CmId(this, listener.run, listener.portSpace, listener.type);
+    const child = new CmId(this, found.run, listener.portSpace, listener.type);
     child.silenceLimitMs = listener.silenceLimitMs;
     if (request.kind === 'req') child.route = routeOf(request);
     const [exchange, parameters] = this.openPassive(child, peer, request);

@@ -31,12 +31,12 @@ export class Ports {
     private readonly clock: Clock,
   ) {}
 
-  /** Port 0 asks for a free one. Returns the port. */
-  bind(id: CmId, { ip, port: wanted }: SocketAddress): number {
-    const port = wanted || this.freePort(id.portSpace);
-    this.checkFree(id, { ip, port }, id.options.reuseAddress);
+  /** Binds in each of `all`, or in none. Port 0 asks for one that is free in all. Returns the port. */
+  static bind(all: readonly Ports[], id: CmId, { ip, port: wanted }: SocketAddress): number {
+    const port = wanted || Ports.freePort(all, id.portSpace);
     const key = keyOf(id.portSpace, port);
-    this.owners.set(key, (this.owners.get(key) ?? new Map()).set(id, ip));
+    for (const ports of all) ports.checkFree(id, { ip, port }, id.options.reuseAddress);
+    for (const { owners } of all) owners.set(key, (owners.get(key) ?? new Map()).set(id, ip));
     return port;
   }
 
@@ -87,11 +87,11 @@ export class Ports {
     return this.clock.now;
   }
 
-  private freePort(space: PortSpace): number {
-    const start = this.random();
+  private static freePort(all: readonly Ports[], space: PortSpace): number {
+    const start = all[0].random();
     for (let step = 0; step < EPHEMERAL_COUNT; step++) {
       const port = FIRST_EPHEMERAL + ((start + step) % EPHEMERAL_COUNT);
-      if (!this.owners.has(keyOf(space, port))) return port;
+      if (all.every(({ owners }) => !owners.has(keyOf(space, port)))) return port;
     }
     throw new VerbsError('EADDRNOTAVAIL', 'no port is free');
   }

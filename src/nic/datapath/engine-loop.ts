@@ -3,6 +3,11 @@ import type { Engine } from './engine.js';
 const NEVER = Number.POSITIVE_INFINITY;
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 
+/** An engine, or a group of them. */
+export interface Steppable extends Pick<Engine, 'clock' | 'hasWork' | 'step' | 'transmit' | 'trySleep' | 'stayAwake'> {
+  readonly timers: { readonly nextCheck: number };
+}
+
 /** Runs an engine from Node's event loop while it has work or a timer is due, and otherwise lets it sleep. */
 export class EngineLoop {
   private immediate: NodeJS.Immediate | undefined = undefined;
@@ -11,7 +16,7 @@ export class EngineLoop {
   private isStopped = false;
 
   constructor(
-    private readonly engine: Engine,
+    private readonly engine: Steppable,
     private readonly run: () => void,
   ) {}
 

@@ -1,12 +1,11 @@
 import type { Status } from '../../model/codes.js';
-import { seededRandom } from '../../model/environment.js';
 import { VerbsError } from '../../model/errors.js';
 import type { HeapTimer } from '../datapath/timers.js';
 import type { Nic } from '../nic.js';
 import type { QueuePair } from '../queues/queue-pair.js';
 import type { Run } from '../run.js';
 import type { Action, FaultRule, Verb } from './rules.js';
-import { type FaultCount, Trigger } from './trigger.js';
+import type { Trigger } from './trigger.js';
 
 const SLICE_MS = 2;
 
@@ -14,34 +13,24 @@ const PACKET_ACTIONS: readonly Action[] = ['drop', 'duplicate', 'reorder', 'corr
 
 export const causeFromRule = ({ text }: FaultRule): string => `the fault rule "${text}" made it fail`;
 
-/** The rules of one run. It carries out those that do not act on packets; the run's interceptor does the others. */
+/** A run's rules on one device. It carries out those that do not act on packets; the interceptor does the others. */
 export class Faults {
   readonly onPackets: readonly Trigger[];
   /** The rules that have cut the run off, for now or for good. */
   readonly outages = new Set<FaultRule>();
-  private readonly triggers: readonly Trigger[];
   private readonly timers: HeapTimer[] = [];
   private fatal: FaultRule | undefined = undefined;
 
   constructor(
     private readonly nic: Nic,
     private readonly run: Run,
-    rules: readonly FaultRule[],
-    seed: number,
+    private readonly triggers: readonly Trigger[],
   ) {
-    const { clock } = nic.engine;
-    const seeds = seededRandom(seed);
-    clock.refresh();
-    this.triggers = rules.map((rule) => new Trigger(rule, clock, seeds()));
     this.onPackets = this.triggers.filter(({ rule }) => PACKET_ACTIONS.includes(rule.action));
     for (const trigger of this.triggers) {
       if (trigger.rule.action === 'link-down') this.schedule(trigger.rule.after, () => this.takeLinkDown(trigger));
       if (trigger.rule.action === 'device-fatal') this.schedule(trigger.rule.after, () => this.failDevice(trigger));
     }
-  }
-
-  get counts(): FaultCount[] {
-    return this.triggers.map(({ rule, fired }) => ({ rule: rule.text, fired }));
   }
 
   attempt(verb: Verb): void {
@@ -77,7 +66,7 @@ export class Faults {
 
   private takeLinkDown(trigger: Trigger): void {
     const { rule } = trigger;
-    trigger.fired++;
+    trigger.fired = 1;
     this.outages.add(rule);
     this.run.setPortState('down');
     if (rule.for === Number.POSITIVE_INFINITY) return;
@@ -89,7 +78,7 @@ export class Faults {
 
   private failDevice(trigger: Trigger): void {
     const cause = causeFromRule(trigger.rule);
-    trigger.fired++;
+    trigger.fired = 1;
     this.fatal = trigger.rule;
     this.outages.add(trigger.rule);
     this.run.explain(`the device fails with the event device_fatal: ${cause}`);

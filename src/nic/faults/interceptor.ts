@@ -33,21 +33,31 @@ export class Interceptor {
   }
 
   send(packet: Packet, route: Route): void {
-    this.intercept(packet, 'out', (frame) => route.sendFrame(frame, this.run));
+    const { group } = this.run;
+    const { destination } = packet;
+    const receiver = group.memberAt(destination);
+    const mayReachOtherDevice = destination.isMulticast ? group.members.length > 1 : receiver && receiver !== this.run;
+    if (mayReachOtherDevice) group.passed.add(packet);
+    const isInternal = receiver !== undefined && receiver.nic?.demultiplexer.runAt(packet) === receiver;
+    this.intercept(packet, 'out', isInternal, (frame) => route.sendFrame(frame, this.run));
   }
 
   receive(packet: Packet, take: (packet: Packet) => void): void {
-    this.intercept(packet, 'in', (frame) => this.nic.demultiplexer.unpack(frame, this.run, take));
+    if (!this.faults?.outages.size && this.run.group.passed.has(packet)) take(packet);
+    else this.intercept(packet, 'in', false, (frame) => this.nic.demultiplexer.unpack(frame, this.run, take));
   }
 
   /** Packets that a rule has delayed arrive now, so that ending a run loses nothing. */
-  close(): void {
+  flush(): void {
     for (const stage of this.stages) stage.flush();
-    this.capture?.file.end();
   }
 
-  private intercept(packet: Packet, direction: Direction, arrive: InterceptedPacket['arrive']): void {
-    const isInternal = direction === 'out' && this.nic.demultiplexer.runAt(packet) === this.run;
+  private intercept(
+    packet: Packet,
+    direction: Direction,
+    isInternal: boolean,
+    arrive: InterceptedPacket['arrive'],
+  ): void {
     const intercepted = { frame: FrameCopy.of(packet), name: nameOf(packet), direction, isInternal, notes: [], arrive };
     const [outage] = this.faults?.outages ?? [];
     if (outage) this.drop({ ...intercepted, notes: [noteOf(outage.action, outage.text)] });

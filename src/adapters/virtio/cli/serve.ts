@@ -22,6 +22,7 @@ function qemuArguments(path: string): string[] {
 }
 
 export async function serve(options: Omit<RunOptions, 'warn'> & GuestLimits & { socket: string }): Promise<never> {
+  if (options.addresses.length > 1) throw new Error('virtio serves one NIC; start it once for each address');
   const stopped = new Promise((resolve) => {
     // A signal often comes twice: to the process group, and from a parent that passes it on.
     for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, resolve);
@@ -36,7 +37,7 @@ export async function serve(options: Omit<RunOptions, 'warn'> & GuestLimits & { 
     if (frontEnd) attachFrontEnd(run, frontEnd, limits);
   });
   console.log(
-    `A virtio-rdma device at ${options.address} waits on ${printable(options.socket)}. Give QEMU these arguments:`,
+    `A virtio-rdma device at ${options.addresses[0]} waits on ${printable(options.socket)}. Give QEMU these arguments:`,
   );
   console.log(`  ${qemuArguments(options.socket).join(' \\\n  ')}`);
   await stopped;

@@ -1,0 +1,91 @@
+import { PluggableLink } from '../../links/pluggable.js';
+import { SharedMemoryLinks } from '../../links/shared-memory.js';
+import { interfaceFor, UdpLink } from '../../links/udp.js';
+import type { Gid } from '../../model/gid.js';
+import { Nic } from '../../nic/nic.js';
+import { secureRandom } from '../../os/clock.js';
+import type { NetworkInterface } from '../../os/interfaces.js';
+import type { OutgoingPipe } from '../../os/pipe.js';
+import { largestMtuOn } from '../../wire/ip.js';
+import type { Host, OpenFile } from '../call.js';
+import type { Files } from './files.js';
+import type { Scheduler } from './scheduler.js';
+
+/** Long enough for the next run of a script, and for destroyed queue pairs to finish lingering. */
+export const IDLE_MS = 1500;
+
+/** One NIC of a daemon, with its links and its interface. */
+export class ServedNic implements Host {
+  readonly device: NetworkInterface;
+  readonly link: PluggableLink;
+  readonly nic: Nic;
+  readonly namedXrcDomains: Host['namedXrcDomains'] = new Map();
+  private readonly memoryLinks: SharedMemoryLinks;
+  private readonly idleTimer: NodeJS.Timeout;
+  /** Runs, processes and open files. */
+  private users = 0;
+
+  constructor(
+    readonly address: Gid,
+    private readonly scheduler: Scheduler,
+    private readonly files: Files,
+    onIdle: () => void,
+  ) {
+    this.device = interfaceFor(address);
+    this.link = new PluggableLink(address, largestMtuOn(this.device.mtu));
+    this.memoryLinks = new SharedMemoryLinks(address, scheduler.clock);
+    this.memoryLinks.onReadable = () => scheduler.onReadable(this.nic.engine);
+    this.nic = new Nic(this.link, scheduler.clock, secureRandom, this.memoryLinks);
+    this.idleTimer = setTimeout(() => this.isIdle && onIdle(), IDLE_MS);
+    scheduler.add(this.nic.engine);
+  }
+
+  get isIdle(): boolean {
+    return this.users === 0;
+  }
+
+  /** Binds the UDP port, unless it has it already. Returns what is in the way. */
+  bindPort(): string | undefined {
+    if (this.link.isPlugged) return undefined;
+    try {
+      const udp = new UdpLink(this.address);
+      udp.onReadable = () => {
+        this.nic.engine.expectDatagrams();
+        this.scheduler.onReadable(this.nic.engine);
+      };
+      this.link.plug(udp);
+      this.memoryLinks.start();
+      this.nic.router.forget();
+      return undefined;
+    } catch (error) {
+      return (error as Error).message;
+    }
+  }
+
+  hold(): () => void {
+    this.users++;
+    return () => {
+      this.users--;
+      this.idleTimer.refresh();
+    };
+  }
+
+  openFile<File extends OpenFile>(make: (pipe: OutgoingPipe) => File, mode?: number): File {
+    return this.files.open(make, mode);
+  }
+
+  findFile(inode: bigint): OpenFile | undefined {
+    return this.files.find(inode);
+  }
+
+  runEngine(): void {
+    this.scheduler.run(false);
+  }
+
+  close(): void {
+    clearTimeout(this.idleTimer);
+    this.scheduler.remove(this.nic.engine);
+    this.memoryLinks.close();
+    this.link.close();
+  }
+}
