@@ -54,6 +54,7 @@ static int carry_out(int device, const struct private_fd *held, uint32_t kind, c
     }
     if (reply.action == REPLY_IDENTIFY) request.identified = inode_of(reply.value) ?: UINT64_MAX;
     if (reply.action == REPLY_YIELD) yield_to_threads(reply.value);
+    if (reply.action == REPLY_SLEEP) syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = 1000 * reply.value}, NULL);
     char token;
     if (reply.action == REPLY_WAIT && read(held->fd, &token, 1) < 0) return -1;
   }

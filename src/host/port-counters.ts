@@ -41,7 +41,7 @@ export function readCounters(
   run: Run,
 ): CounterReadings {
   const totals = nic.sumCounters();
-  totals[Counter.LinkDowned] += run.timesDown;
+  totals[Counter.LinkDowned] += run.timesDown + nic.port.timesDown;
   const read = (table: CounterTable): Record<string, number> =>
     Object.fromEntries(
       Object.entries(table).map(([name, source]) => [

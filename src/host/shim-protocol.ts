@@ -50,6 +50,8 @@ export const enum ReplyAction {
   Install,
   /** Ask again once each other thread sleeps outside the shim, or has had `value` microseconds of a processor. */
   Yield,
+  /** Ask again after `value` microseconds, which are less than a second. */
+  Sleep,
 }
 
 /** As `identified`, for a descriptor that is not open. */

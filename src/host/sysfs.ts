@@ -19,7 +19,7 @@ const NULL_DEVICE_NUMBER = '1:3';
 /** In a domain that no real machine has. */
 const pciAddressOf = (index: number): string => `7677:${index.toString(16).padStart(2, '0')}:00.0`;
 
-function portFiles(port: Port, device: NetworkInterface): Record<string, string> {
+function portFiles(family: Family, port: Port, device: NetworkInterface): Record<string, string> {
   const files: Record<string, string> = {
     state: '4: ACTIVE',
     phys_state: '5: LinkUp',
@@ -32,7 +32,7 @@ function portFiles(port: Port, device: NetworkInterface): Record<string, string>
     cap_mask: '0x04010000',
     'pkeys/0': `0x${DEFAULT_PKEY.toString(16)}`,
   };
-  for (const [index, gid] of port.gids.entries()) {
+  for (const [index, gid] of port.gidTable(family.addressIndexes).entries()) {
     files[`gids/${index}`] = (gid ?? Gid.ZERO).toFullString();
     if (!gid) continue;
     files[`gid_attrs/types/${index}`] = 'RoCE v2';
@@ -103,7 +103,7 @@ function addDevice(root: string, added: Device): void {
     [`device/net/${device.name}/dev_port`]: '0',
     ...sysfs,
   });
-  writeFiles(join(classes, 'infiniband', deviceName, 'ports', String(PORT_NUMBER)), portFiles(port, device));
+  writeFiles(join(classes, 'infiniband', deviceName, 'ports', String(PORT_NUMBER)), portFiles(family, port, device));
 }
 
 /** Writes what the kernel would show of the devices into a new folder, which the shim lays over /sys and /dev. */

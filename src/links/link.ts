@@ -2,12 +2,15 @@ import type { Mtu } from '../model/attributes.js';
 import type { Counters } from '../model/counters.js';
 import type { Gid } from '../model/gid.js';
 import type { Frames } from './frames.js';
+import type { Netdev } from './netdev.js';
 import type { Probes } from './probes.js';
 
 /** Moves frames between NICs, without waiting and without promising that they arrive. */
 export interface Link {
   readonly address: Gid;
   readonly mtu: Mtu;
+  /** The interface that it is on. Absent in a simulation. */
+  readonly netdev?: Netdev;
   /** How much a peer is expected to queue for us, as `SendWindow` counts it. */
   readonly bufferBytes: number;
   /** Absent where no NIC can be late, as in a simulation. */

@@ -1,21 +1,27 @@
 import type { Mtu } from '../model/attributes.js';
 import { Counter, type Counters } from '../model/counters.js';
 import type { Gid } from '../model/gid.js';
+import { largestMtuOn } from '../wire/ip.js';
 import type { Frames } from './frames.js';
 import type { Link } from './link.js';
+import { Netdev } from './netdev.js';
 
 const UNPLUGGED_BUFFER_BYTES = 1 << 16;
 
 /** A link that drops all frames until a real one is plugged in. Traffic within the NIC needs none. */
 export class PluggableLink implements Link {
+  readonly netdev: Netdev;
   private inner: Link | undefined = undefined;
   private showsMarkings = false;
   private readonly groups = new Map<string, Gid>();
 
-  constructor(
-    readonly address: Gid,
-    readonly mtu: Mtu,
-  ) {}
+  constructor(readonly address: Gid) {
+    this.netdev = new Netdev(address);
+  }
+
+  get mtu(): Mtu {
+    return largestMtuOn(this.netdev.state.mtu);
+  }
 
   get isPlugged(): boolean {
     return this.inner !== undefined;
@@ -65,5 +71,6 @@ export class PluggableLink implements Link {
 
   close(): void {
     this.inner?.close();
+    this.netdev.close();
   }
 }

@@ -5,7 +5,7 @@
 import { constants } from 'node:os';
 import type { Gid } from '../model/gid.js';
 import { CLOSE_ON_EXEC, closeDescriptor, NON_BLOCKING, trySyscall } from '../os/addon.js';
-import { AF_INET, AF_INET6, socketAddress } from '../os/udp.js';
+import { AF_INET, AF_INET6, allowTentative, socketAddress } from '../os/udp.js';
 import { Watcher } from '../os/watch.js';
 
 /** Above the ports that Linux hands out, and not RoCE's own number, which programs like to use for their TCP. */
@@ -24,6 +24,7 @@ function bindSocket(address: Gid, port: number): number {
   if (fd < 0) return fd;
   const name = socketAddress(address.ip, port);
   trySyscall('setsockopt', fd, SOL_SOCKET, SO_REUSEADDR, Int32Array.of(1), 4);
+  if (!address.isIpv4) allowTentative(fd);
   if (trySyscall('bind', fd, name, name.length) === 0) return fd;
   closeDescriptor(fd);
   return -1;

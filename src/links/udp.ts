@@ -1,16 +1,17 @@
 import { constants } from 'node:os';
 import type { Mtu } from '../model/attributes.js';
 import { Counter, type Counters } from '../model/counters.js';
-import { invalid, VerbsError } from '../model/errors.js';
+import { VerbsError } from '../model/errors.js';
 import { Gid } from '../model/gid.js';
 import { DEFAULT_HOP_LIMIT } from '../model/marking.js';
 import { errorCodeOf, SystemError } from '../os/addon.js';
-import { interfaceOf, type NetworkInterface } from '../os/interfaces.js';
+import type { NetworkInterface } from '../os/interfaces.js';
 import { DatagramField, UdpSocket } from '../os/udp.js';
 import { Watcher } from '../os/watch.js';
 import { largestMtuOn, ROCE_PORT } from '../wire/ip.js';
 import { type FrameDescriptor, Frames } from './frames.js';
 import type { Link } from './link.js';
+import { Netdev } from './netdev.js';
 import { Probes } from './probes.js';
 
 /** The kernel's limits on one segmented send. */
@@ -31,19 +32,6 @@ interface Listener {
   readonly address: Gid;
 }
 
-/** The interface on which a NIC can have this address. */
-export function interfaceFor(address: Gid): NetworkInterface {
-  if (address.isUnspecified || address.isMulticast || address.isLinkLocal) {
-    throw invalid(`a NIC cannot have the address ${address}: it needs one unicast address that is not link-local`);
-  }
-  const found = interfaceOf(address.toString());
-  if (found) return found;
-  throw new VerbsError(
-    'EADDRNOTAVAIL',
-    `no running interface of this machine has the address ${address}; any address in 127.0.0.0/8 will do`,
-  );
-}
-
 function bindRocePort(address: Gid, device: NetworkInterface): UdpSocket {
   try {
     return UdpSocket.bind(address.ip, ROCE_PORT, device.index);
@@ -58,7 +46,7 @@ function bindRocePort(address: Gid, device: NetworkInterface): UdpSocket {
 
 /** RoCEv2 on a real socket. */
 export class UdpLink implements Link {
-  readonly mtu: Mtu;
+  readonly netdev: Netdev;
   readonly bufferBytes = Math.min(UdpSocket.grantedBufferBytes(), MAX_BUFFER_BYTES);
   readonly probes: Probes;
   /** Called from the event loop while frames or probes wait. */
@@ -66,7 +54,7 @@ export class UdpLink implements Link {
   refusal = '';
 
   private showsMarkings = false;
-  private readonly device: NetworkInterface;
+  private readonly stopWatching: () => void;
   private readonly unicast: Listener;
   /** The unicast socket, and one for each multicast group. */
   private listeners: Listener[];
@@ -79,10 +67,19 @@ export class UdpLink implements Link {
   /** By the last word of the address. */
   private readonly knownSources = new Map<number, Gid>();
 
-  constructor(readonly address: Gid) {
-    this.device = interfaceFor(address);
-    this.mtu = largestMtuOn(this.device.mtu);
-    this.unicast = this.listen(bindRocePort(address, this.device), address);
+  /** It closes a `Netdev` of its own, but not one that is `shared`. */
+  constructor(
+    readonly address: Gid,
+    private readonly shared?: Netdev,
+  ) {
+    this.netdev = shared ?? new Netdev(address);
+    try {
+      this.unicast = this.listen(bindRocePort(address, this.netdev.state), address);
+    } catch (error) {
+      if (!shared) this.netdev.close();
+      throw error;
+    }
+    this.stopWatching = this.netdev.watch(({ index }) => index === this.netdev.state.index || this.moveGroups());
     this.unicast.socket.setMulticastHopLimit(DEFAULT_HOP_LIMIT);
     this.listeners = [this.unicast];
     this.segmenting = this.unicast.socket.canSegment;
@@ -91,6 +88,10 @@ export class UdpLink implements Link {
       () => this.onReadable(),
       () => this.unicast.socket.overruns,
     );
+  }
+
+  get mtu(): Mtu {
+    return largestMtuOn(this.netdev.state.mtu);
   }
 
   /** Whether the link keeps the process alive. At first it does not. */
@@ -128,7 +129,7 @@ export class UdpLink implements Link {
   }
 
   join(group: Gid): void {
-    this.listeners.push(this.listen(UdpSocket.join(group.ip, ROCE_PORT, this.device.index), group));
+    this.listeners.push(this.listen(UdpSocket.join(group.ip, ROCE_PORT, this.netdev.state.index), group));
   }
 
   leave(group: Gid): void {
@@ -136,8 +137,16 @@ export class UdpLink implements Link {
   }
 
   close(): void {
+    this.stopWatching();
+    if (!this.shared) this.netdev.close();
     this.probes.close();
     this.closeListeners(() => true);
+  }
+
+  /** The address has gone to another interface. If that has gone too, its own event is still to come. */
+  private moveGroups(): void {
+    this.unicast.socket.trySetMulticastInterface(this.address.ip, this.netdev.state.index);
+    for (const { socket, address } of this.listeners.slice(1)) socket.tryRejoin(address.ip, this.netdev.state.index);
   }
 
   private listen(socket: UdpSocket, address: Gid): Listener {

@@ -14,6 +14,7 @@ import { Engine } from './datapath/engine.js';
 import { EthernetSwitch } from './ethernet/switch.js';
 import { KeyTable, MemoryWindow, Region, type RegionRequest } from './memory/regions.js';
 import { Port } from './port.js';
+import { onPortEvent, reroute } from './port-events.js';
 import { AddressHandle } from './queues/address-handle.js';
 import { CompletionQueue, type CqRequest } from './queues/completion-queue.js';
 import { MulticastGroups } from './queues/multicast.js';
@@ -62,13 +63,15 @@ export class Nic {
     readonly random: Random,
     memoryLinks?: SharedMemoryLinks,
   ) {
-    this.port = new Port(link.address, link.mtu);
+    this.port = new Port(link);
     this.engine = new Engine(link, memoryLinks, clock, this.counters, this.demultiplexer);
     this.keys = new KeyTable(random);
     this.router = new Router(this, link, memoryLinks);
     this.ethernet = new EthernetSwitch(this.engine, this.counters);
     this.multicast = new MulticastGroups(link);
     this.cm = new ConnectionManager(this.port, this.engine, this.router, this.counters, random);
+    this.port.onRoutesChanged = () => reroute(this);
+    this.port.watch((type) => onPortEvent(this, type));
   }
 
   /** An adapter calls this before it makes rings for an object. Making the object is then not refused. */
@@ -99,7 +102,7 @@ export class Nic {
       this.quotas.addressHandle,
       pd,
       this.addressHandles,
-      this.port.resolve(path),
+      this.port.resolve(path, pd.run.addressIndexes),
       markingOf(path),
     );
   }

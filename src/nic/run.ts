@@ -1,10 +1,12 @@
 import type { EventListener, EventType } from '../model/codes.js';
+import { VerbsError } from '../model/errors.js';
 import type { Uplink } from './ethernet/switch.js';
 import { Faults } from './faults/faults.js';
 import { Interceptor } from './faults/interceptor.js';
 import type { Verb } from './faults/rules.js';
 import type { FaultCount } from './faults/trigger.js';
 import type { Nic } from './nic.js';
+import { ONE_ADDRESS_INDEX } from './port.js';
 import { RunGroup, type RunSettings } from './run-group.js';
 
 /**
@@ -15,8 +17,10 @@ import { RunGroup, type RunSettings } from './run-group.js';
 export class Run {
   strict = false;
   link: 'auto' | 'udp' = 'auto';
-  portState: 'active' | 'down' = 'active';
+  /** By fault rules. The port counts what its interface does. */
   timesDown = 0;
+  /** Those of the device that its programs see. */
+  addressIndexes = ONE_ADDRESS_INDEX;
   /** Both are absent unless they have work to do, so that they cost nothing then. */
   faults: Faults | undefined = undefined;
   interceptor: Interceptor | undefined = undefined;
@@ -27,6 +31,10 @@ export class Run {
   nic: Nic | undefined = undefined;
   /** Begins each explanation. */
   private label = '';
+  /** By a fault rule. */
+  private isPortDown = false;
+  /** The port's, when it began. */
+  private removals = 0;
   private readonly listeners = new Set<EventListener>();
 
   /** Begins a run on one NIC. */
@@ -40,6 +48,8 @@ export class Run {
     const run = new Run();
     run.group = group;
     run.nic = nic;
+    nic.port.refresh();
+    run.removals = nic.port.removals;
     run.strict = group.strict;
     run.link = group.link;
     if (name !== undefined) run.label = `${name}: `;
@@ -55,28 +65,49 @@ export class Run {
     return this.group.isExplaining;
   }
 
+  get portState(): 'active' | 'down' {
+    return this.isPortDown || this.nic?.port.isActive === false || this.isRemoved ? 'down' : 'active';
+  }
+
+  /** The NIC's interface has been deleted. One that takes its place serves only later runs. */
+  get isRemoved(): boolean {
+    return this.nic !== undefined && this.nic.port.removals !== this.removals;
+  }
+
   /** Hears the events of the port and of the whole device. Returns how to stop. */
   watch(listener: EventListener): () => void {
     this.listeners.add(listener);
-    return () => this.listeners.delete(listener);
+    const stopWatchingPort = this.nic?.port.watch((type) => {
+      const isHidden = this.isPortDown && (type === 'port_err' || type === 'port_active');
+      if (!isHidden && !this.isRemoved) listener(type);
+    });
+    return () => {
+      this.listeners.delete(listener);
+      stopWatchingPort?.();
+    };
   }
 
   raise(event: EventType): void {
-    if (event === 'port_err')
-      this.explain('the port fails with the event port_err: its interface or a fault rule has taken it down');
+    if (event === 'port_err') this.explain('the port fails with the event port_err: a fault rule has taken it down');
     for (const listener of this.listeners) listener(event);
   }
 
   setPortState(state: Run['portState']): void {
-    if (state === this.portState) return;
-    this.portState = state;
+    const before = this.portState;
+    this.isPortDown = state === 'down';
+    if (this.portState === before) return;
     if (state === 'down') this.timesDown++;
     this.raise(state === 'active' ? 'port_active' : 'port_err');
   }
 
   /** A verb calls this before it changes anything. It throws if a fault rule says so. */
   attempt(verb: Verb): void {
+    this.checkPresent();
     this.faults?.attempt(verb);
+  }
+
+  checkPresent(): void {
+    if (this.isRemoved) throw new VerbsError('EIO', 'the device has gone with its interface');
   }
 
   explain(line: string): void {

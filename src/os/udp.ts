@@ -13,6 +13,7 @@ const SK_MEMINFO_DROPS = 8;
 const IP_MTU_DISCOVER: Option = [0, 10];
 const IP_RECVTTL: Option = [0, 12];
 const IP_RECVTOS: Option = [0, 13];
+const IP_FREEBIND: Option = [0, 15];
 const IP_MULTICAST_TTL: Option = [0, 33];
 const IP_MULTICAST_IF: Option = [0, 32];
 const IP_ADD_MEMBERSHIP: Option = [0, 35];
@@ -57,6 +58,17 @@ export function socketAddress(ip: Uint8Array, port: number, scope = 0): Buffer {
 
 const integer = (value: number): Uint8Array => new Uint8Array(Int32Array.of(value).buffer);
 
+const multicastInterface = (ip: Uint8Array, index: number): [Option, Uint8Array] =>
+  ip.length === 4 ? [IP_MULTICAST_IF, ip] : [IPV6_MULTICAST_IF, integer(index)];
+
+const membership = (group: Uint8Array, index: number): [Option, Uint8Array] =>
+  group.length === 4
+    ? [IP_ADD_MEMBERSHIP, Buffer.concat([group, integer(0), integer(index)])]
+    : [IPV6_ADD_MEMBERSHIP, Buffer.concat([group, integer(index)])];
+
+/** An IPv6 address is tentative until its interface has been up for a while, and cannot be bound without this. */
+export const allowTentative = (fd: number): number => trySyscall('setsockopt', fd, ...IP_FREEBIND, integer(1), 4);
+
 export const openDatagramSocket = (family: number): number =>
   syscall('socket', family, SOCK_DGRAM | CLOSE_ON_EXEC | NON_BLOCKING, 0);
 
@@ -83,9 +95,9 @@ export class UdpSocket {
 
   static bind(ip: Uint8Array, port: number, interfaceIndex: number): UdpSocket {
     return new UdpSocket(ip.length === 4).setUp((socket) => {
+      if (!socket.isIpv4) allowTentative(socket.fd);
       socket.bindTo(socketAddress(ip, port));
-      if (socket.isIpv4) socket.set(IP_MULTICAST_IF, ip);
-      else socket.set(IPV6_MULTICAST_IF, integer(interfaceIndex));
+      socket.set(...multicastInterface(ip, interfaceIndex));
     });
   }
 
@@ -95,9 +107,7 @@ export class UdpSocket {
       socket.trySet(SO_REUSEADDR, 1);
       socket.trySet(IP_MULTICAST_ALL, 0);
       socket.bindTo(socketAddress(group, port, interfaceIndex));
-      const index = integer(interfaceIndex);
-      if (socket.isIpv4) socket.set(IP_ADD_MEMBERSHIP, Buffer.concat([group, integer(0), index]));
-      else socket.set(IPV6_ADD_MEMBERSHIP, Buffer.concat([group, index]));
+      socket.set(...membership(group, interfaceIndex));
     });
   }
 
@@ -119,6 +129,16 @@ export class UdpSocket {
 
   setMulticastHopLimit(hopLimit: number): void {
     this.trySet(this.isIpv4 ? IP_MULTICAST_TTL : IPV6_MULTICAST_HOPS, hopLimit);
+  }
+
+  trySetMulticastInterface(ip: Uint8Array, interfaceIndex: number): void {
+    const [option, value] = multicastInterface(ip, interfaceIndex);
+    trySyscall('setsockopt', this.fd, ...option, value, value.length);
+  }
+
+  tryRejoin(group: Uint8Array, interfaceIndex: number): void {
+    const [option, value] = membership(group, interfaceIndex);
+    trySyscall('setsockopt', this.fd, ...option, value, value.length);
   }
 
   showMarkings(): void {

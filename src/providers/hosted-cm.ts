@@ -1,3 +1,4 @@
+import { constants } from 'node:os';
 import type { QpChanges, QpState } from '../model/attributes.js';
 import type { ConnectionEvent, Offer, ProviderCmId, SocketAddress } from '../model/connection-manager.js';
 import { VerbsError } from '../model/errors.js';
@@ -5,6 +6,7 @@ import type { CmId } from '../nic/cm/id.js';
 import { PortTaken } from '../nic/cm/ports.js';
 import { SHORT_WAIT_MS } from '../nic/cm/timing.js';
 import { type CmEvent, CmEventType, NO_PARAMETERS } from '../nic/cm/types.js';
+import { NoRoute } from '../nic/port.js';
 import { RejectReason } from '../wire/cm.js';
 
 /** The NIC's connection manager, for a driver in the NIC's own thread. */
@@ -40,8 +42,12 @@ export class HostedCmId implements ProviderCmId {
   }
 
   resolve(destination: SocketAddress): void {
-    this.id.resolveAddress(undefined, destination);
-    if (this.id.destination) this.id.resolveRoute();
+    try {
+      this.id.resolveAddress(undefined, destination);
+    } catch (error) {
+      if (!(error instanceof NoRoute)) throw error;
+      this.onEvent({ type: 'no_route' });
+    }
   }
 
   qpChanges(state: QpState): QpChanges {
@@ -91,6 +97,7 @@ export class HostedCmId implements ProviderCmId {
     }
     // Only a peer that has sent its RTU disconnects. That was lost, but what the peer has sent since must be delivered.
     if (isAccepting && event.type === CmEventType.Disconnected) this.onEvent({ type: 'established' });
+    if (event.type === CmEventType.AddressResolved) this.id.resolveRoute();
     const translated = this.translate(event);
     if (translated) this.onEvent(translated);
   }
@@ -100,7 +107,7 @@ export class HostedCmId implements ProviderCmId {
       case CmEventType.RouteResolved:
         return { type: 'resolved' };
       case CmEventType.AddressError:
-        return { type: 'no_route' };
+        return { type: status === -constants.errno.ETIMEDOUT ? 'unreachable' : 'no_route' };
       case CmEventType.ConnectRequest:
         return { type: 'request', id: new HostedCmId(child as CmId, this.transmit), offer: parameters };
       case CmEventType.ConnectResponse:
@@ -112,6 +119,7 @@ export class HostedCmId implements ProviderCmId {
       case CmEventType.Unreachable:
         return { type: 'unreachable' };
       case CmEventType.Disconnected:
+      case CmEventType.DeviceRemoval:
         return { type: 'disconnected' };
       default:
         return undefined;

@@ -33,6 +33,7 @@ export abstract class HostedDriver {
   constructor(readonly host: NicHost) {}
 
   port(): PortAttributes {
+    this.host.nic.port.refresh();
     return { number: PORT_NUMBER, state: this.host.run.portState, mtu: this.host.nic.port.mtu };
   }
 

@@ -92,7 +92,7 @@ describe('run', TWO_AT_ONCE, () => {
     [['run', '--adress', '127.0.0.2', 'true'], 1, /unknown option '--adress' \(Did you mean --address\?\)/],
     [['run', '--address', '127.0.0.256', 'true'], 1, /must be an IPv4 or IPv6 address/],
     [['run', '--address', '0.0.0.0', 'true'], 1, /one unicast address/],
-    [['run', '--address', '198.51.100.1', 'true'], 1, /no running interface/],
+    [['run', '--address', '198.51.100.1', 'true'], 1, /no interface/],
     [['run', '--link', 'tcp', 'true'], 1, /one of auto, udp/],
     [['run', '--adapter', 'efa', 'true'], 1, /one of rxe/],
     [['stat', '--json', '--address', freshAddress()], 1, /no NIC of yours runs at/],
@@ -211,7 +211,7 @@ describe('doctor', { ...needs('ibv_devinfo'), ...TWO_AT_ONCE }, () => {
     const holder = await holdRocePort(address);
     assert.match((await doctor(['--address', address])).port, /^problem: UDP port 4791 of .* is in use; `ss /);
     holder.kill();
-    assert.match((await doctor(['--address', '198.51.100.1'])).address, /^problem: no running interface/);
+    assert.match((await doctor(['--address', '198.51.100.1'])).address, /^problem: no interface/);
   });
 
   test('names a static binary', needs('/bin/busybox'), async () => {

@@ -1,10 +1,13 @@
 import { VerbsError } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
-import type { Port } from '../../nic/port.js';
+import { ADDRESS_GID_INDEX, type Port } from '../../nic/port.js';
 import type { Arena } from '../../os/memory.js';
 import { AddressAt, SOURCE_INDEX_SHIFT } from './layout.js';
 
 const MAX_CACHED = 4096;
+
+/** A ConnectX has its IPv4 address for RoCEv2 at index 3, and scripts say so. */
+export const ADDRESS_INDEXES = [ADDRESS_GID_INDEX, 3];
 
 interface CacheEntry {
   readonly gid: Gid;
@@ -39,8 +42,9 @@ export class Destinations {
   }
 
   private resolve(gid: Gid, sourceGidIndex: number): Gid | undefined {
+    if (sourceGidIndex !== 0 && !ADDRESS_INDEXES.includes(sourceGidIndex)) return undefined;
     try {
-      return this.port.resolve({ gid, sourceGidIndex, hopLimit: 0, trafficClass: 0, flowLabel: 0, serviceLevel: 0 });
+      return this.port.addressOf(gid);
     } catch (error) {
       if (error instanceof VerbsError) return undefined;
       throw error;

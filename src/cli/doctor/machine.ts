@@ -4,7 +4,8 @@ import { fileURLToPath } from 'node:url';
 import { SHIM_FILE } from '../../host/control.js';
 import { fetchSnapshot } from '../../host/launcher/connection.js';
 import { needsPort } from '../../host/launcher/run.js';
-import { interfaceFor, UdpLink } from '../../links/udp.js';
+import { interfaceFor } from '../../links/netdev.js';
+import { UdpLink } from '../../links/udp.js';
 import type { Gid } from '../../model/gid.js';
 import { builtFile, errorCodeOf } from '../../os/addon.js';
 import { temporaryFolder } from '../../os/temporary.js';
@@ -55,7 +56,12 @@ export const examineConnectionLibrary = (): Verdict =>
 
 export function examineAddress(address: Gid): Verdict {
   try {
-    const { name, mtu } = interfaceFor(address);
+    const { name, mtu, isUp, hasCarrier } = interfaceFor(address);
+    if (!hasCarrier)
+      return warning(
+        `${address} is on ${name}, which ${isUp ? 'has no carrier' : 'is down'}`,
+        isUp ? 'connect it, or bring its peer up' : `ip link set ${name} up`,
+      );
     return ok(`${address} is on ${name}, which carries an RDMA MTU of ${largestMtuOn(mtu)}`);
   } catch (error) {
     return problem((error as Error).message, OTHER_ADDRESS);

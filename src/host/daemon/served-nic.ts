@@ -1,12 +1,11 @@
 import { PluggableLink } from '../../links/pluggable.js';
 import { SharedMemoryLinks } from '../../links/shared-memory.js';
-import { interfaceFor, UdpLink } from '../../links/udp.js';
+import { UdpLink } from '../../links/udp.js';
 import type { Gid } from '../../model/gid.js';
 import { Nic } from '../../nic/nic.js';
 import { secureRandom } from '../../os/clock.js';
 import type { NetworkInterface } from '../../os/interfaces.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
-import { largestMtuOn } from '../../wire/ip.js';
 import type { Host, OpenFile } from '../call.js';
 import type { Files } from './files.js';
 import type { Scheduler } from './scheduler.js';
@@ -16,7 +15,6 @@ export const IDLE_MS = 1500;
 
 /** One NIC of a daemon, with its links and its interface. */
 export class ServedNic implements Host {
-  readonly device: NetworkInterface;
   readonly link: PluggableLink;
   readonly nic: Nic;
   readonly namedXrcDomains: Host['namedXrcDomains'] = new Map();
@@ -31,13 +29,16 @@ export class ServedNic implements Host {
     private readonly files: Files,
     onIdle: () => void,
   ) {
-    this.device = interfaceFor(address);
-    this.link = new PluggableLink(address, largestMtuOn(this.device.mtu));
+    this.link = new PluggableLink(address);
     this.memoryLinks = new SharedMemoryLinks(address, scheduler.clock);
     this.memoryLinks.onReadable = () => scheduler.onReadable(this.nic.engine);
     this.nic = new Nic(this.link, scheduler.clock, secureRandom, this.memoryLinks);
     this.idleTimer = setTimeout(() => this.isIdle && onIdle(), IDLE_MS);
     scheduler.add(this.nic.engine);
+  }
+
+  get device(): NetworkInterface {
+    return this.link.netdev.state;
   }
 
   get isIdle(): boolean {
@@ -48,7 +49,7 @@ export class ServedNic implements Host {
   bindPort(): string | undefined {
     if (this.link.isPlugged) return undefined;
     try {
-      const udp = new UdpLink(this.address);
+      const udp = new UdpLink(this.address, this.link.netdev);
       udp.onReadable = () => {
         this.nic.engine.expectDatagrams();
         this.scheduler.onReadable(this.nic.engine);

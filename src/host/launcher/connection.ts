@@ -2,7 +2,7 @@ import { spawn } from 'node:child_process';
 import { closeSync, fstatSync, readSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { interfaceFor } from '../../links/udp.js';
+import { interfaceFor } from '../../links/netdev.js';
 import { VerbsError } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
 import { LocalSocket, ownUid } from '../../os/local-socket.js';

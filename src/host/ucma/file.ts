@@ -157,16 +157,16 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
   },
 
   [Code.ResolveAny]({ channel }, command) {
-    const { id, src_addr, src_size, dst_addr, dst_size, reserved } = command.read(abi.RESOLVE_ANY);
+    const { id, src_addr, src_size, dst_addr, dst_size, reserved, timeout_ms } = command.read(abi.RESOLVE_ANY);
     checkRange('the reserved field', reserved, 0, 0);
     const source = src_size > 0 ? decodeSocketAddress(src_addr, src_size) : undefined;
-    channel.get(id).id.resolveAddress(source, decodeSocketAddress(dst_addr, dst_size));
+    channel.get(id).id.resolveAddress(source, decodeSocketAddress(dst_addr, dst_size), timeout_ms);
   },
 
   [Code.ResolveAddress]({ channel }, command) {
-    const { id, src_addr, dst_addr } = command.read(abi.RESOLVE_ADDRESS);
+    const { id, src_addr, dst_addr, timeout_ms } = command.read(abi.RESOLVE_ADDRESS);
     const source = isGiven(src_addr) ? decodeSocketAddress(src_addr) : undefined;
-    channel.get(id).id.resolveAddress(source, decodeSocketAddress(dst_addr));
+    channel.get(id).id.resolveAddress(source, decodeSocketAddress(dst_addr), timeout_ms);
   },
 
   [Code.ResolveRoute]({ channel }, command) {

@@ -3,6 +3,7 @@ import { EVENT_TYPES, type EventListener } from '../../model/codes.js';
 import { invalid } from '../../model/errors.js';
 import type { MemoryWindow, Region } from '../../nic/memory/regions.js';
 import type { Nic } from '../../nic/nic.js';
+import { ONE_ADDRESS_INDEX } from '../../nic/port.js';
 import type { AddressHandle } from '../../nic/queues/address-handle.js';
 import type { CompletionQueue } from '../../nic/queues/completion-queue.js';
 import type { QpRequest, QueuePair } from '../../nic/queues/queue-pair.js';
@@ -133,6 +134,7 @@ export abstract class Context<
     this.opener = opener;
     this.nic = host.nic;
     this.run = run;
+    run.addressIndexes = family.addressIndexes ?? ONE_ADDRESS_INDEX;
     this.directory = new RingDirectory(this.file, opener.memory, this.nic.engine.publisher);
     this.stopWatching = this.run.watch((type) =>
       this.listenerFor(new EventSource(type === 'device_fatal' ? 0n : BigInt(PORT_NUMBER)))(type),

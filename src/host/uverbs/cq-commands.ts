@@ -14,7 +14,7 @@ import {
 } from './abi.js';
 import { type Command, CommandCode, type Handlers, unsupported } from './command.js';
 import type { Context } from './context.js';
-import { COMPLETION_VECTORS } from './device-commands.js';
+import { completionVectors } from './device-commands.js';
 import { CompletionChannel, EventSource } from './events.js';
 
 function createCq(
@@ -23,7 +23,7 @@ function createCq(
   request: Omit<ValuesOf<typeof CREATE_CQ>, 'response'>,
   flags = 0,
 ): GivensOf<typeof CREATED_CQ> {
-  checkRange('comp_vector', request.comp_vector, 0, COMPLETION_VECTORS - 1);
+  checkRange('comp_vector', request.comp_vector, 0, completionVectors() - 1);
   const channel = request.comp_channel < 0 ? undefined : command.call.fileOf(request.comp_channel, CompletionChannel);
   const events = new EventSource(request.user_handle);
   const notifications = new EventSource(request.user_handle);

@@ -1,16 +1,24 @@
+import { availableParallelism, cpus } from 'node:os';
 import { mtuCode, PORT_NUMBER } from '../../model/attributes.js';
 import { Counter } from '../../model/counters.js';
 import { checkRange } from '../../model/errors.js';
 import { LIMITS } from '../../model/limits.js';
 import { ACK_DELAY } from '../../nic/cm/timing.js';
-import { guidOf } from '../../nic/port.js';
+import { guidOf, type Port } from '../../nic/port.js';
 import type { GivensOf } from '../../os/struct.js';
 import { PACKAGE_VERSION } from '../control.js';
 import { DEVICE, EXTENDED_DEVICE, type ODP_CAPABILITIES, PORT, QUERY_PORT, RESPONSE_ONLY } from './abi.js';
 import { CommandCode, type Handlers } from './command.js';
 import type { Context } from './context.js';
+import type { Family } from './family.js';
 
-export const COMPLETION_VECTORS = 1;
+let processors = 0;
+
+/** One for each processor, also those that the daemon may not run on. */
+export function completionVectors(): number {
+  processors ||= Math.max(cpus().length, availableParallelism());
+  return processors;
+}
 
 /** No process has a larger address space. */
 export const LARGEST_REGION = 2 ** 53;
@@ -95,7 +103,12 @@ const ACTIVE_ETHERNET_PORT: GivensOf<typeof PORT> = {
   max_msg_sz: LIMITS.maxMessageSize,
 };
 
-const PORT_DOWN: GivensOf<typeof PORT> = { state: 1, phys_state: 3 };
+const PORT_DISABLED: GivensOf<typeof PORT> = { state: 1, phys_state: 3 };
+const PORT_POLLING: GivensOf<typeof PORT> = { state: 1, phys_state: 2 };
+
+/** Of an interface that is up without a carrier, Soft-RoCE says that it polls. The cards' drivers do not tell. */
+const downStateOf = ({ isEnabled, isActive }: Port, { isSoftware }: Family): GivensOf<typeof PORT> =>
+  isSoftware && isEnabled && !isActive ? PORT_POLLING : PORT_DISABLED;
 
 export function checkPort(port: number): void {
   checkRange('the port', port, PORT_NUMBER, PORT_NUMBER);
@@ -118,11 +131,12 @@ export const DEVICE_COMMANDS: Handlers = {
     });
   },
 
-  [CommandCode.QueryPort]({ nic, run }, command) {
+  [CommandCode.QueryPort]({ nic, run, family }, command) {
+    nic.port.refresh();
     checkPort(command.read(QUERY_PORT, PORT).port_num);
     command.respond(PORT, {
       ...ACTIVE_ETHERNET_PORT,
-      ...(run.portState === 'down' && PORT_DOWN),
+      ...(run.portState === 'down' && downStateOf(nic.port, family)),
       active_mtu: mtuCode(nic.port.mtu),
       gid_tbl_len: nic.port.gids.length,
       bad_pkey_cntr: nic.counters[Counter.BadPkey],

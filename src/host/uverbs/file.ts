@@ -7,7 +7,7 @@ import { EXTENDED_HEADER, GET_CONTEXT_RESPONSE, HEADER, RESPONSE_ONLY } from './
 import { Command, CommandCode, type Handlers, NO_BUFFER, readStruct, unsupported } from './command.js';
 import type { Context } from './context.js';
 import { CQ_COMMANDS } from './cq-commands.js';
-import { COMPLETION_VECTORS, DEVICE_COMMANDS } from './device-commands.js';
+import { completionVectors, DEVICE_COMMANDS } from './device-commands.js';
 import { Ioctl, type Method } from './ioctl.js';
 import { MEMORY_COMMANDS } from './memory-commands.js';
 import { FILE_METHODS, METHODS } from './methods.js';
@@ -74,6 +74,7 @@ export class VerbsFile implements DeviceFile {
     const { device, slots } = this;
     const { family, host, run } = device;
     const opener = command.call.client;
+    run.checkPresent();
     this.explainRefusal = undefined;
     try {
       this.opened = family.open({ family, host, run, slots, opener }, command);
@@ -93,7 +94,7 @@ export class VerbsFile implements DeviceFile {
     if (code === CommandCode.GetContext) {
       command.read(RESPONSE_ONLY, GET_CONTEXT_RESPONSE);
       this.createContext(command);
-      command.respond(GET_CONTEXT_RESPONSE, { num_comp_vectors: COMPLETION_VECTORS });
+      command.respond(GET_CONTEXT_RESPONSE, { num_comp_vectors: completionVectors() });
       this.context.openEvents(command.call, command.output.address);
       return;
     }

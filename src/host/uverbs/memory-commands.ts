@@ -21,6 +21,7 @@ import { decodePath } from './attributes.js';
 import { CommandCode, type Handlers, unsupported } from './command.js';
 import { FLUSHES, LARGEST_REGION } from './device-commands.js';
 import type { Family } from './family.js';
+import { awaitPath } from './resolution.js';
 
 /** Hints, such as relaxed ordering, that a device is free to ignore. */
 const OPTIONAL_ACCESS = 0x3ff00000;
@@ -118,7 +119,10 @@ export const MEMORY_COMMANDS: Handlers = {
   [CommandCode.CreateAddressHandle](context, command) {
     const { nic, pds, addressHandles } = context;
     const { pd_handle, attr } = command.read(CREATE_ADDRESS_HANDLE, HANDLE);
-    const created = nic.createAddressHandle(pds.get(pd_handle), decodePath({ ...attr, ...attr.grh }));
+    const pd = pds.get(pd_handle);
+    const path = decodePath({ ...attr, ...attr.grh });
+    awaitPath(context, command.call, path);
+    const created = nic.createAddressHandle(pd, path);
     command.providerResponse = context.describeAddressHandle?.(created);
     command.respond(HANDLE, { handle: addressHandles.add(created) });
   },

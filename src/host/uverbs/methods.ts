@@ -3,12 +3,13 @@
 import { PORT_NUMBER } from '../../model/attributes.js';
 import { Access } from '../../model/codes.js';
 import { checkRange, invalid, VerbsError } from '../../model/errors.js';
+import type { Gid } from '../../model/gid.js';
 import { Word64 } from '../../model/work.js';
 import { ProbeRefusal } from '../call.js';
 import { GID_ENTRY, SCATTER_ELEMENT } from './abi.js';
 import { Command, NO_BUFFER } from './command.js';
 import type { Context } from './context.js';
-import { COMPLETION_VECTORS, checkPort } from './device-commands.js';
+import { checkPort, completionVectors } from './device-commands.js';
 import type { VerbsFile } from './file.js';
 import { type Ioctl, type Method, ObjectId, PROVIDER_IN, PROVIDER_OUT } from './ioctl.js';
 
@@ -17,8 +18,9 @@ const TAKES_OPTIONAL_ACCESS = 1;
 const PREFETCH_FOR_WRITING = 1;
 const LAST_ADVICE = 2;
 
-function gidEntry({ nic, host }: Context, index: number): Buffer | undefined {
-  const gid = nic.port.gids[index];
+const gidsOf = ({ nic, family }: Context): (Gid | undefined)[] => nic.port.gidTable(family.addressIndexes);
+
+function gidEntry({ host }: Context, gid: Gid | undefined, index: number): Buffer | undefined {
   const entry = { gid_index: index, port_num: PORT_NUMBER, gid_type: ROCE_V2, netdev_ifindex: host.device.index };
   return gid && GID_ENTRY.encode({ ...entry, gid: gid.bytes });
 }
@@ -44,14 +46,14 @@ function getContext(file: VerbsFile, ioctl: Ioctl): void {
   const command = new Command(ioctl.call, Buffer.alloc(0), NO_BUFFER, ioctl.input(PROVIDER_IN));
   file.createContext(command);
   if (command.providerResponse) ioctl.output(PROVIDER_OUT, command.providerResponse);
-  ioctl.outputNumber(vectors, COMPLETION_VECTORS);
+  ioctl.outputNumber(vectors, completionVectors());
   ioctl.outputNumber(coreSupport, TAKES_OPTIONAL_ACCESS);
 }
 
 function queryGidTable(context: Context, ioctl: Ioctl): void {
   const [entrySize, flags, table, count] = [0, 1, 2, 3];
   const size = checkRange('the size of an entry', ioctl.number(entrySize), 1, 0xffff);
-  const entries = context.nic.port.gids.flatMap((_, index) => gidEntry(context, index) ?? []);
+  const entries = gidsOf(context).flatMap((gid, index) => gidEntry(context, gid, index) ?? []);
   checkNoFlags(ioctl.number(flags));
   if (ioctl.outputBuffer(table).length < entries.length * size)
     throw invalid(`the table has ${entries.length} entries`);
@@ -63,7 +65,9 @@ function queryGidEntry(context: Context, ioctl: Ioctl): void {
   const [port, index, flags, result] = [0, 1, 2, 3];
   checkPort(ioctl.number(port));
   checkNoFlags(ioctl.number(flags));
-  const entry = gidEntry(context, checkRange('the index', ioctl.number(index), 0, context.nic.port.gids.length - 1));
+  const gids = gidsOf(context);
+  const wanted = checkRange('the index', ioctl.number(index), 0, gids.length - 1);
+  const entry = gidEntry(context, gids[wanted], wanted);
   if (!entry) {
     // Whether the program sees the errno depends on which of the two it has called, so the line is no reproach.
     context.run.explain(

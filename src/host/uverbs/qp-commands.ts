@@ -17,6 +17,7 @@ import { decodeChanges, encodeChanges, encodeDestination } from './attributes.js
 import { type Command, CommandCode, type Handler, type Handlers, unsupported } from './command.js';
 import type { Context, DeviceQp, QpInit } from './context.js';
 import { EventSource } from './events.js';
+import { awaitPath } from './resolution.js';
 import { type QpListeners, UserQp } from './user-qp.js';
 
 /** By `enum ibv_qp_type`. */
@@ -86,7 +87,9 @@ function createQp(context: Context, command: Command, request: QpFields): Givens
 const modifyQp: Handler = (context, command) => {
   const fields = command.read(MODIFY_QP);
   const userQp = context.qps.get(fields.qp_handle);
-  context.modifyQp(userQp, decodeChanges(fields, context.family), command);
+  const changes = decodeChanges(fields, context.family);
+  if (changes.path) awaitPath(context, command.call, changes.path);
+  context.modifyQp(userQp, changes, command);
   if (acceptsSends(userQp.qp.attributes.state)) userQp.allow(command.call.client.doorbell);
 };
 

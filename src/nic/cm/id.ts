@@ -4,7 +4,7 @@ import { invalid, VerbsError } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
 import { DEFAULT_HOP_LIMIT } from '../../model/marking.js';
 import { type CmFields, IP_HEADER_BYTES, privateDataBytes, RejectReason, withIpHeader } from '../../wire/cm.js';
-import { ADDRESS_GID_INDEX } from '../port.js';
+import { ADDRESS_GID_INDEX, NoRoute, ONE_ADDRESS_INDEX } from '../port.js';
 import { Resource } from '../resources.js';
 import type { Run } from '../run.js';
 import { Connection } from './connection.js';
@@ -13,7 +13,7 @@ import { checkPrivateData, type Exchange } from './exchange.js';
 import type { ConnectionManager } from './manager.js';
 import { Ports } from './ports.js';
 import { ServiceLookup } from './service-lookup.js';
-import { PACKET_LIFE_TIME } from './timing.js';
+import { PACKET_LIFE_TIME, SHORT_WAIT_MS } from './timing.js';
 import {
   CM_QKEY,
   type CmEvent,
@@ -60,8 +60,9 @@ export class CmId extends Resource {
   onEvent: (event: CmEvent) => void = () => {};
   /** Of a listener: whether it takes another request now. A peer whose request is not taken sends it again. */
   hasRoom: () => boolean = () => true;
-  private state: 'idle' | 'listening' | 'addressResolved' | 'routeResolved' | 'talking' = 'idle';
+  private state: 'idle' | 'listening' | 'resolving' | 'addressResolved' | 'routeResolved' | 'talking' = 'idle';
   private exchange: Exchange | undefined = undefined;
+  private cancelResolving: (() => void) | undefined = undefined;
   /** Those on which it has its port. */
   private boundOn: readonly CmDevice[] = [];
 
@@ -74,6 +75,7 @@ export class CmId extends Resource {
     private readonly choice: DeviceChoice = { devices: [{ manager, run }] },
   ) {
     super(manager.quota);
+    manager.ids.add(this);
   }
 
   get isListening(): boolean {
@@ -132,7 +134,7 @@ export class CmId extends Resource {
     this.state = 'listening';
   }
 
-  resolveAddress(source: SocketAddress | undefined, destination: SocketAddress): void {
+  resolveAddress(source: SocketAddress | undefined, destination: SocketAddress, timeoutMs = SHORT_WAIT_MS): void {
     this.run.attempt('resolve_addr');
     if (this.state !== 'idle') throw invalid('the id has a destination already, or listens');
     const { isIpv4, isUnspecified } = destination.ip;
@@ -141,22 +143,23 @@ export class CmId extends Resource {
     if (bound.ip.isIpv4 !== isIpv4) throw invalid('the source and the destination are of different IP versions');
 
     if (this.portSpace === PortSpace.Ipoib) {
-      this.run.explain(`the address does not resolve: ${NO_IPOIB}`);
-      this.onEvent({ type: CmEventType.AddressError, status: -constants.errno.EINVAL });
+      this.failToResolve('EINVAL', NO_IPOIB);
       return;
     }
     this.moveTo(deviceToward(this.choice, this.boundOn, destination.ip));
-    const own = this.ownAddress(isIpv4);
-    const ip = isUnspecified ? own : destination.ip;
-    this.peer = this.findPeer(ip);
-    if (!this.peer) {
-      this.onEvent({ type: CmEventType.AddressError, status: -constants.errno.ENETUNREACH });
+    const { port } = this.manager;
+    const to = { ip: isUnspecified ? this.ownAddress(isIpv4) : destination.ip, port: destination.port };
+    const peer = this.findPeer(to.ip);
+    if (!peer) return;
+    if (!port.awaitsNeighbour(peer)) {
+      this.finishResolving(peer, to);
       return;
     }
-    if (bound.ip.isUnspecified) this.source = { ip: own, port: bound.port };
-    this.destination = { ip, port: destination.port };
-    this.state = 'addressResolved';
-    this.onEvent({ type: CmEventType.AddressResolved });
+    this.state = 'resolving';
+    this.cancelResolving = port.netdev?.neighbours.wait(peer, timeoutMs, (isReachable) => {
+      if (isReachable) this.finishResolving(peer, to);
+      else this.failToResolve('ETIMEDOUT', port.describeSilence(peer));
+    });
   }
 
   /** A program may bring a route of its own. */
@@ -255,14 +258,22 @@ export class CmId extends Resource {
     return { portSpace: this.portSpace, port: destination.port, privateData: withIpHeader(addressing, privateData) };
   }
 
+  onDeviceRemoved(): void {
+    if (this.hasDevice && !this.run.isRemoved) this.onEvent({ type: CmEventType.DeviceRemoval });
+  }
+
   override destroy(): void {
     super.destroy();
+    this.manager.ids.delete(this);
+    this.cancelResolving?.();
     this.exchange?.abandon();
     for (const { manager } of this.boundOn) manager.ports.release(this, (this.source as SocketAddress).port);
   }
 
   private moveTo({ manager, run }: CmDevice): void {
     this.changeQuota(manager.quota);
+    this.manager.ids.delete(this);
+    manager.ids.add(this);
     this.manager = manager;
     this.run = run;
   }
@@ -276,12 +287,27 @@ export class CmId extends Resource {
   private findPeer(ip: Gid): Gid | undefined {
     const { port } = this.manager;
     try {
-      return this.manager.isOwn(ip) ? port.address : port.resolve(pathTo(ip));
+      return port.resolve(pathTo(this.manager.isOwn(ip) ? port.address : ip), ONE_ADDRESS_INDEX);
     } catch (error) {
-      if (!(error instanceof VerbsError)) throw error;
-      this.run.explain(`the address does not resolve: ${error.message}`);
+      if (!(error instanceof VerbsError) || error instanceof NoRoute) throw error;
+      this.failToResolve('ENETUNREACH', error.message);
       return undefined;
     }
+  }
+
+  private finishResolving(peer: Gid, destination: SocketAddress): void {
+    const { ip, port } = this.source as SocketAddress;
+    if (ip.isUnspecified) this.source = { ip: this.ownAddress(ip.isIpv4), port };
+    this.peer = peer;
+    this.destination = destination;
+    this.state = 'addressResolved';
+    this.onEvent({ type: CmEventType.AddressResolved });
+  }
+
+  private failToResolve(code: 'EINVAL' | 'ENETUNREACH' | 'ETIMEDOUT', why: string): void {
+    this.state = 'idle';
+    this.run.explain(`the address does not resolve: ${why}`);
+    this.onEvent({ type: CmEventType.AddressError, status: -constants.errno[code] });
   }
 
   private defaultRoute(): CmRoute {

@@ -52,6 +52,7 @@ export class ConnectionManager {
   readonly ports: Ports;
   readonly remoteQpns = new RemoteQpns();
   readonly timers: Timers;
+  readonly ids = new Set<CmId>();
   private readonly exchanges = new Map<number, Exchange>();
   /** Passive exchanges, by the name that their peer knows before our answer reaches it. */
   private readonly requests = new Map<string, Exchange>();
@@ -78,6 +79,10 @@ export class ConnectionManager {
   isOwn(ip: Gid): boolean {
     const { address } = this.port;
     return ip.equals(address) || (ip.isLoopback && !(address.isLoopback && address.isIpv4 === ip.isIpv4));
+  }
+
+  onDeviceRemoved(): void {
+    for (const id of this.ids) id.onDeviceRemoved();
   }
 
   /** Gives an exchange an id that a stranger cannot guess. */

@@ -27,7 +27,9 @@ export class Demultiplexer {
 
   /** `from` is the run whose rules the packet has passed, if it has passed any of this NIC's. */
   deliver(packet: Packet, from: Run | undefined): void {
-    if ((packet.pkey & PARTITION_MASK) !== (DEFAULT_PKEY & PARTITION_MASK)) this.drop(packet, from, Counter.BadPkey);
+    if (!this.nic.port.isConnected && !packet.source.equals(this.nic.port.address)) this.dropAtPort(packet);
+    else if ((packet.pkey & PARTITION_MASK) !== (DEFAULT_PKEY & PARTITION_MASK))
+      this.drop(packet, from, Counter.BadPkey);
     else if (packet.destination.isMulticast) this.deliverToGroup(packet, from);
     else if (packet.qpn === GSI_QPN) this.deliverToManager(packet, from);
     else this.deliverTo(this.nic.queuePairs.get(packet.qpn), packet, from);
@@ -87,6 +89,10 @@ export class Demultiplexer {
         const isOwn = packet.sourceQpn === qp.number && packet.source.equals(qp.address);
         if (!(isOwn && qp.request.ignoresOwnMulticast)) this.deliverTo(qp, packet, from);
       }
+  }
+
+  private dropAtPort({ source }: Packet): void {
+    if (this.explainingRuns.size > 0) this.explainToAll(`a packet from ${source} is lost: ${this.nic.port.obstacle}`);
   }
 
   private drop(packet: Packet, from: Run | undefined, counter: Counter.BadPkey | Counter.Foreign): void {

@@ -10,6 +10,7 @@ import { MAX_BATCH_PACKETS } from '../datapath/outbox.js';
 import type { Nic } from '../nic.js';
 import type { Run } from '../run.js';
 import { DatagramRoute } from './datagram.js';
+import { DisconnectedRoute } from './disconnected.js';
 import { LoopbackRoute } from './loopback.js';
 import { MulticastRoute } from './multicast.js';
 import type { Route } from './route.js';
@@ -37,7 +38,10 @@ export class Router {
   routeTo(destination: Gid, run: Run | undefined): Route {
     const { address } = this.link;
     const isLocal = destination.isMulticast ? destination.isIpv4 !== address.isIpv4 : destination.equals(address);
-    const route = isLocal ? this.loopback : this.routesTo(destination)[run?.link ?? 'auto'];
+    const { isConnected, isEnabled, hasAddress } = this.nic.port;
+    const usual = isLocal ? this.loopback : this.routesTo(destination)[run?.link ?? 'auto'];
+    // What stays within the NIC needs no carrier.
+    const route = isConnected || (isLocal && isEnabled && hasAddress) ? usual : new DisconnectedRoute(this.nic, usual);
     return run?.interceptor?.wrap(route) ?? route;
   }
 

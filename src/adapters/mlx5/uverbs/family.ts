@@ -8,6 +8,7 @@ import { createUserQp, type QpFactory } from '../../../host/uverbs/qp-commands.j
 import { withXrc } from '../../../host/uverbs/xrc-commands.js';
 import { invalid, VerbsError } from '../../../model/errors.js';
 import { TICKS_PER_MILLISECOND } from '../completion-entries.js';
+import { ADDRESS_INDEXES } from '../destinations.js';
 import { MAX_QUEUE_SIZE, MAX_SRQ_SGE } from '../device.js';
 import { MLX5_RESIZE_CQ, QpFlag } from './abi.js';
 import { Mlx5Context, readQpRequest } from './context.js';
@@ -67,6 +68,7 @@ export const MLX5: Family = withXrc({
   node: 'uverbs1',
   deviceName: 'mlx5_0',
   providerAbi: 1,
+  addressIndexes: ADDRESS_INDEXES,
   pci: { vendor: 0x15b3, device: 0x1017, driver: 'mlx5_core' },
   sysfs: { hca_type: 'MT4119', board_id: 'verbwire' },
   counters: MLX5_COUNTERS,

@@ -42,7 +42,6 @@ class WorkerProvider extends Handle<Provider> implements Provider {
   readonly name = this.use('name');
   readonly limits = LIMITS;
   readonly features: readonly Feature[] = this.use('features');
-  private readonly gidTable = this.use('gids');
   private readonly pins = new Map<Id, unknown>();
 
   constructor(thread: NicThread) {
@@ -55,7 +54,7 @@ class WorkerProvider extends Handle<Provider> implements Provider {
   }
 
   gids(): readonly (Gid | undefined)[] {
-    return this.gidTable;
+    return this.use('gids');
   }
 
   counters(): CounterValues {

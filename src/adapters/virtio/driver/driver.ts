@@ -64,7 +64,9 @@ export class VirtioDriver implements Provider {
   readonly qps = new Map<number, QpDriver>();
   /** What keeps each region's memory. */
   readonly pins = new Map<number, unknown>();
-  private readonly gidTable: readonly (Gid | undefined)[];
+  private readonly gidCount: number;
+  /** Read again after each change. */
+  private gidTable: readonly (Gid | undefined)[] | undefined = undefined;
   private readonly listeners: EventListener[] = [];
 
   constructor(
@@ -97,10 +99,7 @@ export class VirtioDriver implements Provider {
       maxReadAtomic: Math.min(device.max_qp_rd_atom, device.max_qp_init_rd_atom),
       maxMessageSize: port.max_msg_sz,
     });
-    this.gidTable = Array.from({ length: port.gid_tbl_len }, (_, index) => {
-      const gid = new Gid(control.call('QUERY_GID', { port: PORT_NUMBER, index }).gid);
-      return gid.equals(Gid.ZERO) ? undefined : gid;
-    });
+    this.gidCount = port.gid_tbl_len;
   }
 
   port(): PortAttributes {
@@ -113,6 +112,10 @@ export class VirtioDriver implements Provider {
   }
 
   gids(): readonly (Gid | undefined)[] {
+    this.gidTable ??= Array.from({ length: this.gidCount }, (_, index) => {
+      const gid = new Gid(this.control.call('QUERY_GID', { port: PORT_NUMBER, index }).gid);
+      return gid.equals(Gid.ZERO) ? undefined : gid;
+    });
     return this.gidTable;
   }
 
@@ -154,6 +157,7 @@ export class VirtioDriver implements Provider {
   /** The type of an event says what kind of object its handle names. */
   onEvent(code: number, handle: number): void {
     const type = EVENT_TYPES[code];
+    if (type === 'gid_change') this.gidTable = undefined;
     if (code === OwnEvent.CqNotice) this.cqs.get(handle)?.onNotice();
     else if (code === OwnEvent.QpFailed) this.qps.get(handle)?.onFailed();
     else if (type === 'cq_err') this.cqs.get(handle)?.onEvent(type);

@@ -1,0 +1,33 @@
+/** Linux holds a verb that names a destination until its neighbour has answered. Here the calling thread waits, and no other. */
+import type { Path } from '../../model/attributes.js';
+import { type ErrorCode, VerbsError } from '../../model/errors.js';
+import { type Call, type Client, Retry } from '../call.js';
+import { ReplyAction } from '../shim-protocol.js';
+import type { Context } from './context.js';
+
+const TIMEOUT_MS = 1000;
+const [SHORTEST_PAUSE_MS, LONGEST_PAUSE_MS] = [0.2, 20];
+
+/** Since when each process has waited, by destination. */
+const waits = new WeakMap<Client, Map<string, number>>();
+
+export function awaitPath({ nic: { port }, run }: Context, { client }: Call, path: Path): void {
+  run.checkPresent();
+  const destination = port.resolve(path, run.addressIndexes);
+  const name = destination.toString();
+  if (!port.awaitsNeighbour(destination)) {
+    waits.get(client)?.delete(name);
+    return;
+  }
+  const starts = waits.get(client) ?? new Map<string, number>();
+  const now = performance.now();
+  const start = starts.get(name) ?? now;
+  if (now - start >= TIMEOUT_MS) {
+    starts.delete(name);
+    // Only stock programs get this code, so the public `ErrorCode` lacks it.
+    throw new VerbsError('ETIMEDOUT' as ErrorCode, port.describeSilence(destination));
+  }
+  waits.set(client, starts.set(name, start));
+  const pause = Math.min(SHORTEST_PAUSE_MS + (now - start) / 4, LONGEST_PAUSE_MS);
+  throw new Retry(ReplyAction.Sleep, Math.ceil(1000 * pause));
+}
