@@ -7,6 +7,6 @@ try {
     throw new Error('not built yet; run `npm run build` in a clone, or let npm run scripts when it installs from git');
   await import(main.href);
 } catch (error) {
-  console.error(`verbwire: ${error.message}`);
+  console.error(`verbwire: ${error.message}${error.code === 'EMFILE' ? '; raise `ulimit -n`' : ''}`);
   process.exitCode = 1;
 }

@@ -6,6 +6,7 @@ import { sendControl } from './host/control.js';
 import { Daemon } from './host/daemon/daemon.js';
 import { adapterNames, loadAdapter } from './host/manifest.js';
 import { Gid } from './model/gid.js';
+import { raiseSoftLimits } from './os/limits.js';
 import { LocalSocket } from './os/local-socket.js';
 import { leaveProcessGroup } from './os/process.js';
 
@@ -16,6 +17,7 @@ setFlagsFromString('--max-inlined-bytecode-size-cumulative=4000');
 // Left alone, V8 lets the heap grow to four times what is in use, and the garbage of past clients stays for long.
 setFlagsFromString('--heap-growing-percent=25');
 leaveProcessGroup();
+raiseSoftLimits();
 process.umask(0o022);
 process.title = `verbwire-daemon ${process.argv[2]}`;
 process.on('SIGHUP', () => {});

@@ -43,7 +43,8 @@ void say_no_device(const char *why) {
 bool check_root(void) {
   if (syscall(SYS_faccessat, AT_FDCWD, setting(ROOT), X_OK) == 0) return true;
   say_no_device(errno == EACCES ? "its user cannot read the device's files; start the run with a TMPDIR that all users can enter"
-                                : "the device's files have gone, as they do after the end of its run; make the run's command wait for this process");
+                                : "the device's files have gone, as they do after the end of its run, or with the TMPDIR of the run "
+                                  "that started the daemon; keep both until this process ends");
   return false;
 }
 

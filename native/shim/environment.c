@@ -45,7 +45,10 @@ __attribute__((constructor(101))) static void read_settings(void) {
 }
 
 // Another user may be unable to read the package, so the daemon keeps a copy beside the device's files.
-const char *readable_shim(void) { return access(own_path, R_OK) == 0 ? own_path : access(copy_path, R_OK) == 0 ? copy_path : NULL; }
+const char *readable_shim(void) {
+  if (access(own_path, R_OK) == 0) return own_path;
+  return !strpbrk(copy_path, " :") && access(copy_path, R_OK | X_OK) == 0 ? copy_path : NULL;
+}
 
 bool is_left_alone(char *const *environment) {
   const char *launcher = find(environment, HANDOVER);

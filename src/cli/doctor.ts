@@ -16,6 +16,7 @@ async function examine(program: string | undefined, address: Gid): Promise<Check
     libibverbs: machine.examineVerbsLibrary(),
     librdmacm: machine.examineConnectionLibrary(),
     tmpdir: machine.examineTemporaryFolder(),
+    limits: machine.examineLimits(),
     buffers: machine.examineBuffers(UdpSocket.grantedBufferBytes()),
     address: machine.examineAddress(address),
   };

@@ -97,6 +97,7 @@ withNicOptions(program.command('doctor'))
 try {
   await program.parseAsync();
 } catch (error) {
-  warn((error as Error).message);
+  const { code, message } = error as NodeJS.ErrnoException;
+  warn(code === 'EMFILE' ? `${message}; raise \`ulimit -n\`` : message);
   process.exit(1);
 }

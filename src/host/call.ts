@@ -15,6 +15,7 @@ export interface Launcher {
   readonly run: RunGroup;
   readonly devices: readonly RunDevice[];
   tell(message: ControlMessage, fds?: number[]): void;
+  warnOnce(text: string): void;
 }
 
 /** A process with the shim in it. */

@@ -5,6 +5,7 @@ import type { QpState, TransportName } from '../model/attributes.js';
 import type { CounterValues } from '../model/counters.js';
 import type { Gid } from '../model/gid.js';
 import type { FaultCount } from '../nic/faults/trigger.js';
+import type { Limits } from '../os/limits.js';
 import { type LocalSocket, ownUid } from '../os/local-socket.js';
 import { type Obstacle, PROTOCOL_VERSION } from './shim-protocol.js';
 
@@ -40,12 +41,14 @@ export interface ControlRequest extends RunRequest {
   readonly settings?: object;
   /** What each descriptor that comes with it is. */
   readonly files?: readonly string[];
+  /** With `run`: the launcher's hard ones. */
+  readonly limits?: Limits;
   readonly version: string;
 }
 
 export type ControlMessage =
   /** `root` holds the device's part of /sys and /dev. `linkProblem` says why the NIC has no socket. */
-  | { type: 'running'; run: number; root: string; linkProblem?: string }
+  | { type: 'running'; run: number; root: string; linkProblem?: string; limits?: Limits }
   /** Another daemon serves one of the run's addresses. */
   | { type: 'taken'; address: string }
   /** The answer to `release`, which asks for the socket's address, if that NIC is in use. Otherwise it is given up. */

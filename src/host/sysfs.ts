@@ -1,12 +1,10 @@
-import { mkdirSync, mkdtempSync, symlinkSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
 import { DEFAULT_PKEY, PORT_NUMBER } from '../model/attributes.js';
 import { Gid } from '../model/gid.js';
 import { hex } from '../model/text.js';
 import { guidOf, type Port } from '../nic/port.js';
 import type { NetworkInterface } from '../os/interfaces.js';
-import { temporaryFolder } from '../os/temporary.js';
 import { PACKAGE_VERSION } from './control.js';
 import type { Device } from './devices.js';
 import type { Family } from './uverbs/family.js';
@@ -106,9 +104,8 @@ function addDevice(root: string, added: Device): void {
   writeFiles(join(classes, 'infiniband', deviceName, 'ports', String(PORT_NUMBER)), portFiles(family, port, device));
 }
 
-/** Writes what the kernel would show of the devices into a new folder, which the shim lays over /sys and /dev. */
-export function createDeviceTree(devices: readonly Device[]): string {
-  const root = mkdtempSync(join(temporaryFolder() ?? tmpdir(), 'verbwire-'));
+/** Writes what the kernel would show of the devices into a folder, which the shim lays over /sys and /dev. */
+export function createDeviceTree(root: string, devices: readonly Device[]): void {
   for (const device of devices) addDevice(root, device);
   writeFiles(join(root, 'sys/class'), {
     'infiniband_verbs/abi_version': '6',
@@ -120,5 +117,4 @@ export function createDeviceTree(devices: readonly Device[]): string {
   mkdirSync(join(root, 'dev/infiniband'), { recursive: true });
   for (const name of [...devices.map(({ node }) => node), CM_DEVICE])
     symlinkSync('/dev/null', join(root, 'dev/infiniband', name));
-  return root;
 }

@@ -1,7 +1,7 @@
 import type { Clock } from '../model/environment.js';
 import { Gid } from '../model/gid.js';
 import { errorCodeOf } from '../os/addon.js';
-import { descriptorLimit } from '../os/limits.js';
+import { softLimit } from '../os/limits.js';
 import { closeAll, LocalSocket, type Message, ownUid } from '../os/local-socket.js';
 import { SharedMemory, unmap } from '../os/memory.js';
 import { ReadinessSet } from '../os/readiness.js';
@@ -22,7 +22,7 @@ const nameFor = (address: Gid): string => `verbwire-link/${VERSION}/${ownUid()}/
 
 /** Rings leave half of the descriptors to the program. Those are given out from the lowest, so the number tells. */
 const isWelcome = (socket: LocalSocket | undefined): boolean =>
-  socket?.peer().uid === ownUid() && socket.fd < descriptorLimit() / 2;
+  socket?.peer().uid === ownUid() && socket.fd < softLimit('n') / 2;
 
 /**
  * The way to the NICs of the same user in the same network namespace. A NIC that has something to send connects to

@@ -1,14 +1,40 @@
-import { accessSync, constants } from 'node:fs';
+import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { getSystemErrorMap } from 'node:util';
 
-function isWritable(folder: string): boolean {
+/** TMPDIR as a path that holds in any working folder. A relative one means nothing if ours has been deleted. */
+export function temporaryFolder(): string {
   try {
-    accessSync(folder, constants.W_OK | constants.X_OK);
-    return true;
+    return resolve(tmpdir());
   } catch {
-    return false;
+    return '/tmp';
   }
 }
 
-/** A daemon can outlive the TMPDIR of the run that started it, and a container may have only /dev/shm to write in. */
-export const temporaryFolder = (): string | undefined => [tmpdir(), '/tmp', '/dev/shm'].find(isWritable);
+export interface FilledFolder {
+  readonly path: string;
+  /** Each temporary folder that was tried first, with its fault. */
+  readonly passedOver: readonly string[];
+}
+
+/**
+ * Makes a folder in the first place where `fill` succeeds, and leaves nothing in the others. A daemon can outlive the
+ * TMPDIR of the run that started it, and a container may have only /dev/shm to write in.
+ */
+export function fillTemporaryFolder(fill: (path: string) => void): FilledFolder {
+  const passedOver: string[] = [];
+  for (const parent of new Set([temporaryFolder(), '/tmp', '/dev/shm'])) {
+    let path: string | undefined;
+    try {
+      path = mkdtempSync(join(parent, 'verbwire-'));
+      fill(path);
+      return { path, passedOver };
+    } catch (error) {
+      if (path) rmSync(path, { recursive: true, force: true });
+      const { errno = 0, message } = error as NodeJS.ErrnoException;
+      passedOver.push(`${parent}: ${getSystemErrorMap().get(errno)?.[1] ?? message}`);
+    }
+  }
+  throw new Error(`no temporary folder takes the device's files (${passedOver.join('; ')})`);
+}

@@ -142,6 +142,31 @@ static void closes_others(char **arguments) {
   use_context(open_context());
 }
 
+// For a daemon under `ulimit -f`: the room of a destroyed queue is used again, and no other ring is touched.
+static void runs_out_of_rings(char **arguments) {
+  struct loop l = open_loop(open_context());
+  struct ibv_cq *cqs[256];
+  size_t count = 0;
+  while ((cqs[count] = ibv_create_cq(l.context, 255, NULL, NULL, 0))) MUST(++count < COUNT(cqs));
+  MUST(errno == ENOMEM && count > 4);
+  for (size_t i = 0; i < count; i += 2) MUST(ibv_destroy_cq(cqs[i]) == 0);
+  for (size_t round = 0; round < count; round++) {
+    struct loop other = open_loop(l.context);
+    transfer(&other);
+    transfer(&l);
+    close_loop(&other);
+  }
+}
+
+static void runs_out_of_channels(char **arguments) {
+  struct loop l = open_loop(open_context());
+  while (ibv_create_comp_channel(l.context)) {}
+  MUST(errno == EMFILE);
+  transfer(&l);
+  say("full");
+  getchar();
+}
+
 static void must_succeed(pid_t child) {
   int status;
   MUST(child > 0 && waitpid(child, &status, 0) == child && status == 0);
@@ -373,4 +398,4 @@ MAIN(SCENARIO(threads), SCENARIO(main_thread_leaves), SCENARIO(forks), SCENARIO(
      SCENARIO(closes_others), SCENARIO(signals), SCENARIO(calls_when_told), SCENARIO(transfers), SCENARIO(bad_memory),
      SCENARIO(hides_memory), SCENARIO(forbids_process_vm), SCENARIO(outlives_daemon), SCENARIO(idles), SCENARIO(kills_clients),
      SCENARIO(exits_in_call), SCENARIO(forks_barely), SCENARIO(replaces_others), SCENARIO(changes_user), SCENARIO(is_started),
-     SCENARIO(starts_children))
+     SCENARIO(starts_children), SCENARIO(runs_out_of_rings), SCENARIO(runs_out_of_channels))

@@ -1,14 +1,17 @@
 import { spawnSync } from 'node:child_process';
-import { existsSync } from 'node:fs';
+import { existsSync, rmSync } from 'node:fs';
+import { dirname } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { SHIM_FILE } from '../../host/control.js';
+import { createRoot } from '../../host/daemon/root.js';
+import { describeTightLimits, LIMIT_ADVICE, limitInTheWay } from '../../host/daemon-limits.js';
 import { fetchSnapshot } from '../../host/launcher/connection.js';
 import { needsPort } from '../../host/launcher/run.js';
 import { interfaceFor } from '../../links/netdev.js';
 import { UdpLink } from '../../links/udp.js';
 import type { Gid } from '../../model/gid.js';
 import { builtFile, errorCodeOf } from '../../os/addon.js';
-import { temporaryFolder } from '../../os/temporary.js';
+import { hardLimits } from '../../os/limits.js';
 import { loadLibrary } from '../../providers/system/foreign.js';
 import { largestMtuOn, ROCE_PORT } from '../../wire/ip.js';
 import { ok, problem, type Verdict, warning } from './verdict.js';
@@ -24,9 +27,21 @@ export const examineShim = (): Verdict =>
     : problem(`${builtFile(SHIM_FILE)} is missing`, 'run `npm run build` in the clone');
 
 export function examineTemporaryFolder(): Verdict {
-  const folder = temporaryFolder();
-  if (folder) return ok(`${folder} is writable`);
-  return problem("no temporary folder can be written, and the device's files need one", 'set TMPDIR to one that can');
+  try {
+    const { path, passedOver } = createRoot(() => {});
+    rmSync(path, { recursive: true });
+    return ok(`${dirname(path)} is writable${passedOver.length > 0 ? ` (passed over ${passedOver.join('; ')})` : ''}`);
+  } catch (error) {
+    return problem((error as Error).message, 'set TMPDIR to one that can be written');
+  }
+}
+
+export function examineLimits(): Verdict {
+  const [inTheWay, tight] = [limitInTheWay(), describeTightLimits(hardLimits())];
+  if (inTheWay) return problem(inTheWay, LIMIT_ADVICE);
+  if (tight)
+    return warning(`${tight}, also for a daemon that starts here and for the runs that share it`, LIMIT_ADVICE);
+  return ok('no resource limit is tight');
 }
 
 function loads(file: string): boolean {

@@ -6,10 +6,12 @@ import { parseFaults } from '../../nic/faults/rules.js';
 import { Capture } from '../../nic/observation/capture.js';
 import { Run } from '../../nic/run.js';
 import { RunGroup } from '../../nic/run-group.js';
+import { hardLimits } from '../../os/limits.js';
 import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.js';
 import { createMemoryFile } from '../../os/memory.js';
 import type { Launcher, Steps } from '../call.js';
 import { type ControlMessage, type ControlRequest, sendControl, VERSION } from '../control.js';
+import { areLooserThanOurs, checkDescriptorsLeft, describeShortage } from '../daemon-limits.js';
 import { checkAddresses, devicesOf, type RunDevice } from '../devices.js';
 import { attachUplink } from '../uplink.js';
 import type { Daemon } from './daemon.js';
@@ -39,6 +41,7 @@ export class ControlSession implements Launcher {
   private runId: number | undefined = undefined;
   private isClosed = false;
   private readonly unsent = new Fifo<ControlMessage>();
+  private readonly warnedOf = new Set<string>();
   private retry: NodeJS.Timeout | undefined = undefined;
 
   constructor(
@@ -65,7 +68,7 @@ export class ControlSession implements Launcher {
       });
     } catch (error) {
       if (error instanceof AddressTaken) this.tell({ type: 'taken', address: error.address.toString() });
-      else this.warn((error as Error).message);
+      else this.warn(describeShortage(error) ?? (error as Error).message);
     }
     closeAll([...files.values()]);
     this.daemon.runEngine();
@@ -79,6 +82,11 @@ export class ControlSession implements Launcher {
       this.unsent.push(message);
       if (!this.retry) this.sendUnsent();
     }
+  }
+
+  warnOnce(text: string): void {
+    if (!this.warnedOf.has(text)) this.warn(text);
+    this.warnedOf.add(text);
   }
 
   close(): void {
@@ -118,6 +126,9 @@ export class ControlSession implements Launcher {
   private begin(request: Partial<ControlRequest>, takeFile: (name: string) => number | undefined): void {
     const { daemon, warn } = this;
     const { link, seed, strict } = request;
+    // The launcher then starts one with its own limits.
+    if (areLooserThanOurs(request.limits)) daemon.stopIfIdle();
+    checkDescriptorsLeft();
     const faults = parseFaults(request.faults ?? []);
     const family = daemon.familyNamed(request.adapter);
     const nics = daemon.nics.obtain(
@@ -130,7 +141,7 @@ export class ControlSession implements Launcher {
     this.runId = runId;
     this.releases = nics.map((nic) => nic.hold());
     daemon.runs.set(runId, this);
-    this.tell({ type: 'running', run: runId, root, linkProblem });
+    this.tell({ type: 'running', run: runId, root, linkProblem, limits: hardLimits() });
     const { timers } = nics[0].nic.engine;
     const file = takeFile('capture');
     const capture = file === undefined ? undefined : new Capture(file, timers.clock, Date.now(), warn);
@@ -166,7 +177,7 @@ export class ControlSession implements Launcher {
       yield* writeJson(fd, yield* (type === 'stat' ? takeSnapshot : takeDump)(this.daemon, nic));
       this.tell({ type: 'snapshot' }, [fd]);
     } catch (error) {
-      this.warn((error as Error).message);
+      this.warn(describeShortage(error) ?? (error as Error).message);
     }
     if (fd !== undefined) closeSync(fd);
   }

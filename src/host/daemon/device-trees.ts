@@ -3,7 +3,7 @@ import type { LocalSocket } from '../../os/local-socket.js';
 import type { Host } from '../call.js';
 import type { Device } from '../devices.js';
 import { createDeviceTree } from '../sysfs.js';
-import { openToChildren } from './root.js';
+import { createRoot, listenIn } from './root.js';
 
 /** A process can first use a device after its run has ended. So many runs are remembered for that. */
 const MAX_REMEMBERED_RUNS = 4096;
@@ -46,8 +46,8 @@ export class DeviceTrees {
   }
 
   private create(devices: readonly Device[]): DeviceTree {
-    const root = createDeviceTree(devices);
-    const listener = openToChildren(root);
+    const root = createRoot((path) => createDeviceTree(path, devices)).path;
+    const listener = listenIn(root);
     const stopAccepting = listener?.onConnection((socket) => this.serve(socket, devices[0].host));
     const close = (): void => {
       this.trees.delete(tree);

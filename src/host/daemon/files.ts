@@ -1,6 +1,7 @@
 import { Quota } from '../../nic/resources.js';
 import { OutgoingPipe } from '../../os/pipe.js';
 import type { Host, OpenFile, Steps } from '../call.js';
+import { checkDescriptorsLeft } from '../daemon-limits.js';
 import type { JobQueue } from './job-queue.js';
 
 /** Open devices, completion channels and event descriptors, of all clients together. */
@@ -20,6 +21,7 @@ export class Files {
   /** The file keeps `nics` in the daemon. */
   open<File extends OpenFile>(make: (pipe: OutgoingPipe) => File, mode?: number, nics: readonly Host[] = []): File {
     this.quota.check();
+    checkDescriptorsLeft();
     const pipe = new OutgoingPipe(() => this.teardown.add(this.close(file, releases)), mode);
     const file = make(pipe);
     const releases = nics.map((nic) => nic.hold());

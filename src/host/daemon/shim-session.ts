@@ -6,8 +6,18 @@ import { RunGroup } from '../../nic/run-group.js';
 import { errorCodeOf } from '../../os/addon.js';
 import { closeAll, type LocalSocket, type Message, ownUid } from '../../os/local-socket.js';
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
-import { Call, type Client, type DeviceFile, describeRefusal, type OpenFile, ProbeRefusal, Retry } from '../call.js';
+import {
+  Call,
+  type Client,
+  type DeviceFile,
+  describeRefusal,
+  type Launcher,
+  type OpenFile,
+  ProbeRefusal,
+  Retry,
+} from '../call.js';
 import { isControl } from '../control.js';
+import { checkDescriptorsLeft, describeShortage } from '../daemon-limits.js';
 import { devicesOf, type RunDevice } from '../devices.js';
 import { Doorbell } from '../doorbell.js';
 import { answerNetlink } from '../netlink.js';
@@ -24,6 +34,7 @@ const ERRNO: Record<string, number | undefined> = { ...constants.errno };
 /** The daemon's end of one shim's connection. */
 export class ShimSession {
   client: Client | undefined = undefined;
+  private launcher: Launcher | undefined = undefined;
   private isClosed = false;
   private releases: (() => void)[] = [];
 
@@ -85,6 +96,8 @@ export class ShimSession {
       return {};
     }
     if (request.kind !== RequestKind.Hello) throw invalid('the first request must be a hello');
+    this.launcher = launcher;
+    checkDescriptorsLeft();
     const devices = launcher?.devices ?? this.devicesAfterRun(Number(request.file));
     const { pid, uid } = this.socket.peer();
     // By its id, another user's process could have us write into a set-user-ID program that it has become.
@@ -159,7 +172,10 @@ export class ShimSession {
   private replyFor(error: unknown): Reply {
     if (error instanceof Retry) return error;
     const code = errorCodeOf(error) ?? '';
-    const errno = ERRNO[code];
+    const shortage = describeShortage(error);
+    if (shortage) this.launcher?.warnOnce(shortage);
+    // No verb fails for the size of a file.
+    const errno = ERRNO[code === 'EFBIG' ? 'ENOMEM' : code];
     const { message, stack } = error as Error;
     if (errno === undefined) {
       this.client?.launcher?.tell({ type: 'warning', text: `a command failed: ${stack}` });

@@ -5,7 +5,9 @@ import { fileURLToPath } from 'node:url';
 import { interfaceFor } from '../../links/netdev.js';
 import { VerbsError } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
+import { hardLimits } from '../../os/limits.js';
 import { LocalSocket, ownUid } from '../../os/local-socket.js';
+import { temporaryFolder } from '../../os/temporary.js';
 import { Watcher } from '../../os/watch.js';
 import {
   type ControlMessage,
@@ -16,6 +18,7 @@ import {
   socketNameFor,
   VERSION,
 } from '../control.js';
+import { LIMIT_ADVICE, limitInTheWay, suspectLimits } from '../daemon-limits.js';
 
 export type Delivery = ControlMessage & { readonly fds: number[] };
 
@@ -27,7 +30,7 @@ const ANSWER_MS = 30_000;
 /** How long a daemon that is leaving, or one of another version, gets to make room. */
 const PATIENCE_MS = 4000;
 const RETRY_MS = 10;
-const SYSTEM_NAMES = /^(PATH|TMPDIR|LD_LIBRARY_PATH)$/;
+const SYSTEM_NAMES = /^(PATH|LD_LIBRARY_PATH)$/;
 
 /** Within another run, the shim would put that run's variables back for each child of ours that lacks this one. */
 export const HANDOVER = process.env.VERBWIRE_RUN ? { VERBWIRE_HANDOVER: String(process.pid) } : {};
@@ -113,6 +116,11 @@ export class DaemonConnection {
 function startDaemonUnlessRunning(address: Gid): void {
   const listener = LocalSocket.listen(socketNameFor(address));
   if (!listener) return;
+  const limit = limitInTheWay();
+  if (limit) {
+    listener.close();
+    throw new VerbsError('ENOMEM', `${limit}; ${LIMIT_ADVICE}`);
+  }
   const script = fileURLToPath(new URL('../../daemon.js', import.meta.url));
   // It outlives this run and serves others, so it gets none of this run's output, folder or settings.
   const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => SYSTEM_NAMES.test(name)));
@@ -120,7 +128,7 @@ function startDaemonUnlessRunning(address: Gid): void {
   spawn(process.execPath, [...options, script, address.toString()], {
     stdio: ['ignore', 'ignore', 'ignore', listener.fd],
     cwd: '/',
-    env: { ...env, ...HANDOVER },
+    env: { ...env, TMPDIR: temporaryFolder(), ...HANDOVER },
   })
     .on('error', () => {})
     .unref();
@@ -130,7 +138,7 @@ function startDaemonUnlessRunning(address: Gid): void {
 function problemWith(address: Gid, answer: Delivery | undefined): VerbsError {
   if (answer?.type === 'warning') return new VerbsError('EIO', answer.text);
   if (answer?.type !== 'other-version')
-    return new VerbsError('EIO', `the daemon for ${address} ends without an answer`);
+    return new VerbsError('EIO', `the daemon for ${address} ends without an answer${suspectLimits(hardLimits())}`);
   return new VerbsError(
     'EBUSY',
     `${address} is served by verbwire ${answer.version} (process ${answer.pid}), and this is ${VERSION}; ` +
@@ -170,7 +178,7 @@ export async function beginRun(at: Gid | readonly Gid[], request: RunRequest, fi
   for (;;) {
     startDaemonUnlessRunning(address);
     const connection = DaemonConnection.open(address);
-    const answer = await connection?.ask({ type: 'run', addresses, ...request }, files);
+    const answer = await connection?.ask({ type: 'run', addresses, ...request, limits: hardLimits() }, files);
     if (connection && answer?.type === 'running') return { ...answer, connection };
     connection?.close();
     giveUpAt ??= performance.now() + PATIENCE_MS;

@@ -6,6 +6,7 @@ import { builtFile } from '../../os/addon.js';
 import { closeAll } from '../../os/local-socket.js';
 import { forwardSignalsTo, holdSignals, inheritedDescriptors, type Outcome, outcomeOf } from '../../os/process.js';
 import { SHIM_FILE, socketNameFor } from '../control.js';
+import { canPreload } from '../daemon/root.js';
 import { loadAdapter, type Manifest } from '../manifest.js';
 import { HANDOVER } from './connection.js';
 import { ObstacleWarnings } from './obstacles.js';
@@ -18,10 +19,18 @@ export interface LaunchOptions extends RunOptions {
   readonly manifests: readonly Manifest[];
 }
 
+/** LD_PRELOAD has no way to quote its separators, so such a path is reached through the daemon's copy. */
+function shimFor(root: string): string {
+  if (!/[ :]/.test(builtFile(SHIM_FILE))) return builtFile(SHIM_FILE);
+  if (canPreload(join(root, SHIM_FILE))) return join(root, SHIM_FILE);
+  throw new Error(
+    `${builtFile(SHIM_FILE)} has a space or colon in its path, and no copy in ${root} can be preloaded; move the package`,
+  );
+}
+
 function environmentFor(address: Gid, { id, root }: LaunchedRun): NodeJS.ProcessEnv {
   const { LD_PRELOAD = '', ASAN_OPTIONS } = process.env;
-  // LD_PRELOAD has no way to quote its separators, so such a path is reached through the daemon's copy.
-  const shim = /[ :]/.test(builtFile(SHIM_FILE)) ? join(root, SHIM_FILE) : builtFile(SHIM_FILE);
+  const shim = shimFor(root);
   const preloaded = LD_PRELOAD.split(/[ :]/).filter((path) => path !== '' && !path.endsWith(SHIM_FILE));
   return {
     ...process.env,

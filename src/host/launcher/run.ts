@@ -3,7 +3,9 @@ import { Gid } from '../../model/gid.js';
 import { parseFaults } from '../../nic/faults/rules.js';
 import { describeCounts } from '../../nic/faults/trigger.js';
 import { openCaptureFile } from '../../nic/observation/capture.js';
+import type { Limits } from '../../os/limits.js';
 import { closeAll } from '../../os/local-socket.js';
+import { suspectLimits } from '../daemon-limits.js';
 import { checkAddresses } from '../devices.js';
 import { openUplink, type UplinkOptions } from '../uplink.js';
 import { beginRun, type DaemonConnection, type Delivery } from './connection.js';
@@ -42,7 +44,7 @@ export class LaunchedRun {
     readonly id: number,
     /** Holds the device's part of /sys and /dev. */
     readonly root: string,
-    private readonly options: RunOptions & { seed: number },
+    private readonly options: RunOptions & { seed: number; limits?: Limits },
   ) {
     connection.onMessage = (message) => this.receive(message);
   }
@@ -64,12 +66,12 @@ export class LaunchedRun {
     const files = openUplink(options);
     if (capture !== undefined) files.capture = openCaptureFile(capture);
     const request = { adapter, link, faults, seed, strict, explain, needsPort: needsPort(options) };
-    const { connection, run, root, linkProblem } = await beginRun(addresses, request, files).finally(() =>
+    const { connection, run, root, linkProblem, limits } = await beginRun(addresses, request, files).finally(() =>
       closeAll(Object.values(files)),
     );
     if (linkProblem !== undefined)
       options.warn(`${linkProblem}. Until then only programs on this NIC reach each other`);
-    return new LaunchedRun(connection, run, root, { ...options, seed });
+    return new LaunchedRun(connection, run, root, { ...options, seed, limits });
   }
 
   /** Waits until the capture is complete and all explanations are out, and says how often each rule fired. */
@@ -85,7 +87,7 @@ export class LaunchedRun {
   }
 
   private receive(message: Delivery | undefined): void {
-    const { addresses, seed, warn } = this.options;
+    const { addresses, seed, limits, warn } = this.options;
     if (message?.type === 'warning') {
       warn(message.text);
     } else if (message?.type === 'ended') {
@@ -94,7 +96,8 @@ export class LaunchedRun {
     } else {
       this.hasDied = message === undefined;
       const failed = addresses.length === 1 ? 'the device has' : 'the devices have';
-      if (this.hasDied) warn(`the daemon for ${addresses.join(', ')} has died, so ${failed} failed`);
+      if (this.hasDied)
+        warn(`the daemon for ${addresses.join(', ')} has died${suspectLimits(limits)}, so ${failed} failed`);
       this.onMessage(message);
       if (this.hasDied) this.onEnded?.();
     }

@@ -10,20 +10,17 @@ import type { QpRequest, QueuePair } from '../../nic/queues/queue-pair.js';
 import type { SharedReceiveQueue } from '../../nic/queues/shared-receive-queue.js';
 import type { ProtectionDomain } from '../../nic/resources.js';
 import type { Run } from '../../nic/run.js';
-import { SharedMemory } from '../../os/memory.js';
 import type { Call, Client, Host, Steps } from '../call.js';
 import { Handles } from '../handles.js';
 import { ASYNC_EVENT } from './abi.js';
 import type { Command } from './command.js';
+import { createContextFile } from './context-file.js';
 import { EventFile, EventSource } from './events.js';
 import type { Family } from './family.js';
 import type { Registration } from './memory-commands.js';
 import { RingDirectory } from './ring-directory.js';
 import type { QpSlots, UserQp } from './user-qp.js';
 import type { OpenDomain } from './xrc-commands.js';
-
-/** Only pages that are touched take memory, so the file is large enough that no offset need ever be used twice. */
-const FILE_BYTES = 2 ** 50;
 
 /** A `Device…` is an object of the NIC with a family's rings. A `User…` adds a program's handle and events. */
 export interface DeviceCq {
@@ -111,7 +108,7 @@ export abstract class Context<
   readonly nic: Nic;
   readonly run: Run;
   /** What the program maps through its command descriptor. Its launcher holds it too. */
-  readonly file = SharedMemory.create('verbwire-context', FILE_BYTES);
+  readonly file = createContextFile();
   /** The family lists its rings here, and they go with their keys: a CQ, an SRQ, a QP (for its receives) or its `sends`. */
   readonly directory: RingDirectory;
   readonly pds = new Handles<ProtectionDomain>('protection domain');

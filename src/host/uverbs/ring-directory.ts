@@ -1,10 +1,11 @@
 /** A context's file lists its rings, and how far the device has got in each, for the launcher to flush if the daemon dies. */
-import { readSync, writeSync } from 'node:fs';
+import { fstatSync, readSync, writeSync } from 'node:fs';
 import { NumberTable } from '../../model/collections.js';
 import type { Publisher } from '../../nic/datapath/publisher.js';
 import type { Space } from '../../os/copy.js';
 import { type SharedMemory, unmap } from '../../os/memory.js';
 import { type GivensOf, i32, pointer, Struct, u32, type ValuesOf } from '../../os/struct.js';
+import { familyBytes } from './context-file.js';
 
 export const enum RingKind {
   Free,
@@ -32,10 +33,14 @@ const ROW = new Struct('', {
 });
 
 /** Enough for all the queues of a NIC. Row 0 means none. */
-const ROWS = 65_536;
+const MAX_ROWS = 65_536;
 
-/** Past all that a family puts into the file. */
-const DIRECTORY_AT = 2 ** 49;
+/** A file that `ulimit -f` keeps short has fewer rows, and rings past those are not listed. */
+function placeIn(file: SharedMemory): { start: number; count: number } {
+  const { size } = fstatSync(file.fd);
+  const start = familyBytes(size);
+  return { start, count: Math.min(MAX_ROWS, Math.floor((size - start) / ROW.size)) };
+}
 
 export type ListedRing = ValuesOf<typeof ROW> & { readonly space: Space; readonly file: SharedMemory };
 
@@ -43,10 +48,11 @@ export type ListedRing = ValuesOf<typeof ROW> & { readonly space: Space; readonl
 export type RingListing = Omit<GivensOf<typeof ROW>, 'cq' | 'srq'> & { space?: Space; cq?: object; srq?: object };
 
 export function readDirectory(file: SharedMemory, space: Space): Map<number, ListedRing> {
-  const bytes = Buffer.alloc(ROWS * ROW.size);
-  readSync(file.fd, bytes, 0, bytes.length, DIRECTORY_AT);
+  const { start, count } = placeIn(file);
+  const bytes = Buffer.alloc(count * ROW.size);
+  readSync(file.fd, bytes, 0, bytes.length, start);
   const rings = new Map<number, ListedRing>();
-  for (let row = 1; row < ROWS; row++) {
+  for (let row = 1; row < count; row++) {
     const at = row * ROW.size;
     if (bytes[at + ROW.offsets.kind] !== RingKind.Free) rings.set(row, { ...ROW.read(bytes, at), space, file });
   }
@@ -54,7 +60,8 @@ export function readDirectory(file: SharedMemory, space: Space): Map<number, Lis
 }
 
 export class RingDirectory {
-  private readonly numbers = new NumberTable<object>(1, ROWS - 1);
+  private readonly place: { start: number; count: number };
+  private readonly numbers: NumberTable<object>;
   private readonly rows = new Map<object | undefined, number>();
   private readonly words: Int32Array;
 
@@ -64,7 +71,10 @@ export class RingDirectory {
     private readonly space: Space,
     private readonly publisher: Publisher,
   ) {
-    this.words = new Int32Array(file.map(DIRECTORY_AT, ROWS * ROW.size));
+    this.place = placeIn(file);
+    const { start, count } = this.place;
+    this.numbers = new NumberTable(1, count - 1);
+    this.words = new Int32Array(file.map(start, count * ROW.size));
   }
 
   /**
@@ -74,6 +84,7 @@ export class RingDirectory {
   set(key: object, listing: RingListing, progress = (): number => 0): (() => void) | undefined {
     const { rows, words } = this;
     if (listing.space && listing.space !== this.space) return undefined;
+    if (!rows.has(key) && rows.size === this.place.count - 1) return undefined;
     const row = rows.get(key) ?? this.numbers.add(key);
     rows.set(key, row);
     this.write(row, { ...listing, progress: progress(), cq: rows.get(listing.cq), srq: rows.get(listing.srq) });
@@ -98,6 +109,6 @@ export class RingDirectory {
   }
 
   private write(row: number, fields: GivensOf<typeof ROW>): void {
-    writeSync(this.file.fd, ROW.encode(fields), 0, ROW.size, DIRECTORY_AT + row * ROW.size);
+    writeSync(this.file.fd, ROW.encode(fields), 0, ROW.size, this.place.start + row * ROW.size);
   }
 }

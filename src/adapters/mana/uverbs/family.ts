@@ -1,4 +1,6 @@
+import { LatchAt } from '../../../host/shim-protocol.js';
 import { CommandCode, type Handler } from '../../../host/uverbs/command.js';
+import { checkRoom } from '../../../host/uverbs/context-file.js';
 import { bitsAt } from '../../../host/uverbs/device-commands.js';
 import type { Family } from '../../../host/uverbs/family.js';
 import { Access } from '../../../model/codes.js';
@@ -45,6 +47,7 @@ export const MANA: Family = {
   flushing: MANA_FLUSHING,
   open(init) {
     warnOfOldLibrary(init.opener);
+    checkRoom(LatchAt.End);
     return new ManaContext(init);
   },
 };

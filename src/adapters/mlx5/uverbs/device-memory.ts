@@ -2,6 +2,7 @@
 
 import { Handles } from '../../../host/handles.js';
 import { unsupported } from '../../../host/uverbs/command.js';
+import { checkRoom, familyBytes } from '../../../host/uverbs/context-file.js';
 import { type Ioctl, type Method, ObjectId } from '../../../host/uverbs/ioctl.js';
 import { Access } from '../../../model/codes.js';
 import { NumberTable } from '../../../model/collections.js';
@@ -29,7 +30,9 @@ class DeviceMemory implements AddressSpace {
     private readonly owner: DeviceMemories,
     readonly length: number,
   ) {
+    checkRoom(FileAt.DeviceMemory + (owner.count + 1) * DEVICE_MEMORY_BYTES);
     this.index = owner.indices.add(this);
+    owner.count++;
     this.arena = new Arena(owner.file.map(owner.offsetOf(this.index), alignUp(length, PAGE_BYTES)));
     owner.usedBytes += alignUp(length, UNIT_BYTES);
   }
@@ -43,13 +46,18 @@ class DeviceMemory implements AddressSpace {
     owner.file.discard(owner.offsetOf(this.index), arena.bytes.length);
     unmap(arena.bytes.buffer as ArrayBuffer);
     owner.indices.delete(this.index);
+    owner.count--;
     owner.usedBytes -= alignUp(this.length, UNIT_BYTES);
   }
 }
 
 export class DeviceMemories extends Handles<DeviceMemory> {
   /** The program maps an allocation by its index. */
-  readonly indices = new NumberTable<DeviceMemory>(0, 0xffff);
+  readonly indices = new NumberTable<DeviceMemory>(
+    0,
+    Math.min(0xffff, Math.floor((familyBytes() - FileAt.DeviceMemory) / DEVICE_MEMORY_BYTES) - 1),
+  );
+  count = 0;
   usedBytes = 0;
 
   constructor(

@@ -7,9 +7,9 @@ import { TICKS_PER_MILLISECOND } from '../completion-entries.js';
 import { MLX5_CLOCK } from './abi.js';
 
 export const enum FileAt {
-  Registers = 0x100_0000,
-  Clock = 0x101_0000,
-  DeviceMemory = 0x1000_0000,
+  Registers = 0,
+  Clock = 0x1_0000,
+  DeviceMemory = 0x2_0000,
 }
 
 /** An offset counts pages. It has one of these in its second byte, and an index in the bytes around that. */
