@@ -5,8 +5,8 @@ import { Gid } from '../model/gid.js';
 import { hex } from '../model/text.js';
 import { guidOf, type Port } from '../nic/port.js';
 import type { NetworkInterface } from '../os/interfaces.js';
-import { PACKAGE_VERSION } from './control.js';
 import type { Device } from './devices.js';
+import { firmwareOf } from './uverbs/device-commands.js';
 import type { Family } from './uverbs/family.js';
 
 export const CM_DEVICE = 'rdma_cm';
@@ -95,7 +95,7 @@ function addDevice(root: string, added: Device): void {
     node_guid: guid,
     sys_image_guid: guid,
     node_desc: 'verbwire',
-    fw_ver: PACKAGE_VERSION,
+    fw_ver: firmwareOf(family),
     parent: device.name,
     [`device/net/${device.name}/ifindex`]: String(device.index),
     [`device/net/${device.name}/dev_port`]: '0',

@@ -102,7 +102,7 @@ export class Nic {
       this.quotas.addressHandle,
       pd,
       this.addressHandles,
-      this.port.resolve(path, pd.run.addressIndexes),
+      pd.run.resolve(this.port, path),
       markingOf(path),
     );
   }

@@ -38,6 +38,9 @@ export class NoRoute extends VerbsError {}
 /** A destination on another host, for a NIC on loopback. The default address is, so this mistake is easily made. */
 export class BeyondLoopback extends VerbsError {}
 
+/** The default of `verbwire run`, and so the GID of any number of hosts. */
+export const SHARED_ADDRESS = Gid.parse('127.0.0.1');
+
 export const ADDRESS_ADVICE = 'To reach another host or network namespace, run with `--address auto` on both sides';
 
 /** The NIC's one Ethernet port: its state and its names, and where a GID leads from it. It follows its interface. */

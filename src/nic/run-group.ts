@@ -18,6 +18,8 @@ export interface RunSettings {
   readonly capture?: Capture;
   /** Gets one line for each error completion, refused call and dropped packet. */
   readonly explain?: (line: string) => void;
+  /** Gets the one line that is worth saying unasked: that the NIC's address cannot serve the program. */
+  readonly advise?: (line: string) => void;
 }
 
 /** What all devices of one `verbwire run` share: settings, the rules' counters, a capture and explanations. */
@@ -32,6 +34,7 @@ export class RunGroup {
   readonly members: Run[] = [];
   readonly passed = new PassedPackets();
   private explainer: Explainer | undefined = undefined;
+  private adviser: RunSettings['advise'] = undefined;
 
   /** The times of the fault rules count from now. A group that was never begun has the default settings. */
   static begin(timers: Timers, settings: RunSettings): RunGroup {
@@ -44,6 +47,7 @@ export class RunGroup {
     group.triggers = faults.map((rule) => new Trigger(rule, timers.clock, seeds()));
     group.capture = capture;
     group.captured = capture?.file.closed;
+    group.adviser = settings.advise;
     if (explain) group.explainer = new Explainer(timers, explain);
     return group;
   }
@@ -58,6 +62,11 @@ export class RunGroup {
 
   explain(line: string): void {
     this.explainer?.say(line);
+  }
+
+  advise(line: string): void {
+    this.adviser?.(line);
+    this.adviser = undefined;
   }
 
   /** Completes the capture. Objects that outlive the run meet no more faults. */

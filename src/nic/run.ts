@@ -1,12 +1,14 @@
+import type { Path } from '../model/attributes.js';
 import type { EventListener, EventType } from '../model/codes.js';
 import { VerbsError } from '../model/errors.js';
+import type { Gid } from '../model/gid.js';
 import type { Uplink } from './ethernet/switch.js';
 import { Faults } from './faults/faults.js';
 import { Interceptor } from './faults/interceptor.js';
 import type { Verb } from './faults/rules.js';
 import type { FaultCount } from './faults/trigger.js';
 import type { Nic } from './nic.js';
-import { ONE_ADDRESS_INDEX } from './port.js';
+import { BeyondLoopback, ONE_ADDRESS_INDEX, type Port } from './port.js';
 import { RunGroup, type RunSettings } from './run-group.js';
 
 /**
@@ -104,6 +106,16 @@ export class Run {
   attempt(verb: Verb): void {
     this.checkPresent();
     this.faults?.attempt(verb);
+  }
+
+  /** Where a path leads from its NIC. */
+  resolve(port: Port, path: Path): Gid {
+    try {
+      return port.resolve(path, this.addressIndexes);
+    } catch (error) {
+      if (error instanceof BeyondLoopback && !this.isExplaining) this.group.advise(error.message);
+      throw error;
+    }
   }
 
   checkPresent(): void {

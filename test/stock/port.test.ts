@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
-import { succeedOn } from '../support/nic.js';
+import { startOn, succeedOn } from '../support/nic.js';
 import { newNetwork } from '../support/places.js';
 import { succeed } from '../support/processes.js';
 import { inProject, NAMESPACES, needs, ON_RDMA_CORE_65, RDMA_CORE_65 } from '../support/tools.js';
@@ -21,10 +21,15 @@ async function withPeer() {
   const peer = await newNetwork(side.place);
   await side.place.shell(`ip link set far netns ${peer.pid}`);
   await peer.shell(`ip address add 10.7.0.2/24 dev far; ip address add fd07::2/64 dev far nodad; ip link set far up`);
-  return side;
+  return Object.defineProperty(side, 'peer', { value: peer });
 }
 
-describe('the port', { ...COMPILER, ...NAMESPACES, ...needs(RDMA_CORE_65), concurrency: 4 }, () => {
+describe('the port', {
+  ...COMPILER,
+  ...NAMESPACES,
+  ...needs(RDMA_CORE_65, 'rping', 'ib_send_bw'),
+  concurrency: 4,
+}, () => {
   for (const adapter of ['rxe', 'mlx5', 'mana']) {
     test(`of ${adapter} follows its interface`, async () => {
       const { stderr } = await succeedOn(
@@ -59,6 +64,28 @@ describe('the port', { ...COMPILER, ...NAMESPACES, ...needs(RDMA_CORE_65), concu
     const side = { ...(await withPeer()), address: 'fd07::1' };
     const { stdout } = await succeedOn(side, ...scenario('port', 'reaches', 'fd08::1', 'fd07::9', 'fd07::2'));
     assert.equal(stdout, 'ENETUNREACH\nETIMEDOUT\n0\n');
+  });
+
+  test('on loopback reaches this machine, and names the mend for another host unasked', async () => {
+    const { place } = await withPeer();
+    const { stdout, stderr } = await succeedOn(
+      { place },
+      ...scenario('port', 'reaches', '127.9.9.9', '10.7.0.1', '10.7.0.2'),
+    );
+    assert.equal(stdout, '0\n0\nENETUNREACH\n');
+    assert.match(stderr, /^verbwire: cannot reach 10.7.0.2: .*`--address auto`.*\n$/);
+    const client = await startOn({ place }, ['rping', '-c', '-a', '10.7.0.2']).ended;
+    assert.match(client.stderr, /ADDR_ERROR/);
+    assert.match(client.stderr, /`--address auto`/);
+  });
+
+  test('names the mend when two hosts exchange the default GID', async () => {
+    const { place, peer } = await withPeer();
+    const server = startOn({ place }, ['ib_send_bw', '-D', '30']);
+    await server.listensOnTcp(18_515);
+    const client = startOn({ place: peer }, ['ib_send_bw', '-D', '30', '10.7.0.1']);
+    await client.printed(/talks to 10.7.0.1 over TCP, .* own GID.*`--address auto`/);
+    for (const program of [server, client]) program.kill();
   });
 
   for (const thread of ['caller', 'worker']) {

@@ -28,6 +28,27 @@ const SYNDROMES: Record<Exclude<Status, Status.Success>, Syndrome> = {
   [Status.RnrRetryExceeded]: Syndrome.RnrRetryExceeded,
 };
 
+/** They have no public list. These are the ones that logs of ConnectX cards show with each status. */
+const VENDOR_SYNDROMES: Partial<Record<Status, number>> = {
+  [Status.LocalLength]: 0xd7,
+  [Status.LocalQpOperation]: 0x68,
+  [Status.LocalProtection]: 0x52,
+  [Status.Flushed]: 0xf9,
+  [Status.WindowBind]: 0x78,
+  [Status.RemoteInvalidRequest]: 0x8a,
+  [Status.RemoteAccess]: 0x88,
+  [Status.RemoteOperation]: 0x89,
+  [Status.RetryExceeded]: 0x81,
+  [Status.RnrRetryExceeded]: 0x87,
+};
+/** A protection error where the card writes to memory. */
+const SCATTER_PROTECTION = 0x33;
+
+function vendorSyndromeOf({ status, isSend, opcode }: DeviceCompletion): number {
+  const scatters = !isSend || opcode === CompletionOpcode.Read;
+  return status === Status.LocalProtection && scatters ? SCATTER_PROTECTION : (VENDOR_SYNDROMES[status] ?? 0);
+}
+
 export const statusOf = (syndrome: Syndrome): Status =>
   Number(Object.entries(SYNDROMES).find(([, known]) => known === syndrome)?.[0] ?? Status.LocalQpOperation);
 
@@ -79,6 +100,7 @@ export class CompletionEntries implements CompletionSink {
     view.setInt32(at + CqeAt.Qpn, isSend ? (id.high & ~NUMBER_MASK) | qpn : qpn);
     view.setUint16(at + CqeAt.Counter, id.low);
     if (status !== Status.Success) {
+      view.setUint8(at + CqeAt.VendorSyndrome, vendorSyndromeOf(completion));
       view.setUint8(at + CqeAt.Syndrome, SYNDROMES[status]);
       return;
     }

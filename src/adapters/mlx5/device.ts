@@ -14,7 +14,7 @@ import type { Run } from '../../nic/run.js';
 import { CompletionEntries } from './completion-entries.js';
 import { type CompletionOptions, CompletionRing } from './completion-ring.js';
 import { Compressor } from './compression.js';
-import { CqeAt, DataAt, LARGEST_RECEIVE_ENTRY, LinkAt, NUMBER_MASK } from './layout.js';
+import { CqeAt, DataAt, LARGEST_RECEIVE_ENTRY, LARGEST_SEND_RING, LinkAt, NUMBER_MASK } from './layout.js';
 import { type ReceivePlace, ReceiveRing } from './receive-ring.js';
 import type { RingPlace } from './ring-place.js';
 import { SendEntries } from './send-entries.js';
@@ -23,8 +23,8 @@ import { SendRing } from './send-ring.js';
 /** Half of what a 16-bit counter can tell apart. */
 export const LARGEST_RING = 32_768;
 
-/** libmlx5 gives an RC request four blocks, so this many fit into the largest ring. */
-export const MAX_QUEUE_SIZE = LARGEST_RING / 4;
+/** libmlx5 gives an RC request four blocks, so this many fit into the largest send ring. A receive ring holds more. */
+export const MAX_QUEUE_SIZE = LARGEST_SEND_RING / 4;
 
 export const MAX_SRQ_SGE = (LARGEST_RECEIVE_ENTRY - LinkAt.End) / DataAt.End;
 
@@ -124,7 +124,7 @@ export class Mlx5Qp {
     readonly request: Mlx5QpRequest,
   ) {
     const { pd, srq, type, receives, capacity } = request;
-    checkCount('the size of a send ring', request.sends.count, LARGEST_RING);
+    checkCount('the size of a send ring', request.sends.count, LARGEST_SEND_RING);
     checkReceivePlace(receives);
     checkRange('maxSendSge', capacity.maxSendSge, 0, LIMITS.maxSge);
     checkRange('the user index', receives.userIndex, 0, NUMBER_MASK);
@@ -132,6 +132,7 @@ export class Mlx5Qp {
     const maxReceiveSge = receives.count === 0 ? 0 : (receives.entryBytes - receives.headerBytes) / DataAt.End;
     this.capacity = { ...capacity, maxReceive: receives.count, maxReceiveSge };
     const sendRing = new SendRing(request.sends, this.onFault);
+    sendRing.clear();
     this.sends = new SendEntries(nic, pd, sendRing, type, receives.userIndex);
     this.receives = srq ? undefined : new ReceiveRing(receives, this.onFault);
     this.qp = nic.createQp({

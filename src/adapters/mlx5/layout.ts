@@ -3,6 +3,8 @@
 /** A send entry is made of segments, and takes whole blocks of its ring. It may wrap around the ring's end. */
 export const SEGMENT_BYTES = 16;
 export const BLOCK_BYTES = 64;
+/** In blocks. A completion's counter has 16 bits, and the driver finds the request by it. */
+export const LARGEST_SEND_RING = 65_536;
 export const LARGEST_SEND_ENTRY = 1024;
 export const LARGEST_RECEIVE_ENTRY = 512;
 
@@ -217,7 +219,8 @@ export const enum CqeAt {
   /** In the title of a compressed session, the number of its completions. */
   Length = 44,
   Timestamp = 48,
-  /** An error has this in place of the timestamp's end. */
+  /** An error has these two in place of the timestamp's end. */
+  VendorSyndrome = 54,
   Syndrome = 55,
   /** A send's opcode, above the QPN. A raw packet has its flow's tag for a QPN. */
   Qpn = 56,

@@ -16,6 +16,7 @@ import { readKeyChange } from './key-entries.js';
 import {
   AddressAt,
   AtomicAt,
+  COUNTER_MASK,
   ControlAt,
   ControlFlag,
   DataAt,
@@ -106,7 +107,7 @@ export class SendEntries implements SendSource {
   }
 
   dump(): RingDump {
-    return dumpSends(this.ring.place, this.ring.retired);
+    return dumpSends(this.ring.place, this.ring.retired & COUNTER_MASK);
   }
 
   /** Reads the segments that the transport puts first. */

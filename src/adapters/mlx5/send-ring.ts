@@ -5,16 +5,23 @@ import {
   COUNTER_MASK,
   ControlAt,
   LARGEST_SEND_ENTRY,
+  LARGEST_SEND_RING,
   RecordAt,
   SEGMENT_BYTES,
 } from './layout.js';
 import { mirrorOf, type RingPlace, readRecord, recordOf } from './ring-place.js';
 
+const WIDE_MASK = 2 * COUNTER_MASK + 1;
+
+/** A driver that fills an empty ring of the largest size leaves its record as it was. It does overwrite this mark. */
+const EMPTY_MARK = -1.69219830274654e44;
+const MARK_BYTES = 8;
+
 /** Cuts a send queue into its entries. Each stays in `mirror` until it is retired, since its inline data may be sent again. */
 export class SendRing {
   /** Longer than the ring, so that an entry that wraps can be made whole. */
   readonly mirror: MirroredRing;
-  /** Counters of blocks. */
+  /** Counters of blocks. They are wider than the record's, to tell a full ring from an empty one. */
   posted = 0;
   fetched = 0;
   retired = 0;
@@ -22,7 +29,8 @@ export class SendRing {
   entryEnd = 0;
   onProgress: (() => void) | undefined = undefined;
   private readonly record: MirroredRing;
-  private readonly blocks: Uint16Array;
+  private readonly mark: MirroredRing | undefined;
+  private readonly blocks: Uint32Array;
   private isBroken = false;
 
   /** `onFault` hears of a record or a ring that is unusable, once. Nothing more is read until `clear`. */
@@ -32,7 +40,8 @@ export class SendRing {
   ) {
     this.mirror = mirrorOf(place, place.count * BLOCK_BYTES + LARGEST_SEND_ENTRY);
     this.record = recordOf(place);
-    this.blocks = new Uint16Array(place.count);
+    this.mark = place.count === LARGEST_SEND_RING ? mirrorOf(place, MARK_BYTES) : undefined;
+    this.blocks = new Uint32Array(place.count);
   }
 
   /** Reads the record, and copies what is new. True if there is any. */
@@ -44,19 +53,19 @@ export class SendRing {
   /** The same, for a record that has been read already. */
   advanceTo(recorded: number): boolean {
     const { place, mirror, posted } = this;
-    const added = (recorded - posted) & COUNTER_MASK;
+    const added = (recorded - posted) & COUNTER_MASK || this.wholeRingIfFilled();
     if (added === 0 || this.isBroken) return false;
-    if (((posted - this.retired) & COUNTER_MASK) + added > place.count) {
+    if (((posted - this.retired) & WIDE_MASK) + added > place.count) {
       return this.break(`its doorbell record adds ${added} blocks to a ring of ${place.count}, which has no room`);
     }
     if (!mirror.load(posted * BLOCK_BYTES, added * BLOCK_BYTES)) return this.break('its ring is not mapped');
-    this.posted = recorded & COUNTER_MASK;
+    this.posted = (posted + added) & WIDE_MASK;
     return true;
   }
 
   /** Where the entry at `fetched` starts in `mirror`, or -1 if there is none. It moves `fetched` on. */
   next(): number {
-    const waiting = (this.posted - this.fetched) & COUNTER_MASK;
+    const waiting = (this.posted - this.fetched) & WIDE_MASK;
     if (waiting === 0) return -1;
     const { bytes } = this.mirror;
     const ringBytes = this.place.count * BLOCK_BYTES;
@@ -68,18 +77,37 @@ export class SendRing {
     if (this.entryEnd > ringBytes) bytes.copyWithin(ringBytes, 0, this.entryEnd - ringBytes);
     // After a bad size nobody can tell where the next entry starts.
     this.blocks[slot] = fits ? blocksOf(segments) : waiting;
-    this.fetched = (this.fetched + this.blocks[slot]) & COUNTER_MASK;
+    this.fetched = (this.fetched + this.blocks[slot]) & WIDE_MASK;
     return at;
   }
 
   retire(): void {
-    this.retired = (this.retired + this.blocks[this.retired & (this.place.count - 1)]) & COUNTER_MASK;
+    this.retired = (this.retired + this.blocks[this.retired & (this.place.count - 1)]) & WIDE_MASK;
+    this.markIfEmpty();
   }
 
   clear(): void {
     this.posted = this.fetched = this.retired = 0;
     this.isBroken = false;
+    this.markIfEmpty();
     this.onProgress?.();
+  }
+
+  /** In the last entry, which the driver does not touch before it has polled that one's completion. */
+  private get markAt(): number {
+    return (this.posted - 1) * BLOCK_BYTES;
+  }
+
+  private markIfEmpty(): void {
+    if (this.mark === undefined || this.retired !== this.posted) return;
+    this.mark.view.setFloat64(0, EMPTY_MARK);
+    this.mark.store(this.markAt, MARK_BYTES, 0);
+  }
+
+  private wholeRingIfFilled(): number {
+    const { mark } = this;
+    if (mark === undefined || this.retired !== this.posted || !mark.load(this.markAt, MARK_BYTES, 0)) return 0;
+    return mark.view.getFloat64(0) === EMPTY_MARK ? 0 : LARGEST_SEND_RING;
   }
 
   private break(why: string): false {

@@ -146,7 +146,7 @@ export class ControlSession implements Launcher {
     const file = takeFile('capture');
     const capture = file === undefined ? undefined : new Capture(file, timers.clock, Date.now(), warn);
     const explain = request.explain ? warn : undefined;
-    this.run = RunGroup.begin(timers, { link, faults, seed, strict, capture, explain });
+    this.run = RunGroup.begin(timers, { link, faults, seed, strict, capture, explain, advise: warn });
     this.devices = devices.map((device) => ({
       ...device,
       run: Run.join(this.run, device.host.nic, devices.length > 1 ? device.name : undefined),

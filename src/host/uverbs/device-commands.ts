@@ -30,6 +30,7 @@ export const COMMON_CAPABILITIES = bitsAt({
   badPkeyCounter: 1,
   badQkeyCounter: 2,
   currentQpState: 7,
+  portActiveEvent: 10,
   systemImageGuid: 11,
   rnrNak: 12,
   memoryWindows: 17,
@@ -52,10 +53,14 @@ export const onDemandPaging = (moreForRc = 0n): GivensOf<typeof ODP_CAPABILITIES
 
 const ATOMIC_AMONG_QUEUE_PAIRS = 1;
 
+export const firmwareOf = (family: Family): string => family.firmware ?? PACKAGE_VERSION;
+
 function describeDevice({ nic, family }: Context): GivensOf<typeof DEVICE> {
   const guid = guidOf(nic.port.address);
   return {
-    fw_ver: PACKAGE_VERSION.split('.', 3).reduce((bits, part) => (bits << 16n) | BigInt(Number.parseInt(part, 10)), 0n),
+    fw_ver: firmwareOf(family)
+      .split('.', 3)
+      .reduce((bits, part) => (bits << 16n) | BigInt(Number.parseInt(part, 10)), 0n),
     node_guid: guid,
     sys_image_guid: guid,
     max_mr_size: LARGEST_REGION,

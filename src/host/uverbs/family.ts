@@ -26,6 +26,8 @@ export interface Family {
   readonly driverId?: number;
   /** For a provider or a library that looks for the card on its bus. */
   readonly pci?: { readonly vendor: number; readonly device: number; readonly driver: string };
+  /** A card's version, for programs that check it. Otherwise it is the package's. */
+  readonly firmware?: string;
   /** Where its GID table has the NIC's address, if not only at index 1. */
   readonly addressIndexes?: readonly number[];
   /** More files for the device's folder in sysfs. */

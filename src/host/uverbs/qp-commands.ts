@@ -88,7 +88,8 @@ const modifyQp: Handler = (context, command) => {
   const fields = command.read(MODIFY_QP);
   const userQp = context.qps.get(fields.qp_handle);
   const changes = decodeChanges(fields, context.family);
-  if (changes.path) awaitPath(context, command.call, changes.path);
+  if (changes.path)
+    awaitPath(context, command.call, changes.path, { qpn: userQp.qp.number, remoteQpn: changes.remoteQpn });
   context.modifyQp(userQp, changes, command);
   if (acceptsSends(userQp.qp.attributes.state)) userQp.allow(command.call.client.doorbell);
 };

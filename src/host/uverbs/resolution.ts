@@ -1,9 +1,17 @@
 /** Linux holds a verb that names a destination until its neighbour has answered. Here the calling thread waits, and no other. */
 import type { Path } from '../../model/attributes.js';
 import { type ErrorCode, VerbsError } from '../../model/errors.js';
+import type { Nic } from '../../nic/nic.js';
+import { SHARED_ADDRESS } from '../../nic/port.js';
 import { type Call, type Client, Retry } from '../call.js';
 import { ReplyAction } from '../shim-protocol.js';
 import type { Context } from './context.js';
+import { adviseIfPeerIsRemote } from './own-gid.js';
+
+interface Ends {
+  readonly qpn: number;
+  readonly remoteQpn: number | undefined;
+}
 
 const TIMEOUT_MS = 1000;
 const [SHORTEST_PAUSE_MS, LONGEST_PAUSE_MS] = [0.2, 20];
@@ -11,9 +19,17 @@ const [SHORTEST_PAUSE_MS, LONGEST_PAUSE_MS] = [0.2, 20];
 /** Since when each process has waited, by destination. */
 const waits = new WeakMap<Client, Map<string, number>>();
 
-export function awaitPath({ nic: { port }, run }: Context, { client }: Call, path: Path): void {
+/** Whether a queue pair of this NIC, other than the one that connects, can be meant. */
+const hasLocalPeer = ({ queuePairs }: Nic, { qpn, remoteQpn = qpn }: Ends): boolean =>
+  remoteQpn !== qpn && queuePairs.get(remoteQpn) !== undefined;
+
+/** An address handle has no `ends`. */
+export function awaitPath({ nic, run }: Context, { client }: Call, path: Path, ends?: Ends): void {
+  const { port } = nic;
   run.checkPresent();
-  const destination = port.resolve(path, run.addressIndexes);
+  const destination = run.resolve(port, path);
+  if (destination === port.address && destination.equals(SHARED_ADDRESS) && !(ends && hasLocalPeer(nic, ends)))
+    adviseIfPeerIsRemote(run, client, destination);
   const name = destination.toString();
   if (!port.awaitsNeighbour(destination)) {
     waits.get(client)?.delete(name);

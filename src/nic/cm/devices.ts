@@ -1,6 +1,7 @@
 /** Which device an id gets, where its owner has several. */
 import { VerbsError } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
+import { ADDRESS_ADVICE } from '../port.js';
 import type { Run } from '../run.js';
 import type { ConnectionManager } from './manager.js';
 
@@ -23,7 +24,9 @@ export function devicesFor({ devices }: DeviceChoice, ip: Gid): readonly CmDevic
   if (own) return [own];
   if (ip.isUnspecified || devices.every(({ manager }) => manager.isOwn(ip))) return devices;
   const which = devices.length === 1 ? 'this NIC, which is' : 'any of the NICs, which are';
-  throw new VerbsError('EADDRNOTAVAIL', `${ip} is not the address of ${which} ${devices.map(addressOf).join(', ')}`);
+  const advice = !ip.isLoopback && devices.every((device) => addressOf(device).isLoopback) ? `. ${ADDRESS_ADVICE}` : '';
+  const addresses = devices.map(addressOf).join(', ');
+  throw new VerbsError('EADDRNOTAVAIL', `${ip} is not the address of ${which} ${addresses}${advice}`);
 }
 
 /** Of the devices that an id is bound on, the one that it leaves by. With no route, the first of that IP version. */

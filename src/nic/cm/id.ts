@@ -4,7 +4,7 @@ import { invalid, VerbsError } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
 import { DEFAULT_HOP_LIMIT } from '../../model/marking.js';
 import { type CmFields, IP_HEADER_BYTES, privateDataBytes, RejectReason, withIpHeader } from '../../wire/cm.js';
-import { ADDRESS_GID_INDEX, NoRoute, ONE_ADDRESS_INDEX } from '../port.js';
+import { ADDRESS_GID_INDEX, NoRoute } from '../port.js';
 import { Resource } from '../resources.js';
 import type { Run } from '../run.js';
 import { Connection } from './connection.js';
@@ -287,7 +287,7 @@ export class CmId extends Resource {
   private findPeer(ip: Gid): Gid | undefined {
     const { port } = this.manager;
     try {
-      return port.resolve(pathTo(this.manager.isOwn(ip) ? port.address : ip), ONE_ADDRESS_INDEX);
+      return this.run.resolve(port, pathTo(this.manager.isOwn(ip) ? port.address : ip));
     } catch (error) {
       if (!(error instanceof VerbsError) || error instanceof NoRoute) throw error;
       this.failToResolve('ENETUNREACH', error.message);

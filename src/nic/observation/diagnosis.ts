@@ -5,6 +5,7 @@ import type { Gid } from '../../model/gid.js';
 import { hex } from '../../model/text.js';
 import { SERVICE_NAMES, type Service } from '../../wire/opcodes.js';
 import type { Nic } from '../nic.js';
+import { ADDRESS_ADVICE, SHARED_ADDRESS } from '../port.js';
 import type { QueuePair } from '../queues/queue-pair.js';
 
 /** Why a NIC does not let packets from `source` reach a queue pair. Nothing if it does. */
@@ -38,7 +39,11 @@ export function causeAtPeer(nic: Nic, qp: QueuePair, status: Status): string | u
   if (far === undefined || (mayInspect && !(far === nic && mayInspect(qp.attributes.remoteQpn)))) return undefined;
   if (status === Status.RetryExceeded) {
     const why = whyUnanswered(qp, far);
-    return why && `the peer did not answer: ${why}`;
+    const { remoteQpn } = qp.attributes;
+    const mayBeElsewhere =
+      qp.peer.equals(SHARED_ADDRESS) && far === nic && (nic.queuePairs.get(remoteQpn) ?? qp) === qp;
+    const advice = mayBeElsewhere ? `. The peer's GID is this NIC's own. ${ADDRESS_ADVICE}` : '';
+    return why && `the peer did not answer: ${why}${advice}`;
   }
   const isNak = status >= Status.RemoteInvalidRequest && status <= Status.RemoteOperation;
   const cause = isNak ? far.queuePairs.get(qp.attributes.remoteQpn)?.cause : undefined;

@@ -379,7 +379,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   protected peerAfter({ path, mtu = this.attributes.mtu }: QpChanges): Gid | undefined {
     if (!path) return undefined;
     const { port, router } = this.nic;
-    const peer = port.resolve(path, this.run.addressIndexes);
+    const peer = this.run.resolve(port, path);
     if (peer.isMulticast) throw invalid(`a connected queue pair cannot send to the multicast address ${peer}`);
     const { segmentBytes } = router.routeTo(peer, this.run);
     if (mtu <= segmentBytes) return peer;

@@ -14,12 +14,13 @@ import type { Region } from '../../../nic/memory/regions.js';
 import { macOf } from '../../../nic/port.js';
 import type { AddressHandle } from '../../../nic/queues/address-handle.js';
 import type { ValuesOf } from '../../../os/struct.js';
-import { LARGEST_RING, MAX_QUEUE_SIZE, MAX_SRQ_SGE, Mlx5Cq, Mlx5Qp, Mlx5Srq } from '../device.js';
+import { LARGEST_RING, MAX_SRQ_SGE, Mlx5Cq, Mlx5Qp, Mlx5Srq } from '../device.js';
 import {
   BLOCK_BYTES,
   DataAt,
   LARGEST_RECEIVE_ENTRY,
   LARGEST_SEND_ENTRY,
+  LARGEST_SEND_RING,
   LinkAt,
   NUMBER_MASK,
   SEND_REGISTER_BYTES,
@@ -69,8 +70,8 @@ const CONTEXT = MLX5_CONTEXT.encode({
   cache_line_size: 64,
   max_sq_desc_sz: LARGEST_SEND_ENTRY,
   max_rq_desc_sz: LARGEST_RECEIVE_ENTRY,
-  max_send_wqebb: LARGEST_RING,
-  max_recv_wr: MAX_QUEUE_SIZE,
+  max_send_wqebb: LARGEST_SEND_RING,
+  max_recv_wr: LARGEST_RING,
   max_srq_recv_wr: LARGEST_RING,
   // Completions name their queue by its user index.
   cqe_version: 1,

@@ -5,7 +5,7 @@ import { ReceiveWork } from '../../../model/work.js';
 import { CompletionEntries } from '../completion-entries.js';
 import { CompletionRing } from '../completion-ring.js';
 import type { Mlx5Cq, Mlx5Qp, Mlx5Srq } from '../device.js';
-import { COUNTER_MASK } from '../layout.js';
+import { COUNTER_MASK, ControlAt } from '../layout.js';
 import { ReceiveRing } from '../receive-ring.js';
 import { SendRing } from '../send-ring.js';
 
@@ -49,9 +49,11 @@ export const MLX5_FLUSHING: RingFlushing = {
       const ring = new SendRing(listed, ignoreFault);
       ring.posted = ring.fetched = ring.retired = progress;
       return (id) => {
-        id.set(userIndex, ring.fetched);
+        const counter = ring.fetched;
         ring.refresh();
-        if (ring.next() < 0) return false;
+        const at = ring.next();
+        if (at < 0) return false;
+        id.set((ring.mirror.bytes[at + ControlAt.Opcode] << 24) | userIndex, counter);
         ring.retire();
         return true;
       };
