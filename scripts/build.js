@@ -62,14 +62,14 @@ function compileC(folder, output, ...flags) {
 }
 
 /**
- * glibc 2.34 moved dlsym and dladdr into libc with a new version, which older systems lack. Linked against this stand-in for
- * the earlier libdl, the shim asks for the first version, which all of them have.
+ * glibc 2.34 moved dlsym and its kin into libc, under a version that older systems lack. Linked against this stand-in
+ * for the earlier libdl, the shim asks for the first version, which all of them have.
  */
 function libdl() {
   if (process.arch !== 'x64' || !process.report.getReport().header.glibcVersionRuntime) return '-ldl';
   mkdirSync('build/libdl', { recursive: true });
-  writeFileSync('build/libdl/versions.map', 'GLIBC_2.2.5 { dladdr; dlsym; };\n');
-  writeFileSync('build/libdl/dlsym.c', 'void dladdr(void) {}\nvoid dlsym(void) {}\n');
+  writeFileSync('build/libdl/versions.map', 'GLIBC_2.2.5 { dlsym; dlvsym; dladdr; };\n');
+  writeFileSync('build/libdl/dlsym.c', 'void dlsym(void) {}\nvoid dlvsym(void) {}\nvoid dladdr(void) {}\n');
   const linking = '-Wl,-soname=libdl.so.2,--version-script=build/libdl/versions.map';
   run(CC, '-shared', '-fPIC', linking, '-o', 'build/libdl/libdl.so', 'build/libdl/dlsym.c');
   return 'build/libdl/libdl.so';

@@ -3,7 +3,8 @@ import { spawnSync } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 
-const DEBIAN_PACKAGES = `busybox-static chromium cpio ethtool fio ibverbs-providers ibverbs-utils iperf3 iproute2 kmod
+const DEBIAN_PACKAGES = `busybox-static chromium cpio ethtool fio hwloc-nox ibverbs-providers ibverbs-utils
+  infiniband-diags iperf3 iproute2 kmod pciutils
   libfabric-bin libibverbs-dev libjemalloc2 libmimalloc2.0 libopenmpi-dev librdmacm-dev libtcmalloc-minimal4
   openmpi-bin perftest python3-pyverbs python3-scapy
   qemu-system-x86 rdma-core rdmacm-utils strace time tshark ucx-utils`.split(/\s+/);

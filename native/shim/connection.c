@@ -85,14 +85,21 @@ static int dial(struct ucred *peer) {
   return error ? (syscall(SYS_close, fd), -error) : fd;
 }
 
-// The answer is awaited so that the launcher hears of it before the run can end.
-void report_obstacle(enum obstacle obstacle, int program, bool mentions_device) {
-  struct request request = {REQUEST_OBSTACLE, PROTOCOL_VERSION, run_id(), .length = obstacle, .identified = mentions_device};
-  int fd = dial(&(struct ucred){0});
-  if (fd < 0) return;
-  if (send_with_descriptors(fd, &request, sizeof request, &program, 1) >= 0) syscall(SYS_read, fd, &request, sizeof request);
-  syscall(SYS_close, fd);
+// On a connection of its own, and with no greeting. It waits for the answer.
+static void ask_once(struct request request, int *fds, size_t count) {
+  int saved = errno, fd = dial(&(struct ucred){0});
+  if (fd >= 0 && send_with_descriptors(fd, &request, sizeof request, fds, count) >= 0)
+    TEMP_FAILURE_RETRY(syscall(SYS_read, fd, &request, sizeof request));
+  if (fd >= 0) syscall(SYS_close, fd);
+  errno = saved;
 }
+
+// The launcher hears of it before the run can end.
+void report_obstacle(enum obstacle obstacle, int program, bool mentions_device) {
+  ask_once((struct request){REQUEST_OBSTACLE, PROTOCOL_VERSION, run_id(), .length = obstacle, .identified = mentions_device}, &program, 1);
+}
+
+void refresh_live_files(void) { ask_once((struct request){REQUEST_REFRESH, PROTOCOL_VERSION, .file = run_id()}, NULL, 0); }
 
 static int greet(int socket, struct ucred peer, int *fds) {
   if (peer.pid > 0) prctl(PR_SET_PTRACER, peer.pid, 0, 0, 0);

@@ -11,11 +11,14 @@
 #define EXPORT __attribute__((visibility("default")))
 
 // The definition of `name` that ours hides.
-#define NEXT(name)                                                              \
+#define NEXT(name) NEXT_BY(name, dlsym(RTLD_NEXT, #name))
+// Before glibc 2.36, dlsym finds the oldest of several versions. Other processors may have only a later one.
+#define NEXT_OF_VERSION(name, version) NEXT_BY(name, dlvsym(RTLD_NEXT, #name, version) ?: dlsym(RTLD_NEXT, #name))
+#define NEXT_BY(name, look_up)                                                  \
   ({                                                                            \
     static void *_Atomic next;                                                  \
     void *found = atomic_load_explicit(&next, memory_order_relaxed);            \
-    if (!found) next = found = dlsym(RTLD_NEXT, #name);                         \
+    if (!found) next = found = look_up;                                         \
     (__typeof__(&name))found;                                                   \
   })
 
@@ -33,6 +36,9 @@ bool ring_doorbell(uint32_t slot);
 
 // Tells the run's launcher that the shim will not get into a program that is about to start. It is safe after vfork.
 void report_obstacle(enum obstacle obstacle, int program, bool mentions_device);
+
+// Waits until the daemon has rewritten the run's live files. It needs no connection, and keeps errno.
+void refresh_live_files(void);
 
 // Prints why this process has no device, once.
 void say_no_device(const char *why);

@@ -5,6 +5,9 @@ import { sourceAddressFor } from '../os/interfaces.js';
 import type { Host } from './call.js';
 import type { Family } from './uverbs/family.js';
 
+/** The connection manager's file in /dev/infiniband. */
+export const CM_DEVICE = 'rdma_cm';
+
 /** Of one run. */
 const MAX_DEVICES = 16;
 

@@ -28,6 +28,8 @@ export const enum RequestKind {
   Map,
   /** `address` and `length` give a netlink message. Its answer goes to `file`, and the reply has the length. */
   Netlink,
+  /** In the place of a hello: a process of the run `file` is about to read a state or a counter in sysfs. */
+  Refresh,
 }
 
 /** What keeps the shim out of a program. */

@@ -1,4 +1,4 @@
-import { mkdtempSync, rmSync } from 'node:fs';
+import { mkdtempSync, realpathSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { getSystemErrorMap } from 'node:util';
@@ -20,14 +20,14 @@ export interface FilledFolder {
 
 /**
  * Makes a folder in the first place where `fill` succeeds, and leaves nothing in the others. A daemon can outlive the
- * TMPDIR of the run that started it, and a container may have only /dev/shm to write in.
+ * TMPDIR of the run that started it, and a container may have only /dev/shm to write in. The path has no links.
  */
 export function fillTemporaryFolder(fill: (path: string) => void): FilledFolder {
   const passedOver: string[] = [];
   for (const parent of new Set([temporaryFolder(), '/tmp', '/dev/shm'])) {
     let path: string | undefined;
     try {
-      path = mkdtempSync(join(parent, 'verbwire-'));
+      path = mkdtempSync(join(realpathSync(parent), 'verbwire-'));
       fill(path);
       return { path, passedOver };
     } catch (error) {

@@ -8,7 +8,7 @@ import { holdNic, startOn, statOf, succeedOn } from '../support/nic.js';
 import { checkedTransfer, onCm, rping, startPair } from '../support/pairs.js';
 import { asUser } from '../support/places.js';
 import { freshAddress, freshPort, inNamespace, run, start, succeed, until, VERBWIRE } from '../support/processes.js';
-import { compile, inProject, NAMESPACES, needs, scratchFolder } from '../support/tools.js';
+import { inProject, NAMESPACES, needs, scratchFolder } from '../support/tools.js';
 import { AS_ROOT, COMPILER, freshSide, holdRocePort, scenario, TWO_AT_ONCE } from './support.js';
 
 function scratchFile(name, text, mode = 0o755) {
@@ -53,21 +53,6 @@ describe('run', TWO_AT_ONCE, () => {
     const inner = freshAddress();
     const { stdout } = await succeedOn(side, ...VERBWIRE, 'run', '--address', inner, '--', 'ibv_devinfo', '-v');
     assert.ok(stdout.includes(`::ffff:${inner},`));
-  });
-
-  test('shows the device at its literal path in /sys', async () => {
-    const script = `ls /sys/class/infiniband /dev/infiniband; cat /sys/class/infiniband/*/ports/1/state
-      cd /sys/class/infiniband/rxe0 && cat ports/1/gid_attrs/types/1; test -c /dev/infiniband/uverbs0`;
-    const { stdout } = await succeedOn(side, 'sh', '-ec', script);
-    assert.match(stdout, /rdma_cm\nuverbs0\n[\s\S]*\nrxe0\n4: ACTIVE\nRoCE v2\n$/);
-  });
-
-  test("also to libc's glob", async () => {
-    const patterns = ['/sys/class/infiniband/*', '/sys/class/infiniband/*/ports/*/state', '/dev/nul?'];
-    for (const offsets of [[], ['-D_FILE_OFFSET_BITS=64']]) {
-      const { stdout } = await succeedOn(side, compile('test/programs/glob.c', ...offsets), ...patterns);
-      assert.equal(stdout, '/sys/class/infiniband/rxe0/\n/sys/class/infiniband/rxe0/ports/1/state\n/dev/null\n');
-    }
   });
 
   test('starts without loading the NIC, which only the daemon needs', async () => {

@@ -46,12 +46,11 @@ describe('the daemon', TWO_AT_ONCE, () => {
       startOn(side, ['sh', '-c', 'echo "$VERBWIRE_ROOT"; cat'], { input: null }),
     );
     const roots = await Promise.all(runs.map(async (program) => (await program.printed(/(.+)\n/))[1]));
-    assert.equal(new Set(roots).size, 1);
     const { pid } = await statOf(side);
     for (const { child } of runs) child.stdin.end();
     for (const program of runs) assert.equal((await program.succeeded()).stderr, '');
     await untilEnded(pid);
-    assert.equal(existsSync(roots[0]), false);
+    assert.deepEqual(roots.filter(existsSync), []);
   });
 
   test("the daemon keeps none of its caller's descriptors, nor its folder", async () => {

@@ -40,6 +40,8 @@ export class ControlSession implements Launcher {
   private releases: (() => void)[] = [];
   private runId: number | undefined = undefined;
   private isClosed = false;
+  /** While the run's files are written, other messages wait behind the answer. */
+  private isStarting = false;
   private readonly unsent = new Fifo<ControlMessage>();
   private readonly warnedOf = new Set<string>();
   private retry: NodeJS.Timeout | undefined = undefined;
@@ -80,7 +82,7 @@ export class ControlSession implements Launcher {
       sendControl(this.socket, message, fds);
     } else if (this.unsent.size < MAX_UNSENT || message.type !== 'warning') {
       this.unsent.push(message);
-      if (!this.retry) this.sendUnsent();
+      if (!this.retry && !this.isStarting) this.sendUnsent();
     }
   }
 
@@ -95,7 +97,9 @@ export class ControlSession implements Launcher {
     this.daemon.attachments.closeAllOf(this.run);
     this.run.end();
     for (const release of this.releases) release();
-    if (this.runId !== undefined) this.daemon.runs.delete(this.runId);
+    if (this.runId === undefined) return;
+    this.daemon.runs.delete(this.runId);
+    this.daemon.trees.onRunEnded(this.runId);
   }
 
   private readonly warn = (text: string): void => this.tell({ type: 'warning', text });
@@ -137,11 +141,12 @@ export class ControlSession implements Launcher {
     const linkProblem = nics.map((nic) => nic.bindPort()).find((problem) => problem !== undefined);
     if (linkProblem !== undefined && request.needsPort) throw new Error(linkProblem);
     const runId = randomInt(1, 2 ** 48);
-    const { devices, root } = daemon.trees.obtain(runId, devicesOf(family, nics));
+    const devices = devicesOf(family, nics);
+    const tree = daemon.trees.obtain(runId, devices);
     this.runId = runId;
-    this.releases = nics.map((nic) => nic.hold());
+    this.releases = [...nics.map((nic) => nic.hold()), daemon.trees.hold(runId)];
     daemon.runs.set(runId, this);
-    this.tell({ type: 'running', run: runId, root, linkProblem, limits: hardLimits() });
+    this.isStarting = true;
     const { timers } = nics[0].nic.engine;
     const file = takeFile('capture');
     const capture = file === undefined ? undefined : new Capture(file, timers.clock, Date.now(), warn);
@@ -151,7 +156,21 @@ export class ControlSession implements Launcher {
       ...device,
       run: Run.join(this.run, device.host.nic, devices.length > 1 ? device.name : undefined),
     }));
+    tree.show(this.devices, (problem) =>
+      this.answerFirst(
+        problem
+          ? { type: 'warning', text: `the device's files cannot be written: ${problem.message}` }
+          : { type: 'running', run: runId, root: tree.root, linkProblem, limits: hardLimits() },
+      ),
+    );
     attachUplink(nics[0], this.devices[0].run, takeFile, warn);
+  }
+
+  private answerFirst(answer: ControlMessage): void {
+    if (this.isClosed) return;
+    this.isStarting = false;
+    sendControl(this.socket, answer);
+    this.sendUnsent();
   }
 
   private release(): void {

@@ -6,10 +6,9 @@ import type { OutgoingPipe } from '../../os/pipe.js';
 import { Watcher } from '../../os/watch.js';
 import type { Client, DeviceFile, Launcher, OpenFile } from '../call.js';
 import { isControl } from '../control.js';
-import { devicesOf, type RunDevice } from '../devices.js';
+import { CM_DEVICE, devicesOf, type RunDevice } from '../devices.js';
 import type { Manifest } from '../manifest.js';
 import { DEVICE_MODE } from '../shim-protocol.js';
-import { CM_DEVICE } from '../sysfs.js';
 import { CmFile } from '../ucma/file.js';
 import type { Family } from '../uverbs/family.js';
 import { VerbsFile } from '../uverbs/file.js';
@@ -30,7 +29,10 @@ const MAX_STRANGERS = ownUid() === 0 ? 128 : 0;
 /** NICs, served to the stock programs of one user. It ends by itself once nobody uses it. */
 export class Daemon {
   readonly nics = new Nics(this);
-  readonly trees = new DeviceTrees((socket, nic) => this.serve(socket, nic as ServedNic));
+  readonly trees = new DeviceTrees(
+    (socket, nic) => this.serve(socket, nic as ServedNic),
+    () => this.runEngine(),
+  );
   readonly attachments: Attachments;
   readonly runs = new Map<number, Launcher>();
   /** Frees what clients have left behind. */
@@ -136,9 +138,10 @@ export class Daemon {
     if (strangers.size > MAX_STRANGERS) strangers.values().next().value?.();
   }
 
+  /** The next daemon need not wait for the disk. */
   private remove(nic: ServedNic): void {
-    this.trees.removeAllWith(nic);
     this.nics.remove(nic);
+    this.trees.removeAllWith(nic);
   }
 
   /** Where a run has one NIC, each family's node leads to it. */

@@ -1,17 +1,21 @@
 import { existsSync, rmSync } from 'node:fs';
+import { Run } from '../../nic/run.js';
+import { RunGroup } from '../../nic/run-group.js';
 import type { LocalSocket } from '../../os/local-socket.js';
 import type { Host } from '../call.js';
-import type { Device } from '../devices.js';
-import { createDeviceTree } from '../sysfs.js';
+import type { Device, RunDevice } from '../devices.js';
+import { DeviceTree } from '../sysfs/device-tree.js';
+import { JobQueue } from './job-queue.js';
 import { createRoot, listenIn } from './root.js';
 
 /** A process can first use a device after its run has ended. So many runs are remembered for that. */
 const MAX_REMEMBERED_RUNS = 4096;
 
-export interface DeviceTree {
+interface Entry {
   readonly devices: readonly Device[];
-  /** The folder that holds their part of /sys and /dev. */
-  readonly root: string;
+  readonly tree: DeviceTree;
+  /** Its run, and the processes that are connected. */
+  users: number;
   close(): void;
 }
 
@@ -19,44 +23,86 @@ const isSame = (one: readonly Device[], other: readonly Device[]): boolean =>
   one.length === other.length &&
   one.every(({ family, host }, index) => family === other[index].family && host === other[index].host);
 
-/** Runs that see the same devices share a tree. It lasts as long as its NICs, since a process may outlive its run. */
+/** As a process sees them that has outlived its launcher. */
+export function withDefaultSettings(devices: readonly Device[]): RunDevice[] {
+  const group = new RunGroup();
+  return devices.map((device) => ({ ...device, run: Run.join(group, device.host.nic) }));
+}
+
+/**
+ * Each run has a tree to itself, since its faults show there. The tree lasts as long as its NICs, because a process may
+ * outlive its run. Once nobody uses it, it goes to the next run with the same devices, which thus writes nothing.
+ */
 export class DeviceTrees {
-  private readonly trees = new Set<DeviceTree>();
-  private readonly byRun = new Map<number, DeviceTree>();
+  private readonly entries = new Set<Entry>();
+  private readonly byRun = new Map<number, Entry>();
+  private readonly writing: JobQueue;
 
-  constructor(private readonly serve: (socket: LocalSocket, firstNic: Host) => void) {}
+  constructor(
+    private readonly serve: (socket: LocalSocket, firstNic: Host) => void,
+    runEngine: () => void,
+  ) {
+    this.writing = new JobQueue(runEngine);
+  }
 
+  /** The run must `hold` it. */
   obtain(runId: number, devices: readonly Device[]): DeviceTree {
     const { byRun } = this;
     // It may have gone with the TMPDIR of an earlier run.
-    const known = [...this.trees].find((tree) => isSame(tree.devices, devices) && existsSync(tree.root));
-    const tree = known ?? this.create(devices);
-    byRun.set(runId, tree);
+    const isFree = (entry: Entry): boolean =>
+      entry.users === 0 && isSame(entry.devices, devices) && existsSync(entry.tree.root);
+    const entry = [...this.entries].find(isFree) ?? this.create(devices);
+    byRun.set(runId, entry);
     if (byRun.size > MAX_REMEMBERED_RUNS) byRun.delete(byRun.keys().next().value as number);
-    return tree;
+    return entry.tree;
+  }
+
+  /** Keeps other runs from a run's tree, until the function that it returns is called. */
+  hold(runId: number): () => void {
+    const entry = this.find(runId);
+    if (entry) entry.users++;
+    return () => entry && entry.users--;
+  }
+
+  onRunEnded(runId: number): void {
+    const entry = this.find(runId);
+    entry?.tree.show(withDefaultSettings(entry.devices));
+  }
+
+  treeOf(runId: number): DeviceTree | undefined {
+    return this.find(runId)?.tree;
   }
 
   devicesOf(runId: number): readonly Device[] | undefined {
-    const tree = this.byRun.get(runId);
-    return tree && this.trees.has(tree) ? tree.devices : undefined;
+    return this.find(runId)?.devices;
   }
 
   removeAllWith(nic: Host): void {
-    for (const tree of this.trees) if (tree.devices.some(({ host }) => host === nic)) tree.close();
+    for (const entry of this.entries) if (entry.devices.some(({ host }) => host === nic)) entry.close();
   }
 
-  private create(devices: readonly Device[]): DeviceTree {
-    const root = createRoot((path) => createDeviceTree(path, devices)).path;
+  private find(runId: number): Entry | undefined {
+    const entry = this.byRun.get(runId);
+    return entry && this.entries.has(entry) ? entry : undefined;
+  }
+
+  private create(devices: readonly Device[]): Entry {
+    const first = withDefaultSettings(devices.slice(0, 1));
+    let tree!: DeviceTree;
+    const root = createRoot((path) => {
+      tree = new DeviceTree(path, first, (job) => this.writing.add(job));
+    }).path;
     const listener = listenIn(root);
     const stopAccepting = listener?.onConnection((socket) => this.serve(socket, devices[0].host));
     const close = (): void => {
-      this.trees.delete(tree);
+      this.entries.delete(entry);
+      tree.close();
       stopAccepting?.();
       listener?.close();
       rmSync(root, { recursive: true, force: true });
     };
-    const tree = { devices, root, close };
-    this.trees.add(tree);
-    return tree;
+    const entry = { devices, tree, users: 0, close };
+    this.entries.add(entry);
+    return entry;
   }
 }

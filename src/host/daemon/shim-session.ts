@@ -1,8 +1,6 @@
 import { constants } from 'node:os';
 import { invalid, VerbsError } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
-import { Run } from '../../nic/run.js';
-import { RunGroup } from '../../nic/run-group.js';
 import { errorCodeOf } from '../../os/addon.js';
 import { closeAll, type LocalSocket, type Message, ownUid } from '../../os/local-socket.js';
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
@@ -24,6 +22,7 @@ import { answerNetlink } from '../netlink.js';
 import { ProcessMemory, Unfinished } from '../process-memory.js';
 import { PROTOCOL_VERSION, REPLY, REQUEST, ReplyAction, RequestKind } from '../shim-protocol.js';
 import type { Daemon } from './daemon.js';
+import { withDefaultSettings } from './device-trees.js';
 
 type Request = ValuesOf<typeof REQUEST>;
 type Reply = GivensOf<typeof REPLY> & { fds?: number[] };
@@ -95,6 +94,10 @@ export class ShimSession {
       launcher?.tell({ type: 'obstacle', obstacle: request.length, mentionsDevice }, message.fds);
       return {};
     }
+    if (request.kind === RequestKind.Refresh) {
+      this.daemon.trees.treeOf(Number(request.file))?.refresh();
+      return {};
+    }
     if (request.kind !== RequestKind.Hello) throw invalid('the first request must be a hello');
     this.launcher = launcher;
     checkDescriptorsLeft();
@@ -113,7 +116,7 @@ export class ShimSession {
     // They are the memory's to close now.
     message.fds.length = 0;
     this.client = { pid, launcher, run: devices[0].run.group, devices, memory, doorbell };
-    this.releases = devices.map(({ host }) => host.hold());
+    this.releases = [...devices.map(({ host }) => host.hold()), this.daemon.trees.hold(Number(request.file))];
     return { fds: [doorbell.memory.fd, doorbell.waker.fd] };
   }
 
@@ -122,9 +125,7 @@ export class ShimSession {
     const { daemon } = this;
     const nic = daemon.nics.at(this.address);
     if (!nic) throw new VerbsError('EIO', 'the device has gone');
-    const group = new RunGroup();
-    const devices = daemon.trees.devicesOf(runId) ?? devicesOf(daemon.familyNamed(undefined), [nic]);
-    return devices.map((device) => ({ ...device, run: Run.join(group, device.host.nic) }));
+    return withDefaultSettings(daemon.trees.devicesOf(runId) ?? devicesOf(daemon.familyNamed(undefined), [nic]));
   }
 
   private serve(client: Client, request: Request, passFile: (file: OpenFile) => number[]): Reply {

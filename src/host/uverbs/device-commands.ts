@@ -1,10 +1,10 @@
-import { availableParallelism, cpus } from 'node:os';
 import { mtuCode, PORT_NUMBER } from '../../model/attributes.js';
 import { Counter } from '../../model/counters.js';
 import { checkRange } from '../../model/errors.js';
 import { LIMITS } from '../../model/limits.js';
 import { ACK_DELAY } from '../../nic/cm/timing.js';
 import { guidOf, type Port } from '../../nic/port.js';
+import { processorCount } from '../../os/processors.js';
 import type { GivensOf } from '../../os/struct.js';
 import { PACKAGE_VERSION } from '../control.js';
 import { DEVICE, EXTENDED_DEVICE, type ODP_CAPABILITIES, PORT, QUERY_PORT, RESPONSE_ONLY } from './abi.js';
@@ -12,13 +12,8 @@ import { CommandCode, type Handlers } from './command.js';
 import type { Context } from './context.js';
 import type { Family } from './family.js';
 
-let processors = 0;
-
-/** One for each processor, also those that the daemon may not run on. */
-export function completionVectors(): number {
-  processors ||= Math.max(cpus().length, availableParallelism());
-  return processors;
-}
+/** One for each processor. */
+export const completionVectors = processorCount;
 
 /** No process has a larger address space. */
 export const LARGEST_REGION = 2 ** 53;
@@ -93,7 +88,7 @@ function describeDevice({ nic, family }: Context): GivensOf<typeof DEVICE> {
   };
 }
 
-const ACTIVE_ETHERNET_PORT: GivensOf<typeof PORT> = {
+const ACTIVE_ETHERNET_PORT = {
   port_cap_flags: Number(bitsAt({ connectionManager: 16, ipBasedGids: 26 })),
   flags: Number(bitsAt({ grhRequired: 0 })),
   state: 4,
@@ -108,12 +103,25 @@ const ACTIVE_ETHERNET_PORT: GivensOf<typeof PORT> = {
   max_msg_sz: LIMITS.maxMessageSize,
 };
 
-const PORT_DISABLED: GivensOf<typeof PORT> = { state: 1, phys_state: 3 };
-const PORT_POLLING: GivensOf<typeof PORT> = { state: 1, phys_state: 2 };
+const PORT_DISABLED = { state: 1, phys_state: 3 };
+const PORT_POLLING = { state: 1, phys_state: 2 };
 
 /** Of an interface that is up without a carrier, Soft-RoCE says that it polls. The cards' drivers do not tell. */
-const downStateOf = ({ isEnabled, isActive }: Port, { isSoftware }: Family): GivensOf<typeof PORT> =>
+const downStateOf = ({ isEnabled, isActive }: Port, { isSoftware }: Family): typeof PORT_DISABLED =>
   isSoftware && isEnabled && !isActive ? PORT_POLLING : PORT_DISABLED;
+
+/** The answer to `ibv_query_port`, which sysfs shows too. */
+export function describePort({ nic, run, family }: Pick<Context, 'nic' | 'run' | 'family'>) {
+  nic.port.refresh();
+  return {
+    ...ACTIVE_ETHERNET_PORT,
+    ...(run.portState === 'down' && downStateOf(nic.port, family)),
+    active_mtu: mtuCode(nic.port.mtu),
+    gid_tbl_len: nic.port.gids.length,
+    bad_pkey_cntr: nic.counters[Counter.BadPkey],
+    qkey_viol_cntr: nic.counters[Counter.BadQkey],
+  };
+}
 
 export function checkPort(port: number): void {
   checkRange('the port', port, PORT_NUMBER, PORT_NUMBER);
@@ -136,16 +144,8 @@ export const DEVICE_COMMANDS: Handlers = {
     });
   },
 
-  [CommandCode.QueryPort]({ nic, run, family }, command) {
-    nic.port.refresh();
+  [CommandCode.QueryPort](context, command) {
     checkPort(command.read(QUERY_PORT, PORT).port_num);
-    command.respond(PORT, {
-      ...ACTIVE_ETHERNET_PORT,
-      ...(run.portState === 'down' && downStateOf(nic.port, family)),
-      active_mtu: mtuCode(nic.port.mtu),
-      gid_tbl_len: nic.port.gids.length,
-      bad_pkey_cntr: nic.counters[Counter.BadPkey],
-      qkey_viol_cntr: nic.counters[Counter.BadQkey],
-    });
+    command.respond(PORT, describePort(context));
   },
 };

@@ -3,6 +3,7 @@ import type { Word64 } from '../../model/work.js';
 import type { CompletionSink } from '../../nic/seam.js';
 import type { GivensOf } from '../../os/struct.js';
 import type { CounterTables } from '../port-counters.js';
+import type { PciFunction } from '../sysfs/pci.js';
 import type { DEVICE, EXTENDED_DEVICE } from './abi.js';
 import type { Command, Handlers } from './command.js';
 import type { Context, ContextInit } from './context.js';
@@ -24,12 +25,14 @@ export interface Family {
   readonly providerAbi: number;
   /** Of `enum rdma_driver_id`. A device that has one is listed over RDMA netlink, and any other in sysfs alone. */
   readonly driverId?: number;
-  /** For a provider or a library that looks for the card on its bus. */
-  readonly pci?: { readonly vendor: number; readonly device: number; readonly driver: string };
   /** A card's version, for programs that check it. Otherwise it is the package's. */
   readonly firmware?: string;
   /** Where its GID table has the NIC's address, if not only at index 1. */
   readonly addressIndexes?: readonly number[];
+  /** The kernel's module that would drive it. */
+  readonly driver: string;
+  /** A device without one is virtual. */
+  readonly pci?: PciFunction;
   /** More files for the device's folder in sysfs. */
   readonly sysfs?: Record<string, string>;
   /** Its own, if it does not count as Soft-RoCE does. */

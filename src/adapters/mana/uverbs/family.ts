@@ -15,16 +15,20 @@ const refuse =
     throw unsupportedByMana(what);
   };
 
+/** Microsoft's number, and that of MANA's virtual function. */
+const PCI = { vendor: 0x1414, device: 0x00ba };
+
 export const MANA: Family = {
   node: 'uverbs2',
   deviceName: 'mana_0',
   providerAbi: 1,
   // libmana knows its device by this number alone.
   driverId: 20,
+  driver: 'mana',
+  pci: PCI,
   device: {
-    // Microsoft's, and that of MANA's virtual function.
-    vendor_id: 0x1414,
-    vendor_part_id: 0x00ba,
+    vendor_id: PCI.vendor,
+    vendor_part_id: PCI.device,
     max_cqe: MANA_LIMITS.maxCqSize,
     atomic_cap: 0,
     max_mw: 0,

@@ -70,8 +70,14 @@ export const MLX5: Family = withXrc({
   providerAbi: 1,
   firmware: '16.35.4030',
   addressIndexes: ADDRESS_INDEXES,
-  pci: { vendor: 0x15b3, device: 0x1017, driver: 'mlx5_core' },
-  sysfs: { hca_type: 'MT4119', board_id: 'verbwire' },
+  driver: 'mlx5_core',
+  pci: {
+    vendor: 0x15b3,
+    device: 0x1017,
+    subsystem: { vendor: 0x15b3, device: 0x0006 },
+    link: { generation: 3, lanes: 16 },
+  },
+  sysfs: { hca_type: 'MT4119', hw_rev: '0', board_id: 'verbwire' },
   counters: MLX5_COUNTERS,
   device: {
     vendor_id: 0x02c9,

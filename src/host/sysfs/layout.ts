@@ -1,0 +1,95 @@
+/** What a kernel would show of some devices in /sys and /dev. */
+import { PORT_NUMBER } from '../../model/attributes.js';
+import { Gid } from '../../model/gid.js';
+import { guidOf } from '../../nic/port.js';
+import { CM_DEVICE, type Device, type RunDevice } from '../devices.js';
+import { firmwareOf } from '../uverbs/device-commands.js';
+import { Entries, type Files } from './file-tree.js';
+import { addPciFunction, pciFolderOf } from './pci.js';
+import { addLivePortFiles, addPort } from './port.js';
+
+/** That of /dev/null, which stands in for every node. */
+const [MAJOR, MINOR] = [1, 3];
+
+const VIRTUAL = '/sys/devices/virtual';
+
+const folderOf = ({ family, index, name }: Device): string =>
+  `${family.pci ? pciFolderOf(index) : VIRTUAL}/infiniband/${name}`;
+
+const portFolderOf = (device: Device): string => `${folderOf(device)}/ports/${PORT_NUMBER}`;
+
+const nodeFiles = (node: string): Files => ({
+  dev: `${MAJOR}:${MINOR}`,
+  uevent: `MAJOR=${MAJOR}\nMINOR=${MINOR}\nDEVNAME=infiniband/${node}`,
+});
+
+/** `folder` ends in the class and the member's name. */
+function addToClass(entries: Entries, folder: string, files: Files, parent?: string): void {
+  const [kind, name] = folder.split('/').slice(-2);
+  entries.files(folder, files);
+  entries.link(`${folder}/subsystem`, `/sys/class/${kind}`);
+  if (parent) entries.link(`${folder}/device`, parent);
+  entries.link(`/sys/class/${kind}/${name}`, folder);
+}
+
+/** The hardware below a device. One that has none gets a platform device, since scripts look there for its interface. */
+function addParent(entries: Entries, { family, index, host }: Device): string {
+  const { pci, driver } = family;
+  const bus = `/sys/bus/${pci ? 'pci' : 'platform'}`;
+  for (const shared of [
+    `${bus}/devices`,
+    `${bus}/drivers/${driver}`,
+    pci ? '/sys/class/pci_bus' : '/sys/devices/platform',
+  ])
+    entries.sharedFolder(shared);
+  const folder = pci ? pciFolderOf(index) : `/sys/devices/platform/${driver}.${index}`;
+  const name = folder.slice(folder.lastIndexOf('/') + 1);
+  if (pci) addPciFunction(entries, index, pci, driver);
+  else entries.files(folder, { uevent: `DRIVER=${driver}` });
+  entries.link(`${folder}/subsystem`, bus);
+  entries.link(`${folder}/driver`, `${bus}/drivers/${driver}`);
+  entries.link(`${bus}/devices/${name}`, folder);
+  entries.link(`${bus}/drivers/${driver}/${name}`, folder);
+  entries.files(`${folder}/net/${host.device.name}`, { ifindex: host.device.index, dev_port: 0, dev_id: '0x0' });
+  return folder;
+}
+
+function addDevice(entries: Entries, device: RunDevice): void {
+  const { name, node, family, host } = device;
+  const parent = addParent(entries, device);
+  const guid = new Gid(guidOf(host.nic.port.address)).toFullString().slice(0, 19);
+  const files = {
+    node_type: '1: CA',
+    node_guid: guid,
+    sys_image_guid: guid,
+    node_desc: 'verbwire',
+    fw_ver: firmwareOf(family),
+    parent: host.device.name,
+    uevent: `NAME=${name}`,
+    ...family.sysfs,
+  };
+  addToClass(entries, folderOf(device), files, parent);
+  addPort(entries, portFolderOf(device), device);
+  const verbsFiles = { ...nodeFiles(node), ibdev: name, abi_version: family.providerAbi };
+  addToClass(entries, `${family.pci ? parent : VIRTUAL}/infiniband_verbs/${node}`, verbsFiles, parent);
+  entries.deviceNode(`/dev/infiniband/${node}`);
+}
+
+export function describeHost(devices: readonly RunDevice[]): Entries {
+  const entries = new Entries();
+  for (const shared of ['/dev', '/sys/class/misc', `${VIRTUAL}/misc`]) entries.sharedFolder(shared);
+  entries.folder('/sys/class/infiniband');
+  entries.files('/sys/class/infiniband_verbs', { abi_version: 6 });
+  addToClass(entries, `${VIRTUAL}/misc/${CM_DEVICE}`, { ...nodeFiles(CM_DEVICE), abi_version: 4 });
+  entries.deviceNode(`/dev/infiniband/${CM_DEVICE}`);
+  // Where the shim finds this file, it has the daemon answer RDMA netlink.
+  if (devices[0]?.family.driverId !== undefined) entries.files('/sys/class', { infiniband_netlink: '' });
+  for (const device of devices) addDevice(entries, device);
+  return entries;
+}
+
+export function describeLiveFiles(devices: readonly RunDevice[]): Entries {
+  const entries = new Entries();
+  for (const device of devices) addLivePortFiles(entries, portFolderOf(device), device);
+  return entries;
+}
