@@ -66,7 +66,7 @@ function problemWith(file, { kind, path }) {
   if (path === undefined || path === 'node:module') {
     return COMPUTED_PATHS.includes(file) ? undefined : 'it computes the path of a file, which cannot be checked';
   }
-  if (kind === 'url' && path.endsWith('.json')) return undefined;
+  if (kind === 'url' && /\.(json|sh)$/.test(path)) return undefined;
   if (kind !== 'url' && !path.startsWith('.')) {
     const isOutside = path.startsWith('node:') || Object.hasOwn(dependencies, path);
     return isOutside ? undefined : `${path} is neither a relative path, nor a module of Node, nor a dependency`;

@@ -23,7 +23,7 @@ export const LAYERS = {
   'daemon.ts': [...NIC, 'host/', 'adapters/index.ts'],
   [DRIVER_CHOICE]: [...LIBRARY, 'adapters/*/'],
   '{index,connect}.ts': [...LIBRARY, DRIVER_CHOICE],
-  'testing/': [...LIBRARY, DRIVER_CHOICE],
+  'testing/': [...LIBRARY, DRIVER_CHOICE, 'start cli/main.ts'],
   'cli/': [
     ...LIBRARY,
     'host/',
@@ -35,7 +35,7 @@ export const LAYERS = {
     'start cli/main.ts',
   ],
   [CLI_HELPERS]: ['model/', 'os/'],
-  'cli/main.ts': ['host/', 'cli/', CLI_HELPERS, 'adapters/index.ts', 'adapters/*/'],
+  'cli/main.ts': ['model/', 'host/', 'cli/', CLI_HELPERS, 'adapters/index.ts', 'adapters/*/'],
 };
 
 /** Only these may compute the path of a file: of what was built from C, and of the scripts that a report embeds. */

@@ -3,7 +3,8 @@ import { FAMILIES } from '../adapters/index.js';
 import { addVirtioCommand } from '../adapters/virtio/cli/command.js';
 import { PACKAGE_VERSION } from '../host/control.js';
 import { adapterNames } from '../host/manifest.js';
-import { choiceOption, withNicOptions, withRunOptions } from './options.js';
+import { MAX_HOSTS, MAX_NICS } from '../model/cluster.js';
+import { choiceOption, countOption, withNicOptions, withRunOptions, withRunSettings } from './options.js';
 import { endWithOutput, warn } from './output.js';
 
 function parseSeconds(text: string): number {
@@ -18,7 +19,7 @@ const program = new Command('verbwire')
   .enablePositionalOptions()
   .hook('preAction', (_, command) => {
     // The standard output of a run is its program's, and Node would change a pipe's flags by opening it.
-    if (command.name() !== 'run') endWithOutput();
+    if (!['run', 'cluster'].includes(command.name())) endWithOutput();
   })
   .configureOutput({
     outputError: (text) =>
@@ -30,16 +31,31 @@ const program = new Command('verbwire')
       ),
   });
 
+/** Adds what `run` and `cluster` take for their program. */
+const withProgram = (command: Command): Command =>
+  command
+    .addOption(choiceOption('--adapter <name>', 'the device that the program sees', adapterNames(FAMILIES)))
+    .option('--replay <file>', 'play a pcap or pcapng file to the raw Ethernet queues')
+    .argument('<command...>', 'the program and its arguments')
+    .passThroughOptions();
+
 // Each command loads its own code, since `run` stands before every program and must start quickly.
-withRunOptions(program.command('run'))
+withProgram(withRunOptions(program.command('run')))
   .description('run a program and its children with an RDMA device')
   .usage('[options] -- <command...>')
-  .addOption(choiceOption('--adapter <name>', 'the device that the program sees', adapterNames(FAMILIES)))
-  .option('--replay <file>', 'play a pcap or pcapng file to the raw Ethernet queues')
   .option('--tap <name>', 'join the raw Ethernet queues to a TAP device')
-  .argument('<command...>', 'the program and its arguments')
-  .passThroughOptions()
   .action(async (command, options) => (await import('./run.js')).run(command, { ...options, manifests: FAMILIES }));
+
+const cluster = program
+  .command('cluster')
+  .addOption(countOption('--hosts <n>', 'how many hosts', MAX_HOSTS).makeOptionMandatory())
+  .addOption(countOption('--nics <n>', 'how many NICs each host has', MAX_NICS).default(1));
+withProgram(withRunSettings(cluster))
+  .description('run a program on host1 of a private network, from where ssh reaches the other hosts')
+  .usage('--hosts <n> [options] -- <command...>')
+  .action(async (command, options) =>
+    (await import('./cluster.js')).cluster(command, { ...options, manifests: FAMILIES }),
+  );
 
 program
   .command('bench')

@@ -60,9 +60,21 @@ function parseSeed(text: string): number {
   return seed;
 }
 
+/** A count from 1 to `most`. */
+export function countOption(flags: string, description: string, most: number): Option {
+  return new Option(flags, `${description}, from 1 to ${most}`).argParser((text) => {
+    const count = /^\d+$/.test(text.trim()) ? Number(text) : 0;
+    if (count < 1 || count > most) throw new InvalidArgumentError(`It must be a whole number from 1 to ${most}.`);
+    return count;
+  });
+}
+
 /** Adds the options of `RunOptions`. */
-export const withRunOptions = (command: Command): Command =>
-  withNicOptions(command)
+export const withRunOptions = (command: Command): Command => withRunSettings(withNicOptions(command));
+
+/** Adds those of them that a cluster takes too, whose addresses are its own. */
+export const withRunSettings = (command: Command): Command =>
+  command
     .addOption(choiceOption('--link <link>', 'udp insists on real datagrams between NICs', ['auto', 'udp']))
     .option(
       '--fault <rule>',

@@ -2,6 +2,7 @@ import { type ErrorCode, VerbsError } from '../model/errors.js';
 import type { Nic } from '../nic/nic.js';
 import type { RunGroup } from '../nic/run-group.js';
 import type { NetworkInterface } from '../os/interfaces.js';
+import type { NetworkNamespace } from '../os/network-namespace.js';
 import type { OutgoingPipe } from '../os/pipe.js';
 import type { ControlMessage } from './control.js';
 import type { RunDevice } from './devices.js';
@@ -50,6 +51,8 @@ export interface DeviceFile extends OpenFile {
 /** One NIC of the daemon, and what its files need. */
 export interface Host {
   readonly nic: Nic;
+  /** That of its interface. Its sockets must be made there. */
+  readonly network: NetworkNamespace;
   readonly device: NetworkInterface;
   /** By the inode of the file that names each. */
   readonly namedXrcDomains: Map<bigint, XrcDomain>;

@@ -20,10 +20,29 @@ export const SHIM_FILE = 'libverbwire-shim.so';
 
 export const socketNameFor = (address: Gid): string => `verbwire/${ownUid()}/${address}`;
 
+/** A host of a cluster. */
+export interface HostRequest {
+  readonly name: string;
+  /** A process in its network namespace. */
+  readonly pid: number;
+  readonly addresses: readonly string[];
+}
+
+/** What the shim needs in order to make a process part of a run. In a cluster each host has its own. */
+export interface RunEntry {
+  readonly run: number;
+  /** Holds the devices' part of /sys and /dev. */
+  readonly root: string;
+  /** That of the first device. */
+  readonly address: string;
+}
+
 /** What the daemon must know of a run. */
 export interface RunRequest {
   /** One for each device. By default that of the socket. */
   readonly addresses?: readonly string[];
+  /** For a cluster. They have the devices, in the place of `addresses`. */
+  readonly hosts?: readonly HostRequest[];
   /** A family's name. By default the first that stock programs can use. */
   readonly adapter?: string;
   readonly link?: 'auto' | 'udp';
@@ -48,7 +67,7 @@ export interface ControlRequest extends RunRequest {
 
 export type ControlMessage =
   /** `root` holds the device's part of /sys and /dev. `linkProblem` says why the NIC has no socket. */
-  | { type: 'running'; run: number; root: string; linkProblem?: string; limits?: Limits }
+  | { type: 'running'; run: number; root: string; entries: RunEntry[]; linkProblem?: string; limits?: Limits }
   /** Another daemon serves one of the run's addresses. */
   | { type: 'taken'; address: string }
   /** The answer to `release`, which asks for the socket's address, if that NIC is in use. Otherwise it is given up. */

@@ -34,6 +34,8 @@ export interface Device {
 export interface RunDevice extends Device {
   /** The run's part on this NIC. */
   readonly run: Run;
+  /** In a cluster. */
+  readonly hostName?: string;
 }
 
 const countOn = (name: string, by: number): string => name.replace(/\d+$/, (first) => String(Number(first) + by));
@@ -50,7 +52,7 @@ export const devicesOf = (family: Family, hosts: readonly Host[]): Device[] =>
 
 /** The device with the address that the system would send from, or else the first on the same interface. */
 export function deviceByRoute<D extends Device>(devices: readonly D[], destination: Gid): D | undefined {
-  const source = sourceAddressFor(destination.ip);
+  const source = devices[0].host.network.enter(() => sourceAddressFor(destination.ip));
   if (!source) return undefined;
   const able = devices.filter(({ host }) => host.nic.port.address.isIpv4 === destination.isIpv4);
   return (

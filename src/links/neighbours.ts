@@ -1,4 +1,5 @@
 import type { Gid } from '../model/gid.js';
+import { NetworkNamespace } from '../os/network-namespace.js';
 import { decodeNeighbour, findNeighbour, findRoute, type NextHop, solicit } from '../os/routing.js';
 import { Group, MessageType, type RouteMessage, type Subscription } from '../os/rtnetlink.js';
 
@@ -20,6 +21,7 @@ export class Neighbours {
   private readonly lookups = new Map<string, Lookup>();
   private readonly waiters = new Map<Callback, { destination: Gid; timer: NodeJS.Timeout }>();
   private isSubscribed = false;
+  private readonly network = NetworkNamespace.current;
 
   constructor(
     private readonly source: Gid,
@@ -30,7 +32,7 @@ export class Neighbours {
     if (destination.isLoopback && this.source.isLoopback) return 'local';
     const known = this.lookups.get(destination.toString());
     if (known) return known.reach;
-    const lookup = this.lookUp(destination);
+    const lookup = this.network.enter(() => this.lookUp(destination));
     if (this.lookups.size === MAX_REMEMBERED) this.lookups.clear();
     this.lookups.set(destination.toString(), lookup);
     return lookup.reach;

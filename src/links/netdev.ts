@@ -9,6 +9,7 @@ import {
   LOOPBACK_INDEX,
   type NetworkInterface,
 } from '../os/interfaces.js';
+import { NetworkNamespace } from '../os/network-namespace.js';
 import { Group, MessageType, type RouteMessage, Subscription } from '../os/rtnetlink.js';
 import { Neighbours } from './neighbours.js';
 
@@ -34,7 +35,8 @@ export function interfaceFor(address: Gid): NetworkInterface {
 export class Netdev {
   state: NetdevState;
   readonly neighbours: Neighbours;
-  private readonly subscription = new Subscription((message) => this.receive(message));
+  readonly network = NetworkNamespace.current;
+  private readonly subscription = new Subscription((message) => this.network.enter(() => this.receive(message)));
   private readonly listeners = new Set<(before: NetdevState) => void>();
   /** Such an address is on `lo` without being listed. */
   private readonly isImplicit: boolean;

@@ -5,6 +5,7 @@
 import { constants } from 'node:os';
 import type { Gid } from '../model/gid.js';
 import { CLOSE_ON_EXEC, closeDescriptor, NON_BLOCKING, trySyscall } from '../os/addon.js';
+import { NetworkNamespace } from '../os/network-namespace.js';
 import { AF_INET, AF_INET6, allowTentative, socketAddress } from '../os/udp.js';
 import { Watcher } from '../os/watch.js';
 
@@ -59,6 +60,7 @@ export class Probes {
   private watcher: Watcher | undefined = undefined;
   private readonly sockets = new Set<number>();
   private unanswered = 0;
+  private readonly network = NetworkNamespace.current;
 
   /** `onProbe` is called from the event loop. `overruns` counts the datagrams that the NIC's socket had no room for. */
   constructor(
@@ -73,7 +75,7 @@ export class Probes {
   }
 
   send(peer: Gid): Probe | undefined {
-    const fd = bindSocket(this.address, 0);
+    const fd = this.network.enter(() => bindSocket(this.address, 0));
     if (fd < 0) return undefined;
     this.sockets.add(fd);
     return new Probe(fd, socketAddress(peer.ip, PROBE_PORT), () => this.closeSocket(fd));

@@ -129,7 +129,9 @@ export class UdpLink implements Link {
   }
 
   join(group: Gid): void {
-    this.listeners.push(this.listen(UdpSocket.join(group.ip, ROCE_PORT, this.netdev.state.index), group));
+    const { network, state } = this.netdev;
+    const socket = network.enter(() => UdpSocket.join(group.ip, ROCE_PORT, state.index));
+    this.listeners.push(this.listen(socket, group));
   }
 
   leave(group: Gid): void {

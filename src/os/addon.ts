@@ -24,6 +24,7 @@ export type SyscallName =
   | 'prlimit64'
   | 'read'
   | 'sched_yield'
+  | 'setns'
   | 'setpgid'
   | 'setsockopt'
   | 'socket'

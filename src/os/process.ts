@@ -26,6 +26,8 @@ export interface Outcome {
 const P_PID = 1;
 /** WEXITED, WNOHANG and WNOWAIT. */
 const LOOK_AT_EXIT = 0x1000005;
+/** The same without WNOWAIT. */
+const TAKE_EXIT = 0x5;
 const CLD_EXITED = 1;
 
 /** Node takes death by a real-time signal for success, so this looks at the child's status before Node reaps it. */
@@ -43,6 +45,17 @@ export async function outcomeOf(child: ChildProcess): Promise<Outcome> {
   const [code, signal] = await once(child, 'exit');
   const { 2: cause, 6: status } = siginfo;
   return { code: cause > CLD_EXITED ? 128 + status : code, signal };
+}
+
+const P_ALL = 0;
+
+/** The first process of a PID namespace inherits all orphans, which Node would leave as zombies. `child` is left to Node. */
+export function reapOrphans(child: number): void {
+  const siginfo = new Int32Array(32);
+  process.on('SIGCHLD', () => {
+    while (trySyscall('waitid', P_ALL, 0, siginfo, LOOK_AT_EXIT, 0) === 0 && ![0, child].includes(siginfo[4]))
+      trySyscall('waitid', P_PID, siginfo[4], siginfo, TAKE_EXIT, 0);
+  });
 }
 
 /** These signals would leave a core dump of this process, in the place of the one that matters. */
@@ -79,9 +92,14 @@ export function inheritedDescriptors(): number[] {
     target.startsWith('pipe:') && targets.filter((other, index) => other === target && fds[index] > 2).length > 1;
   return fds.filter((fd, index) => {
     const target = targets[index];
+    if (fd === (process.channel as { fd?: number } | undefined)?.fd) return false;
     return fd > 2 && target !== undefined && !target.startsWith('anon_inode:') && !isOwnPipe(target);
   });
 }
+
+/** For `spawn`: the standard descriptors and these, each under its own number. */
+export const stdioWith = (fds: readonly number[]): (number | 'ignore')[] =>
+  Array.from({ length: Math.max(2, ...fds) + 1 }, (_, fd) => (fd <= 2 || fds.includes(fd) ? fd : 'ignore'));
 
 export function commandOf(pid: number): string {
   try {

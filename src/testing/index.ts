@@ -10,6 +10,16 @@ export {
   openPair,
   type PairOptions,
 } from './fixture.js';
+export type { Host } from './hosts/host.js';
+export type { Program, ProgramOptions, ProgramResult } from './hosts/program.js';
+export {
+  type Cluster,
+  type StartClusterOptions,
+  type StartedNic,
+  type StartNicOptions,
+  startCluster,
+  startNic,
+} from './hosts/start.js';
 export type { Pair, SettingsOfType } from './pair.js';
 export { checkBytes, checkPattern, fillPattern, type Memory } from './patterns.js';
 export type { Expected, Side } from './side.js';

@@ -27,15 +27,17 @@ const EXPORTS = {
   },
   './testing': {
     manual: 'testing',
-    values: 'Simulator Skip checkBytes checkPattern fillPattern openFixture openPair skippable',
-    types:
-      'Devices Expected Fixture FixtureOptions Memory OpenPair Pair PairOptions SettingsOfType Side SimulatedOptions',
+    values: 'Simulator Skip checkBytes checkPattern fillPattern openFixture openPair skippable startCluster startNic',
+    types: `Devices Expected Fixture FixtureOptions Memory OpenPair Pair PairOptions SettingsOfType Side SimulatedOptions
+      Cluster Host Program ProgramOptions ProgramResult StartClusterOptions StartNicOptions StartedNic`,
   },
 };
 
-const OF_A_RUN = '--address --netdev --link --fault --seed --capture --strict --explain';
+const SETTINGS = '--link --fault --seed --capture --strict --explain';
+const OF_A_RUN = `--address --netdev ${SETTINGS}`;
 const COMMANDS = {
   run: `${OF_A_RUN} --adapter --replay --tap`,
+  cluster: `${SETTINGS} --adapter --replay --hosts --nics`,
   bench: '--seconds --json',
   check: '--provider --device --thread --only --json',
   stat: '--address --netdev --watch --json',

@@ -37,7 +37,10 @@ before(async () => {
 
 test('the tarball has the two binaries, and nothing else of the build or the tests', () => {
   const others = files.filter((path) => !/^(dist\/.*\.(js|d\.ts)|docs\/.*|README\.md)$/.test(path));
-  assert.deepEqual(others.sort(), ['LICENSE', 'bin/verbwire.js', ...BINARIES, 'package.json'].sort());
+  assert.deepEqual(
+    others.sort(),
+    ['LICENSE', 'bin/cluster-ssh.sh', 'bin/verbwire.js', ...BINARIES, 'package.json'].sort(),
+  );
 });
 
 test('installed with no compiler, it works for a user who is not root', needs('ibv_devinfo'), () =>

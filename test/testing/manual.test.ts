@@ -4,11 +4,11 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import { CASES } from '../../dist/testing/cases/index.js';
 import { succeed } from '../support/processes.js';
-import { inProject, scratchFolder } from '../support/tools.js';
+import { inProject, NAMESPACES, needs, scratchFolder } from '../support/tools.js';
 
 const manual = readFileSync(inProject('docs/testing.md'), 'utf8');
 
-test("the manual's examples compile against the published types, and run", async () => {
+test("the manual's examples compile against the published types, and run", needs(NAMESPACES, 'rping'), async () => {
   const cwd = scratchFolder();
   mkdirSync(join(cwd, 'node_modules'));
   symlinkSync(inProject('.'), join(cwd, 'node_modules/verbwire'));
@@ -17,7 +17,7 @@ test("the manual's examples compile against the published types, and run", async
     writeFileSync(join(cwd, `${index}.mts`), code);
     return index;
   });
-  assert.equal(examples.length, 2);
+  assert.equal(examples.length, 3);
   const options = '--strict --target es2022 --lib es2023,esnext.disposable --module nodenext --types node'.split(' ');
   await succeed([inProject('node_modules/.bin/tsc'), ...options, ...examples.map((index) => `${index}.mts`)], { cwd });
   for (const index of examples) await succeed([process.execPath, `${index}.mjs`], { cwd });

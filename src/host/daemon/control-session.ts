@@ -1,21 +1,21 @@
 import { randomInt } from 'node:crypto';
 import { closeSync, fstatSync } from 'node:fs';
 import { Fifo } from '../../model/collections.js';
-import { Gid } from '../../model/gid.js';
+import type { Gid } from '../../model/gid.js';
 import { parseFaults } from '../../nic/faults/rules.js';
 import { Capture } from '../../nic/observation/capture.js';
-import { Run } from '../../nic/run.js';
 import { RunGroup } from '../../nic/run-group.js';
 import { hardLimits } from '../../os/limits.js';
 import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.js';
 import { createMemoryFile } from '../../os/memory.js';
 import type { Launcher, Steps } from '../call.js';
-import { type ControlMessage, type ControlRequest, sendControl, VERSION } from '../control.js';
+import { type ControlMessage, type ControlRequest, type RunEntry, sendControl, VERSION } from '../control.js';
 import { areLooserThanOurs, checkDescriptorsLeft, describeShortage } from '../daemon-limits.js';
-import { checkAddresses, devicesOf, type RunDevice } from '../devices.js';
+import { devicesOf, type RunDevice } from '../devices.js';
 import { attachUplink } from '../uplink.js';
 import type { Daemon } from './daemon.js';
 import { takeDump } from './dump.js';
+import { joinDevices, obtainHosts } from './hosts.js';
 import { writeJson } from './json-file.js';
 import { AddressTaken } from './nics.js';
 import { takeSnapshot } from './snapshot.js';
@@ -38,7 +38,8 @@ export class ControlSession implements Launcher {
   run = new RunGroup();
   devices: readonly RunDevice[] = [];
   private releases: (() => void)[] = [];
-  private runId: number | undefined = undefined;
+  /** One, or one for each host of a cluster. */
+  private runIds: readonly number[] = [];
   private isClosed = false;
   /** While the run's files are written, other messages wait behind the answer. */
   private isStarting = false;
@@ -55,7 +56,7 @@ export class ControlSession implements Launcher {
 
   /** One that only watches does not keep the daemon alive. */
   get isClient(): boolean {
-    return this.runId !== undefined;
+    return this.runIds.length > 0;
   }
 
   onMessage({ data, fds }: Message): void {
@@ -97,9 +98,10 @@ export class ControlSession implements Launcher {
     this.daemon.attachments.closeAllOf(this.run);
     this.run.end();
     for (const release of this.releases) release();
-    if (this.runId === undefined) return;
-    this.daemon.runs.delete(this.runId);
-    this.daemon.trees.onRunEnded(this.runId);
+    for (const id of this.runIds) {
+      this.daemon.runs.delete(id);
+      this.daemon.trees.onRunEnded(id);
+    }
   }
 
   private readonly warn = (text: string): void => this.tell({ type: 'warning', text });
@@ -109,7 +111,7 @@ export class ControlSession implements Launcher {
     if (request.version !== VERSION) {
       this.tell({ type: 'other-version', version: VERSION, pid: process.pid });
       if (type === 'run' || type === 'release') this.daemon.stopIfIdle();
-    } else if (type === 'run' && this.runId === undefined) {
+    } else if (type === 'run' && !this.isClient) {
       this.begin(request, takeFile);
     } else if (type === 'attach' && request.settings && this.isClient) {
       const fd = takeFile('socket');
@@ -135,35 +137,42 @@ export class ControlSession implements Launcher {
     checkDescriptorsLeft();
     const faults = parseFaults(request.faults ?? []);
     const family = daemon.familyNamed(request.adapter);
-    const nics = daemon.nics.obtain(
-      checkAddresses(request.addresses?.map((text) => Gid.parse(text)) ?? [this.address]),
-    );
+    const hosts = obtainHosts(daemon.nics, request, this.address);
+    const nics = hosts.flatMap((host) => host.nics);
     const linkProblem = nics.map((nic) => nic.bindPort()).find((problem) => problem !== undefined);
     if (linkProblem !== undefined && request.needsPort) throw new Error(linkProblem);
-    const runId = randomInt(1, 2 ** 48);
-    const devices = devicesOf(family, nics);
-    const tree = daemon.trees.obtain(runId, devices);
-    this.runId = runId;
-    this.releases = [...nics.map((nic) => nic.hold()), daemon.trees.hold(runId)];
-    daemon.runs.set(runId, this);
+    const parts = hosts.map((host) => {
+      const runId = randomInt(1, 2 ** 48);
+      const devices = devicesOf(family, host.nics);
+      return { runId, devices, tree: daemon.trees.obtain(runId, devices), hostName: host.name };
+    });
+    this.runIds = parts.map(({ runId }) => runId);
+    this.releases = [...nics.map((nic) => nic.hold()), ...this.runIds.map((id) => daemon.trees.hold(id))];
     this.isStarting = true;
     const { timers } = nics[0].nic.engine;
     const file = takeFile('capture');
     const capture = file === undefined ? undefined : new Capture(file, timers.clock, Date.now(), warn);
     const explain = request.explain ? warn : undefined;
     this.run = RunGroup.begin(timers, { link, faults, seed, strict, capture, explain, advise: warn });
-    this.devices = devices.map((device) => ({
-      ...device,
-      run: Run.join(this.run, device.host.nic, devices.length > 1 ? device.name : undefined),
-    }));
-    tree.show(this.devices, (problem) =>
-      this.answerFirst(
-        problem
-          ? { type: 'warning', text: `the device's files cannot be written: ${problem.message}` }
-          : { type: 'running', run: runId, root: tree.root, linkProblem, limits: hardLimits() },
-      ),
+    const entries = parts.map(({ runId, devices, tree, hostName }) => {
+      const joined = joinDevices(this.run, devices, hostName);
+      this.devices = [...this.devices, ...joined];
+      daemon.runs.set(runId, this.launcherOf(joined));
+      const entry = { run: runId, root: tree.root, address: `${devices[0].host.nic.port.address}` };
+      return new Promise<RunEntry>((resolve, reject) =>
+        tree.show(joined, (problem) => (problem ? reject(problem) : resolve(entry))),
+      );
+    });
+    Promise.all(entries).then(
+      (entries) => this.answerFirst({ type: 'running', ...entries[0], entries, linkProblem, limits: hardLimits() }),
+      ({ message }) => this.answerFirst({ type: 'warning', text: `the device's files cannot be written: ${message}` }),
     );
     attachUplink(nics[0], this.devices[0].run, takeFile, warn);
+  }
+
+  /** What a process knows of its run. In a cluster it has only the devices of its host. */
+  private launcherOf(devices: readonly RunDevice[]): Launcher {
+    return { run: this.run, devices, tell: this.tell.bind(this), warnOnce: this.warnOnce.bind(this) };
   }
 
   private answerFirst(answer: ControlMessage): void {

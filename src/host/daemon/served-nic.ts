@@ -5,6 +5,7 @@ import type { Gid } from '../../model/gid.js';
 import { Nic } from '../../nic/nic.js';
 import { secureRandom } from '../../os/clock.js';
 import type { NetworkInterface } from '../../os/interfaces.js';
+import { NetworkNamespace } from '../../os/network-namespace.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
 import type { Host, OpenFile } from '../call.js';
 import type { Files } from './files.js';
@@ -17,6 +18,7 @@ export const IDLE_MS = 1500;
 export class ServedNic implements Host {
   readonly link: PluggableLink;
   readonly nic: Nic;
+  readonly network = NetworkNamespace.current;
   readonly namedXrcDomains: Host['namedXrcDomains'] = new Map();
   private readonly memoryLinks: SharedMemoryLinks;
   private readonly idleTimer: NodeJS.Timeout;
@@ -49,13 +51,14 @@ export class ServedNic implements Host {
   bindPort(): string | undefined {
     if (this.link.isPlugged) return undefined;
     try {
-      const udp = new UdpLink(this.address, this.link.netdev);
+      const udp = this.network.enter(() => new UdpLink(this.address, this.link.netdev));
       udp.onReadable = () => {
         this.nic.engine.expectDatagrams();
         this.scheduler.onReadable(this.nic.engine);
       };
       this.link.plug(udp);
-      this.memoryLinks.start();
+      // Rings join the NICs of one network namespace.
+      if (this.network === NetworkNamespace.own) this.memoryLinks.start();
       this.nic.router.forget();
       return undefined;
     } catch (error) {

@@ -3,6 +3,7 @@ import { closeSync, fstatSync, readSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { interfaceFor } from '../../links/netdev.js';
+import { CLUSTER_FOLDER } from '../../model/cluster.js';
 import { VerbsError } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
 import { hardLimits } from '../../os/limits.js';
@@ -113,7 +114,7 @@ export class DaemonConnection {
 }
 
 /** Whoever gets the socket's name starts the daemon and hands it the socket, so runs that start together get one. */
-function startDaemonUnlessRunning(address: Gid): void {
+function startDaemonUnlessRunning(address: Gid, folder?: string): void {
   const listener = LocalSocket.listen(socketNameFor(address));
   if (!listener) return;
   const limit = limitInTheWay();
@@ -128,7 +129,7 @@ function startDaemonUnlessRunning(address: Gid): void {
   spawn(process.execPath, [...options, script, address.toString()], {
     stdio: ['ignore', 'ignore', 'ignore', listener.fd],
     cwd: '/',
-    env: { ...env, TMPDIR: temporaryFolder(), ...HANDOVER },
+    env: { ...env, TMPDIR: folder ?? temporaryFolder(), ...HANDOVER },
   })
     .on('error', () => {})
     .unref();
@@ -176,7 +177,7 @@ export async function beginRun(at: Gid | readonly Gid[], request: RunRequest, fi
   let address = Gid.parse([...addresses].sort()[0]);
   let giveUpAt: number | undefined;
   for (;;) {
-    startDaemonUnlessRunning(address);
+    startDaemonUnlessRunning(address, request.hosts && CLUSTER_FOLDER);
     const connection = DaemonConnection.open(address);
     const answer = await connection?.ask({ type: 'run', addresses, ...request, limits: hardLimits() }, files);
     if (connection && answer?.type === 'running') return { ...answer, connection };

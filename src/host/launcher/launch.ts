@@ -1,11 +1,19 @@
-import { type ChildProcess, spawn } from 'node:child_process';
+import { spawn } from 'node:child_process';
 import { existsSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import type { Gid } from '../../model/gid.js';
+import { Gid } from '../../model/gid.js';
 import { builtFile } from '../../os/addon.js';
 import { closeAll } from '../../os/local-socket.js';
-import { forwardSignalsTo, holdSignals, inheritedDescriptors, type Outcome, outcomeOf } from '../../os/process.js';
-import { SHIM_FILE, socketNameFor } from '../control.js';
+import {
+  forwardSignalsTo,
+  holdSignals,
+  inheritedDescriptors,
+  type Outcome,
+  outcomeOf,
+  stdioWith,
+} from '../../os/process.js';
+import type { Cluster } from '../cluster/cluster.js';
+import { type RunEntry, SHIM_FILE, socketNameFor } from '../control.js';
 import { canPreload } from '../daemon/root.js';
 import { loadAdapter, type Manifest } from '../manifest.js';
 import { HANDOVER } from './connection.js';
@@ -17,6 +25,8 @@ export interface LaunchOptions extends RunOptions {
   readonly command: readonly string[];
   readonly adapter: string;
   readonly manifests: readonly Manifest[];
+  /** With this, the command runs on the first host of a cluster. */
+  buildCluster?(): Promise<Cluster>;
 }
 
 /** LD_PRELOAD has no way to quote its separators, so such a path is reached through the daemon's copy. */
@@ -28,7 +38,13 @@ function shimFor(root: string): string {
   );
 }
 
-function environmentFor(address: Gid, { id, root }: LaunchedRun): NodeJS.ProcessEnv {
+const variablesFor = ({ run, root, address }: RunEntry) => ({
+  VERBWIRE_SOCKET: socketNameFor(Gid.parse(address)),
+  VERBWIRE_ROOT: root,
+  VERBWIRE_RUN: String(run),
+});
+
+function environmentFor({ root, entries }: LaunchedRun): NodeJS.ProcessEnv {
   const { LD_PRELOAD = '', ASAN_OPTIONS } = process.env;
   const shim = shimFor(root);
   const preloaded = LD_PRELOAD.split(/[ :]/).filter((path) => path !== '' && !path.endsWith(SHIM_FILE));
@@ -38,9 +54,7 @@ function environmentFor(address: Gid, { id, root }: LaunchedRun): NodeJS.Process
     LD_PRELOAD: [...preloaded, shim].join(':'),
     // AddressSanitizer refuses to start behind a preloaded library.
     ASAN_OPTIONS: ['verify_asan_link_order=0', ASAN_OPTIONS].filter(Boolean).join(':'),
-    VERBWIRE_SOCKET: socketNameFor(address),
-    VERBWIRE_ROOT: root,
-    VERBWIRE_RUN: String(id),
+    ...variablesFor(entries[0]),
     VERBWIRE_LAUNCHER: String(process.pid),
     ...HANDOVER,
   };
@@ -62,17 +76,6 @@ function serveMessages(run: LaunchedRun, { manifests, adapter }: LaunchOptions, 
   };
 }
 
-function spawnWith(
-  [program, ...args]: readonly string[],
-  fds: readonly number[],
-  env: NodeJS.ProcessEnv,
-): ChildProcess {
-  const stdio = Array.from({ length: Math.max(2, ...fds) + 1 }, (_, fd) =>
-    fd <= 2 || fds.includes(fd) ? fd : 'ignore',
-  );
-  return spawn(program, args, { stdio, env });
-}
-
 /** Runs a command with the device, in this process's place: with its descriptors and its signals. */
 export async function launch(options: LaunchOptions): Promise<Outcome> {
   // The loader would only warn, and run the program with no device.
@@ -82,7 +85,8 @@ export async function launch(options: LaunchOptions): Promise<Outcome> {
     );
   }
   const fds = inheritedDescriptors();
-  const run = await LaunchedRun.begin(options);
+  const cluster = await options.buildCluster?.();
+  const run = await LaunchedRun.begin({ ...options, hosts: cluster?.requests });
   // Containers can share a network, and so a daemon, without sharing a temporary folder.
   if (!existsSync(run.root)) {
     run.connection.close();
@@ -93,8 +97,11 @@ export async function launch(options: LaunchOptions): Promise<Outcome> {
   const obstacles = new ObstacleWarnings(options.warn);
   obstacles.considerCommand(options.command);
   serveMessages(run, options, obstacles);
+  await cluster?.open(run.entries.map(variablesFor));
   holdSignals();
-  const child = spawnWith(options.command, fds, environmentFor(options.addresses[0], run));
+  const [program, ...args] = options.command;
+  const settings = { stdio: stdioWith(fds), env: environmentFor(run) };
+  const child = cluster ? cluster.spawn(program, args, settings) : spawn(program, args, settings);
   if (child.pid !== undefined) forwardSignalsTo(child.pid);
   closeAll(fds);
   const outcome = await outcomeOf(child);

@@ -5,6 +5,7 @@ import { describeCounts } from '../../nic/faults/trigger.js';
 import { openCaptureFile } from '../../nic/observation/capture.js';
 import type { Limits } from '../../os/limits.js';
 import { closeAll } from '../../os/local-socket.js';
+import type { HostRequest, RunEntry } from '../control.js';
 import { suspectLimits } from '../daemon-limits.js';
 import { checkAddresses } from '../devices.js';
 import { openUplink, type UplinkOptions } from '../uplink.js';
@@ -19,6 +20,8 @@ const END_MS = 10_000;
 export interface RunOptions extends UplinkOptions {
   /** One for each device. */
   readonly addresses: readonly Gid[];
+  /** Of a cluster. */
+  readonly hosts?: readonly HostRequest[];
   readonly link: 'auto' | 'udp';
   readonly fault?: readonly string[];
   readonly seed?: number;
@@ -44,6 +47,8 @@ export class LaunchedRun {
     readonly id: number,
     /** Holds the device's part of /sys and /dev. */
     readonly root: string,
+    /** The same for each host of a cluster, or else once. */
+    readonly entries: readonly RunEntry[],
     private readonly options: RunOptions & { seed: number; limits?: Limits },
   ) {
     connection.onMessage = (message) => this.receive(message);
@@ -53,6 +58,7 @@ export class LaunchedRun {
   static async begin(options: RunOptions): Promise<LaunchedRun> {
     const {
       addresses,
+      hosts,
       adapter,
       link,
       fault: faults = [],
@@ -65,13 +71,13 @@ export class LaunchedRun {
     parseFaults(faults);
     const files = openUplink(options);
     if (capture !== undefined) files.capture = openCaptureFile(capture);
-    const request = { adapter, link, faults, seed, strict, explain, needsPort: needsPort(options) };
-    const { connection, run, root, linkProblem, limits } = await beginRun(addresses, request, files).finally(() =>
-      closeAll(Object.values(files)),
+    const request = { hosts, adapter, link, faults, seed, strict, explain, needsPort: needsPort(options) };
+    const { connection, run, root, entries, linkProblem, limits } = await beginRun(addresses, request, files).finally(
+      () => closeAll(Object.values(files)),
     );
     if (linkProblem !== undefined)
       options.warn(`${linkProblem}. Until then only programs on this NIC reach each other`);
-    return new LaunchedRun(connection, run, root, { ...options, seed, limits });
+    return new LaunchedRun(connection, run, root, entries, { ...options, seed, limits });
   }
 
   /** Waits until the capture is complete and all explanations are out, and says how often each rule fired. */

@@ -1,0 +1,43 @@
+/** Sets up `bin/cluster-ssh.sh`, and the names that it goes by. */
+import { chmodSync, copyFileSync, existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { basename, join } from 'node:path';
+import { CLUSTER_FOLDER, type HostPlan } from '../../model/cluster.js';
+import { findProgram } from '../../os/executable.js';
+import type { ClusterHost } from './host.js';
+import { bind, mountAll } from './mounts.js';
+import { onHost } from './tools.js';
+
+export const SSH_FOLDER = join(CLUSTER_FOLDER, 'bin');
+const HOSTS_FOLDER = join(CLUSTER_FOLDER, 'hosts');
+
+/** Some programs look for the system's ssh by its path, so that is covered too. */
+export async function installSsh(plans: readonly HostPlan[]): Promise<void> {
+  const [ssh, hosts] = [join(SSH_FOLDER, 'ssh'), join(CLUSTER_FOLDER, 'etc-hosts')];
+  for (const folder of [SSH_FOLDER, HOSTS_FOLDER]) mkdirSync(folder);
+  copyFileSync(new URL('../../../bin/cluster-ssh.sh', import.meta.url), ssh);
+  chmodSync(ssh, 0o755);
+  const lines = plans.map(({ name, addresses }) => `${addresses[0]} ${name}\n`);
+  writeFileSync(hosts, lines.join('') + readFileSync('/etc/hosts', 'utf8'));
+  await mountAll([bind(hosts, '/etc/hosts'), bind(ssh, '/usr/bin/ssh')].filter(([, target]) => existsSync(target)));
+}
+
+const quote = (word: string): string => `'${word.replaceAll("'", "'\\''")}'`;
+
+/** The accounts that CI runs under often have a shell that refuses to work. */
+function userShell(): string {
+  const { SHELL = 'bash' } = process.env;
+  return (['nologin', 'false'].includes(basename(SHELL)) ? undefined : findProgram(SHELL)) ?? '/bin/sh';
+}
+
+/** `variables` make a process part of the run on that host. The handover has the shim leave them alone. */
+export function admitSsh({ plan, pid }: ClusterHost, variables: Record<string, string>): void {
+  const exports = Object.entries(variables).map(([name, value]) => `${name}=${quote(value)}`);
+  const enter = [...onHost(pid), '/bin/sh', '-c', 'cd "$0" 2>/dev/null; exec "$@"'].map(quote);
+  const script = `enter() {
+  export ${exports.join(' ')} VERBWIRE_HANDOVER=$$
+  exec ${enter.join(' ')} "$PWD" ${quote(userShell())} "$@"
+}
+`;
+  writeFileSync(join(HOSTS_FOLDER, plan.name), script);
+  for (const address of plan.addresses) symlinkSync(plan.name, join(HOSTS_FOLDER, address.toString()));
+}
