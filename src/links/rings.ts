@@ -1,7 +1,8 @@
 /**
  * Frames in shared memory, from one NIC to another. The ring holds batches, each on its own cache lines: a word with
  * the batch's size, then for each frame a word with its length and the frame. The size is written last, and the reader
- * polls it, so a small batch crosses in one cache line. Memory does not corrupt frames, so they carry no ICRC.
+ * polls it, so a small batch crosses in one cache line. Memory does not corrupt frames, so they carry no ICRC. A burst
+ * is one frame.
  */
 
 import type { Gid } from '../model/gid.js';
@@ -9,7 +10,7 @@ import { DEFAULT_HOP_LIMIT, type Marking } from '../model/marking.js';
 import { Arena } from '../os/memory.js';
 import { loadAcquire, storeRelease } from '../os/ordering.js';
 import { SleepFlag } from '../os/sleep-flag.js';
-import { MAX_FRAME_BYTES } from '../wire/codec.js';
+import { MAX_PAYLOAD_BYTES } from '../wire/codec.js';
 
 const LINE_BYTES = 64;
 const WORD_BYTES = 4;
@@ -32,18 +33,20 @@ const FIRST_BATCH = 4096;
 const END = FIRST_BATCH + 2 * RING_WINDOW_BYTES;
 export const RING_BYTES = END + (1 << 20);
 
-/** In a frame's word, above its length. */
+/** In a frame's word, above its length. The two lowest bits of that are always 0, and left out. */
 export const enum FrameMark {
   /** A fault rule has corrupted it. */
-  Damaged = 1 << 16,
+  Damaged = 1 << 17,
   /** Its payload could not be read, so it is not to be looked at. */
-  Withdrawn = 1 << 17,
+  Withdrawn = 1 << 18,
   /** It has a `Marking`: the hop limit in the word's next byte, and the rest where the ICRC would be. */
-  Marked = 1 << 18,
+  Marked = 1 << 19,
 }
 
 export const HARMED = FrameMark.Damaged | FrameMark.Withdrawn;
-const HOP_LIMIT_SHIFT = 19;
+const HOP_LIMIT_SHIFT = 20;
+/** Three bits there are 0, or the code of a burst's MTU, as in `enum ibv_mtu`. */
+const BURST_MTU_SHIFT = 28;
 const LENGTH_MASK = FrameMark.Damaged - 1;
 
 function batchAfter(end: number): number {
@@ -81,13 +84,17 @@ export class RingWriter extends Arena {
   append(length: number): number {
     const at = this.end + WORD_BYTES;
     if (at + length > this.limit && at + length > this.findLimit()) return -1;
-    this.words[this.end >> 2] = length;
+    this.words[this.end >> 2] = length >> 2;
     this.end = at + length;
     return at;
   }
 
   mark(frameAt: number, mark: FrameMark): void {
     this.words[(frameAt >> 2) - 1] |= mark;
+  }
+
+  setBurstMtu(frameAt: number, mtu: number): void {
+    this.mark(frameAt, (24 - Math.clz32(mtu)) << BURST_MTU_SHIFT);
   }
 
   /** Call it once the frame is encoded. */
@@ -153,12 +160,18 @@ export class RingReader extends Arena {
     const at = this.at + WORD_BYTES;
     if (at > this.end) return -1;
     const word = this.words[this.at >> 2];
-    const length = word & LENGTH_MASK;
-    if (length > MAX_FRAME_BYTES || (length & 3) !== 0 || at + length > this.end) return -1;
+    const length = (word & LENGTH_MASK) << 2;
+    if (at + length > this.end) return -1;
     this.length = length;
     this.marks = word & ~LENGTH_MASK;
     this.at = at + length;
     return at;
+  }
+
+  /** Of the frame that `next` found, or 0 if that is one packet. */
+  get burstMtu(): number {
+    const code = this.marks >>> BURST_MTU_SHIFT;
+    return code === 0 ? 0 : Math.min(128 << code, MAX_PAYLOAD_BYTES);
   }
 
   /** Of the frame that `next` found. */

@@ -8,7 +8,7 @@ import { ReadinessSet } from '../os/readiness.js';
 import { RING_BYTES, RingReader, RingWriter } from './rings.js';
 
 /** Of the greeting and of the rings. NICs of different versions do not find each other, and use datagrams. */
-const VERSION = 3;
+const VERSION = 4;
 
 /** How long an address at which no NIC answered is not tried again. */
 const ASK_AGAIN_MS = 1000;

@@ -22,6 +22,11 @@ export class Extents {
     this.fields[at + 2] = length;
   }
 
+  pushPartOf(other: Extents, index: number, skip: number, length: number): void {
+    this.push(other.space(index), 0, length);
+    this.fields[this.count * FIELDS - 2] = other.fields[index * FIELDS + 1] + skip;
+  }
+
   setOwn(address: number, length: number): void {
     this.count = length > 0 ? 1 : 0;
     this.fields[0] = OWN_SPACE;

@@ -38,6 +38,11 @@ export interface DmaClient {
 /** Copies take effect in the order of these calls, and before any later packet or completion does. */
 export interface Copier {
   copy(from: Extents, to: Extents, client: DmaClient, psn: Psn): void;
+  /**
+   * The same for the payload of a packet that has arrived. That of a burst may still lie in its sender's process. If it
+   * cannot be copied from there at once, this returns false, and the route brings the burst again.
+   */
+  copyPayload(from: Extents, to: Extents, client: DmaClient, psn: Psn): boolean;
   /** Copies a few whole words out of `from`, which the caller may reuse at once. */
   store(from: DataView, to: Extents, client: DmaClient, psn: Psn): void;
   /** Fills `to` now. False if that faults. */

@@ -102,9 +102,10 @@ export class ReliableRequester extends Requester {
       const request = this.nextToSend();
       const share = this.share as WindowShare;
       if (request === undefined || !this.maySend(request) || !share.window.admits(share)) break;
-      if (request.flow === Flow.Answered) this.sendReadOrAtomic(request, share);
-      else this.sendData(request, share, sent === budget - 1);
-      sent++;
+      sent +=
+        request.flow === Flow.Answered
+          ? this.sendReadOrAtomic(request, share)
+          : this.sendData(request, share, budget - sent);
     }
     this.share?.window.endTurn(this.share);
     if (sent > 0) {
@@ -124,6 +125,25 @@ export class ReliableRequester extends Requester {
     if (!this.acknowledgeBefore(isPlainAck ? psnAdd(psn, 1) : psn)) this.onImpliedNak();
     else if (!isPlain) this.onReadOrAtomicResponse(packet);
     else if (!isPlainAck) this.onNak(packet.syndrome);
+  }
+
+  /** Takes a burst of a read's response if nothing is amiss with it. If not, it must be offered packet by packet. */
+  takeBurst(burst: Packet): boolean {
+    const { keys, copier } = this.port;
+    const { psn, count, mtu, payloadLength } = burst;
+    const isAwaited = psnDistance(this.unackedPsn, psn) >= 0 && psnDistance(psn, this.furthestPsn) >= count;
+    if (!isAwaited || !this.acknowledgeBefore(psn)) return false;
+    const request = this.oldest as Request;
+    const index = psnDistance(request.firstPsn, psn);
+    const isTaken =
+      request.opcode === Opcode.Read &&
+      request.status === Status.Success &&
+      (index % this.readChunk) + count <= this.readChunk &&
+      payloadLength === Math.min(count * mtu, request.length - index * mtu) &&
+      keys.findLocal(request.list, index * mtu, payloadLength, Access.LocalWrite, target) &&
+      copier.copyPayload(burst.payload, target, this, psn);
+    if (isTaken) this.passResponse(request, index, burst);
+    return isTaken;
   }
 
   /**
@@ -154,17 +174,23 @@ export class ReliableRequester extends Requester {
     return request.flow !== Flow.Answered || this.readsInFlight < Math.max(1, this.port.attributes.maxReadAtomic);
   }
 
-  private sendData(request: Request, share: WindowShare, endsTurn: boolean): void {
-    const packet = this.draftData(request);
-    if (packet === undefined) return;
-    const cost = bufferCost(packet.payloadLength);
-    share.charge(cost);
-    const isLastForNow = endsTurn || share.window.isFull || this.inFlight + 1 >= this.inFlightLimit;
-    const isDue = ++this.sinceAckRequest === ACK_INTERVAL || 4 * this.sinceAckRequest * cost >= share.window.capacity;
+  /** Returns how much of the budget it has used. */
+  private sendData(request: Request, share: WindowShare, budget: number): number {
+    const { window } = share;
+    const room = Math.min(budget, this.inFlightLimit - this.inFlight);
+    const cost = bufferCost(Math.min(request.length, this.port.attributes.mtu));
+    const packet = this.draftData(request, request.packets === 1 ? 1 : Math.min(room, window.longestBurst(cost)));
+    if (packet === undefined) return 1;
+    const { count } = packet;
+    share.charge(count * cost);
+    this.sinceAckRequest += count;
+    const isLastForNow = count === room || window.isFull;
+    const isDue = this.sinceAckRequest >= ACK_INTERVAL || 4 * this.sinceAckRequest * cost >= window.capacity;
     packet.ackRequest = isLastForNow || isDue || ((packet.traits & Trait.Last) !== 0 && this.isAwaited(request));
     if (packet.ackRequest) this.sinceAckRequest = 0;
     this.noteAckRequest(packet.ackRequest || !(packet.traits & Trait.Last));
-    this.sendDraft(request, 1);
+    this.sendDraft(request, count);
+    return count;
   }
 
   /** Whether anything waits for the request's acknowledgement. A needless one would delay the peer's reply. */
@@ -185,7 +211,7 @@ export class ReliableRequester extends Requester {
     this.isAckUnrequested = !isRequested;
   }
 
-  private sendReadOrAtomic(request: Request, share: WindowShare): void {
+  private sendReadOrAtomic(request: Request, share: WindowShare): number {
     const { mtu } = this.port.attributes;
     const index = psnDistance(request.firstPsn, this.nextPsn);
     // Chunks have fixed ends, so that a resumed read lies within a request that the responder has seen.
@@ -197,11 +223,12 @@ export class ReliableRequester extends Requester {
     packet.swapOrAdd.copy(request.swapOrAdd);
     packet.compare.copy(request.compare);
     if (request.opcode === Opcode.Read) packet.remoteLength = Math.min(packets * mtu, request.length - index * mtu);
-    if (request.opcode === Opcode.AtomicWrite && !this.attachPayload(packet, request, 0, ATOMIC_BYTES)) return;
+    if (request.opcode === Opcode.AtomicWrite && !this.attachPayload(packet, request, 0, ATOMIC_BYTES)) return 1;
     share.charge(packets * bufferCost(Math.min(mtu, request.length)));
     this.readsInFlight++;
     this.noteAckRequest(true);
     this.sendDraft(request, packets);
+    return 1;
   }
 
   /** False if a request before `psn` needs more than an acknowledgement. */
@@ -221,14 +248,15 @@ export class ReliableRequester extends Requester {
     const request = this.oldest as Request;
     const index = psnDistance(request.firstPsn, packet.psn);
     if (request.status === Status.Success) this.placeResponse(request, index, packet);
-    if (request.status !== Status.Success) {
-      this.failOldest();
-      return;
-    }
-    const endsChunk = index + 1 === request.packets || (index + 1) % this.readChunk === 0;
+    if (request.status === Status.Success) this.passResponse(request, index, packet);
+    else this.failOldest();
+  }
+
+  private passResponse(request: Request, index: number, { psn, count }: Packet): void {
+    const endsChunk = index + count === request.packets || (index + count) % this.readChunk === 0;
     if (endsChunk && this.inFlight > 0) this.readsInFlight--;
-    this.advance(request, psnAdd(packet.psn, 1));
-    this.noteProgress(packet.psn);
+    this.advance(request, psnAdd(psn, count));
+    this.noteProgress(psn);
   }
 
   private placeResponse(request: Request, index: number, packet: Packet): void {

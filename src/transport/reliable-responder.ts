@@ -45,6 +45,12 @@ export class ReliableResponder extends Responder {
     else this.execute(packet);
   }
 
+  override takeBurst(burst: Packet): boolean {
+    const isTaken = !this.isFailing && !this.isLingering && super.takeBurst(burst);
+    if (isTaken) this.noteExecuted(burst, true);
+    return isTaken;
+  }
+
   /** For a request that the queue pair does not admit at all. */
   reject(packet: Packet, verdict: Verdict, cause: string): void {
     if (packet.psn === this.expectedPsn && !this.isFailing && !this.isLingering)
@@ -64,7 +70,8 @@ export class ReliableResponder extends Responder {
     let sent = 0;
     while (sent < budget && responses.first !== undefined) {
       const response = responses.first;
-      if (responses.sendNext()) sent++;
+      const count = responses.sendNext(budget - sent);
+      if (count > 0) sent += count;
       // A replay may come from a stray duplicate, long after its region was rightly closed.
       else if (response.isReplay) responses.dropFirst();
       else this.onMemoryFault(psnAdd(response.psn, response.sent));
@@ -105,6 +112,10 @@ export class ReliableResponder extends Responder {
       return;
     }
     this.expectedPsn = psnAdd(packet.psn, isData ? 1 : this.psnsOf(packet));
+    this.noteExecuted(packet, isData);
+  }
+
+  private noteExecuted(packet: Packet, isData: boolean): void {
     if (packet.traits & Trait.Last) this.msn = psnAdd(this.msn, 1);
     this.hasReportedGap = false;
     // A NAK that has not gone out yet is no longer true.

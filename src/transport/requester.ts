@@ -3,7 +3,7 @@ import { Pool } from '../model/collections.js';
 import { LIMITS } from '../model/limits.js';
 import { ATOMIC_BYTES, Flow, isAllowedOn, isAtomic, operationOf } from '../model/operations.js';
 import { SendWork } from '../model/work.js';
-import { kindAt, type MessageKinds, PacketKind, Trait } from '../wire/opcodes.js';
+import { kindAt, MESSAGE_KINDS, type MessageKinds, PacketKind, Trait } from '../wire/opcodes.js';
 import type { Packet } from '../wire/packet.js';
 import { type Psn, packetCount, psnAdd, psnDistance } from '../wire/psn.js';
 import { MALFORMED_ENTRY, MEMORY_GONE, TOO_LONG } from './causes.js';
@@ -27,26 +27,12 @@ export class Request extends SendWork implements NumberedWork {
 
 const requests = new Pool(() => new Request());
 
-const sendEndingIn = (last: PacketKind, only: PacketKind): MessageKinds => ({
-  first: PacketKind.SendFirst,
-  middle: PacketKind.SendMiddle,
-  last,
-  only,
-});
-
-const writeEndingIn = (last: PacketKind, only: PacketKind): MessageKinds => ({
-  first: PacketKind.WriteFirst,
-  middle: PacketKind.WriteMiddle,
-  last,
-  only,
-});
-
 const KINDS: MessageKinds[] = [];
-KINDS[Opcode.Write] = writeEndingIn(PacketKind.WriteLast, PacketKind.WriteOnly);
-KINDS[Opcode.WriteWithImmediate] = writeEndingIn(PacketKind.WriteLastWithImmediate, PacketKind.WriteOnlyWithImmediate);
-KINDS[Opcode.Send] = sendEndingIn(PacketKind.SendLast, PacketKind.SendOnly);
-KINDS[Opcode.SendWithImmediate] = sendEndingIn(PacketKind.SendLastWithImmediate, PacketKind.SendOnlyWithImmediate);
-KINDS[Opcode.SendWithInvalidate] = sendEndingIn(PacketKind.SendLastWithInvalidate, PacketKind.SendOnlyWithInvalidate);
+KINDS[Opcode.Write] = MESSAGE_KINDS[PacketKind.WriteOnly];
+KINDS[Opcode.WriteWithImmediate] = MESSAGE_KINDS[PacketKind.WriteOnlyWithImmediate];
+KINDS[Opcode.Send] = MESSAGE_KINDS[PacketKind.SendOnly];
+KINDS[Opcode.SendWithImmediate] = MESSAGE_KINDS[PacketKind.SendOnlyWithImmediate];
+KINDS[Opcode.SendWithInvalidate] = MESSAGE_KINDS[PacketKind.SendOnlyWithInvalidate];
 
 /** What every transport does with its send queue: fetch, check, cut into packets, and complete in order. */
 export abstract class Requester implements DmaClient {
@@ -146,19 +132,21 @@ export abstract class Requester implements DmaClient {
     return packet;
   }
 
-  /** Drafts the next packet of a send or write. If its memory has gone, the request fails instead. */
-  protected draftData(request: Request): Packet | undefined {
-    const { port } = this;
+  /** Drafts the next packets of a send or write, `most` or fewer, as one. If its memory has gone, the request fails instead. */
+  protected draftData(request: Request, most: number): Packet | undefined {
+    const { mtu } = this.port.attributes;
     const index = psnDistance(request.firstPsn, this.nextPsn);
-    const isLast = index === request.packets - 1;
+    const isLast = request.packets - index <= most;
     const packet = this.draft(request, kindAt(KINDS[request.opcode], index === 0, isLast));
-    const offset = index * port.attributes.mtu;
+    const offset = index * mtu;
+    packet.count = isLast ? request.packets - index : most;
+    packet.mtu = mtu;
     if (packet.traits & Trait.Reth) {
       packet.remote.setPast(request.remote, 0);
       packet.remoteLength = request.length;
     }
     packet.solicited = isLast && (request.flags & SendFlag.Solicited) !== 0 && request.opcode !== Opcode.Write;
-    return this.attachPayload(packet, request, offset, isLast ? request.length - offset : port.attributes.mtu);
+    return this.attachPayload(packet, request, offset, isLast ? request.length - offset : most * mtu);
   }
 
   protected attachPayload(packet: Packet, request: Request, offset: number, length: number): Packet | undefined {
@@ -220,7 +208,7 @@ export abstract class Requester implements DmaClient {
     requests.give(request);
   }
 
-  /** Where a message is segmented: into packets of the path MTU, which `draftData` then cuts one by one. */
+  /** Where a message is segmented: into packets of the path MTU, which `draftData` drafts in bursts. */
   protected packetsOf(request: Request): number {
     const isOnePacket = request.flow === Flow.Answered && request.opcode !== Opcode.Read;
     return isOnePacket ? 1 : packetCount(request.length, this.port.attributes.mtu);

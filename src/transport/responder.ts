@@ -5,7 +5,7 @@ import { LIMITS } from '../model/limits.js';
 import { KeyedAddress, ReceiveWork } from '../model/work.js';
 import { Service, Trait } from '../wire/opcodes.js';
 import type { Packet } from '../wire/packet.js';
-import { type Psn, psnDistance } from '../wire/psn.js';
+import { type Psn, psnAdd, psnDistance } from '../wire/psn.js';
 import {
   MALFORMED_ENTRY,
   MEMORY_GONE,
@@ -26,6 +26,8 @@ export const enum Verdict {
   AccessViolation,
   ReceiveTooShort,
   ReceiveUnusable,
+  /** Only of a burst, which then comes again. */
+  NotTaken,
 }
 
 const target = new Extents();
@@ -49,6 +51,13 @@ export abstract class Responder implements DmaClient {
   abstract onRequest(packet: Packet): void;
 
   abstract onMemoryFault(psn: Psn): void;
+
+  /** Takes a burst if nothing is amiss with it. If not, it must be offered packet by packet, which tells what is. */
+  takeBurst(burst: Packet): boolean {
+    const isTaken = burst.psn === this.expectedPsn && this.place(burst) === Verdict.Done;
+    if (isTaken) this.expectedPsn = psnAdd(burst.psn, burst.count);
+    return isTaken;
+  }
 
   /** Sends up to `budget` responses, and returns how many it sent. */
   transmit(_budget: number): number {
@@ -78,25 +87,26 @@ export abstract class Responder implements DmaClient {
 
   /** Takes the next packet of a send or write. Unless that is done, it can be offered again. */
   protected place(packet: Packet): Verdict {
-    const { traits, payloadLength } = packet;
+    const { traits, payloadLength, count } = packet;
     const { mtu } = this.port.attributes;
     const message = traits & (Trait.Send | Trait.Write);
     if (this.message !== (traits & Trait.First ? 0 : message)) return this.invalid(OUT_OF_PLACE);
-    if (traits & Trait.Last ? payloadLength > mtu : payloadLength !== mtu)
+    if (traits & Trait.Last ? payloadLength > count * mtu : payloadLength !== count * mtu)
       return this.invalid(wrongPayload(packet, mtu));
     const needsReceive = (traits & (Trait.Send | Trait.Immediate)) !== 0;
+    if (traits & Trait.First) this.beginMessage(packet.psn);
+    if (needsReceive && count > 1 && !this.hasReceiveFor(packet)) return Verdict.NotTaken;
     if (needsReceive && !this.obtainReceive()) return this.withCause(Verdict.NoReceive, NO_RECEIVE);
     if (needsReceive && this.receive.status !== Status.Success)
       return this.withCause(Verdict.ReceiveUnusable, MALFORMED_ENTRY);
-    if (traits & Trait.First) this.beginMessage(packet.psn);
 
     const verdict = message === Trait.Send ? this.findInReceive(payloadLength) : this.findInWrite(packet);
     if (verdict !== Verdict.Done) return verdict;
     if (traits & Trait.Invalidate && !this.port.keys.invalidate(packet.immediate, true)) return this.denied();
-    this.copyIn(packet, packet.psn);
+    if (!this.copyIn(packet, packet.psn)) return Verdict.NotTaken;
     this.message = traits & Trait.Last ? 0 : message;
     if (traits & Trait.Last && message === Trait.Write) this.port.counters[Counter.ReceivedWrites]++;
-    if (needsReceive && traits & Trait.Last) this.completeReceive(packet, packet.psn);
+    if (needsReceive && traits & Trait.Last) this.completeReceive(packet, psnAdd(packet.psn, count - 1));
     return Verdict.Done;
   }
 
@@ -144,9 +154,10 @@ export abstract class Responder implements DmaClient {
       : this.withCause(Verdict.ReceiveUnusable, keys.refusal);
   }
 
-  protected copyIn(packet: Packet, psn: Psn): void {
-    this.port.copier.copy(packet.payload, target, this, psn);
-    this.placed += packet.payloadLength;
+  protected copyIn(packet: Packet, psn: Psn): boolean {
+    const isCopied = this.port.copier.copyPayload(packet.payload, target, this, psn);
+    if (isCopied) this.placed += packet.payloadLength;
+    return isCopied;
   }
 
   protected storeIn(bytes: DataView, psn: Psn): void {
@@ -184,6 +195,12 @@ export abstract class Responder implements DmaClient {
     if (this.port.failCompletion(false, psn)) return true;
     const isUnderWay = this.message === Trait.Send && psnDistance(this.firstPsn, psn) >= 0;
     return isUnderWay && this.failReceiveFor(Verdict.ReceiveUnusable);
+  }
+
+  /** A write takes its receive only with its last packet, so one that is refused at its first must take none. */
+  private hasReceiveFor(burst: Packet): boolean {
+    if (burst.traits & Trait.Write && this.findInWrite(burst) !== Verdict.Done) return false;
+    return this.holdsReceive || this.takeReceive();
   }
 
   private findInWrite(packet: Packet): Verdict {

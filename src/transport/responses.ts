@@ -3,16 +3,11 @@ import { Pool } from '../model/collections.js';
 import { LIMITS } from '../model/limits.js';
 import { KeyedAddress, Word64 } from '../model/work.js';
 import { Syndrome } from '../wire/aeth.js';
-import { kindAt, type MessageKinds, PacketKind } from '../wire/opcodes.js';
+import { kindAt, MESSAGE_KINDS, PacketKind } from '../wire/opcodes.js';
 import { type Psn, psnAdd, psnDistance } from '../wire/psn.js';
 import type { DmaClient, Keys, ResponderPort } from './port.js';
 
-const READ_RESPONSE: MessageKinds = {
-  first: PacketKind.ReadResponseFirst,
-  middle: PacketKind.ReadResponseMiddle,
-  last: PacketKind.ReadResponseLast,
-  only: PacketKind.ReadResponseOnly,
-};
+const READ_RESPONSE = MESSAGE_KINDS[PacketKind.ReadResponseOnly];
 
 /** The response to a read or an atomic. Atomic writes and flushes get that of an empty read. */
 export class Response {
@@ -73,25 +68,28 @@ export class ResponseQueue {
     return response;
   }
 
-  /** Sends the next packet of the first response. False if the memory that it reads is no longer open to the peer. */
-  sendNext(): boolean {
+  /** Sends up to `most` packets of the first response. Returns how many: 0 if its memory is no longer open to the peer. */
+  sendNext(most: number): number {
     const { port } = this;
+    const { mtu } = port.attributes;
     const response = this.first as Response;
-    const isLast = response.sent === response.packets - 1;
+    const isLast = response.packets - response.sent <= most;
     const kind = response.isAtomic ? PacketKind.AtomicAcknowledge : kindAt(READ_RESPONSE, response.sent === 0, isLast);
     const packet = port.draft(port.service | kind, psnAdd(response.psn, response.sent));
-    const offset = response.sent * port.attributes.mtu;
+    const offset = response.sent * mtu;
+    packet.count = isLast ? response.packets - response.sent : most;
+    packet.mtu = mtu;
     packet.syndrome = Syndrome.Ack;
     packet.msn = response.msn;
     packet.original.copy(response.original);
-    packet.payloadLength = isLast ? response.length - offset : port.attributes.mtu;
+    packet.payloadLength = isLast ? response.length - offset : most * mtu;
     if (!response.keys?.findRemote(response.source, offset, packet.payloadLength, Access.RemoteRead, packet.payload)) {
-      return false;
+      return 0;
     }
     port.send(this.client);
-    response.sent++;
+    response.sent += packet.count;
     if (isLast) this.dropFirst();
-    return true;
+    return packet.count;
   }
 
   dropFirst(): void {

@@ -24,6 +24,8 @@ export class SendWindow {
     readonly capacity: number,
     timers: TimerSource,
     route: LatenessCheck,
+    /** How far a burst may pass the capacity, so that a window that is nearly full cuts no message in two. */
+    private readonly overshoot = 0,
   ) {
     this.stall = timers.create(() => {
       const { releases } = this;
@@ -37,6 +39,12 @@ export class SendWindow {
 
   get isFull(): boolean {
     return this.inFlight >= this.capacity;
+  }
+
+  /** The most packets of this cost that a burst may have now. Each quarter of the window needs an acknowledgement. */
+  longestBurst(cost: number): number {
+    const room = Math.min(this.capacity + this.overshoot - this.inFlight, this.capacity >> 2);
+    return ((room + cost - 1) / cost) | 0;
   }
 
   /** Whether `share` may send now. If not, it is woken when it may. */

@@ -9,10 +9,10 @@ export class UnreliableRequester extends Requester {
     while (sent < budget) {
       const request = this.nextToSend();
       if (request === undefined) break;
-      const packet = this.draftData(request);
+      const packet = this.draftData(request, budget - sent);
       if (packet === undefined) continue;
-      this.sendDraft(request, 1);
-      sent++;
+      this.sendDraft(request, packet.count);
+      sent += packet.count;
       if (this.current !== request) this.retire(Status.Success);
     }
     return sent;
@@ -27,7 +27,7 @@ export class DatagramRequester extends UnreliableRequester {
 
   protected override draftData(request: Request): Packet | undefined {
     const { port } = this;
-    const packet = super.draftData(request);
+    const packet = super.draftData(request, 1);
     if (packet === undefined) return undefined;
     const mtu = port.addressDatagram(packet, request);
     if (request.length > mtu) {

@@ -23,12 +23,14 @@ import {
   writeWord,
   writeXrcEth,
 } from './headers.js';
-import { TRAITS, Trait } from './opcodes.js';
+import { MESSAGE_KINDS, Service, TRAITS, Trait } from './opcodes.js';
 import type { Packet } from './packet.js';
+import { packetCount } from './psn.js';
 
 export const ICRC_BYTES = 4;
 export const MIN_FRAME_BYTES = HeaderBytes.Bth + ICRC_BYTES;
 export const MAX_PAYLOAD_BYTES = 4096;
+export const MAX_BURST_PACKETS = 64;
 export const MAX_FRAME_BYTES =
   MIN_FRAME_BYTES + HeaderBytes.DcEth + HeaderBytes.Reth + HeaderBytes.Word + MAX_PAYLOAD_BYTES;
 
@@ -48,6 +50,17 @@ const HEADER_BYTES = TRAITS.map(
 export const frameLength = (packet: Packet): number =>
   HEADER_BYTES[packet.opcode] + packet.payloadLength + padFor(packet.payloadLength) + ICRC_BYTES;
 
+/** The bytes of the frames of all packets of a burst. */
+export function wireLength(packet: Packet): number {
+  const { count, opcode, traits } = packet;
+  if (count === 1) return frameLength(packet);
+  const middle = (opcode & Service.Mask) | MESSAGE_KINDS[packet.kind].middle;
+  const hasAethTwice = (traits & (Trait.Aeth | Trait.Only)) === (Trait.Aeth | Trait.Only);
+  return (
+    frameLength(packet) + (count - 1) * (HEADER_BYTES[middle] + ICRC_BYTES) + (hasAethTwice ? HeaderBytes.Aeth : 0)
+  );
+}
+
 /** Writes all of a frame but its payload and ICRC. Returns where the payload goes. */
 export function encodeFrame(view: DataView, start: number, packet: Packet): number {
   const { traits, payloadLength } = packet;
@@ -65,14 +78,24 @@ export function encodeFrame(view: DataView, start: number, packet: Packet): numb
   return at;
 }
 
-/** Reads a frame's headers and the length of its payload. Returns where the payload is, or -1 if it is malformed. */
-export function decodeFrame(view: DataView, start: number, length: number, packet: Packet): number {
+function longestPayload({ traits, kind }: Packet, burstMtu: number): number {
+  if (burstMtu === 0) return traits & Trait.Payload ? MAX_PAYLOAD_BYTES : 0;
+  return MESSAGE_KINDS[kind] && !(traits & Trait.Deth) ? MAX_BURST_PACKETS * burstMtu : -1;
+}
+
+/**
+ * Reads a frame's headers and the length of its payload. Returns where the payload is, or -1 if it is malformed.
+ * With `burstMtu`, the frame is a burst's.
+ */
+export function decodeFrame(view: DataView, start: number, length: number, packet: Packet, burstMtu = 0): number {
   if (length < MIN_FRAME_BYTES || (length & 3) !== 0 || bthVersion(view, start) !== 0) return -1;
   let at = readBth(view, start, packet);
   const { traits } = packet;
   const payloadLength = length - HEADER_BYTES[packet.opcode] - bthPad(view, start) - ICRC_BYTES;
-  if (traits === 0 || payloadLength < 0 || payloadLength > (traits & Trait.Payload ? MAX_PAYLOAD_BYTES : 0)) return -1;
+  if (traits === 0 || payloadLength < 0 || payloadLength > longestPayload(packet, burstMtu)) return -1;
   packet.payloadLength = payloadLength;
+  packet.count = burstMtu === 0 ? 1 : packetCount(payloadLength, burstMtu);
+  packet.mtu = burstMtu;
   if (traits & Trait.Deth) at = readDeth(view, at, packet);
   if (traits & Trait.XrcEth) at = readXrcEth(view, at, packet);
   if (traits & Trait.DcEth) at = readDcEth(view, at, packet);

@@ -119,6 +119,38 @@ export interface MessageKinds {
   readonly only: PacketKind;
 }
 
+const send = (last: PacketKind, only: PacketKind): MessageKinds => ({
+  first: PacketKind.SendFirst,
+  middle: PacketKind.SendMiddle,
+  last,
+  only,
+});
+
+const write = (last: PacketKind, only: PacketKind): MessageKinds => ({
+  first: PacketKind.WriteFirst,
+  middle: PacketKind.WriteMiddle,
+  last,
+  only,
+});
+
+/** By the kind of any packet of a message that can have several. */
+export const MESSAGE_KINDS: MessageKinds[] = [];
+
+for (const kinds of [
+  send(PacketKind.SendLast, PacketKind.SendOnly),
+  send(PacketKind.SendLastWithImmediate, PacketKind.SendOnlyWithImmediate),
+  send(PacketKind.SendLastWithInvalidate, PacketKind.SendOnlyWithInvalidate),
+  write(PacketKind.WriteLast, PacketKind.WriteOnly),
+  write(PacketKind.WriteLastWithImmediate, PacketKind.WriteOnlyWithImmediate),
+  {
+    first: PacketKind.ReadResponseFirst,
+    middle: PacketKind.ReadResponseMiddle,
+    last: PacketKind.ReadResponseLast,
+    only: PacketKind.ReadResponseOnly,
+  },
+])
+  for (const kind of Object.values(kinds)) MESSAGE_KINDS[kind] ??= kinds;
+
 export function kindAt(kinds: MessageKinds, isFirst: boolean, isLast: boolean): PacketKind {
   if (isFirst) return isLast ? kinds.only : kinds.first;
   return isLast ? kinds.last : kinds.middle;

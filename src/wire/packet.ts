@@ -1,12 +1,21 @@
 import { DEFAULT_PKEY } from '../model/attributes.js';
 import { Extents } from '../model/extents.js';
 import { Gid } from '../model/gid.js';
-import { DEFAULT_HOP_LIMIT } from '../model/marking.js';
+import { copyMarking, DEFAULT_HOP_LIMIT } from '../model/marking.js';
 import { KeyedAddress, Word64 } from '../model/work.js';
 import { type PacketKind, Service, TRAITS } from './opcodes.js';
 
-/** A RoCEv2 packet, decoded. Its `traits` say which of the fields below the BTH's mean anything. */
+/**
+ * A RoCEv2 packet, decoded. Its `traits` say which of the fields below the BTH's mean anything.
+ *
+ * With a `count` above 1 it is a burst: so many packets of one message, as if they were one long packet. It has the PSN
+ * of the first and the flags of the last. A route carries it whole if it can, and else has the `Segmenter` cut it.
+ */
 export class Packet {
+  count = 1;
+  /** Of a burst: the payload of each packet but the last. */
+  mtu = 0;
+
   source = Gid.ZERO;
   destination = Gid.ZERO;
   flowInfo = 0;
@@ -56,6 +65,7 @@ export class Packet {
 
   /** Makes this an empty packet with no flag set. */
   begin(opcode: number, qpn: number, psn: number): void {
+    this.count = 1;
     this.opcode = opcode;
     this.traits = TRAITS[opcode];
     this.qpn = qpn;
@@ -64,5 +74,25 @@ export class Packet {
     this.ackRequest = false;
     this.payload.clear();
     this.payloadLength = 0;
+  }
+
+  /** Those that the packets of one send, write or read response have in common. */
+  copyHeaders(other: Packet): void {
+    this.source = other.source;
+    this.destination = other.destination;
+    copyMarking(other, this);
+    this.migrated = other.migrated;
+    this.pkey = other.pkey;
+    this.sourceQpn = other.sourceQpn;
+    this.remoteSrq = other.remoteSrq;
+    this.accessKey.copy(other.accessKey);
+    this.nonce = other.nonce;
+    this.episode = other.episode;
+    this.episodePsn = other.episodePsn;
+    this.remote.setPast(other.remote, 0);
+    this.remoteLength = other.remoteLength;
+    this.syndrome = other.syndrome;
+    this.msn = other.msn;
+    this.immediate = other.immediate;
   }
 }

@@ -4,6 +4,7 @@ import type { Gid } from '../../model/gid.js';
 import { copyMarking, UNMARKED } from '../../model/marking.js';
 import { Arena } from '../../os/memory.js';
 import { type CmMessage, decodeCm, GSI_QKEY, GSI_QPN, MAD_BYTES } from '../../wire/cm.js';
+import { frameLength } from '../../wire/codec.js';
 import { PacketKind, Service } from '../../wire/opcodes.js';
 import type { Packet } from '../../wire/packet.js';
 import { psnAdd } from '../../wire/psn.js';
@@ -55,7 +56,8 @@ export class GeneralServices implements Transmitter {
       packet.payloadLength = MAD_BYTES;
       packet.payload.setWithin(this.slots, slot, MAD_BYTES);
       this.counters[Counter.SentPackets]++;
-      this.counters[Counter.SentBytes] += outbox.post(this.router.routeTo(destination, run), undefined, run);
+      this.counters[Counter.SentBytes] += frameLength(packet);
+      outbox.post(this.router.routeTo(destination, run), undefined, run);
       this.psn = psnAdd(this.psn, 1);
     }
     return count;

@@ -9,6 +9,7 @@ import { MAX_FRAME_BYTES } from '../../wire/codec.js';
 import { nameOf } from '../../wire/names.js';
 import { Service } from '../../wire/opcodes.js';
 import type { Packet } from '../../wire/packet.js';
+import { Segmenter } from '../../wire/segmenter.js';
 import type { Nic } from '../nic.js';
 import { whyRejected } from '../observation/diagnosis.js';
 import type { QueuePair } from '../queues/queue-pair.js';
@@ -17,22 +18,31 @@ import type { Run } from '../run.js';
 /** The low 15 bits name the partition. We are a full member, so we also hear limited ones. */
 const PARTITION_MASK = 0x7fff;
 
+const isInPartition = ({ pkey }: Packet): boolean => (pkey & PARTITION_MASK) === (DEFAULT_PKEY & PARTITION_MASK);
+
 /** Hands each packet to its queue pair, through the interceptor of that one's run if there is one. */
 export class Demultiplexer {
   /** They also hear of dropped packets that are nobody's. */
   readonly explainingRuns = new Set<Run>();
   private readonly unpacked = new Arena(MAX_FRAME_BYTES);
+  private readonly segmenter = new Segmenter();
 
   constructor(private readonly nic: Nic) {}
 
   /** `from` is the run whose rules the packet has passed, if it has passed any of this NIC's. */
   deliver(packet: Packet, from: Run | undefined): void {
-    if (!this.nic.port.isConnected && !packet.source.equals(this.nic.port.address)) this.dropAtPort(packet);
-    else if ((packet.pkey & PARTITION_MASK) !== (DEFAULT_PKEY & PARTITION_MASK))
-      this.drop(packet, from, Counter.BadPkey);
+    if (packet.count > 1) this.deliverBurst(packet, from);
+    else if (!this.isReachedBy(packet)) this.dropAtPort(packet);
+    else if (!isInPartition(packet)) this.drop(packet, from, Counter.BadPkey);
     else if (packet.destination.isMulticast) this.deliverToGroup(packet, from);
     else if (packet.qpn === GSI_QPN) this.deliverToManager(packet, from);
     else this.deliverTo(this.nic.queuePairs.get(packet.qpn), packet, from);
+  }
+
+  /** False if its queue pair does not take it as one, which has then had no effect. */
+  deliverWhole(burst: Packet): boolean {
+    const qp = this.isReachedBy(burst) ? this.nic.queuePairs.get(burst.qpn) : undefined;
+    return qp !== undefined && qp.run.interceptor === undefined && isInPartition(burst) && qp.receiveBurst(burst);
   }
 
   /** Turns a frame that has passed the rules of `run` into a packet again, unless they have corrupted it. */
@@ -60,6 +70,16 @@ export class Demultiplexer {
     const { port, cm, queuePairs } = this.nic;
     if (!packet.destination.equals(port.address)) return undefined;
     return packet.qpn === GSI_QPN ? cm.runAt(packet) : queuePairs.get(packet.qpn)?.run;
+  }
+
+  private isReachedBy({ source }: Packet): boolean {
+    return this.nic.port.isConnected || source.equals(this.nic.port.address);
+  }
+
+  private deliverBurst(burst: Packet, from: Run | undefined): void {
+    const { segmenter } = this;
+    if (this.deliverWhole(burst)) return;
+    for (let packet = segmenter.first(burst); packet; packet = segmenter.next()) this.deliver(packet, from);
   }
 
   private deliverTo(qp: QueuePair | undefined, packet: Packet, from: Run | undefined): void {

@@ -30,7 +30,7 @@ export class Inbox {
       const { offset, length, source, destination } = frame;
       this.packet.flowInfo = frame.flowInfo;
       this.packet.hopLimit = frame.hopLimit;
-      if (length > 0) this.take(frames.arena, offset, length, source, destination);
+      if (length > 0) this.take(frames.arena, offset, length, source, destination, 0);
       else this.demultiplexer.onUnreadable(source);
     }
     return true;
@@ -44,19 +44,20 @@ export class Inbox {
       if (size === 0) break;
       taken += size;
       for (let at = ring.next(); at >= 0; at = ring.next()) {
-        this.counters[Counter.SharedReceived]++;
         const harm = ring.marks & HARMED;
         ring.readMarking(this.packet);
-        if (harm === 0) this.take(ring, at, ring.length, ring.source, this.link.address);
+        this.packet.count = 1;
+        if (harm === 0) this.take(ring, at, ring.length, ring.source, this.link.address, ring.burstMtu);
         else if (harm === FrameMark.Damaged) this.drop(Counter.BadIcrc, ring.source);
+        this.counters[Counter.SharedReceived] += this.packet.count;
       }
     }
     return taken > 0;
   }
 
-  private take(arena: Arena, offset: number, length: number, source: Gid, destination: Gid): void {
+  private take(arena: Arena, offset: number, length: number, source: Gid, destination: Gid, burstMtu: number): void {
     const { packet } = this;
-    const payloadAt = decodeFrame(arena.view, offset, length, packet);
+    const payloadAt = decodeFrame(arena.view, offset, length, packet, burstMtu);
     if (payloadAt < 0) {
       this.drop(Counter.Malformed, source);
       return;

@@ -7,8 +7,17 @@ import type { Psn } from '../../wire/psn.js';
 const MAX_COPIES = 1024;
 const SCRATCH_BYTES = 16_384;
 
+/** Has other processes copy between their memories. The NIC can do that only by way of its own, with two copies. */
+export interface CopyDelegate {
+  /** Whether a copy of this length is worth asking for. */
+  mayTake(length: number): boolean;
+  /** False unless all has been copied. */
+  copy(from: Extents, to: Extents): boolean;
+}
+
 /** The NIC's one way into memory: a list of copies that the addon carries out in one call. */
 export class Dma implements Copier {
+  delegate: CopyDelegate | undefined = undefined;
   private readonly batch = new CopyBatch(MAX_COPIES);
   private readonly clients = new Array<DmaClient | undefined>(MAX_COPIES).fill(undefined);
   private readonly psns = new Int32Array(MAX_COPIES);
@@ -41,6 +50,15 @@ export class Dma implements Copier {
         toDone = 0;
       }
     }
+  }
+
+  copyPayload(from: Extents, to: Extents, client: DmaClient, psn: Psn): boolean {
+    if (isInOwnSpace(from)) {
+      this.copy(from, to, client, psn);
+      return true;
+    }
+    this.run();
+    return this.delegate?.copy(from, to) === true;
   }
 
   store(from: DataView, to: Extents, client: DmaClient, psn: Psn): void {

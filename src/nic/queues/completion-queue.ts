@@ -11,8 +11,14 @@ export interface CqRequest {
   readonly onEvent: EventListener;
 }
 
+/** A process that may sleep between its polls. */
+export interface Poller {
+  noteProgress(): void;
+}
+
 export class CompletionQueue extends Resource {
   sink: CompletionSink;
+  poller: Poller | undefined = undefined;
   /** It has completions that the driver cannot see yet. */
   isDirty = false;
   /** An overrun queue takes no completion ever again. */
@@ -54,6 +60,7 @@ export class CompletionQueue extends Resource {
   publish(): void {
     this.isDirty = false;
     this.sink.publish();
+    this.poller?.noteProgress();
     if (!this.isNotifyDue) return;
     this.isNotifyDue = false;
     this.request.onNotify();

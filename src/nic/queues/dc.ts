@@ -104,10 +104,7 @@ class Channel implements ResponderPort, Transmitter {
   }
 
   receive(packet: Packet, accessKey: Word64): void {
-    const age = (this.episode - packet.episode) | 0;
-    this.wasHeard = true;
-    if (age < 0) this.beginEpisode(packet);
-    if (age > 0 || this.hasFailed) return;
+    if (!this.joinsEpisode(packet)) return;
     if (packet.accessKey.equals(accessKey)) this.responder.onRequest(packet);
     else
       this.responder.reject(
@@ -115,6 +112,10 @@ class Channel implements ResponderPort, Transmitter {
         Verdict.AccessViolation,
         `the DC access key ${hex(packet.accessKey.toBigInt())} is wrong`,
       );
+  }
+
+  receiveBurst(burst: Packet, accessKey: Word64): boolean {
+    return this.joinsEpisode(burst) && burst.accessKey.equals(accessKey) && this.responder.takeBurst(burst);
   }
 
   transmit(budget: number): number {
@@ -177,6 +178,14 @@ class Channel implements ResponderPort, Transmitter {
     this.responder.reset();
   }
 
+  /** False if the packet's episode is over. */
+  private joinsEpisode(packet: Packet): boolean {
+    const age = (this.episode - packet.episode) | 0;
+    this.wasHeard = true;
+    if (age < 0) this.beginEpisode(packet);
+    return age <= 0 && !this.hasFailed;
+  }
+
   private beginEpisode({ episode, episodePsn }: Packet): void {
     this.responder.flush(false);
     this.responder.start(episodePsn);
@@ -206,6 +215,11 @@ export class DcTarget extends DcQueuePair {
     const channel = this.channels.get(packet.nonce) ?? this.openChannel(packet);
     if (channel?.isFor(packet)) channel.receive(packet, this.accessKey);
     else this.noteDrop(packet, 'the DC target has no room for this initiator');
+  }
+
+  protected override onRequestBurst(burst: Packet): boolean {
+    const channel = this.channels.get(burst.nonce);
+    return channel?.isFor(burst) === true && channel.receiveBurst(burst, this.accessKey);
   }
 
   protected override onEntered(): void {

@@ -29,7 +29,7 @@ import { ReliableRequester } from '../../transport/reliable-requester.js';
 import { ReliableResponder } from '../../transport/reliable-responder.js';
 import type { Requester } from '../../transport/requester.js';
 import type { Responder } from '../../transport/responder.js';
-import { frameLength } from '../../wire/codec.js';
+import { wireLength } from '../../wire/codec.js';
 import { nameOf } from '../../wire/names.js';
 import { Service, Trait } from '../../wire/opcodes.js';
 import type { Packet } from '../../wire/packet.js';
@@ -210,15 +210,21 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
 
   /** False if the packet is not for this queue pair, or not now. */
   receive(packet: Packet): boolean {
-    const { state } = this.attributes;
-    if ((packet.opcode & Service.Mask) !== this.service || !isReceiving(state) || !this.hears(packet.source))
-      return false;
-    this.counters[Counter.ReceivedPackets]++;
-    this.counters[Counter.ReceivedBytes] += frameLength(packet);
+    if (!this.admits(packet)) return false;
+    this.noteReceived(packet);
     if (packet.qpn === MULTICAST_QPN) this.counters[Counter.MulticastReceived]++;
     if (packet.traits & Trait.Response) (this.requester as ReliableRequester).onResponse(packet);
     else this.onRequest(packet);
     return true;
+  }
+
+  /** False if anything is amiss with it. It has then had no effect, and must come packet by packet. */
+  receiveBurst(burst: Packet): boolean {
+    if (!this.admits(burst) || burst.mtu !== this.attributes.mtu) return false;
+    const isResponse = (burst.traits & Trait.Response) !== 0;
+    const isTaken = isResponse ? (this.requester as ReliableRequester).takeBurst(burst) : this.onRequestBurst(burst);
+    if (isTaken) this.noteReceived(burst);
+    return isTaken;
   }
 
   publish(): void {
@@ -275,8 +281,9 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   send(sender: DmaClient): void {
     const { outbox } = this.nic.engine;
     if (outbox.draft.qpn === MULTICAST_QPN) this.counters[Counter.MulticastSent]++;
-    this.counters[Counter.SentPackets]++;
-    this.counters[Counter.SentBytes] += outbox.post(this.route, sender, this.run);
+    this.counters[Counter.SentPackets] += outbox.draft.count;
+    this.counters[Counter.SentBytes] += wireLength(outbox.draft);
+    outbox.post(this.route, sender, this.run);
   }
 
   fetchSend(into: NumberedWork): boolean {
@@ -391,7 +398,23 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.responder.onRequest(packet);
   }
 
+  protected onRequestBurst(burst: Packet): boolean {
+    if (!this.hasHeardPeer) this.onFirstRequest();
+    return this.responder.takeBurst(burst);
+  }
+
   protected onEntered(): void {}
+
+  private admits({ opcode, source }: Packet): boolean {
+    return (opcode & Service.Mask) === this.service && isReceiving(this.attributes.state) && this.hears(source);
+  }
+
+  private noteReceived(packet: Packet): void {
+    this.counters[Counter.ReceivedPackets] += packet.count;
+    this.counters[Counter.ReceivedBytes] += wireLength(packet);
+    // A program may wait for this by looking at its memory between its polls.
+    if (packet.traits & (Trait.Write | Trait.AtomicEth)) this.receiveCq?.poller?.noteProgress();
+  }
 
   private noteFailedSend(work: NumberedWork, status: Status): void {
     this.counters[Counter.RequesterError]++;

@@ -35,14 +35,23 @@ export class XrcTarget extends QueuePair {
   }
 
   protected override onRequest(packet: Packet): void {
-    const srq = this.nic.srqs.get(packet.remoteSrq);
-    if (srq?.xrc?.domain === this.pd) {
-      this.srq = srq;
-      this.keys = srq.keys;
+    if (this.selectSrq(packet)) {
       super.onRequest(packet);
     } else {
       const cause = `its XRC domain has no shared receive queue ${hex(packet.remoteSrq)}`;
       (this.responder as ReliableResponder).reject(packet, Verdict.InvalidRequest, cause);
     }
+  }
+
+  protected override onRequestBurst(burst: Packet): boolean {
+    return this.selectSrq(burst) && super.onRequestBurst(burst);
+  }
+
+  private selectSrq({ remoteSrq }: Packet): boolean {
+    const srq = this.nic.srqs.get(remoteSrq);
+    if (srq?.xrc?.domain !== this.pd) return false;
+    this.srq = srq;
+    this.keys = srq.keys;
+    return true;
   }
 }

@@ -5,7 +5,7 @@ import { Counter } from '../../model/counters.js';
 import type { Gid } from '../../model/gid.js';
 import type { CaughtUp } from '../../transport/port.js';
 import { SendWindow } from '../../transport/send-window.js';
-import { encodeFrame } from '../../wire/codec.js';
+import { encodeFrame, frameLength } from '../../wire/codec.js';
 import type { Nic } from '../nic.js';
 import { PeerProbe } from './peer-probe.js';
 import type { OutgoingPacket, Route } from './route.js';
@@ -32,16 +32,18 @@ export class DatagramRoute implements Route {
     this.probe.afterCatchUp(callback);
   }
 
-  post(outgoing: OutgoingPacket, frameBytes: number): void {
-    const { packet } = outgoing;
+  post(outgoing: OutgoingPacket): void {
     const { frames } = this;
+    const { segmenter } = this.nic.engine.outbox;
     outgoing.frame = frames.count;
-    const { offset } = frames.append(frameBytes, packet.source, packet.destination, packet);
-    this.nic.engine.outbox.gather(outgoing, frames.arena, encodeFrame(frames.arena.view, offset, packet));
+    for (let packet = segmenter.first(outgoing.packet); packet; packet = segmenter.next()) {
+      const { offset } = frames.append(frameLength(packet), packet.source, packet.destination, packet);
+      this.nic.engine.outbox.gather(outgoing, packet, frames.arena, encodeFrame(frames.arena.view, offset, packet));
+    }
   }
 
-  withdraw({ frame }: OutgoingPacket): void {
-    this.frames.items[frame].length = 0;
+  withdraw({ frame, packet }: OutgoingPacket): void {
+    for (const lost of this.frames.items.slice(frame, frame + packet.count)) lost.length = 0;
   }
 
   dispatch(): void {

@@ -31,8 +31,11 @@ export class InterceptedRoute implements Route {
 
   withdraw(): void {}
 
-  dispatch({ packet, isLost }: OutgoingPacket): void {
-    if (!isLost) this.interceptor.send(packet, this);
+  dispatch(outgoing: OutgoingPacket): void {
+    const { segmenter } = this.outbox;
+    if (outgoing.isLost) return;
+    for (let packet = segmenter.first(outgoing.packet); packet; packet = segmenter.next())
+      this.interceptor.send(packet, this);
   }
 
   sendFrame(frame: FrameCopy, run: Run): void {

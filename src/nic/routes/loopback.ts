@@ -2,6 +2,8 @@ import type { FrameCopy } from '../../links/frame-copy.js';
 import type { CaughtUp } from '../../transport/port.js';
 import { SendWindow } from '../../transport/send-window.js';
 import { MAX_PAYLOAD_BYTES } from '../../wire/codec.js';
+import { Trait } from '../../wire/opcodes.js';
+import { isInOwnSpace } from '../memory/dma.js';
 import type { Nic } from '../nic.js';
 import type { Run } from '../run.js';
 import type { OutgoingPacket, Route } from './route.js';
@@ -10,7 +12,7 @@ import type { OutgoingPacket, Route } from './route.js';
 const WINDOW_BYTES = 64 << 20;
 
 /**
- * Within the NIC. A packet reaches the same state machines as any other, but with no encoding and no ICRC, and its
+ * Within the NIC. A packet or a burst reaches the same state machines as any other, but with no encoding and no ICRC, and its
  * payload is copied straight to its place.
  */
 export class LoopbackRoute implements Route {
@@ -18,7 +20,7 @@ export class LoopbackRoute implements Route {
   readonly window: SendWindow;
 
   constructor(private readonly nic: Nic) {
-    this.window = new SendWindow(WINDOW_BYTES, nic.engine.timers, this);
+    this.window = new SendWindow(WINDOW_BYTES, nic.engine.timers, this, WINDOW_BYTES);
   }
 
   afterCatchUp(callback: CaughtUp): void {
@@ -26,13 +28,23 @@ export class LoopbackRoute implements Route {
   }
 
   post(outgoing: OutgoingPacket): void {
-    this.nic.engine.outbox.bounce(outgoing);
+    const { dma, outbox } = this.nic.engine;
+    // A key cannot be invalidated twice, as it would be if the burst had to come again.
+    const mayStay = outgoing.packet.count > 1 && !(outgoing.packet.traits & Trait.Invalidate);
+    if (!mayStay || !dma.delegate?.mayTake(outgoing.packet.payloadLength)) outbox.bounce(outgoing);
   }
 
   withdraw(): void {}
 
-  dispatch({ packet, run, isLost }: OutgoingPacket): void {
-    if (!isLost) this.nic.demultiplexer.deliver(packet, run);
+  dispatch(outgoing: OutgoingPacket): void {
+    const { demultiplexer, engine } = this.nic;
+    const { packet } = outgoing;
+    if (!isInOwnSpace(packet.payload)) {
+      if (demultiplexer.deliverWhole(packet)) return;
+      engine.outbox.bounce(outgoing);
+      engine.dma.finish();
+    }
+    if (!outgoing.isLost) demultiplexer.deliver(packet, outgoing.run);
   }
 
   sendFrame(frame: FrameCopy, run: Run): void {

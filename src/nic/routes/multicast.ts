@@ -21,9 +21,9 @@ export class MulticastRoute implements Route {
     this.loopback.afterCatchUp(callback);
   }
 
-  post(outgoing: OutgoingPacket, frameBytes: number): void {
-    this.datagrams.post(outgoing, frameBytes);
-    this.loopback.post(outgoing, frameBytes);
+  post(outgoing: OutgoingPacket): void {
+    this.datagrams.post(outgoing);
+    this.loopback.post(outgoing);
   }
 
   withdraw(outgoing: OutgoingPacket): void {

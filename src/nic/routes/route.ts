@@ -13,7 +13,7 @@ export interface Route extends LatenessCheck {
   /** Bounds what all reliable queue pairs together have in flight on it. */
   readonly window: SendWindow;
   /** Encodes the packet if it leaves the NIC, and plans the copy of its payload. */
-  post(outgoing: OutgoingPacket, frameBytes: number): void;
+  post(outgoing: OutgoingPacket): void;
   /** The packet's payload could not be read, so its frame must not arrive. */
   withdraw(outgoing: OutgoingPacket): void;
   /** The batch's copies are done. A route that sends many frames at once does so at the first of these calls. */
@@ -22,13 +22,13 @@ export interface Route extends LatenessCheck {
   sendFrame(frame: FrameCopy, run: Run): void;
 }
 
-/** A packet of the batch that is being put together. */
+/** A packet or a burst of the batch that is being put together. */
 export class OutgoingPacket implements DmaClient {
   readonly packet = new Packet();
   route: Route | undefined = undefined;
   sender: DmaClient | undefined = undefined;
   run: Run | undefined = undefined;
-  /** Where its route has put its frame: at this offset of `ring`, or at this index of the batch of datagrams. */
+  /** Where its route has put its frame: at this offset of `ring`, or from this index on in the batch of datagrams. */
   frame = -1;
   ring: RingWriter | undefined = undefined;
   /** Its payload could not be read. */

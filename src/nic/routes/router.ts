@@ -1,14 +1,16 @@
+import { FrameCopy } from '../../links/frame-copy.js';
 import { Frames } from '../../links/frames.js';
 import type { Link } from '../../links/link.js';
 import { HARMED, type RingReader } from '../../links/rings.js';
 import type { SharedMemoryLinks } from '../../links/shared-memory.js';
 import { Counter } from '../../model/counters.js';
 import type { Gid } from '../../model/gid.js';
-import { UNMARKED } from '../../model/marking.js';
-import { MAX_FRAME_BYTES } from '../../wire/codec.js';
+import { decodeFrame, MAX_FRAME_BYTES } from '../../wire/codec.js';
+import { Packet } from '../../wire/packet.js';
+import { Segmenter } from '../../wire/segmenter.js';
 import { MAX_BATCH_PACKETS } from '../datapath/outbox.js';
 import type { Nic } from '../nic.js';
-import type { Run } from '../run.js';
+import { Run } from '../run.js';
 import { DatagramRoute } from './datagram.js';
 import { DisconnectedRoute } from './disconnected.js';
 import { LoopbackRoute } from './loopback.js';
@@ -52,22 +54,18 @@ export class Router {
 
   /** A peer has had no room for a ring, so what was written to that goes as datagrams. */
   private resend(peer: Gid, ring: RingReader): void {
-    const { frames, link } = this;
-    const { counters } = this.nic;
-    const marking = { ...UNMARKED };
+    const burst = Object.assign(new Packet(), { source: this.link.address, destination: peer });
+    const segmenter = new Segmenter();
     while (ring.openBatch() > 0) {
       for (let at = ring.next(); at >= 0; at = ring.next()) {
         if (ring.marks & HARMED) continue;
-        ring.readMarking(marking);
-        frames.arena.bytes.set(
-          ring.bytes.subarray(at, at + ring.length),
-          frames.append(ring.length, link.address, peer, marking).offset,
-        );
+        ring.readMarking(burst);
+        const payloadAt = decodeFrame(ring.view, at, ring.length, burst, ring.burstMtu);
+        burst.payload.setWithin(ring, payloadAt, burst.payloadLength);
+        this.nic.counters[Counter.SharedSent] -= burst.count;
+        for (let packet = segmenter.first(burst); packet; packet = segmenter.next())
+          this.routesTo(peer).udp.sendFrame(FrameCopy.of(packet), new Run());
       }
-      counters[Counter.SharedSent] -= frames.count;
-      counters[Counter.WireSent] += frames.count;
-      link.send(frames, counters);
-      frames.clear();
     }
   }
 

@@ -6,7 +6,7 @@ import type { Gid } from '../../model/gid.js';
 import { isMarked } from '../../model/marking.js';
 import type { CaughtUp } from '../../transport/port.js';
 import { SendWindow } from '../../transport/send-window.js';
-import { encodeFrame } from '../../wire/codec.js';
+import { encodeFrame, frameLength } from '../../wire/codec.js';
 import type { Nic } from '../nic.js';
 import type { DatagramRoute } from './datagram.js';
 import type { OutgoingPacket, Route } from './route.js';
@@ -24,7 +24,7 @@ export class SharedMemoryRoute implements Route {
     private readonly datagrams: DatagramRoute,
   ) {
     this.segmentBytes = datagrams.segmentBytes;
-    this.ringWindow = new SendWindow(RING_WINDOW_BYTES, nic.engine.timers, this);
+    this.ringWindow = new SendWindow(RING_WINDOW_BYTES, nic.engine.timers, this, RING_WINDOW_BYTES / 4);
   }
 
   get window(): SendWindow {
@@ -35,24 +35,26 @@ export class SharedMemoryRoute implements Route {
     this.datagrams.afterCatchUp((overruns) => callback(overruns + this.overruns));
   }
 
-  post(outgoing: OutgoingPacket, frameBytes: number): void {
+  post(outgoing: OutgoingPacket): void {
     const ring = this.links.ringTo(this.peer);
     if (ring === undefined) {
       outgoing.route = this.datagrams;
-      this.datagrams.post(outgoing, frameBytes);
+      this.datagrams.post(outgoing);
       return;
     }
-    const at = this.append(ring, frameBytes);
+    const { packet } = outgoing;
+    const frameBytes = frameLength(packet);
+    const at = this.append(ring, frameBytes, packet.count);
     outgoing.ring = ring;
     outgoing.frame = at;
     if (at < 0) return;
-    const { packet } = outgoing;
-    this.nic.engine.outbox.gather(outgoing, ring, encodeFrame(ring.view, at, packet));
+    this.nic.engine.outbox.gather(outgoing, packet, ring, encodeFrame(ring.view, at, packet));
+    if (packet.count > 1) ring.setBurstMtu(at, packet.mtu);
     if (isMarked(packet)) ring.setMarking(at, frameBytes, packet);
   }
 
   withdraw({ ring, frame }: OutgoingPacket): void {
-    ring?.mark(frame, FrameMark.Withdrawn);
+    if (frame >= 0) ring?.mark(frame, FrameMark.Withdrawn);
   }
 
   dispatch({ ring }: OutgoingPacket): void {
@@ -66,7 +68,7 @@ export class SharedMemoryRoute implements Route {
       return;
     }
     const { bytes } = frame;
-    const at = this.append(ring, bytes.length);
+    const at = this.append(ring, bytes.length, 1);
     if (at < 0) return;
     ring.bytes.set(bytes, at);
     if (isMarked(frame)) ring.setMarking(at, bytes.length, frame);
@@ -75,9 +77,9 @@ export class SharedMemoryRoute implements Route {
   }
 
   /** A full ring loses the frame, as a full socket does. */
-  private append(ring: RingWriter, length: number): number {
+  private append(ring: RingWriter, length: number, packets: number): number {
     const at = ring.append(length);
-    this.nic.counters[at < 0 ? Counter.SendError : Counter.SharedSent]++;
+    this.nic.counters[at < 0 ? Counter.SendError : Counter.SharedSent] += packets;
     if (at < 0) this.noteOverrun();
     return at;
   }
