@@ -183,6 +183,8 @@ bool is_awaiting_daemon(long call, uintptr_t argument) {
 
 int ask_daemon(const struct request *request, struct reply *reply, int *fd) { return ask(request, reply, fd, false); }
 
+struct doorbell *own_doorbell(void) { return own.doorbell; }
+
 bool ring_doorbell(uint32_t slot) {
   struct doorbell *page = own.doorbell;
   if (!page || slot >= DOORBELL_SLOTS || !(page->allowed[slot / 32] & 1u << slot % 32)) return false;

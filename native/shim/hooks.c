@@ -1,4 +1,4 @@
-// Wraps functions of a provider that makes no system call to post or arm. The daemon says which, and to what effect.
+// Wraps functions of a provider that makes no system call to post, poll or arm. The daemon says which, and to what effect.
 #include <errno.h>
 #include <pthread.h>
 #include <rdma/ib_user_verbs.h>
@@ -80,10 +80,15 @@ static void report(struct context **object, struct report body) {
 
 static void ring_on_completing(struct qp *qp, uint32_t effects);
 
-static int call(const struct wrapped *wrapped, void *object, uintptr_t second, uintptr_t third) {
+// One copy for all wrappers, or the compiler takes long.
+__attribute__((noinline)) static int call(const struct wrapped *wrapped, void *object, uintptr_t second, uintptr_t third) {
   uint32_t effects = wrapped->hook.effects;
   if (effects & HOOK_ARM_SOLICITED_FIRST && (int)second) arm(object, 1);
   int result = effects & HOOK_LATCH ? call_latched(wrapped, object, second, third) : wrapped->original(object, second, third);
+  if (effects & (HOOK_POLL | HOOK_START_POLL)) {
+    after_poll(object, result == (effects & HOOK_POLL ? 0 : ENOENT));
+    return result;
+  }
   // Also after a failure, since the requests before the bad one were posted.
   if (effects & HOOK_RING) ring_doorbell(((struct qp *)object)->handle);
   if (effects & HOOK_START_REQUESTS) ring_on_completing(object, effects & ~HOOK_START_REQUESTS);

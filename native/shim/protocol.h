@@ -2,18 +2,22 @@
 #pragma once
 #include <stdatomic.h>
 #include <stdint.h>
+#include <sys/uio.h>
 
 #define PROTOCOL_VERSION 2
 #define DEVICE_MODE 01600
 #define DOORBELL_SLOTS 32768
 #define MAX_HOOKS 8
 #define LATCH_WORDS 4
+#define OFFER_PARTS 16
 #define REPORT_COMMAND 0x7fff
 
 enum request_kind { REQUEST_OBSTACLE, REQUEST_HELLO, REQUEST_OPEN, REQUEST_WRITE, REQUEST_IOCTL, REQUEST_MAP, REQUEST_NETLINK, REQUEST_REFRESH };
 enum reply_action { REPLY_DONE, REPLY_WAIT, REPLY_IDENTIFY, REPLY_INSTALL, REPLY_YIELD, REPLY_SLEEP };
 enum obstacle { OBSTACLE_NONE, OBSTACLE_STATIC, OBSTACLE_PRIVILEGED, OBSTACLE_OTHER_MACHINE, OBSTACLE_MUSL, OBSTACLE_SHIM_UNREADABLE };
-enum hook_effect { HOOK_RING = 1, HOOK_LATCH = 2, HOOK_ARM = 4, HOOK_START_REQUESTS = 8, HOOK_ARM_SOLICITED_FIRST = 16, HOOK_REPORT = 32 };
+enum hook_effect { HOOK_RING = 1, HOOK_LATCH = 2, HOOK_ARM = 4, HOOK_START_REQUESTS = 8, HOOK_ARM_SOLICITED_FIRST = 16, HOOK_REPORT = 32,
+                   HOOK_POLL = 64, HOOK_START_POLL = 128 };
+enum offer_state { OFFER_NONE, OFFER_OPEN, OFFER_TAKEN, OFFER_DONE };
 
 struct request {
   uint32_t kind, version;
@@ -38,11 +42,24 @@ struct reply {
   struct hook hooks[MAX_HOOKS];
 };
 
+struct waiting {
+  _Atomic uint32_t progress, asleep, sleepers, has_polled, rounds, work_nanoseconds, sleep_nanoseconds, first_sleep_nanoseconds,
+      longest_sleep_nanoseconds;
+};
+
+struct copy_offer {
+  _Atomic uint32_t state;
+  int32_t is_write, peer, local_count, remote_count, copied;
+  struct iovec local[OFFER_PARTS], remote[OFFER_PARTS];
+};
+
 struct doorbell {
   _Atomic uint32_t sleeping, rung_top;
   _Atomic uint32_t rung_middle[DOORBELL_SLOTS / 1024];
   _Atomic uint32_t rung[DOORBELL_SLOTS / 32];
   _Atomic uint32_t allowed[DOORBELL_SLOTS / 32];
+  _Alignas(64) struct waiting waiting;
+  _Alignas(64) struct copy_offer offer;
 };
 
 struct latch {

@@ -31,6 +31,13 @@ bool is_awaiting_daemon(long call, uintptr_t argument);
 // Waits until each other thread sleeps outside `ask_daemon`, or has had this much processor time.
 void yield_to_threads(uint64_t microseconds);
 
+// NULL until this process has reached the daemon.
+struct doorbell *own_doorbell(void);
+
+// Call this after each poll of a completion queue. It may wait a moment, or do work for the daemon.
+void after_poll(const void *queue, bool was_empty);
+void take_copy_offer(struct copy_offer *offer);
+
 // Tells the engine that a queue pair has work. False if the daemon wants to be asked instead.
 bool ring_doorbell(uint32_t slot);
 

@@ -7,6 +7,7 @@ import type { OutgoingPipe } from '../os/pipe.js';
 import type { ControlMessage } from './control.js';
 import type { RunDevice } from './devices.js';
 import type { Doorbell } from './doorbell.js';
+import type { Poller } from './poller.js';
 import type { ProcessMemory } from './process-memory.js';
 import { NO_INODE, ReplyAction } from './shim-protocol.js';
 import type { XrcDomain } from './uverbs/xrc-commands.js';
@@ -29,6 +30,7 @@ export interface Client {
   readonly devices: readonly RunDevice[];
   readonly memory: ProcessMemory;
   readonly doorbell: Doorbell;
+  readonly poller: Poller;
 }
 
 /** Work that may take long. It yields after each short step, so that the daemon can serve others in between. */

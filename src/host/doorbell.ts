@@ -11,6 +11,7 @@ export class Doorbell {
   readonly waker: Waker;
   /** It is being polled, so the process makes no system call to ring it. */
   isPolled = false;
+  onClose: (() => void) | undefined = undefined;
   private readonly mapping = this.memory.map(0, 4 * DoorbellWord.End);
   private readonly words = new Int32Array(this.mapping);
   private readonly sleeping = new SleepFlag(this.words, DoorbellWord.Sleeping);
@@ -19,6 +20,11 @@ export class Doorbell {
   constructor(onWake: (doorbell: Doorbell) => void) {
     this.waker = new Waker(() => onWake(this));
     this.sleeping.set();
+  }
+
+  /** The view is empty once the doorbell is closed. */
+  wordsFrom(first: DoorbellWord): Int32Array {
+    return this.words.subarray(first);
   }
 
   /** Calls `onRung` for each slot that was rung since the last time. False if none was. */
@@ -62,6 +68,7 @@ export class Doorbell {
 
   close(): void {
     this.isClosed = true;
+    this.onClose?.();
     this.waker.close();
     this.memory.close();
     unmap(this.mapping);

@@ -10,6 +10,7 @@ import { HOOK, HookEffect } from './shim-protocol.js';
 /** Places of function pointers in `struct ibv_context`. */
 export const enum ContextAt {
   BindWindow = 72,
+  PollCq = 96,
   ArmCq = 104,
   PostSharedReceive = 168,
   PostSend = 208,
@@ -18,6 +19,10 @@ export const enum ContextAt {
 
 /** The place of `wr_start` in `struct ibv_qp_ex`. */
 export const START_REQUESTS_AT = 320;
+
+/** The place of `start_poll` in `struct ibv_cq_ex`. `next_poll` follows it. */
+const START_POLL_AT = 144;
+const LOWEST_ADDRESS = 65_536;
 
 /** The shim ignores the bits of a hook's effects from here on. They say in a report which function has failed. */
 export const PLACE_SHIFT = 16;
@@ -47,6 +52,14 @@ export function hookRequestsOf(call: Call, qp: bigint): void {
   hookObject(call, Number(qp), { [START_REQUESTS_AT]: { effects: HookEffect.StartRequests } });
 }
 
+/** Wraps `ibv_start_poll`, if the queue has it. A provider sets it once it has its queue, so call this on a later command. */
+export function hookPollsOf(call: Call, cq: bigint): void {
+  const functions = call.client.memory.read(Number(cq) + START_POLL_AT, 16);
+  // Before rdma-core 33, rxe's provider keeps a pointer and a lock there.
+  if (functions.readBigUInt64LE(8) < LOWEST_ADDRESS) return;
+  hookObject(call, Number(cq), { [START_POLL_AT]: { effects: HookEffect.StartPoll } });
+}
+
 /**
  * For the context of a completion queue, which libibverbs links to it before it asks for the queue. A provider refuses
  * many posts by itself, so under `--explain` all its ways to post are wrapped.
@@ -58,6 +71,7 @@ export function hookContextOf(call: Call, cq: bigint, hooks: Hooks): void {
   memory.read(context, ContextAt.PostReceive + 8);
   hookObject(call, context, {
     ...Object.fromEntries(run.isExplaining ? REPORTED.map((at) => [at, {}]) : []),
+    [ContextAt.PollCq]: { effects: HookEffect.Poll },
     ...hooks,
   });
 }

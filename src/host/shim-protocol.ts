@@ -83,6 +83,9 @@ export const enum HookEffect {
   ArmSolicitedFirst = 16,
   /** After a failure, writes a `REPORT` to the device. `StartRequests` passes this on to `wr_complete`. */
   Report = 32,
+  /** For `poll_cq` and `start_poll`: takes a copy that is offered, and if the queue was empty, waits as `WaitingWord` says. */
+  Poll = 64,
+  StartPoll = 128,
 }
 
 /**
@@ -123,7 +126,48 @@ export const enum DoorbellWord {
   Rung = 34,
   /** The shim rings only these slots. For any other it asks the daemon, which can refuse the post. */
   Allowed = 1058,
-  End = 2082,
+  Waiting = 2096,
+  Offer = 2112,
+  End = 2256,
+}
+
+/** `struct waiting`, in words. A round is one poll of each of a thread's queues. */
+export const enum WaitingWord {
+  /** A futex. The daemon raises it when the process has got a completion or a write. */
+  Progress,
+  /** A `SleepFlag`, and how many threads sleep. */
+  Asleep,
+  Sleepers,
+  HasPolled,
+  /** After so many empty rounds a thread pauses. With 0 it never does. */
+  Rounds,
+  /** A thread that takes this long from poll to poll is doing work, and does not pause. */
+  WorkNanoseconds,
+  /** Pauses are sleeps until they add up to this, and then yields. */
+  SleepNanoseconds,
+  FirstSleepNanoseconds,
+  LongestSleepNanoseconds,
+}
+
+/** `struct copy_offer`, in words: the arguments and the result of one `process_vm_readv` or `process_vm_writev`. */
+export const enum OfferWord {
+  State,
+  IsWrite,
+  Peer,
+  LocalCount,
+  RemoteCount,
+  Copied,
+  Local,
+  Remote = 70,
+}
+
+export const OFFER_PARTS = 16;
+
+export const enum OfferState {
+  None,
+  Open,
+  Taken,
+  Done,
 }
 
 /**

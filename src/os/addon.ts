@@ -10,6 +10,7 @@ export type SyscallName =
   | 'eventfd2'
   | 'fallocate'
   | 'fcntl'
+  | 'futex'
   | 'getsockname'
   | 'getsockopt'
   | 'getxattr'

@@ -1,6 +1,5 @@
-/** When a thread that runs a NIC spins, yields or sleeps. Being woken takes many times as long as a reply does. */
-import { readFileSync } from 'node:fs';
-import { availableParallelism } from 'node:os';
+/** When a thread that runs a NIC, or polls one, spins, yields or sleeps. Being woken takes many times as long as a reply does. */
+import { runnableThreads, usableCores } from './load.js';
 
 /** The daemon spins this long for more work if a core is spare. */
 const SPARE_CORE_SPIN_MS = 0.03;
@@ -10,53 +9,105 @@ const REPLY_SPIN_MS = 0.006;
 const EVENT_LOOP_SPIN_MS = 0.1;
 /** A loop that polls in vain may hold the very core that its peer needs. */
 const EMPTY_POLLS_PER_YIELD = 256;
-const MOST_SPINS_SKIPPED = 255;
-const LOAD_INTERVAL_MS = 20;
+const MOST_SKIPPED = 255;
+const LOAD_INTERVAL_MS = 2;
+/** The weight of the latest look at the load, in an average that no passing thread upsets. */
+const LOAD_WEIGHT = 0.25;
 
-/** Of the whole machine, this one among them. */
-function runnableThreads(): number {
-  try {
-    return Number.parseInt(readFileSync('/proc/loadavg', 'latin1').split(' ')[3], 10) || Number.POSITIVE_INFINITY;
-  } catch {
-    return Number.POSITIVE_INFINITY;
+/** How a stock program's thread waits when its polls stay empty. `WaitingWord` explains the fields. */
+export interface PollerWait {
+  readonly rounds: number;
+  readonly workNanoseconds: number;
+  readonly sleepNanoseconds: number;
+  readonly firstSleepNanoseconds: number;
+  readonly longestSleepNanoseconds: number;
+}
+
+const SLEEP: PollerWait = {
+  rounds: 8,
+  workNanoseconds: 500,
+  sleepNanoseconds: 50e6,
+  firstSleepNanoseconds: 200e3,
+  longestSleepNanoseconds: 1e6,
+};
+/** Quicker than sleeping, but it gives a whole time slice to any thread that does not yield in its turn. */
+const YIELD: PollerWait = { ...SLEEP, sleepNanoseconds: 0 };
+const SPIN: PollerWait = { ...SLEEP, rounds: 0 };
+
+/** After each attempt that has failed, twice as many are skipped as after the one before. */
+export class Backoff {
+  private skipped = 0;
+  private toSkip = 0;
+
+  mayTry(): boolean {
+    if (this.toSkip === 0) return true;
+    this.toSkip--;
+    return false;
+  }
+
+  note(hasSucceeded: boolean): void {
+    this.skipped = hasSucceeded ? 0 : Math.min(2 * this.skipped + 1, MOST_SKIPPED);
+    this.toSkip = this.skipped;
   }
 }
 
 export class WaitPolicy {
-  private readonly cores = availableParallelism();
+  pollerWait = SPIN;
+  private readonly cores = usableCores();
   private nextLoadCheck = 0;
-  private wasCoreSpare = false;
-  /** After each spin for a reply that did not come, twice as many are skipped as after the one before. */
-  private backoff = 0;
-  private spinsToSkip = 0;
+  /** Averages: the threads that want a core, and those of them that are neither this one nor its pollers. */
+  private demand = 0;
+  private strangers = 0;
+  private readonly replies = new Backoff();
   private isEventLoopSpinning = false;
   private eventLoopSpinEnd = 0;
   private emptyPolls = 0;
 
   constructor(private readonly clock: { readonly now: number }) {}
 
+  get isCoreSpare(): boolean {
+    return this.pollerWait === SPIN;
+  }
+
+  get isCrowded(): boolean {
+    return this.pollerWait === SLEEP;
+  }
+
+  get isLoadCheckDue(): boolean {
+    return this.clock.now >= this.nextLoadCheck;
+  }
+
+  /** Those pollers that are asleep want a core too, though the system does not count them. */
+  checkLoad(pollers: number, asleep: number): void {
+    const demand = runnableThreads() + asleep;
+    const weight = this.clock.now > this.nextLoadCheck + 10 * LOAD_INTERVAL_MS ? 1 : LOAD_WEIGHT;
+    this.nextLoadCheck = this.clock.now + LOAD_INTERVAL_MS;
+    this.demand += weight * (demand - this.demand);
+    this.strangers += weight * (demand - pollers - 1 - this.strangers);
+    if (this.demand < this.cores + 0.5) this.pollerWait = SPIN;
+    else this.pollerWait = this.strangers < 0.5 && pollers <= this.cores ? YIELD : SLEEP;
+  }
+
   /** How long the daemon may spin for any work, now that it has done all. With 0 it must not. */
   spinForWork(): number {
-    return this.isCoreSpare() ? SPARE_CORE_SPIN_MS : 0;
+    return this.isCoreSpare ? SPARE_CORE_SPIN_MS : 0;
   }
 
   /** The same for the reply to a message that it has just delivered. After such a spin, call `noteReply`. */
   spinForReply(): number {
-    if (this.spinsToSkip === 0) return REPLY_SPIN_MS;
-    this.spinsToSkip--;
-    return 0;
+    return this.replies.mayTry() ? REPLY_SPIN_MS : 0;
   }
 
   noteReply(hasCome: boolean): void {
-    this.backoff = hasCome ? 0 : Math.min(2 * this.backoff + 1, MOST_SPINS_SKIPPED);
-    this.spinsToSkip = this.backoff;
+    this.replies.note(hasCome);
   }
 
   /** Call this after each step that an event loop makes. True if the next should follow at once. */
   spinsEventLoop(hasReceived: boolean): boolean {
     if (hasReceived) {
       if (this.isEventLoopSpinning) this.noteReply(true);
-      this.isEventLoopSpinning = this.spinForReply() > 0 && this.isCoreSpare();
+      if (this.isLoadCheckDue) this.checkLoad(0, 0);
+      this.isEventLoopSpinning = this.spinForReply() > 0 && this.isCoreSpare;
       this.eventLoopSpinEnd = this.clock.now + EVENT_LOOP_SPIN_MS;
     } else if (this.isEventLoopSpinning && this.clock.now >= this.eventLoopSpinEnd) {
       this.noteReply(false);
@@ -69,13 +120,5 @@ export class WaitPolicy {
   yieldsAfterPoll(hasReceived: boolean): boolean {
     this.emptyPolls = hasReceived ? 1 : (this.emptyPolls + 1) % EMPTY_POLLS_PER_YIELD;
     return this.emptyPolls === 0;
-  }
-
-  private isCoreSpare(): boolean {
-    if (this.clock.now >= this.nextLoadCheck) {
-      this.nextLoadCheck = this.clock.now + LOAD_INTERVAL_MS;
-      this.wasCoreSpare = runnableThreads() <= this.cores;
-    }
-    return this.wasCoreSpare;
   }
 }

@@ -56,7 +56,19 @@ test('the shim and the daemon agree on their protocol', () => {
     Object.entries(values).flatMap(([name, value]) =>
       typeof value === 'number' ? `${prefix}_${inC(name)} == ${value}` : [],
     );
-  const words = { sleeping: 'Sleeping', rung_top: 'Top', rung_middle: 'Middle', rung: 'Rung', allowed: 'Allowed' };
+  const words = {
+    sleeping: 'Sleeping',
+    rung_top: 'Top',
+    rung_middle: 'Middle',
+    rung: 'Rung',
+    allowed: 'Allowed',
+    waiting: 'Waiting',
+    offer: 'Offer',
+  };
+  const wordsOf = (struct, places) =>
+    Object.entries(places).flatMap(([name, word]) =>
+      typeof word === 'number' ? `offsetof(struct ${struct}, ${inC(name).toLowerCase()}) == 4 * ${word}` : [],
+    );
   return check(
     [inProject('native/shim/protocol.h')],
     [
@@ -68,6 +80,9 @@ test('the shim and the daemon agree on their protocol', () => {
       ...members('OBSTACLE', protocol.Obstacle),
       ...members('REPLY', ReplyAction),
       ...members('HOOK', HookEffect),
+      ...members('OFFER', { ...protocol.OfferState, Parts: protocol.OFFER_PARTS }),
+      ...wordsOf('waiting', protocol.WaitingWord),
+      ...wordsOf('copy_offer', protocol.OfferWord),
       ...Object.entries(words).map(
         ([field, word]) => `offsetof(struct doorbell, ${field}) == 4 * ${DoorbellWord[word]}`,
       ),

@@ -5,12 +5,14 @@ import { EngineGroup } from '../../nic/datapath/engine-group.js';
 import { EngineLoop, type Steppable } from '../../nic/datapath/engine-loop.js';
 import { WaitPolicy } from '../../os/wait-policy.js';
 import type { Doorbell } from '../doorbell.js';
+import { Pollers } from './pollers.js';
 
 /** After so many steps, commands and other processes' doorbells get their chance. */
 const STEPS_PER_TURN = 16;
 
 /** Runs the NICs' engines for as long as doorbells and packets keep them busy. */
 export class Scheduler {
+  readonly pollers: Pollers;
   private readonly polled = new Fifo<Doorbell>();
   private engines: readonly Engine[] = [];
   private engine: Steppable;
@@ -27,9 +29,11 @@ export class Scheduler {
     this.engine = new EngineGroup([], clock);
     this.loop = new EngineLoop(this.engine, () => this.run(true));
     this.policy = new WaitPolicy(clock);
+    this.pollers = new Pollers(this.policy);
   }
 
   add(engine: Engine): void {
+    engine.dma.delegate = this.pollers.offers;
     this.drive([...this.engines, engine]);
   }
 
@@ -60,10 +64,12 @@ export class Scheduler {
       hasWorked = this.collect() || hasWorked;
       if (isFullStep || step > 1) hasWorked = engine.step() || hasWorked;
       else engine.transmit();
+      this.pollers.wake();
       if (engine.hasWork) continue;
       hasWorked &&= this.awaitMore(!isFullStep && step === 0);
       isBusy = hasWorked || !this.trySleep();
     }
+    this.pollers.wake();
     this.loop.schedule(isBusy);
   }
 

@@ -113,9 +113,10 @@ export class ShimSession {
       throw new VerbsError('EACCES', 'the memory of the process is out of reach');
     }
     const doorbell = new Doorbell(this.daemon.scheduler.onWake);
+    const poller = this.daemon.scheduler.pollers.add(memory.id, doorbell);
     // They are the memory's to close now.
     message.fds.length = 0;
-    this.client = { pid, launcher, run: devices[0].run.group, devices, memory, doorbell };
+    this.client = { pid, launcher, run: devices[0].run.group, devices, memory, doorbell, poller };
     this.releases = [...devices.map(({ host }) => host.hold()), this.daemon.trees.hold(Number(request.file))];
     return { fds: [doorbell.memory.fd, doorbell.waker.fd] };
   }

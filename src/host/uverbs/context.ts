@@ -121,6 +121,8 @@ export abstract class Context<
   readonly cqs = new Handles<UserCq<Cq>>('completion queue');
   readonly srqs = new Handles<UserSrq<Srq>>('shared receive queue');
   readonly qps: Handles<UserQp<Qp>>;
+  /** Whether its provider's completion queues have room for `struct ibv_cq_ex`. */
+  readonly hasExtendedCqs: boolean = false;
   private readonly stopWatching: () => void;
   private events: EventFile | undefined = undefined;
 

@@ -39,6 +39,7 @@ function createCq(
     onEvent,
   };
   const device = context.createCq(init, command);
+  device.cq.poller = command.call.client.poller;
   const destroy = (): void => {
     device.destroy();
     context.directory.delete(device);

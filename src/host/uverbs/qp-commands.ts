@@ -1,6 +1,7 @@
 import { acceptsSends, type QpCapacity, type QpType } from '../../model/attributes.js';
 import { Gid } from '../../model/gid.js';
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
+import { hookPollsOf } from '../hooks.js';
 import {
   CREATE_EXTENDED_QP,
   CREATE_QP,
@@ -65,6 +66,9 @@ export function createUserQp(
     ignoresOwnMulticast: (flags & BLOCK_OWN_MULTICAST) !== 0,
     signalAll: request.sq_sig_all !== 0,
   };
+  if (context.hasExtendedCqs)
+    for (const handle of new Set([request.send_cq_handle, request.recv_cq_handle]))
+      hookPollsOf(command.call, cqs.get(handle).events.tag);
   const make = (listeners: QpListeners): DeviceQp => context.createQp({ ...init, ...listeners }, command);
   return new UserQp(context, new EventSource(request.user_handle), make, init.signalAll);
 }

@@ -96,6 +96,7 @@ type AnyQp = Mlx5Qp | OpenTarget;
 
 /** The provider makes the rings in its own memory, and says where they are. */
 export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
+  override readonly hasExtendedCqs = true;
   readonly indirectKeys = new Handles<Region>('indirect key');
   readonly ethernet: EthernetObjects = new EthernetObjects(this);
   readonly deviceMemories = new DeviceMemories(this.file, this.regions);

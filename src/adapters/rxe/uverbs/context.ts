@@ -12,11 +12,12 @@ import { SharedRings } from './shared-rings.js';
 
 /** The device makes the rings, and the stock provider maps them. */
 export class RxeContext extends Context<RxeCq, RxeSrq, RxeQp> {
+  override readonly hasExtendedCqs = true;
   private readonly rings = new SharedRings(this.file);
 
   createCq({ size, flags, tag, onNotify, onEvent }: CqInit, command: Command): RxeCq {
     if (flags !== 0) throw unsupported('timestamps, nor a way to ignore an overrun');
-    if (this.run.isExplaining) hookContextOf(command.call, tag, {});
+    hookContextOf(command.call, tag, {});
     const cq = new RxeCq(this.nic, this.run, this.rings, size, onNotify, onEvent);
     command.providerResponse = this.announce(cq);
     return cq;
