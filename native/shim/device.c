@@ -103,6 +103,7 @@ static bool rang_doorbell(const void *data, size_t size) {
 EXPORT ssize_t write(int fd, const void *data, size_t size) {
   bool tracked = fd >= 0 && fd < TRACKED_FDS;
   if (tracked && known_devices[fd] && rang_doorbell(data, size)) return size;
+  if (begin_netlink_send(fd)) return end_netlink_send(fd, NEXT(write)(fd, data, size));
   int saved = errno;
   ssize_t written = NEXT(write)(fd, data, size);
   if (written >= 0 || errno != EBADF || !is_device(fd)) return written;

@@ -90,6 +90,10 @@ void rebind_mmap(void *replacement);
 uint64_t inode_of(int fd);
 mode_t mode_of(int fd);
 
+// Whether a send on `fd` is one on an RDMA netlink socket. Its result must then pass through `end_netlink_send`.
+bool begin_netlink_send(int fd);
+ssize_t end_netlink_send(int fd, ssize_t sent);
+
 int open_device(const char *name, int flags);
 
 // Wraps the functions that a reply names. Returns 0 or an errno.

@@ -7,6 +7,7 @@ import type { Family } from './uverbs/family.js';
 
 /** The connection manager's file in /dev/infiniband. */
 export const CM_DEVICE = 'rdma_cm';
+export const CM_ABI = 4;
 
 /** Of one run. */
 const MAX_DEVICES = 16;

@@ -6,8 +6,11 @@ import { bytes, pointer, Struct, u8, u16, u32, u64 } from '../os/struct.js';
 
 export const PROTOCOL_VERSION = 2;
 
-/** The mode by which the shim knows a device's pipe from any other. */
+/** The mode by which the shim knows a device's pipe, or a netlink socket, from any other. */
 export const DEVICE_MODE = 0o1600;
+
+/** The abstract name of a client's netlink socket is this, and its port id. */
+export const NETLINK_NAME = 'verbwire-netlink-';
 
 export const enum RequestKind {
   /**
@@ -26,10 +29,12 @@ export const enum RequestKind {
   Ioctl,
   /** `address` is the offset. The reply brings a file, and has the offset in that. */
   Map,
-  /** `address` and `length` give a netlink message. Its answer goes to `file`, and the reply has the length. */
+  /** The reply brings a new RDMA netlink socket. */
   Netlink,
   /** In the place of a hello: a process of the run `file` is about to read a state or a counter in sysfs. */
   Refresh,
+  /** `file` is the inode of a netlink socket. The reply comes once the answer to what was sent on it has begun. */
+  AwaitNetlink,
 }
 
 /** What keeps the shim out of a program. */

@@ -12,6 +12,7 @@ export type SyscallName =
   | 'fcntl'
   | 'futex'
   | 'getsockname'
+  | 'getpeername'
   | 'getsockopt'
   | 'getxattr'
   | 'ioctl'

@@ -6,6 +6,7 @@ export const AF_UNIX = 1;
 const SOCK_SEQPACKET = 5;
 const SOL_SOCKET = 1;
 const SO_PEERCRED = 17;
+const LONGEST_ADDRESS = 110;
 const BACKLOG = 4096;
 const OUT_OF_DESCRIPTORS_PAUSE_MS = 100;
 export const MAX_DESCRIPTORS = 8;
@@ -42,6 +43,12 @@ export class LocalSocket {
   /** Undefined if nobody listens, or the listener is too busy. */
   static connect(name: string): LocalSocket | undefined {
     return LocalSocket.attach('connect', name, [ECONNREFUSED, EAGAIN]);
+  }
+
+  static pair(): LocalSocket[] {
+    const ends = new Int32Array(2);
+    syscall('socketpair', AF_UNIX, SOCK_SEQPACKET | CLOSE_ON_EXEC | NON_BLOCKING, 0, ends);
+    return [...ends].map((fd) => new LocalSocket(fd));
   }
 
   private static attach(call: 'bind' | 'connect', name: string, expected: number[]): LocalSocket | undefined {
@@ -85,6 +92,13 @@ export class LocalSocket {
 
   peer(): { pid: number; uid: number } {
     return peerOf(this.fd);
+  }
+
+  /** The abstract name of the other end, or an empty one. */
+  peerName(): string {
+    const [address, size] = [Buffer.alloc(LONGEST_ADDRESS), Int32Array.of(LONGEST_ADDRESS)];
+    syscall('getpeername', this.fd, address, size);
+    return address.toString('latin1', addressOf('').length, size[0]);
   }
 
   /** False if the peer has gone, or does not read. */

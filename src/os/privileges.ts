@@ -18,5 +18,14 @@ export function mayBindLowPorts(pid: number): boolean {
   }
 }
 
+/** False for a process that cannot be seen from here. */
+export function mayAdministerNetwork(pid: number): boolean {
+  try {
+    return hasAll(pid, CAP_NET_ADMIN);
+  } catch {
+    return false;
+  }
+}
+
 /** Whether this process can make namespaces and networks without a user namespace. */
 export const mayMakeNamespaces = (): boolean => hasAll('self', CAP_SYS_ADMIN | CAP_NET_ADMIN);

@@ -152,8 +152,10 @@ export class Client {
     return this.#call(file, RequestKind.Write, command) && { ...answer?.read(this.memory, this.output) };
   }
 
-  netlink(message) {
-    return this.#call({ inode: this.output }, RequestKind.Netlink, message);
+  /** The caller closes it. */
+  openNetlink() {
+    this.#ask({ kind: RequestKind.Netlink });
+    return new LocalSocket(this.#fds.pop());
   }
 
   /** Mutated commands name any place for a response or a region, so this holds only without them. */

@@ -1,4 +1,5 @@
 /** A program's whole life on one family's device, in valid commands, which its client may mutate. */
+
 import { KEY_IS_FREE } from '../../dist/adapters/mlx5/layout.js';
 import { MLX5_RESIZE_CQ } from '../../dist/adapters/mlx5/uverbs/abi.js';
 import * as ethernet from '../../dist/adapters/mlx5/uverbs/ethernet/abi.js';
@@ -10,6 +11,7 @@ import { ObjectId } from '../../dist/host/uverbs/ioctl.js';
 import { Access } from '../../dist/model/codes.js';
 import { Gid } from '../../dist/model/gid.js';
 import { FAMILIES } from './families/index.js';
+import { tryNetlink } from './netlink.js';
 import { ALL_ACCESS, pathTo, REGION_BYTES, stepsFor } from './work.js';
 
 const QP_TYPES = { rc: 2, uc: 3, ud: 4, raw: 8, xrc_initiator: 9, xrc_target: 10, dc_initiator: 255, dc_target: 255 };
@@ -17,6 +19,7 @@ const [CREATE_FLOW, DESTROY_FLOW, CREATE_WQ, MODIFY_WQ, DESTROY_WQ, CREATE_TABLE
   50, 51, 52, 53, 54, 55, 56,
 ].map((code) => Code.Extended + code);
 const FIRMWARE_OBJECT = 0x1001;
+
 const words = (...values) => Buffer.from(Uint32Array.from(values).buffer);
 
 export class Session {
@@ -106,6 +109,7 @@ export class Session {
   tryTheRest(ends) {
     const srq = this.family.makeSrq && this.#makeSrq(false);
     this.client.batch(() => this.#tryTheRest(ends, srq));
+    tryNetlink(this.client);
   }
 
   #tryTheRest(ends, srq) {
@@ -149,7 +153,6 @@ export class Session {
       verb(Code.AttachMulticast, abi.MULTICAST, group);
       this.#undoLater(Code.DetachMulticast, abi.MULTICAST, group);
     }
-    for (const type of [0x1401, 0x140f, 0x1402]) client.netlink(words(24, 0x3010000 | type, 1, 0, 0x10008, 0));
     client.map(this.file, 4096 * this.dice.pick([this.dice.below(0x1000), this.dice.word()]), 4096);
   }
 

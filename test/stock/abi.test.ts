@@ -5,6 +5,7 @@ import { test } from 'node:test';
 import * as mlx5 from '../../dist/adapters/mlx5/uverbs/abi.js';
 import * as ethernet from '../../dist/adapters/mlx5/uverbs/ethernet/abi.js';
 import * as rxe from '../../dist/adapters/rxe/uverbs/abi.js';
+import * as netlink from '../../dist/host/netlink/abi.js';
 import * as protocol from '../../dist/host/shim-protocol.js';
 import * as ucma from '../../dist/host/ucma/abi.js';
 import * as uverbs from '../../dist/host/uverbs/abi.js';
@@ -37,6 +38,7 @@ async function check(headers, claims) {
 
 const INTERFACES = {
   uverbs: [uverbs, 'rdma/ib_user_verbs.h', 'rdma/rdma_user_ioctl_cmds.h', 'rdma/ib_user_ioctl_verbs.h'],
+  netlink: [netlink, 'linux/netlink.h'],
   rxe: [rxe, 'rdma/rdma_user_rxe.h'],
   mlx5: [mlx5, 'rdma/mlx5-abi.h'],
   'raw Ethernet': [ethernet, 'rdma/ib_user_verbs.h', 'rdma/mlx5-abi.h'],

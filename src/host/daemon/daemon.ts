@@ -18,6 +18,7 @@ import { ControlSession } from './control-session.js';
 import { DeviceTrees } from './device-trees.js';
 import { Files } from './files.js';
 import { JobQueue } from './job-queue.js';
+import { NetlinkSockets } from './netlink-sockets.js';
 import { Nics } from './nics.js';
 import { Scheduler } from './scheduler.js';
 import { IDLE_MS, type ServedNic } from './served-nic.js';
@@ -40,6 +41,7 @@ export class Daemon {
   /** Answers `stat` and `dump`. */
   readonly inspection = new JobQueue(() => this.runEngine());
   readonly files = new Files(this.teardown);
+  readonly netlink = new NetlinkSockets(this.files, this.teardown, () => this.runEngine());
   private readonly slots = new QpSlots(() => this.runEngine());
   readonly scheduler = new Scheduler(new SystemClock(), this.slots.wake);
   private readonly shims = new Set<ShimSession>();
@@ -64,14 +66,14 @@ export class Daemon {
     return this.families.get(checkChoice('the adapter', adapter ?? names[0], names)) as Family;
   }
 
-  openDevice({ devices }: Client, name: string): DeviceFile {
+  openDevice({ devices, pid }: Client, name: string): DeviceFile {
     const open = (make: (pipe: OutgoingPipe) => DeviceFile, used: readonly RunDevice[]): DeviceFile =>
       this.files.open(
         make,
         DEVICE_MODE,
         used.map(({ host }) => host),
       );
-    if (name === CM_DEVICE) return open((pipe) => new CmFile(pipe, devices), devices);
+    if (name === CM_DEVICE) return open((pipe) => new CmFile(pipe, devices, pid), devices);
     const device = devices.find(({ node }) => node === name) ?? this.asOtherFamily(devices, name);
     if (device) return open((pipe) => new VerbsFile(pipe, device, this.slots), [device]);
     throw new VerbsError('ENOENT', 'there is no such device');
@@ -94,7 +96,8 @@ export class Daemon {
   }
 
   stopIfIdle(): void {
-    if (this.runs.size === 0 && this.shims.size === 0 && this.files.size === 0 && !this.teardown.isBusy) this.stop(0);
+    const users = [this.runs, this.shims, this.files, this.netlink];
+    if (users.every(({ size }) => size === 0) && !this.teardown.isBusy) this.stop(0);
   }
 
   /** Gives up a NIC that nobody uses, so that its address and its port are free. The daemon goes with its last. */

@@ -18,7 +18,6 @@ import { isControl } from '../control.js';
 import { checkDescriptorsLeft, describeShortage } from '../daemon-limits.js';
 import { devicesOf, type RunDevice } from '../devices.js';
 import { Doorbell } from '../doorbell.js';
-import { answerNetlink } from '../netlink.js';
 import { ProcessMemory, Unfinished } from '../process-memory.js';
 import { PROTOCOL_VERSION, REPLY, REQUEST, ReplyAction, RequestKind } from '../shim-protocol.js';
 import type { Daemon } from './daemon.js';
@@ -46,9 +45,11 @@ export class ShimSession {
 
   /** A kernel has freed a process's objects by the time that the next one starts, so a new client waits for that. */
   onMessage(message: Message): void {
-    const opens = message.data.length === REQUEST.size && message.data.readUInt32LE() === RequestKind.Open;
-    if (opens) this.daemon.teardown.afterwards(() => this.answer(message));
-    else this.answer(message);
+    const request = message.data.length === REQUEST.size ? REQUEST.read(message.data) : undefined;
+    const answer = (): void => this.answer(message);
+    if (request?.kind === RequestKind.Open) this.daemon.teardown.afterwards(answer);
+    else if (request?.kind === RequestKind.AwaitNetlink) this.daemon.netlink.afterTurn(request.file, answer);
+    else answer();
   }
 
   private answer(message: Message): void {
@@ -58,13 +59,13 @@ export class ShimSession {
     }
     /** Read ends that we must not keep, or their files would never close. */
     const passedFds: number[] = [];
-    const passFile = ({ pipe }: OpenFile): number[] => {
-      passedFds.push(pipe.takeReadEnd());
+    const pass = (fd: number): number[] => {
+      passedFds.push(fd);
       return passedFds;
     };
     let reply: Reply;
     try {
-      reply = this.client ? this.serve(this.client, readRequest(message), passFile) : this.serveHello(message);
+      reply = this.client ? this.serve(this.client, readRequest(message), pass) : this.serveHello(message);
     } catch (error) {
       if (error instanceof Unfinished) {
         setImmediate(() => this.answer(message));
@@ -129,18 +130,18 @@ export class ShimSession {
     return withDefaultSettings(daemon.trees.devicesOf(runId) ?? devicesOf(daemon.familyNamed(undefined), [nic]));
   }
 
-  private serve(client: Client, request: Request, passFile: (file: OpenFile) => number[]): Reply {
+  private serve(client: Client, request: Request, pass: (fd: number) => number[]): Reply {
+    const passFile = ({ pipe }: OpenFile): number[] => pass(pipe.takeReadEnd());
     switch (request.kind) {
       case RequestKind.Hello:
         client.memory.doWithoutProcessId();
         return {};
       case RequestKind.Open:
         return { fds: passFile(this.daemon.openDevice(client, inputOf(client, request).toString())) };
-      case RequestKind.Netlink: {
-        const answer = answerNetlink(inputOf(client, request), client.devices);
-        client.memory.write(Number(request.file), answer);
-        return { value: answer.length };
-      }
+      case RequestKind.Netlink:
+        return { fds: pass(this.daemon.netlink.open(client, this.socket.peer().uid)) };
+      case RequestKind.AwaitNetlink:
+        return {};
       default:
         return this.serveOnFile(client, request, passFile);
     }

@@ -2,7 +2,7 @@
 import { PORT_NUMBER } from '../../model/attributes.js';
 import { Gid } from '../../model/gid.js';
 import { guidOf } from '../../nic/port.js';
-import { CM_DEVICE, type Device, type RunDevice } from '../devices.js';
+import { CM_ABI, CM_DEVICE, type Device, type RunDevice } from '../devices.js';
 import { firmwareOf } from '../uverbs/device-commands.js';
 import { Entries, type Files } from './file-tree.js';
 import { addPciFunction, pciFolderOf } from './pci.js';
@@ -80,10 +80,8 @@ export function describeHost(devices: readonly RunDevice[]): Entries {
   for (const shared of ['/dev', '/sys/class/misc', `${VIRTUAL}/misc`]) entries.sharedFolder(shared);
   entries.folder('/sys/class/infiniband');
   entries.files('/sys/class/infiniband_verbs', { abi_version: 6 });
-  addToClass(entries, `${VIRTUAL}/misc/${CM_DEVICE}`, { ...nodeFiles(CM_DEVICE), abi_version: 4 });
+  addToClass(entries, `${VIRTUAL}/misc/${CM_DEVICE}`, { ...nodeFiles(CM_DEVICE), abi_version: CM_ABI });
   entries.deviceNode(`/dev/infiniband/${CM_DEVICE}`);
-  // Where the shim finds this file, it has the daemon answer RDMA netlink.
-  if (devices[0]?.family.driverId !== undefined) entries.files('/sys/class', { infiniband_netlink: '' });
   for (const device of devices) addDevice(entries, device);
   return entries;
 }

@@ -89,6 +89,10 @@ export class Channel {
     return this.events.values().next().value;
   }
 
+  get all(): Iterable<UserCmId> {
+    return this.ids.values();
+  }
+
   get listeners(): CmId[] {
     return [...this.ids.values()].map(({ id }) => id).filter((id) => id.isListening);
   }

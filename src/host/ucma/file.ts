@@ -316,6 +316,8 @@ export class CmFile implements DeviceFile {
   constructor(
     readonly pipe: OutgoingPipe,
     devices: readonly RunDevice[],
+    /** Of the process that opened it. */
+    readonly pid: number,
   ) {
     const withManagers = devices.map((device) => ({ ...device, manager: device.host.nic.cm }));
     this.channel = new Channel(pipe);

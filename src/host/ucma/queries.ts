@@ -12,7 +12,7 @@ import { ADDRESS_BYTES, AF_IB } from './encoding.js';
 
 const EXACTLY = 2;
 const RATE_40_GBPS = 7;
-/** Without netlink a device has no index, and librdmacm finds it by its GUID. */
+/** With this, librdmacm finds the device by its GUID alone. */
 const NO_DEVICE_INDEX = -1;
 /** The flags of a primary path that serves management datagrams and both directions. */
 const PRIMARY_PATH = 0x2b;
@@ -42,7 +42,7 @@ const enum IbAddressAt {
 const encodeIp = ({ ip, port }: SocketAddress): Buffer => socketAddress(ip.ip, port);
 
 /** An id that is only bound has a destination of zeros, in the family of its source. */
-function endsOf({ source, destination }: CmId): Buffer[] {
+export function endsOf({ source, destination }: CmId): Buffer[] {
   if (!source) return [Buffer.alloc(0), Buffer.alloc(0)];
   return [encodeIp(source), destination ? encodeIp(destination) : encodeIp(source).fill(0, 2)];
 }

@@ -88,6 +88,9 @@ function describeDevice({ nic, family }: Context): GivensOf<typeof DEVICE> {
   };
 }
 
+/** In units of 100 Mb/s: the port's width times its speed. */
+export const PORT_SPEED = 400;
+
 const ACTIVE_ETHERNET_PORT = {
   port_cap_flags: Number(bitsAt({ connectionManager: 16, ipBasedGids: 26 })),
   flags: Number(bitsAt({ grhRequired: 0 })),

@@ -23,8 +23,8 @@ export interface Family {
   readonly node: string;
   readonly deviceName: string;
   readonly providerAbi: number;
-  /** Of `enum rdma_driver_id`. A device that has one is listed over RDMA netlink, and any other in sysfs alone. */
-  readonly driverId?: number;
+  /** Of `enum rdma_driver_id`. libibverbs picks the provider by it. */
+  readonly driverId: number;
   /** A card's version, for programs that check it. Otherwise it is the package's. */
   readonly firmware?: string;
   /** Where its GID table has the NIC's address, if not only at index 1. */

@@ -9,7 +9,7 @@ import { ProbeRefusal } from '../call.js';
 import { GID_ENTRY, SCATTER_ELEMENT } from './abi.js';
 import { Command, NO_BUFFER } from './command.js';
 import type { Context } from './context.js';
-import { checkPort, completionVectors } from './device-commands.js';
+import { checkPort, completionVectors, PORT_SPEED } from './device-commands.js';
 import type { VerbsFile } from './file.js';
 import { type Ioctl, type Method, ObjectId, PROVIDER_IN, PROVIDER_OUT } from './ioctl.js';
 
@@ -78,6 +78,13 @@ function queryGidEntry(context: Context, ioctl: Ioctl): void {
   ioctl.output(result, entry);
 }
 
+function queryPortSpeed({ nic, run }: Context, ioctl: Ioctl): void {
+  const [port, speed] = [0, 1];
+  checkPort(ioctl.number(port));
+  nic.port.refresh();
+  ioctl.outputNumber(speed, run.portState === 'active' ? PORT_SPEED : 0);
+}
+
 /** The device keeps no page tables to fill, so a prefetch only has its ranges checked. */
 function adviseRegion(context: Context, ioctl: Ioctl): void {
   const [pdHandle, advice, , elements] = [0, 1, 2, 3];
@@ -109,6 +116,7 @@ export const FILE_METHODS: readonly Method<VerbsFile>[] = [
 export const METHODS: readonly Method[] = [
   { object: ObjectId.Device, method: 5, attributes: 4, run: queryGidTable },
   { object: ObjectId.Device, method: 6, attributes: 4, run: queryGidEntry },
+  { object: ObjectId.Device, method: 7, attributes: 2, run: queryPortSpeed },
   { object: ObjectId.Region, method: 2, attributes: 4, run: adviseRegion },
   { object: ObjectId.AsyncEvent, method: 0, attributes: 1, run: allocateEvents },
 ];

@@ -27,7 +27,7 @@ export class GeneralServices implements Transmitter {
   private readonly unsent = new Fifo<Unsent>();
   /** A payload must stay in place until its batch has gone, so there is a slot for each packet of a batch. */
   private readonly slots = new Arena(MAX_BATCH_PACKETS * MAD_BYTES);
-  private psn = 0;
+  psn = 0;
 
   constructor(
     private readonly engine: Engine,

@@ -60,7 +60,10 @@ export class CmId extends Resource {
   onEvent: (event: CmEvent) => void = () => {};
   /** Of a listener: whether it takes another request now. A peer whose request is not taken sends it again. */
   hasRoom: () => boolean = () => true;
-  private state: 'idle' | 'listening' | 'resolving' | 'addressResolved' | 'routeResolved' | 'talking' = 'idle';
+  /** Of the queue pair that it has offered to its peer. */
+  qpn = 0;
+  /** Only the id itself changes it. */
+  state: 'idle' | 'listening' | 'resolving' | 'addressResolved' | 'routeResolved' | 'talking' = 'idle';
   private exchange: Exchange | undefined = undefined;
   private cancelResolving: (() => void) | undefined = undefined;
   /** Those on which it has its port. */
@@ -180,6 +183,7 @@ export class CmId extends Resource {
       privateDataBytes(this.type === 'ud' ? 'sidrReq' : 'req') - IP_HEADER_BYTES,
     );
     this.state = 'talking';
+    this.qpn = parameters.qpn;
     this.exchange = new (this.type === 'ud' ? ServiceLookup : Connection)(this.manager, this, peer);
     this.exchange.connect(this, parameters);
   }
@@ -206,6 +210,7 @@ export class CmId extends Resource {
     try {
       if (parameters) this.run.attempt('accept');
       exchange.accept(parameters);
+      this.qpn = parameters?.qpn ?? this.qpn;
     } catch (error) {
       exchange.rejectIfOpen();
       throw error;

@@ -22,7 +22,6 @@ export const MANA: Family = {
   node: 'uverbs2',
   deviceName: 'mana_0',
   providerAbi: 1,
-  // libmana knows its device by this number alone.
   driverId: 20,
   driver: 'mana',
   pci: PCI,

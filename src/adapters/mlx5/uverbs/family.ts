@@ -63,7 +63,7 @@ const FIRMWARE_COMMAND: Method = {
   },
 };
 
-/** A ConnectX-5. libibverbs picks the provider by its PCI identity. */
+/** A ConnectX-5. */
 export const MLX5: Family = withXrc({
   node: 'uverbs1',
   deviceName: 'mlx5_0',
@@ -71,6 +71,7 @@ export const MLX5: Family = withXrc({
   firmware: '16.35.4030',
   addressIndexes: ADDRESS_INDEXES,
   driver: 'mlx5_core',
+  driverId: 1,
   pci: {
     vendor: 0x15b3,
     device: 0x1017,

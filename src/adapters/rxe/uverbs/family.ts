@@ -48,10 +48,10 @@ const COMMANDS: Handlers<RxeContext> = {
 
 export const RXE: Family = {
   node: 'uverbs0',
-  // Without netlink, libibverbs picks this provider by the start of the name.
   deviceName: 'rxe0',
   providerAbi: 2,
   driver: 'rdma_rxe',
+  driverId: 14,
   // Soft-RoCE's, so that programs treat the two alike.
   device: { vendor_id: 0xffffff },
   extendedDevice: { odp_caps: onDemandPaging(bitsAt({ flush: 6, atomicWrite: 7 })) },
