@@ -27,7 +27,7 @@ async function withPeer() {
 describe('the port', {
   ...COMPILER,
   ...NAMESPACES,
-  ...needs(RDMA_CORE_65, 'rping', 'ib_send_bw'),
+  ...needs(RDMA_CORE_65, 'rping', 'ibv_rc_pingpong', 'ib_send_bw'),
   concurrency: 4,
 }, () => {
   for (const adapter of ['rxe', 'mlx5', 'mana']) {
@@ -79,14 +79,19 @@ describe('the port', {
     assert.match(client.stderr, /`--address auto`/);
   });
 
-  test('names the mend when two hosts exchange the default GID', async () => {
-    const { place, peer } = await withPeer();
-    const server = startOn({ place }, ['ib_send_bw', '-D', '30']);
-    await server.listensOnTcp(18_515);
-    const client = startOn({ place: peer }, ['ib_send_bw', '-D', '30', '10.7.0.1']);
-    await client.printed(/talks to 10.7.0.1 over TCP, .* own GID.*`--address auto`/);
-    for (const program of [server, client]) program.kill();
-  });
+  for (const [line, ...command] of [
+    [/connected to itself/, 'ibv_rc_pingpong', '-g', '1'],
+    [/talks to 10.7.0.1 over TCP/, 'ib_send_bw', '-c', 'UD', '-D', '30'],
+  ]) {
+    test(`names the mend when two hosts of ${command[0]} exchange the default GID`, async () => {
+      const { place, peer } = await withPeer();
+      const server = startOn({ place }, command);
+      await server.listensOnTcp(18_515);
+      const client = startOn({ place: peer }, [...command, '10.7.0.1']);
+      await client.printed(new RegExp(`${line.source}.* own GID.*--address auto`));
+      for (const program of [server, client]) program.kill();
+    });
+  }
 
   for (const thread of ['caller', 'worker']) {
     test(`of open() follows its interface, on the ${thread}'s thread`, async () => {

@@ -1,9 +1,10 @@
 /**
  * Two hosts on the default address have the same GID. Programs that exchange it then talk to themselves, and no call
- * fails. What gives that away is the TCP connection to another host over which they have exchanged it.
+ * fails. What gives that away is a TCP connection to another host, or a queue pair that cannot be meant for itself.
  */
 import { Gid } from '../../model/gid.js';
-import { ADDRESS_ADVICE } from '../../nic/port.js';
+import { ADDRESS_ADVICE, SHARED_ADDRESS } from '../../nic/port.js';
+import type { QueuePair } from '../../nic/queues/queue-pair.js';
 import type { Run } from '../../nic/run.js';
 import { findRoute } from '../../os/routing.js';
 import { tcpPeersOf } from '../../os/tcp-peers.js';
@@ -34,4 +35,13 @@ export function adviseIfPeerIsRemote(run: Run, client: Client, address: Gid): vo
   tcpPeersOf(client.pid)
     .then(advise)
     .catch(() => {});
+}
+
+/** Two new NICs give out the same numbers. A queue pair that meant to talk to itself would expect the PSN that it sends. */
+export function adviseIfSelfConnected({ attributes, peer, address, number, name, run }: QueuePair): void {
+  const isOwnPeer = peer === address && attributes.remoteQpn === number && address.equals(SHARED_ADDRESS);
+  if (!isOwnPeer || attributes.sendPsn === attributes.receivePsn) return;
+  run.group.advise(
+    `${name} is connected to itself, since its peer has this NIC's own GID, ${address}. ${ADDRESS_ADVICE}`,
+  );
 }

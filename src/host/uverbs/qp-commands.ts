@@ -18,6 +18,7 @@ import { decodeChanges, encodeChanges, encodeDestination } from './attributes.js
 import { type Command, CommandCode, type Handler, type Handlers, unsupported } from './command.js';
 import type { Context, DeviceQp, QpInit } from './context.js';
 import { EventSource } from './events.js';
+import { adviseIfSelfConnected } from './own-gid.js';
 import { awaitPath } from './resolution.js';
 import { type QpListeners, UserQp } from './user-qp.js';
 
@@ -95,6 +96,7 @@ const modifyQp: Handler = (context, command) => {
   if (changes.path)
     awaitPath(context, command.call, changes.path, { qpn: userQp.qp.number, remoteQpn: changes.remoteQpn });
   context.modifyQp(userQp, changes, command);
+  if (changes.sendPsn !== undefined) adviseIfSelfConnected(userQp.qp);
   if (acceptsSends(userQp.qp.attributes.state)) userQp.allow(command.call.client.doorbell);
 };
 
