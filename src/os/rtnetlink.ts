@@ -119,6 +119,7 @@ export class Subscription {
   private readonly fd = openSocket();
   private watcher: Watcher;
   private isClosed = false;
+  private isDraining = false;
 
   /** `onMessage` gets nothing if the socket has overrun, so that some are lost. */
   constructor(private readonly onMessage: (message: RouteMessage | undefined) => void) {
@@ -133,13 +134,14 @@ export class Subscription {
       trySyscall('setsockopt', this.fd, SOL_NETLINK, NETLINK_ADD_MEMBERSHIP, Int32Array.of(group), 4);
   }
 
+  /** A listener that calls this gets no further message before it has returned, so that their order is kept. */
   drain(): void {
-    while (!this.isClosed) {
-      const messages = receive(this.fd);
-      if (typeof messages !== 'number') for (const message of messages) this.onMessage(message);
-      else if (messages === -ENOBUFS) this.recover();
-      else if (messages === -EAGAIN) return;
-      else checked('rtnetlink', messages);
+    if (this.isDraining) return;
+    this.isDraining = true;
+    try {
+      this.readAll();
+    } finally {
+      this.isDraining = false;
     }
   }
 
@@ -148,6 +150,16 @@ export class Subscription {
     this.isClosed = true;
     this.watcher.stop();
     closeDescriptor(this.fd);
+  }
+
+  private readAll(): void {
+    while (!this.isClosed) {
+      const messages = receive(this.fd);
+      if (typeof messages !== 'number') for (const message of messages) this.onMessage(message);
+      else if (messages === -ENOBUFS) this.recover();
+      else if (messages === -EAGAIN) return;
+      else checked('rtnetlink', messages);
+    }
   }
 
   private watch(): Watcher {

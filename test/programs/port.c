@@ -129,6 +129,7 @@ static void deleted(char **words) {
   expect_cm_event(id, RDMA_CM_EVENT_DEVICE_REMOVAL, 0);
   MUST(next_status(&l) == IBV_WC_WR_FLUSH_ERR && !ibv_alloc_pd(context) && errno == EIO);
   close_loop(&l);
+  while (access(context->device->ibdev_path, F_OK) == 0) usleep(1000);
   MUST(rdma_destroy_id(id) == 0);
 }
 

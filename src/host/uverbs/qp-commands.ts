@@ -93,7 +93,7 @@ const modifyQp: Handler = (context, command) => {
   const fields = command.read(MODIFY_QP);
   const userQp = context.qps.get(fields.qp_handle);
   const changes = decodeChanges(fields, context.family);
-  if (changes.path)
+  if (changes.path && userQp.qp.followsPath)
     awaitPath(context, command.call, changes.path, { qpn: userQp.qp.number, remoteQpn: changes.remoteQpn });
   context.modifyQp(userQp, changes, command);
   if (changes.sendPsn !== undefined) adviseIfSelfConnected(userQp.qp);

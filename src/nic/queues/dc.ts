@@ -29,6 +29,10 @@ abstract class DcQueuePair extends QueuePair {
   protected override peerAfter({ mtu }: QpChanges): Gid | undefined {
     return mtu && this.address;
   }
+
+  override get followsPath(): boolean {
+    return false;
+  }
 }
 
 export class DcInitiator extends DcQueuePair implements InitiatorPort {

@@ -136,6 +136,11 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     return this.nic.port.address;
   }
 
+  /** Whether the path of its attributes names its peer, and so has to be resolved. */
+  get followsPath(): boolean {
+    return this.transport.hears === 'peer';
+  }
+
   get longDatagrams(): ResponderPort['longDatagrams'] {
     if (!this.request.survivesLongDatagrams) return 'fatal';
     return this.hasSharedReceives ? 'reported' : 'dropped';
