@@ -1,10 +1,9 @@
-import type { Dump, FlowDump, QpDump, QueueDump } from '../host/daemon/dump.js';
-import { fetchSnapshot } from '../host/launcher/connection.js';
-import { VerbsError } from '../model/errors.js';
+import { survey } from '../host/launcher/survey.js';
 import type { Gid } from '../model/gid.js';
 import type { EntryDump, RingDump } from '../model/ring-dump.js';
 import { hex } from '../model/text.js';
-import { table } from './output.js';
+import type { Dump, FlowDump, QpDump, QueueDump } from '../nic/observation/dump.js';
+import { jsonOfNics, table, warn } from './output.js';
 
 const ROW_BYTES = 16;
 
@@ -67,9 +66,7 @@ function render({ address, queuePairs, sharedReceiveQueues, completionQueues, fl
   return [heading, ...blocks.map((lines) => lines.join('\n'))].join('\n\n');
 }
 
-export async function dump({ addresses: [address], json }: { addresses: Gid[]; json?: boolean }): Promise<void> {
-  const found = await fetchSnapshot<Dump>(address, 'dump');
-  if (!found)
-    throw new VerbsError('ENODEV', `no NIC of yours runs at ${address}; one runs while \`verbwire run\` does`);
-  console.log(json ? JSON.stringify(found) : render(found));
+export async function dump({ addresses, json }: { addresses: readonly Gid[]; json?: boolean }): Promise<void> {
+  const dumps = await survey<Dump>(addresses, 'dump', warn);
+  console.log(json ? jsonOfNics(dumps, addresses) : dumps.map(render).join('\n\n'));
 }

@@ -64,6 +64,8 @@ program
   .option('--json', 'print JSON')
   .action(async (options) => (await import('./bench/bench.js')).bench(options));
 
+const ONLY_THIS = 'show only this NIC; repeatable. Otherwise all are shown, the default first';
+
 const toName = (text: string): string => text.trim().toLowerCase();
 
 program
@@ -76,14 +78,14 @@ program
   .option('--json', 'print JSON')
   .action(async (options) => (await import('./check.js')).check(options));
 
-withNicOptions(program.command('stat'))
-  .description("show a running NIC's processes, queue pairs, rates and counters")
+withNicOptions(program.command('stat'), ONLY_THIS, [])
+  .description("show your running NICs' processes, queue pairs, rates and counters")
   .option('--watch', 'show them again every second')
   .option('--json', 'print JSON; with --watch, one object on each line')
   .action(async (options) => (await import('./stat.js')).stat(options));
 
-withNicOptions(program.command('dump'))
-  .description("show a running NIC's rings, their indices and their next entries")
+withNicOptions(program.command('dump'), ONLY_THIS, [])
+  .description("show your running NICs' rings, their indices and their next entries")
   .option('--json', 'print JSON')
   .action(async (options) => (await import('./dump.js')).dump(options));
 

@@ -1,12 +1,14 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { Gid } from '../model/gid.js';
-import { addressOfNetdev, outwardAddress } from '../os/netdev.js';
+import { addressOfNetdev, outwardAddress } from '../os/address-choice.js';
 
 const LOCALHOST = '127.0.0.1';
 
+const gidOf = (ip: Uint8Array): Gid => (ip.length === 4 ? Gid.ofIpv4(ip) : new Gid(ip));
+
 function parseAddress(text: string): Gid {
   const word = text.trim().toLowerCase();
-  if (word === 'auto') return Gid.parse(outwardAddress());
+  if (word === 'auto') return gidOf(outwardAddress());
   try {
     return Gid.parse(word === 'localhost' ? LOCALHOST : text);
   } catch {
@@ -38,7 +40,7 @@ export function withNicOptions(
   description = 'the address of a NIC, or auto for the one that leads to other hosts; repeatable',
   fallback: readonly Gid[] = [Gid.parse(LOCALHOST)],
 ): Command {
-  const parseNetdev = (name: string): Gid => Gid.parse(addressOfNetdev(name.trim()));
+  const parseNetdev = (name: string): Gid => gidOf(addressOfNetdev(name.trim()));
   return command
     .addOption(new NicOption('--address <ip>', description, fallback, parseAddress).default(fallback, LOCALHOST))
     .addOption(new NicOption('--netdev <name>', 'as --address, with that of an interface', fallback, parseNetdev));

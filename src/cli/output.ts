@@ -25,3 +25,7 @@ export function table(rows: readonly (readonly string[])[], textColumns = 1): st
     column < textColumns ? cell.padEnd(widths[column]) : cell.padStart(widths[column]);
   return rows.map((row) => row.map(set).join('  ').trimEnd()).join('\n');
 }
+
+/** The JSON of `stat` and `dump`: the first NIC's keys, and all NICs in `nics` unless just one was asked for. */
+export const jsonOfNics = (nics: readonly object[], asked: readonly unknown[]): string =>
+  JSON.stringify(asked.length === 1 ? nics[0] : { ...nics[0], nics });

@@ -1,10 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { ProcessSnapshot, QpSnapshot, Snapshot } from '../host/control.js';
-import { fetchSnapshot } from '../host/launcher/connection.js';
+import { survey } from '../host/launcher/survey.js';
 import type { CounterValues } from '../model/counters.js';
-import { VerbsError } from '../model/errors.js';
 import type { Gid } from '../model/gid.js';
-import { printable, table } from './output.js';
+import type { ProcessSnapshot, QpSnapshot, Snapshot } from '../nic/observation/snapshot.js';
+import { jsonOfNics, printable, table, warn } from './output.js';
 
 const FIRST_INTERVAL_MS = 200;
 const WATCH_INTERVAL_MS = 1000;
@@ -50,7 +49,7 @@ const errorsIn = (counters: CounterValues): string =>
     .map(([name, count]) => `${name} ${count}`)
     .join(', ');
 
-function render({ address, pid, link, objects, counters, rates, processes, listeners }: Report): string {
+function render({ address, runsIn, pid, link, objects, counters, rates, processes, listeners }: Report): string {
   const rows = processes.flatMap((owner) => {
     const who = [String(owner.pid), printable(owner.command)];
     if (owner.queuePairs.length === 0) return [[...who, '-', '', '', '', '', '', '', '']];
@@ -69,7 +68,7 @@ function render({ address, pid, link, objects, counters, rates, processes, liste
   const heading = ['PID', 'COMMAND', 'QP', 'TYPE', 'STATE', 'PEER', 'ERRORS', 'OUT Gb/s', 'IN Gb/s', 'PACKETS/s'];
   const flow = (packets: number, bytes: number): string => `${gbps(bytes)} Gb/s, ${packets} packets/s`;
   return [
-    `NIC ${address}, daemon ${pid}, ${link === 'udp' ? 'on UDP 4791' : 'without its UDP port'}`,
+    `NIC ${address}, ${runsIn} ${pid}, ${link === 'udp' ? 'on UDP 4791' : 'without its UDP port'}`,
     `out      ${flow(rates.sent_pkts, rates.sent_bytes)}; ${counters.sent_pkts} packets so far`,
     `in       ${flow(rates.rcvd_pkts, rates.rcvd_bytes)}; ${counters.rcvd_pkts} packets so far`,
     `objects  ${Object.entries(objects)
@@ -82,31 +81,30 @@ function render({ address, pid, link, objects, counters, rates, processes, liste
   ].join('\n');
 }
 
-async function snapshotOf(address: Gid): Promise<Snapshot> {
-  const snapshot = await fetchSnapshot(address);
-  if (snapshot) return snapshot;
-  throw new VerbsError('ENODEV', `no NIC of yours runs at ${address}; one runs while \`verbwire run\` does`);
-}
+/** A NIC that has started anew counts from zero again. */
+const continues = (before: Snapshot, now: Snapshot): boolean =>
+  now.address === before.address && now.pid === before.pid && now.counters.sent_pkts >= before.counters.sent_pkts;
 
-export async function stat({
-  addresses: [address],
-  watch,
-  json,
-}: {
-  addresses: Gid[];
-  watch?: boolean;
-  json?: boolean;
-}): Promise<void> {
-  let before = await snapshotOf(address);
+export async function stat(options: { addresses: readonly Gid[]; watch?: boolean; json?: boolean }): Promise<void> {
+  const { addresses, watch, json } = options;
+  // A NIC that does not answer is named once.
+  const warned = new Set<string>();
+  const warnOnce = (text: string): void => {
+    if (!warned.has(text)) warn(text);
+    warned.add(text);
+  };
+  let before = await survey(addresses, 'stat', warnOnce);
   for (let interval = FIRST_INTERVAL_MS; ; interval = WATCH_INTERVAL_MS) {
     await sleep(interval);
-    const now = await snapshotOf(address);
-    // A new daemon counts from zero again.
-    if (now.pid === before.pid) {
-      const report = compare(before, now);
-      if (json) console.log(JSON.stringify(report));
-      else if (watch) console.log(process.stdout.isTTY ? CLEAR_SCREEN + render(report) : `${render(report)}\n`);
-      else console.log(render(report));
+    const now = await survey(addresses, 'stat', warnOnce);
+    const reports = now.flatMap((nic) => {
+      const earlier = before.find((other) => continues(other, nic));
+      return earlier ? compare(earlier, nic) : [];
+    });
+    if (reports.length >= Math.max(1, addresses.length)) {
+      const text = json ? jsonOfNics(reports, addresses) : reports.map(render).join('\n\n');
+      if (json || !watch) console.log(text);
+      else console.log(process.stdout.isTTY ? CLEAR_SCREEN + text : `${text}\n`);
       if (!watch) return;
     }
     before = now;

@@ -1,8 +1,6 @@
 /** What the commands `run` and `stat` and the daemon say to each other: JSON, on the socket that shims use too. */
 
 import { readFileSync } from 'node:fs';
-import type { QpState, TransportName } from '../model/attributes.js';
-import type { CounterValues } from '../model/counters.js';
 import type { Gid } from '../model/gid.js';
 import type { FaultCount } from '../nic/faults/trigger.js';
 import type { Limits } from '../os/limits.js';
@@ -18,7 +16,7 @@ export const VERSION = `${PACKAGE_VERSION}+${PROTOCOL_VERSION}`;
 
 export const SHIM_FILE = 'libverbwire-shim.so';
 
-export const socketNameFor = (address: Gid): string => `verbwire/${ownUid()}/${address}`;
+export const socketNameFor = (address: Gid | ''): string => `verbwire/${ownUid()}/${address}`;
 
 /** A host of a cluster. */
 export interface HostRequest {
@@ -83,33 +81,6 @@ export type ControlMessage =
   | { type: 'obstacle'; obstacle: Obstacle; mentionsDevice: boolean }
   | { type: 'ended'; counts: FaultCount[] }
   | { type: 'warning'; text: string };
-
-export interface QpSnapshot {
-  readonly qpn: number;
-  readonly type: TransportName;
-  readonly state: QpState;
-  readonly peer: { readonly address: string; readonly qpn: number } | null;
-  readonly counters: CounterValues;
-}
-
-export interface ProcessSnapshot {
-  readonly pid: number;
-  readonly command: string;
-  readonly queuePairs: readonly QpSnapshot[];
-}
-
-export interface Snapshot {
-  readonly address: string;
-  readonly pid: number;
-  readonly link: 'udp' | 'none';
-  /** Milliseconds on the daemon's clock. */
-  readonly time: number;
-  readonly objects: Record<string, number>;
-  readonly counters: CounterValues;
-  readonly processes: readonly ProcessSnapshot[];
-  /** Of the connection manager. */
-  readonly listeners: readonly { readonly address: string; readonly port: number }[];
-}
 
 export const isControl = (data: Buffer): boolean => data[0] === '{'.charCodeAt(0);
 

@@ -67,6 +67,9 @@ export function interfaceAt(index: number): NetworkInterface | undefined {
   return typeof answer === 'number' ? undefined : decodeInterface(answer);
 }
 
+export const allInterfaces = (): NetworkInterface[] =>
+  dump(MessageType.GetLink, LINK.encode({})).flatMap((body) => decodeInterface(body) ?? []);
+
 /** Also those of interfaces that are down, which Node leaves out. */
 export const interfaceAddresses = (): InterfaceAddress[] =>
   dump(MessageType.GetAddress, ADDRESS.encode({})).map(decodeAddress);

@@ -4,6 +4,7 @@ import { VerbsError } from '../model/errors.js';
 import { Gid } from '../model/gid.js';
 import { EngineLoop } from '../nic/datapath/engine-loop.js';
 import { Nic } from '../nic/nic.js';
+import { Inspector } from '../nic/observation/inspector.js';
 import type { Run } from '../nic/run.js';
 import { errorCodeOf } from '../os/addon.js';
 import { SystemClock, secureRandom } from '../os/clock.js';
@@ -36,6 +37,7 @@ export class EmbeddedNic implements NicHost {
   readonly run: Run;
   private readonly link: UdpLink;
   private readonly memoryLinks: SharedMemoryLinks | undefined;
+  private readonly inspector: Inspector;
   private readonly loop: EngineLoop;
   private readonly policy: WaitPolicy;
   /** A poll has taken packets since the event loop's last step. */
@@ -62,6 +64,7 @@ export class EmbeddedNic implements NicHost {
       this.link.close();
       throw error;
     }
+    this.inspector = new Inspector(this.nic);
     addRunning(this);
     this.wake();
   }
@@ -85,6 +88,7 @@ export class EmbeddedNic implements NicHost {
 
   close(): void {
     removeRunning(this);
+    this.inspector.close();
     this.run.end();
     this.loop.stop();
     this.memoryLinks?.close();
@@ -96,6 +100,7 @@ export class EmbeddedNic implements NicHost {
     const { engine } = this.nic;
     const hasReceived = engine.step();
     this.hasHeard ||= hasReceived;
+    this.inspector.poll();
     this.loop.schedule(engine.hasWork || engine.hasRings || hasReceived);
     return hasReceived;
   }

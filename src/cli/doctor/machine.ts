@@ -110,16 +110,24 @@ export function examineBuffers(grantedBytes: number): Verdict {
 }
 
 /** Has libibverbs open the device under a real run, to catch what the other checks miss. */
-export function tryRun(address: Gid): Verdict {
+export function tryRun(addresses: readonly Gid[]): Verdict {
   const verbwire = [process.execPath, fileURLToPath(new URL('../main.js', import.meta.url))];
-  const words = [verbwire[1], 'run', '--address', `${address}`, '--', ...verbwire, 'devices', '--json'];
+  const words = [
+    verbwire[1],
+    'run',
+    ...addresses.map((address) => `--address=${address}`),
+    '--',
+    ...verbwire,
+    'devices',
+    '--json',
+  ];
   const { status, stdout, stderr } = spawnSync(verbwire[0], words, { encoding: 'utf8', timeout: TRIAL_MS });
   const complaints = stderr.split('\n').filter(Boolean);
   const lookCloser = '`verbwire run --explain -- ibv_devinfo` shows more';
   if (status !== 0) return problem(['a trial run fails', ...complaints].join(': '), lookCloser);
   const { devices, problems }: { devices: { device: string | null }[]; problems: string[] } = JSON.parse(stdout);
-  const opened = devices.find(({ device }) => device !== null);
-  if (opened) return ok(`libibverbs opens ${opened.device} in a trial run`);
+  const opened = devices.flatMap(({ device }) => device ?? []);
+  if (opened.length >= addresses.length) return ok(`libibverbs opens ${opened.join(', ')} in a trial run`);
   if (problems.length > 0) return problem([...problems, ...complaints].join('; '), lookCloser);
   return problem('libibverbs finds no provider for the device of a trial run', 'apt-get install ibverbs-providers');
 }

@@ -4,6 +4,7 @@ import { Fifo } from '../../model/collections.js';
 import type { Gid } from '../../model/gid.js';
 import { parseFaults } from '../../nic/faults/rules.js';
 import { Capture } from '../../nic/observation/capture.js';
+import { writeJson } from '../../nic/observation/json-file.js';
 import { RunGroup } from '../../nic/run-group.js';
 import { hardLimits } from '../../os/limits.js';
 import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.js';
@@ -14,11 +15,9 @@ import { areLooserThanOurs, checkDescriptorsLeft, describeShortage } from '../da
 import { devicesOf, type RunDevice } from '../devices.js';
 import { attachUplink } from '../uplink.js';
 import type { Daemon } from './daemon.js';
-import { takeDump } from './dump.js';
 import { joinDevices, obtainHosts } from './hosts.js';
-import { writeJson } from './json-file.js';
+import { takeDump, takeSnapshot } from './inspection.js';
 import { AddressTaken } from './nics.js';
-import { takeSnapshot } from './snapshot.js';
 
 const RETRY_MS = 5;
 

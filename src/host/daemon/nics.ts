@@ -38,6 +38,7 @@ export class Nics {
   add(address: Gid, listener: LocalSocket): ServedNic {
     const { owner } = this;
     const nic: ServedNic = new ServedNic(address, owner.scheduler, owner.files, () => owner.retire(nic));
+    nic.nic.findPeerNic = (peer) => this.at(peer)?.nic;
     const stopAccepting = listener.onConnection((socket) => owner.serve(socket, nic));
     this.nics.set(nic, () => {
       stopAccepting();

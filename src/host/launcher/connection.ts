@@ -6,6 +6,8 @@ import { interfaceFor } from '../../links/netdev.js';
 import { CLUSTER_FOLDER } from '../../model/cluster.js';
 import { VerbsError } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
+import { inspectorNameFor } from '../../nic/observation/inspector-name.js';
+import type { NicPlace, Snapshot } from '../../nic/observation/snapshot.js';
 import { hardLimits } from '../../os/limits.js';
 import { LocalSocket, ownUid } from '../../os/local-socket.js';
 import { temporaryFolder } from '../../os/temporary.js';
@@ -14,7 +16,6 @@ import {
   type ControlMessage,
   type ControlRequest,
   type RunRequest,
-  type Snapshot,
   sendControl,
   socketNameFor,
   VERSION,
@@ -27,7 +28,10 @@ type Request = Omit<ControlRequest, 'version' | 'files'>;
 /** Descriptors to send along, by what they are. */
 type Files = Record<string, number>;
 
-const ANSWER_MS = 30_000;
+export const SOCKET_NAMES = { daemon: socketNameFor, program: inspectorNameFor };
+
+/** A program that neither polls nor returns to its event loop may never answer. */
+const ANSWER_MS = { daemon: 30_000, program: 5000 };
 /** How long a daemon that is leaving, or one of another version, gets to make room. */
 const PATIENCE_MS = 4000;
 const RETRY_MS = 10;
@@ -36,7 +40,7 @@ const SYSTEM_NAMES = /^(PATH|LD_LIBRARY_PATH)$/;
 /** Within another run, the shim would put that run's variables back for each child of ours that lacks this one. */
 export const HANDOVER = process.env.VERBWIRE_RUN ? { VERBWIRE_HANDOVER: String(process.pid) } : {};
 
-/** A command's connection to the daemon of one address. */
+/** A command's connection to the daemon of one address, or to a program that runs a NIC itself. */
 export class DaemonConnection {
   /** Gets each message that nobody has asked for, and nothing once the daemon has gone. */
   onMessage: (message: Delivery | undefined) => void = () => {};
@@ -46,20 +50,21 @@ export class DaemonConnection {
   private constructor(
     private readonly socket: LocalSocket,
     private readonly address: Gid,
+    private readonly place: NicPlace,
   ) {
     this.watcher = new Watcher(socket.fd, () => this.receive());
   }
 
   /** Nothing if no daemon runs there. */
-  static open(address: Gid): DaemonConnection | undefined {
-    const socket = LocalSocket.connect(socketNameFor(address));
+  static open(address: Gid, place: NicPlace = 'daemon'): DaemonConnection | undefined {
+    const socket = LocalSocket.connect(SOCKET_NAMES[place](address));
     if (!socket) return undefined;
     const { uid, pid } = socket.peer();
-    if (uid === ownUid()) return new DaemonConnection(socket, address);
+    if (uid === ownUid()) return new DaemonConnection(socket, address, place);
     socket.close();
     throw new VerbsError(
       'EACCES',
-      `process ${pid} of user ${uid} poses as your daemon for ${address}; choose another address`,
+      `process ${pid} of user ${uid} poses as your ${place} for ${address}; choose another address`,
     );
   }
 
@@ -68,10 +73,13 @@ export class DaemonConnection {
     return new Promise((resolve, reject) => {
       const timer = setTimeout(() => {
         reject(
-          new VerbsError('EIO', `the daemon for ${this.address}, process ${this.socket.peer().pid}, does not answer`),
+          new VerbsError(
+            'EIO',
+            `the ${this.place} for ${this.address}, process ${this.socket.peer().pid}, does not answer`,
+          ),
         );
         this.close();
-      }, ANSWER_MS);
+      }, ANSWER_MS[this.place]);
       this.onMessage = (message) => {
         clearTimeout(timer);
         resolve(message);
@@ -158,6 +166,17 @@ async function isReleased(address: Gid): Promise<boolean> {
   return connection !== undefined && (answer === undefined || answer.type === 'released');
 }
 
+/** One that has a daemon, or else the lowest, so that runs which start together choose alike. */
+function firstToAsk(addresses: readonly Gid[]): Gid {
+  const sorted = [...addresses].sort((one, other) => Buffer.compare(one.bytes, other.bytes));
+  for (const address of sorted.length > 1 ? sorted : []) {
+    const connection = DaemonConnection.open(address);
+    connection?.close();
+    if (connection) return address;
+  }
+  return sorted[0];
+}
+
 const servedApart = (one: Gid, other: Gid): VerbsError =>
   new VerbsError(
     'EBUSY',
@@ -173,8 +192,9 @@ export async function beginRun(at: Gid | readonly Gid[], request: RunRequest, fi
   const nics = [at].flat();
   for (const address of nics) interfaceFor(address);
   const addresses = nics.map(String);
-  // Runs that start together then try the same daemon, in whatever order they name the addresses.
-  let address = Gid.parse([...addresses].sort()[0]);
+  let address = firstToAsk(nics);
+  /** However late it is, each daemon that keeps its address is asked once to take the others. */
+  const refusing = new Set<string>();
   let giveUpAt: number | undefined;
   for (;;) {
     startDaemonUnlessRunning(address, request.hosts && CLUSTER_FOLDER);
@@ -185,9 +205,9 @@ export async function beginRun(at: Gid | readonly Gid[], request: RunRequest, fi
     giveUpAt ??= performance.now() + PATIENCE_MS;
     if (answer?.type === 'taken') {
       const taken = Gid.parse(answer.address);
-      const mayWait = performance.now() < giveUpAt;
       if (await isReleased(taken)) continue;
-      if (!mayWait) throw servedApart(address, taken);
+      if (performance.now() > giveUpAt && refusing.has(`${taken}`)) throw servedApart(address, taken);
+      refusing.add(`${taken}`);
       address = taken;
     } else if (answer?.type === 'warning' || performance.now() > giveUpAt) {
       throw problemWith(address, answer);
@@ -196,12 +216,13 @@ export async function beginRun(at: Gid | readonly Gid[], request: RunRequest, fi
   }
 }
 
-/** Nothing if no daemon runs at the address. */
+/** Nothing if no such NIC runs at the address. */
 export async function fetchSnapshot<T = Snapshot>(
   address: Gid,
   type: 'stat' | 'dump' = 'stat',
+  place: NicPlace = 'daemon',
 ): Promise<T | undefined> {
-  const connection = DaemonConnection.open(address);
+  const connection = DaemonConnection.open(address, place);
   const answer = await connection?.ask({ type });
   connection?.close();
   if (!answer || answer.type === 'released') return undefined;

@@ -93,10 +93,6 @@ export class Channel {
     return this.ids.values();
   }
 
-  get listeners(): CmId[] {
-    return [...this.ids.values()].map(({ id }) => id).filter((id) => id.isListening);
-  }
-
   add(id: CmId, uid: bigint): UserCmId {
     const userId = new UserCmId(this, id, uid);
     this.ids.set(userId.handle, userId);

@@ -29,13 +29,15 @@ export function devicesFor({ devices }: DeviceChoice, ip: Gid): readonly CmDevic
   throw new VerbsError('EADDRNOTAVAIL', `${ip} is not the address of ${which} ${addresses}${advice}`);
 }
 
-/** Of the devices that an id is bound on, the one that it leaves by. With no route, the first of that IP version. */
+/** Of the devices that an id is bound on, the one that it leaves by. If no route names one, the first that could get there. */
 export function deviceToward(choice: DeviceChoice, bound: readonly CmDevice[], destination: Gid): CmDevice {
   if (bound.length === 1) return bound[0];
+  const ofVersion = bound.filter((device) => addressOf(device).isIpv4 === destination.isIpv4);
   return (
     bound.find((device) => addressOf(device).equals(destination)) ??
     (destination.isUnspecified ? undefined : choice.byRoute?.(destination)) ??
-    bound.find((device) => addressOf(device).isIpv4 === destination.isIpv4) ??
+    ofVersion.find((device) => addressOf(device).isLoopback === destination.isLoopback) ??
+    ofVersion[0] ??
     bound[0]
   );
 }

@@ -31,6 +31,10 @@ export class Ports {
     private readonly clock: Clock,
   ) {}
 
+  get listeners(): CmId[] {
+    return [...this.owners.values()].flatMap((ids) => [...ids.keys()].filter((id) => id.isListening));
+  }
+
   /** Binds in each of `all`, or in none. Port 0 asks for one that is free in all. Returns the port. */
   static bind(all: readonly Ports[], id: CmId, { ip, port: wanted }: SocketAddress): number {
     const port = wanted || Ports.freePort(all, id.portSpace);

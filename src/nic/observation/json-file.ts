@@ -1,6 +1,5 @@
 import { writeFileSync } from 'node:fs';
 import { isGeneratorObject } from 'node:util/types';
-import type { Steps } from '../call.js';
 
 /** `T`, in which a list can be one whose items are made as they are asked for. */
 export type Lazy<T> = T extends readonly (infer Item)[]
@@ -34,7 +33,7 @@ function* piecesOf(value: object): Iterable<string> {
 }
 
 /** Writes JSON, one item of its lazy lists in each step. */
-export function* writeJson(fd: number, value: object): Steps {
+export function* writeJson(fd: number, value: object): Generator<void, void> {
   let chunk = '';
   for (const piece of piecesOf(value)) {
     chunk += piece;

@@ -1,15 +1,13 @@
 import type { QpState, TransportName } from '../../model/attributes.js';
 import type { RingDump } from '../../model/ring-dump.js';
-import type { Flow } from '../../nic/ethernet/flow.js';
-import { RawQueuePair } from '../../nic/ethernet/raw-queue-pair.js';
-import type { CompletionQueue } from '../../nic/queues/completion-queue.js';
-import type { QueuePair } from '../../nic/queues/queue-pair.js';
-import { SharedReceiveQueue } from '../../nic/queues/shared-receive-queue.js';
-import type { Dumpable } from '../../nic/seam.js';
-import { VerbsFile } from '../uverbs/file.js';
-import type { Daemon } from './daemon.js';
+import type { Flow } from '../ethernet/flow.js';
+import { RawQueuePair } from '../ethernet/raw-queue-pair.js';
+import type { Nic } from '../nic.js';
+import type { CompletionQueue } from '../queues/completion-queue.js';
+import type { QueuePair } from '../queues/queue-pair.js';
+import { SharedReceiveQueue } from '../queues/shared-receive-queue.js';
+import type { Dumpable } from '../seam.js';
 import { type Lazy, lazyMap } from './json-file.js';
-import type { ServedNic } from './served-nic.js';
 
 /** `pid` is of the process that opened the context; a virtual machine's queues have none. */
 export interface QueueDump {
@@ -65,30 +63,23 @@ const dumpFlow = ({ qp, kind, priority, traps, drops, tag, matches }: Flow): Flo
   })),
 });
 
-/** A ring is read only when its turn comes, and one that has gone by then is left out. */
-export function* takeDump({ files }: Daemon, { nic }: ServedNic): Generator<void, Lazy<Dump>> {
-  const pids = new Map<object, number>();
-  const cqs = new Map<CompletionQueue, number>();
+/**
+ * A ring is read only when its turn comes, and one that has gone by then is left out. The NIC has no table of
+ * completion queues, so it finds only those of its queue pairs, beside the ones that `cqs` numbers already.
+ */
+export function dumpOf(
+  nic: Nic,
+  pidOf: (queue: object) => number | null,
+  cqs = new Map<CompletionQueue, number>(),
+): Lazy<Dump> {
   const numberOf = (cq: CompletionQueue | undefined): number | null =>
     cq ? (cqs.get(cq) ?? cqs.set(cq, cqs.size + 1).size) : null;
-  for (const file of files.values()) {
-    if (!(file instanceof VerbsFile) || file.opened?.nic !== nic) continue;
-    const context = file.opened;
-    const { pid } = context.opener;
-    for (const { qp } of context.qps.values()) yield void pids.set(qp, pid);
-    for (const { device } of context.srqs.values()) pids.set(device.srq, pid);
-    for (const { device } of context.cqs.values()) {
-      pids.set(device.cq, pid);
-      yield void numberOf(device.cq);
-    }
-  }
-
   const dumpQp = (qp: QueuePair): QpDump => {
     const { sends, receives } = qp.request;
     const isShared = receives instanceof SharedReceiveQueue;
     return {
       qpn: qp.number,
-      pid: pids.get(qp) ?? null,
+      pid: pidOf(qp),
       type: qp.type,
       state: qp.attributes.state,
       sends: ringOf(sends),
@@ -101,7 +92,7 @@ export function* takeDump({ files }: Daemon, { nic }: ServedNic): Generator<void
   };
   const dumpQueue = (queue: object, number: number, source: Dumpable): QueueDump => ({
     number,
-    pid: pids.get(queue) ?? null,
+    pid: pidOf(queue),
     ring: ringOf(source),
   });
   return {
