@@ -111,11 +111,12 @@ static bool walk(char pending[MAX_PATH], bool follows_link, struct place *place)
     char *const parent_end = end;
     *end++ = '/';
     *(end = mempcpy(end, name, length)) = 0;
+    bool is_in_shared_sysfs = place->owner == SHARED && strncmp(shown, "/sys/", strlen("/sys/")) == 0;
     look(place, shown, place->owner);
     bool is_ours = place->owner == TREE;
     has_met_tree |= is_ours;
-    // Only dots lead from the host's part back to the tree.
-    mode_t mode = place->owner == HOST && strstr(rest, "..") ? mode_at(AT_FDCWD, shown) : place->mode;
+    // From the host's part, only dots and a link such as /sys/class/net/lo lead back to the tree.
+    mode_t mode = place->owner == HOST && (is_in_shared_sysfs || strstr(rest, "..")) ? mode_at(AT_FDCWD, shown) : place->mode;
     if (S_ISDIR(mode)) continue;
     if (!S_ISLNK(mode) || !read_link(is_ours ? place->in_tree : shown, target)) break;
     bool is_device = is_ours && *target == '/';

@@ -69,6 +69,13 @@ describe('the paths of /sys', TWO_AT_ONCE, () => {
     },
   );
 
+  test('lead from an interface to its card, as ibdev2netdev goes', async () => {
+    const script = `cd /sys/class; ls net/lo/device/infiniband; ls net/lo | grep -x -e device -e mtu; cat net/lo/ifindex
+      for card in infiniband/*; do if cmp -s $card/device/resource net/lo/device/resource; then echo $card; fi; done`;
+    const shown = await shell({ ...side, address: [freshAddress(), freshAddress()] }, script);
+    assert.deepEqual(shown, ['mlx5_0', 'device', 'mtu', '1', 'infiniband/mlx5_0']);
+  });
+
   test("are found by find and by Node, and the host's stay", async () => {
     const node = `console.log(fs.realpathSync('${CLASS}/mlx5_0/device'), fs.statSync('/dev/infiniband/rdma_cm').isCharacterDevice())`;
     const script = `find /sys/class /sys/devices/pci* -name mlx5_0 -o -name lo; ls /dev | grep -x -e null -e infiniband; "$0" -e "${node}"`;

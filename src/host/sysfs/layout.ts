@@ -1,4 +1,5 @@
 /** What a kernel would show of some devices in /sys and /dev. */
+import { existsSync } from 'node:fs';
 import { PORT_NUMBER } from '../../model/attributes.js';
 import { Gid } from '../../model/gid.js';
 import { guidOf } from '../../nic/port.js';
@@ -54,6 +55,14 @@ function addParent(entries: Entries, { family, index, host }: Device): string {
   return folder;
 }
 
+/** Scripts go from an interface to its card. One that has hardware of its own keeps that. */
+function linkInterface(entries: Entries, { family, index, host }: Device): void {
+  const folder = `${VIRTUAL}/net/${host.device.name}`;
+  if (!family.pci || entries.byPath.has(folder) || !existsSync(folder)) return;
+  for (const shared of ['/sys/class/net', folder]) entries.sharedFolder(shared);
+  entries.link(`${folder}/device`, pciFolderOf(index));
+}
+
 function addDevice(entries: Entries, device: RunDevice): void {
   const { name, node, family, host } = device;
   const parent = addParent(entries, device);
@@ -70,6 +79,7 @@ function addDevice(entries: Entries, device: RunDevice): void {
   };
   addToClass(entries, folderOf(device), files, parent);
   addPort(entries, portFolderOf(device), device);
+  linkInterface(entries, device);
   const verbsFiles = { ...nodeFiles(node), ibdev: name, abi_version: family.providerAbi };
   addToClass(entries, `${family.pci ? parent : VIRTUAL}/infiniband_verbs/${node}`, verbsFiles, parent);
   entries.deviceNode(`/dev/infiniband/${node}`);

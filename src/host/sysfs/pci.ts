@@ -25,12 +25,26 @@ const busOf = (index: number): string => `${DOMAIN}:${digits(index, 2)}`;
 export const pciAddressOf = (index: number): string => `${busOf(index)}:00.0`;
 export const pciFolderOf = (index: number): string => `/sys/devices/pci${busOf(index)}/${pciAddressOf(index)}`;
 
+const REGION_BYTES = 32 << 20;
+/** The low bits of a base address register, and the kernel's flags for such a region. */
+const [PREFETCHABLE_64_BITS, REGION_FLAGS] = [0xc, 0x14220c];
+
+/** It cannot be mapped, but ibdev2netdev tells cards apart by it. */
+const regionOf = (index: number): number => 0x7677_0000_0000 + index * REGION_BYTES;
+
+/** A row for each of six base address registers, and for a ROM. */
+function resourceTable(index: number): string {
+  const rows = [[regionOf(index), regionOf(index + 1) - 1, REGION_FLAGS], ...Array<number[]>(6).fill([0, 0, 0])];
+  return rows.map((row) => row.map((value) => `0x${digits(value, 16)}`).join(' ')).join('\n');
+}
+
 const enum Config {
   Vendor = 0x00,
   Device = 0x02,
   Command = 0x04,
   Status = 0x06,
   Class = 0x09,
+  FirstRegion = 0x10,
   SubsystemVendor = 0x2c,
   SubsystemDevice = 0x2e,
   Capabilities = 0x34,
@@ -45,12 +59,13 @@ const HAS_CAPABILITIES = 0x10;
 /** The last capability in the list: that of PCI Express, in version 2, for an endpoint. */
 const EXPRESS_ENDPOINT = 0x0002_0010;
 
-function configSpace({ vendor, device, subsystem = { vendor, device }, link }: PciFunction): Buffer {
+function configSpace(index: number, { vendor, device, subsystem = { vendor, device }, link }: PciFunction): Buffer {
   const space = Buffer.alloc(Config.End);
   space.writeUInt16LE(vendor, Config.Vendor);
   space.writeUInt16LE(device, Config.Device);
   space.writeUInt16LE(MEMORY_AND_BUS_MASTER, Config.Command);
   space.writeUIntLE(ETHERNET_CONTROLLER, Config.Class, 3);
+  space.writeBigUInt64LE(BigInt(regionOf(index) + PREFETCHABLE_64_BITS), Config.FirstRegion);
   space.writeUInt16LE(subsystem.vendor, Config.SubsystemVendor);
   space.writeUInt16LE(subsystem.device, Config.SubsystemDevice);
   if (!link) return space;
@@ -83,20 +98,13 @@ export function addPciFunction(entries: Entries, index: number, pci: PciFunction
     subsystem_device: `0x${digits(subsystem.device, 4)}`,
     class: `0x${digits(ETHERNET_CONTROLLER, 6)}`,
     revision: '0x00',
-    config: configSpace(pci),
+    config: configSpace(index, pci),
     enable: 1,
     irq: 0,
     numa_node: -1,
     local_cpulist: list,
     local_cpus: mask,
-    // Six base address registers and a ROM, none of which can be mapped.
-    resource: Array(7)
-      .fill(
-        Array(3)
-          .fill(`0x${digits(0, 16)}`)
-          .join(' '),
-      )
-      .join('\n'),
+    resource: resourceTable(index),
     modalias,
     uevent: [
       `DRIVER=${driver}`,
