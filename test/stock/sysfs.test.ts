@@ -3,7 +3,7 @@ import { readdirSync, readFileSync, readlinkSync, realpathSync } from 'node:fs';
 import { describe, test } from 'node:test';
 import { holdNic, startOn, statOf, succeedOn } from '../support/nic.js';
 import { asUser, newNetwork } from '../support/places.js';
-import { freshAddress, until } from '../support/processes.js';
+import { freshAddress, succeed, until, VERBWIRE } from '../support/processes.js';
 import { compile, NAMESPACES, needs } from '../support/tools.js';
 import { freshSide, TWO_AT_ONCE } from './support.js';
 
@@ -240,5 +240,13 @@ describe('the files of a port', TWO_AT_ONCE, () => {
       'lseek 12',
       'rewind 16',
     ]);
+  });
+
+  test('reach a static program in a cluster', needs(NAMESPACES, 'rping', '/bin/busybox'), async () => {
+    const watch = `ls /sys/class/net/*/device/infiniband
+      until grep -x 3 ${PORT}/hw_counters/rx_read_requests; do sleep 0.1; done`;
+    const script = `${pings('host1', 3)}; busybox sh -c '${watch}'`;
+    const command = [...VERBWIRE, 'cluster', '--hosts', '2', '--adapter', 'mlx5', '--', 'sh', '-ec', script];
+    assert.deepEqual(linesOf((await succeed(command, { seconds: 60 })).stdout), ['mlx5_0', '3']);
   });
 });

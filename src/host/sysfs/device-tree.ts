@@ -4,6 +4,9 @@ import type { RunDevice } from '../devices.js';
 import { FileTree } from './file-tree.js';
 import { describeHost, describeLiveFiles } from './layout.js';
 
+/** A cluster mounts the tree for programs that bypass the shim, and so never ask for new counters. */
+const MOUNTED_REFRESH_MS = 1000;
+
 /** A disk can fill up, and a temporary folder be cleaned out. The devices work on with stale files. */
 function asDiskProblem(error: unknown): Error {
   if (errorCodeOf(error) === undefined) throw error;
@@ -16,6 +19,7 @@ export class DeviceTree {
   private devices: readonly RunDevice[] = [];
   private stopsWatching: (() => void)[] = [];
   private isUpdateDue = false;
+  private refreshing: NodeJS.Timeout | undefined = undefined;
 
   /** It writes the devices at once, so give it few. `later` runs jobs in their order, between the engine's turns. */
   constructor(
@@ -35,6 +39,7 @@ export class DeviceTree {
       const onChange = (): void => this.onChange(device);
       return [device.run.watch(onChange), device.host.nic.port.netdev?.watch(onChange) ?? []].flat();
     });
+    if (devices[0]?.hostName !== undefined) this.refreshing = setInterval(() => this.refresh(), MOUNTED_REFRESH_MS);
     this.later(this.update(onShown));
   }
 
@@ -46,6 +51,7 @@ export class DeviceTree {
 
   close(): void {
     for (const stop of this.stopsWatching.splice(0)) stop();
+    clearInterval(this.refreshing);
     this.devices = [];
   }
 

@@ -56,9 +56,11 @@ function addParent(entries: Entries, { family, index, host }: Device): string {
 }
 
 /** Scripts go from an interface to its card. One that has hardware of its own keeps that. */
-function linkInterface(entries: Entries, { family, index, host }: Device): void {
+function linkInterface(entries: Entries, { family, index, host, hostName }: RunDevice): void {
   const folder = `${VIRTUAL}/net/${host.device.name}`;
-  if (!family.pci || entries.byPath.has(folder) || !existsSync(folder)) return;
+  // A cluster's hosts have veths, in a sysfs that is not the daemon's.
+  const isVirtual = hostName !== undefined || existsSync(folder);
+  if (!family.pci || !isVirtual || entries.byPath.has(folder)) return;
   for (const shared of ['/sys/class/net', folder]) entries.sharedFolder(shared);
   entries.link(`${folder}/device`, pciFolderOf(index));
 }
