@@ -130,6 +130,8 @@ static void deleted(char **words) {
   MUST(next_status(&l) == IBV_WC_WR_FLUSH_ERR && !ibv_alloc_pd(context) && errno == EIO);
   close_loop(&l);
   while (access(context->device->ibdev_path, F_OK) == 0) usleep(1000);
+  int count;
+  MUST(ibv_get_device_list(&count) && count == 0);
   MUST(rdma_destroy_id(id) == 0);
 }
 

@@ -125,7 +125,9 @@ export class NetlinkSockets {
     const { ino } = fstatSync(theirs.fd, { bigint: true });
     const releases = devices.map(({ host }) => host.hold());
     const caller: Caller = {
-      devices,
+      get devices() {
+        return devices.filter(({ run }) => !run.isRemoved);
+      },
       files: () => this.files.values(),
       // Another user could gain the capability in a user namespace of its own.
       isAdministrator: () => uid === ownUid() && mayAdministerNetwork(pid),
