@@ -34,6 +34,15 @@ export class Handles<T> {
     return object;
   }
 
+  find(handle: number): T | undefined {
+    return this.own.get(handle);
+  }
+
+  handleOf(object: T): number | undefined {
+    for (const [handle, own] of this.own) if (own === object) return handle;
+    return undefined;
+  }
+
   /** The handle stays if the object refuses. */
   destroy(this: Handles<T & { destroy(): void }>, handle: number): T {
     const object = this.get(handle);

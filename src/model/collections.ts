@@ -64,6 +64,7 @@ export class Pool<T extends { next: T | undefined }> {
 /** Hands out the numbers of a range in turn, so that a freed one stays unused for as long as possible. */
 export class NumberTable<T> {
   private readonly entries = new Map<number, T>();
+  private readonly reserved = new Set<number>();
   private next: number;
 
   constructor(
@@ -75,13 +76,20 @@ export class NumberTable<T> {
 
   /** The number leaves `remainder` when divided by `alignment`. The caller's quota keeps the range from filling. */
   add(entry: T, alignment = 1, remainder = 0): number {
-    for (;;) {
-      const number = this.next;
-      this.next = number === this.last ? this.first : number + 1;
-      if (number % alignment !== remainder || this.entries.has(number)) continue;
-      this.entries.set(number, entry);
-      return number;
-    }
+    const number = this.nextFree(alignment, remainder);
+    this.entries.set(number, entry);
+    return number;
+  }
+
+  /** A number that no entry gets until `release`. */
+  reserve(): number {
+    const number = this.nextFree(1, 0);
+    this.reserved.add(number);
+    return number;
+  }
+
+  release(number: number): void {
+    this.reserved.delete(number);
   }
 
   get(number: number): T | undefined {
@@ -94,5 +102,13 @@ export class NumberTable<T> {
 
   values(): Iterable<T> {
     return this.entries.values();
+  }
+
+  private nextFree(alignment: number, remainder: number): number {
+    for (;;) {
+      const number = this.next;
+      this.next = number === this.last ? this.first : number + 1;
+      if (number % alignment === remainder && !this.entries.has(number) && !this.reserved.has(number)) return number;
+    }
   }
 }

@@ -34,6 +34,8 @@ export interface IndirectElement {
 export interface IndirectMemory {
   readonly elements: readonly IndirectElement[];
   readonly repeat: number;
+  /** An element may reach beyond its region, and only a request that goes there fails. */
+  readonly mayOverhang?: boolean;
 }
 
 /** Requests know the first byte as `iova`. */

@@ -156,6 +156,8 @@ export class SendWork {
   remoteSrq = 0;
   /** DC: the key of the target that `remoteQpn` names. */
   readonly accessKey = new Word64();
+  /** DC: an error may fail this stream of requests alone. */
+  stream = 0;
   readonly binding = new WindowBinding();
   /** An adapter sets this while its queue has room to spare, so that nobody waits for the slot. */
   hasRoomToSpare = false;

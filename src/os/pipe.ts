@@ -2,6 +2,7 @@ import { closeSync, constants, fchmodSync, fstatSync, openSync } from 'node:fs';
 import { CLOSE_ON_EXEC, closeDescriptor, syscall, trySyscall } from './addon.js';
 import { Watcher } from './watch.js';
 
+const F_SETFL = 4;
 const drained = Buffer.alloc(1 << 20);
 
 const openSpare = (): number => openSync('/dev/null', 'r');
@@ -33,6 +34,11 @@ export class OutgoingPipe {
     const { readEnd } = this;
     this.readEnd = -1;
     return readEnd;
+  }
+
+  /** From now on a `read` gives one record, however much it asks for. */
+  keepRecordsApart(): void {
+    syscall('fcntl', this.fd, F_SETFL, constants.O_DIRECT | constants.O_NONBLOCK);
   }
 
   /** Writes a small record whole. False if the pipe is full, or has no reader. */

@@ -7,6 +7,11 @@ import { ReliableRequester } from './reliable-requester.js';
 import type { Request } from './requester.js';
 
 export interface InitiatorPort extends RequesterPort {
+  readonly maxFailedStreams: number;
+  /** Their requests are flushed. */
+  readonly failedStreams: Set<number>;
+  /** A request has completed with an error, and the queue pair goes on. */
+  onStreamFailed(): void;
   isAimedAt(work: SendWork): boolean;
   /** Begins an episode with the request's target. False if the request names none. */
   aimAt(work: SendWork, firstPsn: Psn): boolean;
@@ -19,14 +24,32 @@ export class DcRequester extends ReliableRequester {
   }
 
   protected override mustWait(request: Request): boolean {
-    return super.mustWait(request) || (request !== this.oldest && !this.initiator.isAimedAt(request));
+    const { initiator, oldest } = this;
+    if (request === oldest) return super.mustWait(request);
+    // An error ends its episode, so streams that fail apart share none.
+    const isOtherStream = initiator.maxFailedStreams > 1 && request.stream !== oldest?.stream;
+    return super.mustWait(request) || isOtherStream || !initiator.isAimedAt(request);
   }
 
   protected override begin(request: Request): void {
+    if (this.initiator.failedStreams.has(request.stream)) request.fail(Status.Flushed, 'its stream has failed');
     const beginsEpisode = request === this.oldest && request.flow !== Flow.Local && request.status === Status.Success;
     if (beginsEpisode && !this.initiator.aimAt(request, this.nextPsn)) {
       request.fail(Status.LocalQpOperation, 'it names no target that can be reached');
     }
     super.begin(request);
+  }
+
+  /** A malformed entry is the queue's error. Any other is its stream's, until too many streams have failed. */
+  protected override failOldest(): undefined {
+    const { failedStreams, maxFailedStreams } = this.initiator;
+    const { status, stream } = this.oldest as Request;
+    if (status === Status.LocalQpOperation || failedStreams.add(stream).size >= maxFailedStreams)
+      return super.failOldest();
+    this.retire(status);
+    while (this.oldest?.started) this.retire(Status.Flushed);
+    this.forgetInFlight();
+    this.initiator.onStreamFailed();
+    return undefined;
   }
 }

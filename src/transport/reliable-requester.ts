@@ -160,6 +160,15 @@ export class ReliableRequester extends Requester {
     this.countOpen(request, 1);
   }
 
+  /** All requests that had started have failed. The next begins past every PSN that they used. */
+  protected forgetInFlight(): void {
+    const psn = psnDistance(this.furthestPsn, this.nextPsn) > 0 ? this.nextPsn : this.furthestPsn;
+    this.goBack();
+    this.start(psn);
+    this.openReads = 0;
+    this.openReadsAndAtomics = 0;
+  }
+
   private countOpen(request: Request, change: number): void {
     if (request.flow === Flow.Answered) this.openReadsAndAtomics += change;
     if (request.opcode === Opcode.Read) this.openReads += change;

@@ -1,6 +1,6 @@
 /** A program's whole life on one family's device, in valid commands, which its client may mutate. */
-
-import { KEY_IS_FREE } from '../../dist/adapters/mlx5/layout.js';
+import { COMMAND, CREATE_KEY } from '../../dist/adapters/mlx5/devx/abi.js';
+import { encode } from '../../dist/adapters/mlx5/devx/mailbox.js';
 import { MLX5_RESIZE_CQ } from '../../dist/adapters/mlx5/uverbs/abi.js';
 import * as ethernet from '../../dist/adapters/mlx5/uverbs/ethernet/abi.js';
 import { RXE_MODIFY_SRQ } from '../../dist/adapters/rxe/uverbs/abi.js';
@@ -251,10 +251,8 @@ export class Session {
     );
     this.keys.push(client.memory.readUInt32LE(client.output));
     this.#undoLater(Code.DeregisterRegion, abi.HANDLE, { handle });
-    const order = Buffer.alloc(80);
-    order.writeUInt16BE(0x200);
-    order.writeUInt8(KEY_IS_FREE, 16);
-    order.writeUInt32BE(this.pd, 28);
+    const free = { opcode: 0x200, free: 1, umr_en: 1, access_mode_1_0: 2, qpn: 0xffffff, pd: this.pd };
+    const order = encode({ ...COMMAND, ...CREATE_KEY }, free);
     const key =
       method(FIRMWARE_OBJECT, 0x1000, [
         [0x1000, 0],

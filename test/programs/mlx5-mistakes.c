@@ -197,7 +197,6 @@ static void unsupported_commands(char **arguments) {
   begin();
   uint32_t in[64] = {0}, out[16];
   struct mlx5dv_mkey_init_attr signing = {l.pd, MLX5DV_MKEY_INIT_ATTR_FLAGS_INDIRECT | MLX5DV_MKEY_INIT_ATTR_FLAGS_BLOCK_SIGNATURE, 4};
-  MUST(is_unsupported(mlx5dv_open_device(l.context->device, &(struct mlx5dv_context_attr){.flags = MLX5DV_CONTEXT_FLAGS_DEVX})));
   MUST(is_unsupported(mlx5dv_devx_obj_create(l.context, in, sizeof in, out, sizeof out)));
   MUST(is_unsupported(mlx5dv_create_mkey(&signing)));
   MUST(is_unsupported(mlx5dv_alloc_var(l.context, 0)));

@@ -81,7 +81,7 @@ static void all(char **arguments) {
   struct ibv_context *context = open_context();
   struct ibv_pd *pd = ibv_alloc_pd(context);
   if (strstr(context->device->name, "mlx5"))
-    NOT_MADE(mlx5dv_open_device(context->device, &(struct mlx5dv_context_attr){.flags = MLX5DV_CONTEXT_FLAGS_DEVX}));
+    NOT_MADE(mlx5dv_devx_obj_create(context, (uint8_t[16]){4}, 16, (uint8_t[16]){0}, 16));
   if (!strstr(context->device->name, "rxe")) NOT_MADE(mmap(NULL, 4096, PROT_READ, MAP_SHARED, context->cmd_fd, 0x7f00l << 12) != MAP_FAILED);
   NOT_MADE(open("/dev/infiniband/uverbs9", O_RDWR) >= 0);
   NOT_MADE(ibv_reg_mr(pd, (void *)8, 8, 0));

@@ -28,7 +28,11 @@ const OF_POSTS = [
   /ibv_post_srq_recv is refused with E\w+: it has 100 scatter elements/,
   /ibv_wr_complete is refused with E\w+: .*does not fit/,
 ];
-const CAUSES = { rxe: OF_POSTS, mlx5: [...OF_POSTS, /has no DEVX/], mana: [/ibv_req_notify_cq is refused/] };
+const CAUSES = {
+  rxe: OF_POSTS,
+  mlx5: [...OF_POSTS, /CREATE_CQ fails with status 0x50/],
+  mana: [/ibv_req_notify_cq is refused/],
+};
 const OF_ALL = [/ibv_post_send .* is full/, /ibv_post_recv .* is full/, /descriptor 600 is not open/, /no dma-buf/];
 
 describe('--explain', { ...COMPILER, ...needs(RDMA_CORE_65, VERBS_HEADER) }, () => {

@@ -121,7 +121,7 @@ export class CompletionRing {
   }
 
   /** VPP writes this record in host order, which is taken if the proper reading shows no progress. */
-  private readConsumed(): void {
+  readConsumed(): void {
     const record = readRecord(this.record);
     if (record && !this.consumeTo(record.getInt32(RecordAt.Consumed))) {
       this.consumeTo(record.getInt32(RecordAt.Consumed, true));

@@ -28,6 +28,9 @@ export const MAX_QUEUE_SIZE = LARGEST_SEND_RING / 4;
 
 export const MAX_SRQ_SGE = (LARGEST_RECEIVE_ENTRY - LinkAt.End) / DataAt.End;
 
+/** Of a DC initiator's streams, and of those that may fail. */
+export const LOG_MAX_STREAMS = 8;
+
 function checkCount(name: string, count: number, most: number): void {
   checkRange(name, count, 0, most);
   if (count & (count - 1)) throw invalid(`${name} is ${count}; it must be a power of two`);
@@ -55,6 +58,8 @@ export interface Mlx5CqRequest extends CompletionOptions {
 }
 
 export class Mlx5Cq {
+  /** What its context knows it by. */
+  number = 0;
   readonly cq: CompletionQueue;
   readonly ring: CompletionRing;
   readonly entries: CompletionEntries;
@@ -102,7 +107,7 @@ export class Mlx5Srq {
   }
 }
 
-export interface Mlx5QpRequest extends Pick<QpRequest, 'type' | 'accessKey' | 'pd' | 'onEvent' | 'onStateChange'> {
+export interface Mlx5QpRequest extends Omit<QpRequest, 'sendCq' | 'receiveCq' | 'sends' | 'receives' | 'signalAll'> {
   readonly sendCq: Mlx5Cq;
   readonly receiveCq: Mlx5Cq;
   readonly srq: Mlx5Srq | undefined;

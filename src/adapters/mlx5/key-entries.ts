@@ -28,6 +28,9 @@ interface Settings {
 const settings = new WeakMap<Keyed, Settings>();
 const INITIAL: Settings = { memory: undefined, access: 0, iova: 0n };
 
+/** For a key that was made with more than `INITIAL`. */
+export const presetKey = (key: Keyed, preset: Settings): void => void settings.set(key, preset);
+
 const accessOf = (bits: number): number =>
   (bits & KeyAccess.LocalWrite ? Access.LocalWrite : 0) |
   (bits & KeyAccess.RemoteRead ? Access.RemoteRead : 0) |

@@ -62,6 +62,8 @@ export const enum ControlAt {
   /** In the upper three bytes of this word. */
   Qpn = 4,
   Segments = 7,
+  /** On DC. */
+  Stream = 9,
   Flags = 11,
   /** Immediate data, or the key to invalidate or change. */
   Immediate = 12,

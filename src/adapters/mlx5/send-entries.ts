@@ -84,6 +84,7 @@ export class SendEntries implements SendSource {
     into.opcode = OPCODES[code] ?? Opcode.Nop;
     into.flags = flagsOf(view.getUint8(at + ControlAt.Flags));
     into.immediate = view.getInt32(at + ControlAt.Immediate);
+    into.stream = view.getUint16(at + ControlAt.Stream);
     into.list.clear();
     into.status = Status.Success;
     const segments = view.getUint8(at + ControlAt.Segments);

@@ -27,7 +27,7 @@ type Request = ValuesOf<typeof REQUEST>;
 type Reply = GivensOf<typeof REPLY> & { fds?: number[] };
 
 const LONGEST_COMMAND = 65_536;
-const ERRNO: Record<string, number | undefined> = { ...constants.errno };
+const ERRNO: Record<string, number | undefined> = { ...constants.errno, EREMOTEIO: 121 };
 
 /** The daemon's end of one shim's connection. */
 export class ShimSession {

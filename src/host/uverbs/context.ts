@@ -1,5 +1,5 @@
 import { PORT_NUMBER, type QpCapacity, type QpChanges } from '../../model/attributes.js';
-import { EVENT_TYPES, type EventListener } from '../../model/codes.js';
+import { EVENT_TYPES, type EventListener, type EventType } from '../../model/codes.js';
 import { invalid } from '../../model/errors.js';
 import type { MemoryWindow, Region } from '../../nic/memory/regions.js';
 import type { Nic } from '../../nic/nic.js';
@@ -21,6 +21,9 @@ import type { Registration } from './memory-commands.js';
 import { RingDirectory } from './ring-directory.js';
 import type { QpSlots, UserQp } from './user-qp.js';
 import type { OpenDomain } from './xrc-commands.js';
+
+const postEvent = (file: EventFile, source: EventSource, type: EventType): void =>
+  file.post(source, ASYNC_EVENT.encode({ element: source.tag, event_type: EVENT_TYPES.indexOf(type) }));
 
 /** A `Device…` is an object of the NIC with a family's rings. A `User…` adds a program's handle and events. */
 export interface DeviceCq {
@@ -123,8 +126,13 @@ export abstract class Context<
   readonly qps: Handles<UserQp<Qp>>;
   /** Whether its provider's completion queues have room for `struct ibv_cq_ex`. */
   readonly hasExtendedCqs: boolean = false;
+  isImported = false;
   private readonly stopWatching: () => void;
+  /** Where the events of a new object go. */
   private events: EventFile | undefined = undefined;
+  private readonly eventsOf = new WeakMap<EventSource, EventFile | undefined>();
+  /** The opener's, and one for each import of the context. */
+  private eventFiles: { readonly client: Client; readonly file: EventFile }[] = [];
 
   constructor({ family, host, run, slots, opener }: ContextInit) {
     this.family = family;
@@ -135,9 +143,10 @@ export abstract class Context<
     this.run = run;
     run.addressIndexes = family.addressIndexes ?? ONE_ADDRESS_INDEX;
     this.directory = new RingDirectory(this.file, opener.memory, this.nic.engine.publisher);
-    this.stopWatching = this.run.watch((type) =>
-      this.listenerFor(new EventSource(type === 'device_fatal' ? 0n : BigInt(PORT_NUMBER)))(type),
-    );
+    this.stopWatching = this.run.watch((type) => {
+      const source = new EventSource(type === 'device_fatal' ? 0n : BigInt(PORT_NUMBER));
+      for (const { file } of this.eventFiles) postEvent(file, source, type);
+    });
     this.qps = slots.createHandles();
   }
 
@@ -169,22 +178,43 @@ export abstract class Context<
 
   /** Gives the caller the descriptor of asynchronous events, and its launcher what it needs if the daemon dies. */
   openEvents(call: Call, address: number): void {
-    if (this.events) throw invalid('the context has its event descriptor already');
-    this.events = call.install(address, (pipe) => new EventFile(pipe, ASYNC_EVENT.size));
-    const fds = [this.file.fd, this.events.pipe.fd];
+    const isFirst = this.events === undefined;
+    if (!isFirst && !this.isImported) throw invalid('the context has its event descriptor already');
+    const file = call.install(address, (pipe) => new EventFile(pipe, ASYNC_EVENT.size));
+    this.events ??= file;
+    this.eventFiles = [...this.eventFiles.filter((open) => !open.file.isClosed), { client: call.client, file }];
+    const fds = [this.file.fd, file.pipe.fd];
     const { memory } = this.opener;
-    if (memory.isReachable && memory.fd !== undefined) fds.push(memory.fd);
+    if (isFirst && memory.isReachable && memory.fd !== undefined) fds.push(memory.fd);
     call.client.launcher?.tell({ type: 'context', node: this.family.node }, fds);
   }
 
+  newestEventsOf(process: Client): EventFile | undefined {
+    return this.eventFiles.findLast(({ client }) => client === process)?.file;
+  }
+
+  /** The objects that `make` makes tell their events to `file`, and not to the opener's. */
+  withEventsTo(file: EventFile | undefined, make: () => void): void {
+    const { events } = this;
+    if (file && !this.eventFiles.some((open) => open.file === file))
+      throw invalid("the descriptor is not one of the context's events");
+    this.events = file ?? events;
+    try {
+      make();
+    } finally {
+      this.events = events;
+    }
+  }
+
   listenerFor(source: EventSource): EventListener {
-    return (type) =>
-      this.events?.post(source, ASYNC_EVENT.encode({ element: source.tag, event_type: EVENT_TYPES.indexOf(type) }));
+    const file = this.events;
+    this.eventsOf.set(source, file);
+    return (type) => file && postEvent(file, source, type);
   }
 
   /** Returns how many asynchronous events of `source` the program has read. */
   withdrawEvents(source: EventSource): number {
-    return this.events?.withdraw(source) ?? 0;
+    return this.eventsOf.get(source)?.withdraw(source) ?? 0;
   }
 
   *close(): Steps {

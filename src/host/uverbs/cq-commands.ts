@@ -13,9 +13,25 @@ import {
   RESPONSE_ONLY,
 } from './abi.js';
 import { type Command, CommandCode, type Handlers, unsupported } from './command.js';
-import type { Context } from './context.js';
+import type { Context, DeviceCq } from './context.js';
 import { completionVectors } from './device-commands.js';
 import { CompletionChannel, EventSource } from './events.js';
+
+/** Returns its handle. */
+export function addCq(
+  context: Context,
+  device: DeviceCq,
+  events = new EventSource(0n),
+  notifications = events,
+  channel?: CompletionChannel,
+): number {
+  const destroy = (): void => {
+    device.destroy();
+    context.directory.delete(device);
+    context.onCqDestroyed?.(device);
+  };
+  return context.cqs.add({ device, events, notifications, channel, destroy });
+}
 
 function createCq(
   context: Context,
@@ -40,13 +56,7 @@ function createCq(
   };
   const device = context.createCq(init, command);
   device.cq.poller = command.call.client.poller;
-  const destroy = (): void => {
-    device.destroy();
-    context.directory.delete(device);
-    context.onCqDestroyed?.(device);
-  };
-  const handle = context.cqs.add({ device, events, notifications, channel, destroy });
-  return { cq_handle: handle, cqe: context.sizeOf(device) };
+  return { cq_handle: addCq(context, device, events, notifications, channel), cqe: context.sizeOf(device) };
 }
 
 export const CQ_COMMANDS: Handlers = {

@@ -16,12 +16,16 @@ export class EventFile implements OpenFile {
   /** What did not fit into the pipe. */
   private overflow: Buffer[] = [];
   private retry: NodeJS.Timeout | undefined = undefined;
-  private isClosed = false;
+  isClosed = false;
 
   constructor(
     readonly pipe: OutgoingPipe,
     private readonly recordBytes: number,
   ) {}
+
+  get backlog(): number {
+    return this.overflow.length;
+  }
 
   post(source: EventSource, record: Buffer): void {
     if (this.isClosed) return;

@@ -7,6 +7,7 @@ import type { PciFunction } from '../sysfs/pci.js';
 import type { DEVICE, EXTENDED_DEVICE } from './abi.js';
 import type { Command, Handlers } from './command.js';
 import type { Context, ContextInit } from './context.js';
+import type { VerbsFile } from './file.js';
 import type { Method } from './ioctl.js';
 import type { QpFactory } from './qp-commands.js';
 import type { ListedRing } from './ring-directory.js';
@@ -46,6 +47,8 @@ export interface Family {
   readonly regionAccess?: number;
   /** A driver with no hardware to program takes a region of no bytes, and attributes that overflow their fields. */
   readonly isSoftware?: boolean;
+  /** Only if its contexts can be imported: the methods that make queues there. */
+  readonly methodsOnceImported?: readonly Method<VerbsFile>[];
   /** Commands and methods that only this family has, or that replace the core's. They get the context that `open` made. */
   readonly commands?: Handlers<never>;
   readonly methods?: readonly Method<never>[];

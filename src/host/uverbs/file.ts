@@ -108,7 +108,8 @@ export class VerbsFile implements DeviceFile {
 
   ioctl(call: Call, address: number): void {
     const ioctl = new Ioctl(call, address);
-    const ofFile = ioctl.find(FILE_METHODS);
+    const ofImported = this.opened?.isImported ? this.device.family.methodsOnceImported : undefined;
+    const ofFile = ioctl.find(FILE_METHODS) ?? ioctl.find(ofImported ?? []);
     const ofContext = ioctl.find((this.device.family.methods ?? []) as readonly Method[]) ?? ioctl.find(METHODS);
     if (ofFile) ofFile.run(this, ioctl);
     else if (ofContext) ofContext.run(this.context, ioctl);

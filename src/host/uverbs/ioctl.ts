@@ -35,7 +35,13 @@ const VENDOR_IDS = 0x1000;
 
 export const enum ObjectId {
   Device = 0,
+  Pd = 1,
+  Cq = 3,
+  Qp = 4,
+  Srq = 5,
   Region = 7,
+  Flow = 9,
+  Wq = 12,
   DeviceMemory = 14,
   AsyncEvent = 16,
 }

@@ -14,7 +14,7 @@ import type { VerbsFile } from './file.js';
 import { type Ioctl, type Method, ObjectId, PROVIDER_IN, PROVIDER_OUT } from './ioctl.js';
 
 const ROCE_V2 = 2;
-const TAKES_OPTIONAL_ACCESS = 1;
+export const TAKES_OPTIONAL_ACCESS = 1;
 const PREFETCH_FOR_WRITING = 1;
 const LAST_ADVICE = 2;
 

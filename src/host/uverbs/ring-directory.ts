@@ -30,6 +30,7 @@ const ROW = new Struct('', {
   entryBytes: u32,
   headerBytes: u32,
   ignoresOverrun: u32,
+  isCyclic: u32,
 });
 
 /** Enough for all the queues of a NIC. Row 0 means none. */

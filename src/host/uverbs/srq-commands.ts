@@ -10,12 +10,21 @@ import {
   RESPONSE_AND_HANDLE,
 } from './abi.js';
 import { type Command, CommandCode, type Handlers, unsupported } from './command.js';
-import type { Context, SrqInit } from './context.js';
+import type { Context, DeviceSrq, SrqInit } from './context.js';
 import { EventSource } from './events.js';
 
 const BASIC_TYPE = 0;
 const CHANGE_SIZE = 1;
 const CHANGE_LIMIT = 2;
+
+/** Returns its handle. */
+export function addSrq(context: Context, device: DeviceSrq, events = new EventSource(0n)): number {
+  const destroy = (): void => {
+    device.destroy();
+    context.directory.delete(device);
+  };
+  return context.srqs.add({ device, events, destroy });
+}
 
 /** The limit of a new queue is ignored, as `ibv_create_srq` says. */
 export function createSrq(
@@ -28,13 +37,8 @@ export function createSrq(
   const pd = context.pds.get(request.pd_handle);
   const init = { pd, xrc, size: request.max_wr, maxSge: request.max_sge, onEvent: context.listenerFor(events) };
   const device = context.createSrq(init, command);
-  const destroy = (): void => {
-    device.destroy();
-    context.directory.delete(device);
-  };
-  const handle = context.srqs.add({ device, events, destroy });
   command.respond(CREATED_SRQ, {
-    srq_handle: handle,
+    srq_handle: addSrq(context, device, events),
     max_wr: context.sizeOf(device),
     max_sge: device.maxSge,
     srqn: device.srq.number,

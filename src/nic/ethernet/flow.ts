@@ -1,5 +1,6 @@
 import { checkRange, invalid } from '../../model/errors.js';
 import { type Quota, Resource } from '../resources.js';
+import type { Run } from '../run.js';
 import type { EthernetFrame } from './frame.js';
 import { compileSpecs, type FlowSpec, type Match } from './match.js';
 import type { RawQueuePair } from './raw-queue-pair.js';
@@ -41,7 +42,9 @@ export class Flow extends Resource {
 
   constructor(
     quota: Quota,
-    readonly qp: RawQueuePair,
+    readonly run: Run,
+    /** One that drops needs none. */
+    readonly qp: RawQueuePair | undefined,
     request: FlowRequest,
     private readonly onDestroy: (flow: Flow) => void,
   ) {
@@ -51,7 +54,7 @@ export class Flow extends Resource {
     checkRange('the number of specifications', specs.length, 0, MAX_SPECS);
     checkRange('the tag', tag, 0, 0xffffff);
     const matches = kind === 'normal' ? compileSpecs(specs) : [];
-    super(quota, [qp]);
+    super(quota, qp ? [qp] : []);
     this.kind = kind;
     this.priority = priority;
     this.rank = rankOf(request);
@@ -59,7 +62,9 @@ export class Flow extends Resource {
     this.drops = drop;
     this.tag = tag;
     this.matches = matches;
-    this.signature = matches.map(({ layer, isInner, mask, value }) => [layer, isInner, mask, value]).join();
+    this.signature = matches
+      .map(({ layer, isInner, isTagged, mask, value }) => [layer, isInner, isTagged, mask, value])
+      .join();
   }
 
   takes(frame: EthernetFrame): boolean {

@@ -12,6 +12,8 @@ export interface FlowSpec {
   readonly layer: Layer;
   /** It applies to the frame within a VXLAN tunnel. */
   readonly isInner?: boolean;
+  /** Of Ethernet: whether the frame must have a VLAN tag, or must have none. */
+  readonly isTagged?: boolean;
   readonly value: Uint8Array;
   readonly mask: Uint8Array;
 }
@@ -93,22 +95,22 @@ export class Match {
   readonly isInner: boolean;
   readonly mask: Int32Array;
   readonly value: Int32Array;
+  readonly isTagged: boolean | undefined;
   private readonly filter: Filter;
-  private readonly needsVlan: boolean;
 
-  constructor({ layer, isInner = false, value, mask }: FlowSpec) {
+  constructor({ layer, isInner = false, isTagged, value, mask }: FlowSpec) {
     this.layer = layer;
     this.isInner = isInner;
     this.filter = FILTERS[layer];
     this.mask = wordsOf(mask, this.filter.words);
     this.value = wordsOf(value, this.filter.words).map((word, index) => word & this.mask[index]);
-    this.needsVlan = layer === 'ethernet' && (this.mask[3] & 0xffff) !== 0;
+    this.isTagged = isTagged ?? (layer === 'ethernet' && this.mask[3] & 0xffff ? true : undefined);
   }
 
   test(frame: EthernetFrame): boolean {
     const { mask, value } = this;
     const headers = frame.headers(this.isInner);
-    if (!headers || (this.needsVlan && headers.vlan < 0) || !this.filter.read(headers, found, frame)) return false;
+    if (!headers || this.isTagged === headers.vlan < 0 || !this.filter.read(headers, found, frame)) return false;
     for (let word = 0; word < mask.length; word++) if ((found[word] & mask[word]) !== value[word]) return false;
     return true;
   }

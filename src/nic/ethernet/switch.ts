@@ -35,7 +35,7 @@ const hasReceive = (qp: RawQueuePair): boolean => qp.hasReceive;
 
 /** With an uplink, a program does not hear its own frames, as on a real wire. A forwarder would loop them. */
 const isOwn = ({ kind, qp }: Flow, sender: RawQueuePair): boolean =>
-  kind !== 'sniffer' && (qp === sender || (qp.pd === sender.pd && qp.run.uplink !== undefined));
+  kind !== 'sniffer' && (qp === sender || (qp?.pd === sender.pd && qp.run.uplink !== undefined));
 
 /** The NIC's raw Ethernet side: it hands each frame to the queues whose flows ask for it. RoCE does not pass here. */
 export class EthernetSwitch {
@@ -55,12 +55,14 @@ export class EthernetSwitch {
     return this.outgoing;
   }
 
-  createFlow(qp: RawQueuePair, request: FlowRequest): Flow {
-    const flow = new Flow(this.quotas.flow, qp, request, (gone) => {
+  /** A flow that drops may belong to a run alone. */
+  createFlow(owner: RawQueuePair | Run, request: FlowRequest): Flow {
+    const [run, qp] = 'run' in owner ? [owner.run, owner] : [owner, undefined];
+    const flow = new Flow(this.quotas.flow, run, qp, request, (gone) => {
       this.flows = this.flows.filter((other) => other !== gone);
     });
     this.flows = this.flows.toSpliced(this.flows.findLastIndex(({ rank }) => rank <= flow.rank) + 1, 0, flow);
-    qp.run.uplink?.onFlow?.();
+    run.uplink?.onFlow?.();
     return flow;
   }
 
@@ -90,7 +92,7 @@ export class EthernetSwitch {
 
   /** Whether a flow of the run leads to a posted receive. */
   isListening(run: Run): boolean {
-    return this.flows.some(({ qp }) => qp.run === run && (qp.rss?.table.queues.some(hasReceive) ?? qp.hasReceive));
+    return this.flows.some(({ qp }) => qp?.run === run && (qp.rss?.table.queues.some(hasReceive) ?? qp.hasReceive));
   }
 
   private steer(frame: EthernetFrame, sender: RawQueuePair | undefined, run: Run | undefined): void {
@@ -101,24 +103,24 @@ export class EthernetSwitch {
       const flow = flows[index];
       if (trap !== undefined && flow.rank !== trap.rank) return;
       if (trap !== undefined && flow.signature !== trap.signature) continue;
-      if (run !== undefined && flow.qp.run !== run) continue;
+      if (run !== undefined && flow.run !== run) continue;
       if ((sender !== undefined && isOwn(flow, sender)) || !flow.takes(frame)) continue;
       if (flow.traps) trap = flow;
-      if (!flow.drops) this.plan(frame, flow);
+      if (flow.qp !== undefined && !flow.drops) this.plan(frame, flow.qp, flow.tag);
     }
   }
 
   /** A queue gets one copy, however many flows lead to it. */
-  private plan(frame: EthernetFrame, flow: Flow): void {
+  private plan(frame: EthernetFrame, target: RawQueuePair, tag: number): void {
     const { deliveries } = this;
-    const { rss } = flow.qp;
+    const { rss } = target;
     const hash = rss === undefined ? 0 : rss.hash(frame);
-    const qp = rss === undefined ? flow.qp : rss.queueFor(hash);
+    const qp = rss === undefined ? target : rss.queueFor(hash);
     for (let index = 0; index < deliveries.count; index++) if (deliveries.items[index].qp === qp) return;
     const delivery = deliveries.add();
     delivery.qp = qp;
     delivery.hash = hash;
-    delivery.tag = flow.tag;
+    delivery.tag = tag;
   }
 
   private deliver(frame: EthernetFrame): void {

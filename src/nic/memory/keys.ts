@@ -10,6 +10,8 @@ import { type Keyed, type KeyTable, MemoryWindow, REMOTE_CHANGE, Region } from '
 
 const WINDOW_ACCESS = Access.RemoteRead | REMOTE_CHANGE | Access.ZeroBased | Access.FlushGlobal;
 
+const BEYOND_LIST = 'leads to memory that has gone, or beyond a key that it lists';
+
 type KeyKind = 'lkey' | 'rkey';
 
 /** The rules of keys, as they apply to one queue pair. An empty range needs no key. */
@@ -177,7 +179,7 @@ export class QueuePairKeys implements Keys {
     if (!entry.covers(offset, length)) return this.refuseRange(kind, entry, place, skip + length);
     return (
       entry.layout?.gather(entry.start + offset, length, into) ||
-      this.refuseKey(kind, place.key, 'leads to memory that has gone')
+      this.refuseKey(kind, place.key, entry.layout?.depth ? BEYOND_LIST : 'leads to memory that has gone')
     );
   }
 

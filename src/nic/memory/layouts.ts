@@ -87,6 +87,7 @@ export class IndirectLayout implements Layout {
   constructor(
     private readonly parts: readonly Part[],
     repeat: number,
+    private readonly mayOverhang: boolean,
   ) {
     this.offsets = new Offsets(parts);
     this.length = this.offsets.length * repeat;
@@ -95,14 +96,16 @@ export class IndirectLayout implements Layout {
 
   gather(offset: number, length: number, into: Extents | undefined): boolean {
     const { parts, offsets } = this;
-    if (into === undefined) return parts.every(isStillThere);
+    if (into === undefined && !this.mayOverhang) return parts.every(isStillThere);
     for (let at = offset; at < offset + length; ) {
       const index = offsets.indexAt(at % offsets.length);
       const part = parts[index];
       const skip = (at % offsets.length) - offsets.starts[index];
       const taken = Math.min(offset + length - at, part.length - skip);
       const start = part.offset + Math.floor(at / offsets.length) * part.stride + skip;
-      if (!isStillThere(part) || !part.layout.gather(start, taken, into)) return false;
+      if (!isStillThere(part) || start < 0 || start + taken > part.layout.length) return false;
+      // Only to look, it goes no deeper: nested lists could have a part for each byte.
+      if (into !== undefined && !part.layout.gather(start, taken, into)) return false;
       at += taken;
     }
     return true;

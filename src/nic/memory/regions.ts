@@ -13,7 +13,7 @@ const FIRST_INDEX = 0x100;
 /** A strict run's lkey is its rkey with this bit turned. */
 const STRICT_LKEY_BIT = 0x80;
 
-const MAX_INDIRECT_DEPTH = 4;
+export const MAX_INDIRECT_DEPTH = 4;
 export const MAX_INDIRECT_ELEMENTS = 65_536;
 
 /** A key is a 24-bit index, and a low byte that each bind or fast registration changes. Both are random. */
@@ -109,7 +109,8 @@ export abstract class Keyed extends Resource {
   }
 }
 
-export type RegionRequest = Mapping;
+/** With `hasOneKey`, its driver takes the lkey and the rkey to be equal. */
+export type RegionRequest = Mapping & { readonly hasOneKey?: boolean };
 
 const KNOWN_ACCESS = 2 * Access.FlushPersistent - 1;
 
@@ -122,7 +123,7 @@ export function checkRegionAccess(access: number): void {
 }
 
 function indirectLayout(table: KeyTable, pd: ProtectionDomain, memory: IndirectMemory, access: number): Layout {
-  const { elements, repeat } = memory;
+  const { elements, repeat, mayOverhang = false } = memory;
   checkRange('the number of elements', elements.length, 1, MAX_INDIRECT_ELEMENTS);
   checkRange('the number of repetitions', repeat, 1, 0xffffffff);
   const partOf = ({ lkey, address, length, stride }: IndirectElement): Part => {
@@ -134,12 +135,12 @@ function indirectLayout(table: KeyTable, pd: ProtectionDomain, memory: IndirectM
       throw invalid(`indirect keys nest ${MAX_INDIRECT_DEPTH} deep at most`);
     const offset = Number(address - region.iova.toBigInt());
     const reach = (repeat - 1) * stride + length;
-    if (length < 0 || stride < 0 || !region.covers(offset, reach)) {
+    if (length < 0 || stride < 0 || !(mayOverhang || region.covers(offset, reach))) {
       throw invalid(`${describeRange(address, reach)} leave the region of lkey ${hex(lkey)}, which is ${region.range}`);
     }
     return { region, layout: region.layout, offset, length, stride };
   };
-  const layout = new IndirectLayout(elements.map(partOf), repeat);
+  const layout = new IndirectLayout(elements.map(partOf), repeat, mayOverhang);
   if (layout.length > Number.MAX_SAFE_INTEGER) throw invalid('an indirect key covers less than 2^53 bytes');
   return layout;
 }
@@ -154,12 +155,12 @@ export class Region extends Keyed {
   readonly isFast: boolean;
   private readonly lkeyBit: number;
 
-  constructor(quota: Quota, pd: ProtectionDomain, table: KeyTable, mapping: Mapping | undefined) {
+  constructor(quota: Quota, pd: ProtectionDomain, table: KeyTable, mapping: RegionRequest | undefined) {
     const layout = mapping && layoutOf(table, pd, mapping);
     super(quota, pd, table);
     this.isFast = mapping === undefined;
     // The driver makes up the keys of a fast region, and takes them to be equal.
-    this.lkeyBit = pd.run.strict && !this.isFast ? STRICT_LKEY_BIT : 0;
+    this.lkeyBit = pd.run.strict && !this.isFast && !mapping?.hasOneKey ? STRICT_LKEY_BIT : 0;
     if (mapping && layout) this.adopt(layout, mapping);
     if (mapping && 'space' in mapping) pd.space = mapping.space;
   }

@@ -52,6 +52,7 @@ export function causeAtPeer(nic: Nic, qp: QueuePair, status: Status): string | u
 
 export function explainCompletion(qp: QueuePair, what: string, status: Status): void {
   if (!qp.run.isExplaining) return;
-  const cause = status === Status.Flushed ? 'the queue pair is in an error state' : qp.cause;
+  const failed = qp.type === 'dc_initiator' && qp.attributes.state === 'rts' ? 'its stream' : 'the queue pair';
+  const cause = status === Status.Flushed ? `${failed} is in an error state` : qp.cause;
   qp.run.explain(`${qp.name}: ${what} completes with ${STATUS_NAMES[status]} (status ${status}): ${cause}`);
 }

@@ -32,6 +32,7 @@ export interface QpDump {
 }
 
 export interface FlowDump extends Pick<Flow, 'kind' | 'priority' | 'traps' | 'drops' | 'tag'> {
+  /** 0 for one that drops and has no queue pair. */
   readonly qpn: number;
   readonly specs: readonly { layer: string; inner: boolean; value: string; mask: string }[];
 }
@@ -54,7 +55,7 @@ function ringOf(source: Dumpable | undefined): RingDump | null {
 const hexOf = (words: Int32Array): string => Buffer.from(words.slice().buffer).swap32().toString('hex');
 
 const dumpFlow = ({ qp, kind, priority, traps, drops, tag, matches }: Flow): FlowDump => ({
-  ...{ qpn: qp.number, kind, priority, traps, drops, tag },
+  ...{ qpn: qp?.number ?? 0, kind, priority, traps, drops, tag },
   specs: matches.map(({ layer, isInner, value, mask }) => ({
     layer,
     inner: isInner,

@@ -42,6 +42,18 @@ export class DcInitiator extends DcQueuePair implements InitiatorPort {
   private readonly episodeMarking = { ...UNMARKED };
   private episode = 0;
   private episodePsn: Psn = 0;
+  readonly maxFailedStreams = this.request.maxFailedStreams ?? 1;
+  readonly failedStreams = new Set<number>();
+
+  /** Lets a stream that has failed send again. False if it has not failed. */
+  resetStream(stream: number): boolean {
+    return this.failedStreams.delete(stream);
+  }
+
+  onStreamFailed(): void {
+    this.cause = undefined;
+    this.wake();
+  }
 
   isAimedAt(work: SendWork): boolean {
     const isSameTarget = work.remoteQpn === this.attributes.remoteQpn && work.accessKey.equals(this.accessKey);
@@ -69,6 +81,10 @@ export class DcInitiator extends DcQueuePair implements InitiatorPort {
     packet.episode = this.episode;
     packet.episodePsn = this.episodePsn;
     return packet;
+  }
+
+  protected override onEntered(): void {
+    if (this.attributes.state === 'reset') this.failedStreams.clear();
   }
 }
 

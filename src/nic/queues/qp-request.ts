@@ -10,6 +10,8 @@ export interface QpRequest {
   readonly type: TransportName;
   /** Of a DC target. */
   readonly accessKey?: bigint;
+  /** Of a DC initiator: it fails once so many of its streams have. By default, with the first. */
+  readonly maxFailedStreams?: number;
   /** Of an XRC target, its XRC domain. */
   readonly pd: ProtectionDomain;
   readonly sendCq?: CompletionQueue;

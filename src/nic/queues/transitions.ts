@@ -31,7 +31,7 @@ export interface TransportAttributes {
   readonly drained: readonly AttributeName[];
 }
 
-function transitionsFrom(state: QpState, attributes: TransportAttributes): Partial<Record<QpState, Transition>> {
+export function transitionsFrom(state: QpState, attributes: TransportAttributes): Partial<Record<QpState, Transition>> {
   const { init, rtr, rts, sending, draining, drained } = attributes;
   const resume = { optional: sending };
   const forward = {

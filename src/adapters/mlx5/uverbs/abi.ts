@@ -58,4 +58,6 @@ export const enum QpFlag {
   UnicastLoopback = 1 << 6,
   MulticastLoopback = 1 << 7,
   AllowScatterToCqe = 1 << 8,
+  OwnUar = 1 << 10,
+  DcStreams = 1 << 11,
 }

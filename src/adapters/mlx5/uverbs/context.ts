@@ -1,6 +1,4 @@
-import type { Steps } from '../../../host/call.js';
-import { ProbeRefusal } from '../../../host/call.js';
-import { Handles } from '../../../host/handles.js';
+import type { Call, Steps } from '../../../host/call.js';
 import { ContextAt, hookContextOf, hookRequestsOf } from '../../../host/hooks.js';
 import { Poll } from '../../../host/poll.js';
 import { HookEffect } from '../../../host/shim-protocol.js';
@@ -9,12 +7,14 @@ import { Context, type ContextInit, type CqInit, type QpInit, type SrqInit } fro
 import type { UserQp } from '../../../host/uverbs/user-qp.js';
 import type { OpenTarget } from '../../../host/uverbs/xrc-commands.js';
 import { acceptsSends, type QpChanges } from '../../../model/attributes.js';
+import { NumberTable } from '../../../model/collections.js';
 import { checkRange } from '../../../model/errors.js';
-import type { Region } from '../../../nic/memory/regions.js';
 import { macOf } from '../../../nic/port.js';
 import type { AddressHandle } from '../../../nic/queues/address-handle.js';
+import type { ProtectionDomain } from '../../../nic/resources.js';
 import type { ValuesOf } from '../../../os/struct.js';
-import { LARGEST_RING, MAX_SRQ_SGE, Mlx5Cq, Mlx5Qp, Mlx5Srq } from '../device.js';
+import { LARGEST_RING, LOG_MAX_STREAMS, MAX_SRQ_SGE, Mlx5Cq, type Mlx5CqRequest, Mlx5Qp, Mlx5Srq } from '../device.js';
+import { DevxObjects } from '../devx/objects.js';
 import {
   BLOCK_BYTES,
   DataAt,
@@ -46,8 +46,9 @@ import { listCq, listQp, listSrq } from './flushing.js';
 import { placeOfMapping, writeClockPage } from './pages.js';
 import { checkPlace, checkReceives } from './places.js';
 import { Registers } from './registers.js';
+import { newUars } from './uars.js';
 
-const WANTS_DEVX = 1;
+const ALLOCATES_UARS = 2n;
 const CQ_IGNORES_OVERRUN = 2;
 const CQ_HAS_TIMESTAMPS = 1;
 
@@ -60,10 +61,12 @@ const KNOWN_QP_FLAGS =
   QpFlag.ScatterToCqe |
   QpFlag.AllowScatterToCqe |
   QpFlag.OwnRegister |
+  QpFlag.OwnUar |
+  QpFlag.DcStreams |
   QpFlag.DcInitiator |
   QpFlag.DcTarget;
 
-const CONTEXT = MLX5_CONTEXT.encode({
+const CONTEXT = {
   response_length: MLX5_CONTEXT.size,
   qp_tab_size: 2 ** 18,
   num_ports: 1,
@@ -83,9 +86,10 @@ const CONTEXT = MLX5_CONTEXT.encode({
   log_uar_size: 12,
   num_uars_per_page: 1,
   bf_reg_size: 2 * SEND_REGISTER_BYTES,
-  tot_bfregs: 2,
-  num_dyn_bfregs: 1024,
-});
+};
+
+/** For a library from before UARs were objects. It cannot import a context. */
+const FIXED_REGISTERS = { tot_bfregs: 2, num_dyn_bfregs: 1024 };
 
 const powerOfTwoFrom = (least: number): number => 2 ** Math.ceil(Math.log2(least));
 
@@ -97,24 +101,35 @@ type AnyQp = Mlx5Qp | OpenTarget;
 /** The provider makes the rings in its own memory, and says where they are. */
 export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
   override readonly hasExtendedCqs = true;
-  readonly indirectKeys = new Handles<Region>('indirect key');
+  readonly devx = new DevxObjects();
+  readonly uars = newUars();
+  readonly cqsByNumber = new NumberTable<Mlx5Cq>(1, NUMBER_MASK);
   readonly ethernet: EthernetObjects = new EthernetObjects(this);
   readonly deviceMemories = new DeviceMemories(this.file, this.regions);
   readonly registers = new Registers(this.file);
   private readonly stopPolling = Poll.watch(this.host, this.registers);
-  private lastCqNumber = 0;
+  private readonly stopDeviceEvents = this.run.watch(this.devx.events.listener);
+
+  /** `description` is the provider's part of the response to opening it, and to importing it. */
+  private constructor(
+    init: ContextInit,
+    readonly description: Buffer,
+  ) {
+    super(init);
+  }
 
   static open(init: ContextInit, command: Command): Mlx5Context {
-    const { flags, max_cqe_version } = command.readProviderPart(
+    const { lib_caps, max_cqe_version } = command.readProviderPart(
       MLX5_GET_CONTEXT,
       MLX5_GET_CONTEXT.offsets.max_cqe_version,
     );
-    // Unless the program itself wants it, libmlx5 then asks again without it.
-    if (flags & WANTS_DEVX) throw new ProbeRefusal('EOPNOTSUPP', 'the device has no DEVX');
     if (max_cqe_version === 0) throw unsupported('completions without a user index');
-    const context = new Mlx5Context(init);
+    const context = new Mlx5Context(
+      init,
+      MLX5_CONTEXT.encode({ ...CONTEXT, ...(lib_caps & ALLOCATES_UARS ? {} : FIXED_REGISTERS) }),
+    );
     writeClockPage(context.file, context.nic.engine.clock);
-    command.providerResponse = CONTEXT;
+    command.providerResponse = context.description;
     return context;
   }
 
@@ -127,22 +142,28 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
       [ContextAt.BindWindow]: { effects: HookEffect.Ring },
       [ContextAt.ArmCq]: { effects: HookEffect.ArmSolicitedFirst },
     });
-    const cq = new Mlx5Cq(this.nic, {
-      run: this.run,
+    const cq = this.makeCq({
       place: checkPlace(command, { address: buf_addr, record: db_addr, count: size + 1, entryBytes: cqe_size }),
       compresses: wantsCompression(request),
       ignoresOverrun: (flags & CQ_IGNORES_OVERRUN) !== 0,
       onNotify: hasChannel ? onNotify : undefined,
       onEvent,
     });
-    if (hasChannel) this.registers.notifiers.add(cq);
+    command.providerResponse = MLX5_NUMBER.encode({ pdn: cq.number });
+    return cq;
+  }
+
+  makeCq(request: Omit<Mlx5CqRequest, 'run'>): Mlx5Cq {
+    const cq = new Mlx5Cq(this.nic, { ...request, run: this.run });
+    cq.number = this.cqsByNumber.add(cq);
+    if (request.onNotify) this.registers.notifiers.add(cq);
     listCq(this.directory, cq);
-    command.providerResponse = MLX5_NUMBER.encode({ pdn: ++this.lastCqNumber });
     return cq;
   }
 
   override onCqDestroyed(cq: Mlx5Cq): void {
     this.registers.notifiers.delete(cq);
+    this.cqsByNumber.delete(cq.number);
   }
 
   createSrq({ pd, xrc, size, maxSge, onEvent }: SrqInit<Mlx5Cq>, command: Command): Mlx5Srq {
@@ -170,7 +191,10 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
     // A raw queue pair's sends have a buffer of their own, whose address shares its field with DC's key.
     const address = init.type === 'raw' ? Number(request.access_key) : buf_addr + receives.count * receives.entryBytes;
     const sends = checkPlace(command, { address, record, count: request.sq_wqe_count, entryBytes: BLOCK_BYTES });
-    const qp = new Mlx5Qp(this.nic, { ...init, sends, receives, accessKey: request.access_key });
+    const [logStreams, logFailed] = flags & QpFlag.DcStreams ? request.dci_streams : [0, 0];
+    checkRange('log_num_concurent', logStreams, 0, LOG_MAX_STREAMS);
+    const maxFailedStreams = 2 ** checkRange('log_num_errored', logFailed, 0, LOG_MAX_STREAMS);
+    const qp = new Mlx5Qp(this.nic, { ...init, sends, receives, accessKey: request.access_key, maxFailedStreams });
     // Register 0 is the one without BlueFlame, which would only copy each entry to where we do not read it.
     command.providerResponse = MLX5_CREATED_QP.encode({
       bfreg_index: flags & QpFlag.OwnRegister ? request.bfreg_index : 0,
@@ -189,20 +213,27 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
   }
 
   /** What was posted before the change comes before it, and what was posted too early goes out after it. */
-  override modifyQp(userQp: UserQp<AnyQp>, changes: QpChanges, command: Command): void {
+  moveQp(userQp: UserQp, changes: QpChanges, call: Call): void {
     this.onDoorbell(userQp);
     this.host.runEngine();
     userQp.qp.modify(changes);
     this.onDoorbell(userQp);
+    // DEVX makes queue pairs that the library knows nothing of.
+    if (userQp.events.tag === 0n) return;
+    hookRequestsOf(call, userQp.events.tag);
+    if (acceptsSends(userQp.qp.attributes.state)) userQp.allow(call.client.doorbell);
+  }
+
+  override modifyQp(userQp: UserQp<AnyQp>, changes: QpChanges, command: Command): void {
+    this.moveQp(userQp, changes, command.call);
     // A DC target learns its number here.
     command.providerResponse = MLX5_MODIFIED_QP.encode({
       response_length: MLX5_MODIFIED_QP.size,
       dctn: userQp.qp.number,
     });
-    hookRequestsOf(command.call, userQp.events.tag);
   }
 
-  override onDoorbell({ qp, device }: UserQp<AnyQp>): void {
+  override onDoorbell({ qp, device }: UserQp): void {
     if (device instanceof Mlx5Qp && acceptsSends(qp.attributes.state)) device.ring();
   }
 
@@ -212,6 +243,10 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
 
   map(offset: number): number {
     return placeOfMapping(offset, (index) => this.deviceMemories.offsetOf(index));
+  }
+
+  numberOfPd(pd: ProtectionDomain): number | undefined {
+    return this.pds.handleOf(pd);
   }
 
   override describePd(handle: number): Buffer {
@@ -226,13 +261,20 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
   }
 
   override describeDevice(): Buffer {
-    return MLX5_DEVICE.encode({ ...MLX5_ETHERNET, response_length: MLX5_DEVICE.size, flags: PADS_LONG_COMPLETIONS });
+    return MLX5_DEVICE.encode({
+      ...MLX5_ETHERNET,
+      response_length: MLX5_DEVICE.size,
+      flags: PADS_LONG_COMPLETIONS,
+      dci_streams_caps: Uint8Array.of(LOG_MAX_STREAMS, LOG_MAX_STREAMS),
+    });
   }
 
   override *close(): Steps {
     this.stopPolling();
+    this.stopDeviceEvents();
     this.registers.close();
     yield* super.close();
+    yield* this.devx.close();
   }
 
   protected override *destroyQueues(): Steps {
@@ -242,7 +284,6 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
 
   protected override *destroyKeys(): Steps {
     yield* super.destroyKeys();
-    yield* this.indirectKeys.destroyAll();
     yield* this.deviceMemories.destroyAll();
   }
 }

@@ -1,24 +1,26 @@
-import { ProbeRefusal } from '../../../host/call.js';
 import { ARM_CQ, RESIZE_CQ, RESIZED_CQ } from '../../../host/uverbs/abi.js';
 import { CommandCode, type Handlers, unsupported } from '../../../host/uverbs/command.js';
 import { COMMON_CAPABILITIES, onDemandPaging, PAGED_RELIABLY } from '../../../host/uverbs/device-commands.js';
 import type { Family } from '../../../host/uverbs/family.js';
-import { type Method, PROVIDER_IN } from '../../../host/uverbs/ioctl.js';
 import { createUserQp, type QpFactory } from '../../../host/uverbs/qp-commands.js';
 import { withXrc } from '../../../host/uverbs/xrc-commands.js';
-import { invalid, VerbsError } from '../../../model/errors.js';
+import { invalid } from '../../../model/errors.js';
 import { TICKS_PER_MILLISECOND } from '../completion-entries.js';
 import { ADDRESS_INDEXES } from '../destinations.js';
 import { MAX_QUEUE_SIZE, MAX_SRQ_SGE } from '../device.js';
+import { DEVX_METHODS } from '../devx/methods.js';
 import { MLX5_RESIZE_CQ, QpFlag } from './abi.js';
 import { Mlx5Context, readQpRequest } from './context.js';
 import { MLX5_COUNTERS } from './counters.js';
 import { DEVICE_MEMORY_BYTES, DEVICE_MEMORY_METHODS } from './device-memory.js';
 import { ETHERNET_CAPABILITIES, ETHERNET_DEVICE } from './ethernet/capabilities.js';
 import { ETHERNET_COMMANDS, ETHERNET_QPS } from './ethernet/commands.js';
+import { MATCHER_METHODS } from './ethernet/matchers.js';
 import { listCq, MLX5_FLUSHING } from './flushing.js';
-import { INDIRECT_KEY_METHODS } from './indirect-keys.js';
+import { IMPORTED_QUEUE_METHODS } from './imported-queues.js';
+import { IMPORT_METHODS } from './importing.js';
 import { checkPlace } from './places.js';
+import { UAR_METHODS } from './uars.js';
 
 /** The provider's part says which end of DC it is. */
 const DRIVER_QP_TYPE = 0xff;
@@ -47,19 +49,6 @@ const COMMANDS: Handlers<Mlx5Context> = {
     device.resize(address, count);
     listCq(directory, device);
     command.respond(RESIZED_CQ, { cqe });
-  },
-};
-
-const QUERY_CAPABILITIES = Buffer.of(1, 0);
-
-/** libmlx5 asks the firmware for capabilities by itself, and does without them. */
-const FIRMWARE_COMMAND: Method = {
-  object: 0x1000,
-  method: 0x1000,
-  attributes: 0,
-  run(_context, ioctl) {
-    const Refusal = QUERY_CAPABILITIES.equals(ioctl.input(PROVIDER_IN).subarray(0, 2)) ? ProbeRefusal : VerbsError;
-    throw new Refusal('EPROTONOSUPPORT', 'the device has no DEVX');
   },
 };
 
@@ -101,7 +90,8 @@ export const MLX5: Family = withXrc({
   capabilities: COMMON_CAPABILITIES | ETHERNET_CAPABILITIES,
   commands: { ...COMMANDS, ...ETHERNET_COMMANDS },
   otherQps: { ...ETHERNET_QPS, [DRIVER_QP_TYPE]: createDcQp },
-  methods: [...DEVICE_MEMORY_METHODS, ...INDIRECT_KEY_METHODS, FIRMWARE_COMMAND],
+  methods: [...DEVICE_MEMORY_METHODS, ...UAR_METHODS, ...IMPORT_METHODS, ...MATCHER_METHODS, ...DEVX_METHODS],
+  methodsOnceImported: IMPORTED_QUEUE_METHODS,
   flushing: MLX5_FLUSHING,
   open: Mlx5Context.open,
 });

@@ -19,7 +19,7 @@ export function listCq(directory: RingDirectory, cq: Mlx5Cq): void {
 /** Only one of XRC has a completion queue of its own. Its progress has the head of its list in the upper half. */
 export function listSrq(directory: RingDirectory, srq: Mlx5Srq, cq: Mlx5Cq | undefined): void {
   const { ring } = srq;
-  const listing = { ...ring.place, kind: RingKind.SharedReceives, cq };
+  const listing = { ...ring.place, kind: RingKind.SharedReceives, cq, isCyclic: Number(!ring.place.isLinked) };
   ring.onProgress = directory.set(srq, listing, () => ring.retired | (ring.head << 16));
 }
 
@@ -58,7 +58,7 @@ export const MLX5_FLUSHING: RingFlushing = {
         return true;
       };
     }
-    const isLinked = kind === RingKind.SharedReceives;
+    const isLinked = kind === RingKind.SharedReceives && !listed.isCyclic;
     const ring = new ReceiveRing({ ...listed, isLinked }, ignoreFault);
     const work = new ReceiveWork();
     ring.posted = ring.taken = progress & COUNTER_MASK;

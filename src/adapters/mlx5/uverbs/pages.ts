@@ -31,6 +31,12 @@ function findPageBytes(): number {
   return Number(vector.readBigUInt64LE(at + 8));
 }
 
+/** What a program gives to `mmap` for a UAR that it has allocated. */
+export function registersMapping(): { offset: number; length: number } {
+  const length = findPageBytes();
+  return { offset: (MapCommand.MoreRegisters << 8) * length, length };
+}
+
 /** `deviceMemoryAt` gives the place of the allocation that has an index. */
 export function placeOfMapping(offset: number, deviceMemoryAt: (index: number) => number): number {
   const page = offset / findPageBytes();

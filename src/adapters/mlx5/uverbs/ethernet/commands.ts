@@ -33,7 +33,7 @@ import { RAW_PACKET } from './capabilities.js';
 import { decodeFlow } from './flows.js';
 
 /** They have only the extended form. */
-const enum Code {
+export const enum Code {
   CreateFlow = 50,
   DestroyFlow,
   CreateWq,

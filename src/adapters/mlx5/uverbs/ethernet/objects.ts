@@ -5,10 +5,12 @@ import { invalid } from '../../../../model/errors.js';
 import type { Flow } from '../../../../nic/ethernet/flow.js';
 import { RawQueuePair } from '../../../../nic/ethernet/raw-queue-pair.js';
 import type { IndirectionTable } from '../../../../nic/ethernet/rss.js';
+import type { Matcher } from './matchers.js';
 
 /** A context's objects of raw Ethernet. Its work queues are among its queue pairs, since the NIC treats them alike. */
 export class EthernetObjects {
-  readonly flows = new Handles<Flow>('flow');
+  readonly flows = new Handles<Pick<Flow, 'destroy'>>('flow');
+  readonly matchers = new Handles<Matcher>('flow matcher');
   readonly tables = new Handles<IndirectionTable>('indirection table');
   readonly workQueues = new WeakSet<object>();
 
@@ -29,6 +31,7 @@ export class EthernetObjects {
   *destroyAll(): Steps {
     const { qps } = this.context;
     yield* this.flows.destroyAll();
+    yield* this.matchers.destroyAll();
     for (const { qp, handle } of qps.values()) if (qp instanceof RawQueuePair && qp.rss) yield void qps.destroy(handle);
     yield* this.tables.destroyAll();
   }
