@@ -159,6 +159,8 @@ EXPORT void *mmap64(void *address, size_t length, int protection, int flags, int
   return map_through(mmap_by_name, address, length, protection, flags, fd, offset);
 }
 
+void *map_device(int device, size_t length) { return map_through(mmap, NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, device, 0); }
+
 static void *map_through_first(void *address, size_t length, int protection, int flags, int fd, off_t offset) {
   return map_through(first_mmap, address, length, protection, flags, fd, offset);
 }

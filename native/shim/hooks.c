@@ -116,7 +116,7 @@ static operation *const wrappers[ROWS] = {ALL_ROWS(NAME_WRAPPER)};
 // A latch that is there belongs to a context that was closed, or to this one before its first use.
 static int map_latch(int device) {
   if (device >= MAX_LATCH_FD) return EMFILE;
-  void *latch = mmap(NULL, sizeof(struct latch), PROT_READ | PROT_WRITE, MAP_SHARED, device, 0);
+  void *latch = map_device(device, sizeof(struct latch));
   if (latch == MAP_FAILED) return errno;
   if (latches[device]) munmap(latches[device], sizeof(struct latch));
   latches[device] = latch;

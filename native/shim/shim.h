@@ -96,5 +96,8 @@ ssize_t end_netlink_send(int fd, ssize_t sent);
 
 int open_device(const char *name, int flags);
 
+// Maps the start of a device, whichever library's `mmap` comes first.
+void *map_device(int device, size_t length);
+
 // Wraps the functions that a reply names. Returns 0 or an errno.
 int install_hooks(int device, const struct reply *reply);

@@ -6,7 +6,7 @@ import { socketNameFor } from '../../dist/host/control.js';
 import { holdNic, startOn, succeedOn } from '../support/nic.js';
 import { asUser, copyPackage } from '../support/places.js';
 import { freshAddress, succeed } from '../support/processes.js';
-import { compile, NAMESPACES, needs, scratchFolder, UNSHARE_NETWORK } from '../support/tools.js';
+import { compile, NAMESPACES, needs, ON_RDMA_CORE_65, scratchFolder, UNSHARE_NETWORK } from '../support/tools.js';
 import { AS_ROOT, COMPILER, freshSide, scenario, TWO_AT_ONCE } from './support.js';
 
 const life = (...words) => scenario('process-life', ...words);
@@ -68,10 +68,10 @@ describe('a process keeps its device', ALL, () => {
     await quietly(freshSide(), 'sh', '-ec', script, 'sh', ...life('transfers'));
   });
 
-  for (const adapter of ['rxe', 'mlx5']) {
-    test(`with another allocator, on ${adapter}`, async () => {
+  for (const [adapter, env] of Object.entries({ rxe: {}, mlx5: {}, mana: ON_RDMA_CORE_65 })) {
+    test(`with another allocator, on ${adapter}`, needs(...Object.values(env)), async () => {
       const script = 'for name in tcmalloc_minimal.so.4 jemalloc.so.2 mimalloc.so.2; do LD_PRELOAD=lib$name "$@"; done';
-      await quietly({ ...side, adapter }, 'sh', '-ec', script, 'sh', ...life('transfers'));
+      await quietly({ address: side.address, adapter, env }, 'sh', '-ec', script, 'sh', ...life('transfers'));
     });
   }
 });

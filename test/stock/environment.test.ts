@@ -3,9 +3,10 @@ import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, test } from 'node:test';
 import { HERE, holdNic, startOn, statOf, succeedOn } from '../support/nic.js';
+import { onCm, runPair } from '../support/pairs.js';
 import { asUser, copyPackage } from '../support/places.js';
 import { run, until, VERBWIRE } from '../support/processes.js';
-import { NAMESPACES, needs, scratchFolder, UNSHARE_NETWORK } from '../support/tools.js';
+import { NAMESPACES, needs, ON_RDMA_CORE_65, RDMA_CORE_65, scratchFolder, UNSHARE_NETWORK } from '../support/tools.js';
 import { AS_ROOT, COMPILER, freshSide, scenario, TWO_AT_ONCE } from './support.js';
 
 const life = (...words) => scenario('process-life', ...words);
@@ -164,4 +165,17 @@ test('a run works in a deleted folder, with closed standard descriptors and NODE
     exec <&- >&- 2>&-`;
   const closed = ['sh', '-c', 'exec "$@" <&- >&- 2>&-', 'sh'];
   await succeedOn(freshSide({ place: after(script) }), ...closed, ...life('transfers'));
+});
+
+const RSPRELOAD = `${RDMA_CORE_65}/lib/rsocket/librspreload.so`;
+
+test('iperf3 moves its data over librspreload', needs('iperf3', RSPRELOAD), async () => {
+  const iperf3 = ['env', `LD_PRELOAD=${RSPRELOAD}`, 'iperf3'];
+  const pair = {
+    server: (port) => [...iperf3, '--server', '--one-off', '--version4', '--port', port],
+    client: (port, host) => [...iperf3, '--client', host, '--port', port, '--bytes', '1M', '--json'],
+    ready: onCm,
+  };
+  const { client } = await runPair(pair, freshSide({ env: ON_RDMA_CORE_65 }));
+  assert.ok(JSON.parse(client.stdout).end.sum_received.bytes > 500_000, client.stdout);
 });
