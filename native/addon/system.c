@@ -24,7 +24,7 @@ napi_value syscall_numbers(napi_env env) {
       CALL(getsockname), CALL(getsockopt), CALL(getxattr), CALL(ioctl), CALL(listen), CALL(madvise), CALL(memfd_create), CALL(mlock),
       CALL(pidfd_open), CALL(pipe2), CALL(ppoll), CALL(prlimit64), CALL(read), CALL(sched_yield), CALL(setpgid),
       CALL(setsockopt), CALL(socket), CALL(socketpair), CALL(timerfd_create), CALL(timerfd_settime), CALL(waitid),
-      CALL(write), CALL(setns), CALL(futex), CALL(getpeername),
+      CALL(write), CALL(exit_group), CALL(setns), CALL(futex), CALL(getpeername),
   };
   napi_value table;
   napi_create_object(env, &table);

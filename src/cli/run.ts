@@ -1,7 +1,7 @@
 import { getSystemErrorMap } from 'node:util';
 import { type LaunchOptions, launch } from '../host/launcher/launch.js';
 import { findProgram } from '../os/executable.js';
-import { dieOf, type Outcome } from '../os/process.js';
+import { dieOf, exitUnchecked, type Outcome } from '../os/process.js';
 import { warn } from './output.js';
 
 /** The statuses that a shell gives. */
@@ -9,7 +9,7 @@ const [NOT_EXECUTABLE, NOT_FOUND] = [126, 127];
 
 export type RunCommandOptions = Omit<LaunchOptions, 'command' | 'warn'>;
 
-export const endAs = ({ code, signal }: Outcome): never => (signal ? dieOf(signal) : process.exit(code ?? 1));
+export const endAs = ({ code, signal }: Outcome): never => (signal ? dieOf(signal) : exitUnchecked(code ?? 1));
 
 export const run = async (command: string[], options: RunCommandOptions): Promise<never> =>
   endAs(await runToEnd(command, options));

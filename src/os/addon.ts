@@ -8,6 +8,7 @@ export type SyscallName =
   | 'close'
   | 'connect'
   | 'eventfd2'
+  | 'exit_group'
   | 'fallocate'
   | 'fcntl'
   | 'futex'

@@ -58,6 +58,12 @@ export function reapOrphans(child: number): void {
   });
 }
 
+/** A sanitizer that is preloaded for a program is in this process too, and would report Node's leaks and change the status. */
+export function exitUnchecked(status: number): never {
+  if (/lib(clang_rt\.)?[al]san/.test(process.env.LD_PRELOAD ?? '')) trySyscall('exit_group', status);
+  process.exit(status);
+}
+
 /** These signals would leave a core dump of this process, in the place of the one that matters. */
 const DUMPS_CORE = /^SIG(QUIT|ILL|TRAP|ABRT|IOT|BUS|FPE|SEGV|XCPU|XFSZ|SYS)$/;
 
@@ -67,7 +73,7 @@ export function dieOf(signal: NodeJS.Signals): never {
     addon.forwardSignals(0, numbersOf([signal]));
     process.kill(process.pid, signal);
   }
-  process.exit(128 + constants.signals[signal]);
+  exitUnchecked(128 + constants.signals[signal]);
 }
 
 /** Moves this process out of reach of the terminal's signals. A new session would also be scheduled apart from its clients, and lag. */

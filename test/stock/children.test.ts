@@ -71,7 +71,7 @@ describe('a process keeps its device', ALL, () => {
   for (const [adapter, env] of Object.entries({ rxe: {}, mlx5: {}, mana: ON_RDMA_CORE_65 })) {
     test(`with another allocator, on ${adapter}`, needs(...Object.values(env)), async () => {
       const script = 'for name in tcmalloc_minimal.so.4 jemalloc.so.2 mimalloc.so.2; do LD_PRELOAD=lib$name "$@"; done';
-      await quietly({ address: side.address, adapter, env }, 'sh', '-ec', script, 'sh', ...life('transfers'));
+      await quietly(freshSide({ adapter, env }), 'sh', '-ec', script, 'sh', ...life('transfers'));
     });
   }
 });

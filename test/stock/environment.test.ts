@@ -179,3 +179,9 @@ test('iperf3 moves its data over librspreload', needs('iperf3', RSPRELOAD), asyn
   const { client } = await runPair(pair, freshSide({ env: ON_RDMA_CORE_65 }));
   assert.ok(JSON.parse(client.stdout).end.sum_received.bytes > 500_000, client.stdout);
 });
+
+test('a preloaded AddressSanitizer does not report on the launcher', COMPILER, async () => {
+  const LD_PRELOAD = (await run(['cc', '-print-file-name=libasan.so'])).stdout.trim();
+  const { code, stderr } = await startOn(freshSide({ env: { LD_PRELOAD } }), ['sh', '-c', 'exit 7']).ended;
+  assert.deepEqual({ code, stderr }, { code: 7, stderr: '' });
+});
