@@ -14,6 +14,7 @@ import type { SharedReceiveQueue } from '../../nic/queues/shared-receive-queue.j
 import type { ProtectionDomain } from '../../nic/resources.js';
 import type { Run } from '../../nic/run.js';
 import type { CompletionSink, ReceiveSource, SendSource } from '../../nic/seam.js';
+import { alignUp } from '../../os/struct.js';
 import { dumpCompletions, dumpReceives, dumpSends } from './dump.js';
 import { readReceive, readSend } from './entries.js';
 import {
@@ -185,7 +186,16 @@ export interface RxeQpRequest
   readonly receiveCq: RxeCq;
   readonly srq: RxeSrq | undefined;
   readonly capacity: QpCapacity;
+  /** Linux grants nothing where nothing is asked for, and inline data to the byte. Our own driver gets a little more. */
+  readonly isGenerous?: boolean;
 }
+
+const generous = (capacity: QpCapacity): QpCapacity => ({
+  ...capacity,
+  maxSend: Math.max(1, capacity.maxSend),
+  maxReceive: Math.max(1, capacity.maxReceive),
+  maxInline: alignUp(Math.max(1, capacity.maxInline), ElementAt.End),
+});
 
 export class RxeQp {
   readonly qp: QueuePair;
@@ -200,12 +210,13 @@ export class RxeQp {
     readonly request: RxeQpRequest,
   ) {
     const { srq } = request;
-    const wanted = srq ? { ...request.capacity, maxReceive: 0, maxReceiveSge: 0 } : request.capacity;
-    checkQpCapacity(wanted);
+    const asked = srq ? { ...request.capacity, maxReceive: 0, maxReceiveSge: 0 } : request.capacity;
+    checkQpCapacity(asked);
+    const wanted = request.isGenerous ? generous(asked) : asked;
     nic.admit(request.pd.run, 'create_qp');
     // Elements and inline data share their room, so asking for more of one gives more of the other.
-    const maxSendSge = Math.max(1, wanted.maxSendSge, Math.ceil(wanted.maxInline / ElementAt.End));
-    const itemBytes = maxSendSge * ElementAt.End;
+    const itemBytes = Math.max(wanted.maxSendSge * ElementAt.End, wanted.maxInline);
+    const maxSendSge = Math.floor(itemBytes / ElementAt.End);
     const sendRing = memory.allocate(sendRingShape(wanted.maxSend, itemBytes));
     this.sends = new SendRing(sendRing, itemBytes, request.type === 'ud');
     try {

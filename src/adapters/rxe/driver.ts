@@ -91,6 +91,7 @@ export class PdDriver implements ProviderPd {
       receiveCq: (request.receiveCq as CqDriver).device,
       srq: (request.srq as SrqDriver | undefined)?.device,
       signalAll: false,
+      isGenerous: true,
     });
     return new QpDriver(this.host, device);
   }

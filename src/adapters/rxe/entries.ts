@@ -67,7 +67,7 @@ export function readSend(ring: Ring, at: number, itemBytes: number, isDatagram: 
     work.inlineAddress.setNumber(ring.address + data + DataAt.Items);
     if (work.length < 0 || work.length > itemBytes) work.status = Status.LocalLength;
   } else {
-    if (!readList(view, data, itemBytes / ElementAt.End, work.list)) work.status = Status.LocalQpOperation;
+    if (!readList(view, data, (itemBytes / ElementAt.End) | 0, work.list)) work.status = Status.LocalQpOperation;
     work.length = work.list.length;
   }
 }

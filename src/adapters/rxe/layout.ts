@@ -70,7 +70,7 @@ const log2Above = (value: number): number => 32 - Math.clz32(value - 1);
 
 const shapeFor = (entries: number, entryBytes: number): RingShape => ({
   log2EntryBytes: log2Above(entryBytes),
-  mask: 2 ** log2Above(Math.max(entries, 1) + 1) - 1,
+  mask: 2 ** log2Above(entries + 1) - 1,
 });
 
 export const completionRingShape = (entries: number): RingShape => shapeFor(entries, CompletionAt.End);

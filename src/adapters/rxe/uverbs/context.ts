@@ -24,7 +24,7 @@ export class RxeContext extends Context<RxeCq, RxeSrq, RxeQp> {
   }
 
   createSrq({ pd, size, maxSge, onEvent }: SrqInit, command: Command): RxeSrq {
-    const srq = new RxeSrq(this.nic, this.rings, pd, size, maxSge, onEvent);
+    const srq = new RxeSrq(this.nic, this.rings, pd, size, Math.max(1, maxSge), onEvent);
     command.providerResponse = this.announce(srq);
     return srq;
   }
