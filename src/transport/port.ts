@@ -117,6 +117,7 @@ export interface ResponderPort extends SharedPort {
   readonly portCounters: Counters;
   /** What a datagram does that is longer than the receive: fail that and the queue pair, fail only that, or nothing. */
   readonly longDatagrams?: 'fatal' | 'reported' | 'dropped';
+  readonly hasSharedReceives?: boolean;
   takeReceive(into: ReceiveWork): boolean;
   completeReceive(work: ReceiveWork, status: Status, firstPsn: Psn, lastPsn: Psn): PendingCompletion;
   /** Says why a packet has had no effect. */

@@ -93,6 +93,8 @@ export abstract class Responder implements DmaClient {
     if (this.message !== (traits & Trait.First ? 0 : message)) return this.invalid(OUT_OF_PLACE);
     if (traits & Trait.Last ? payloadLength > count * mtu : payloadLength !== count * mtu)
       return this.invalid(wrongPayload(packet, mtu));
+    if (message === Trait.Write && !(this.port.attributes.access & Access.RemoteWrite))
+      return this.invalid(notAllowed(Access.RemoteWrite));
     const needsReceive = (traits & (Trait.Send | Trait.Immediate)) !== 0;
     if (traits & Trait.First) this.beginMessage(packet.psn);
     if (needsReceive && count > 1 && !this.hasReceiveFor(packet)) return Verdict.NotTaken;
@@ -204,10 +206,9 @@ export abstract class Responder implements DmaClient {
   }
 
   private findInWrite(packet: Packet): Verdict {
-    const { keys, attributes } = this.port;
+    const { keys } = this.port;
     const { traits, payloadLength } = packet;
     if (traits & Trait.First) {
-      if (!(attributes.access & Access.RemoteWrite)) return this.invalid(notAllowed(Access.RemoteWrite));
       if (!isMessageLength(packet.remoteLength)) return this.invalid(TOO_LONG);
       this.writeStart.setPast(packet.remote, 0);
       this.writeLength = packet.remoteLength;

@@ -35,6 +35,8 @@ export class UnreliableResponder extends Responder {
       this.port.fail();
     } else {
       this.port.noteDrop(packet, this.cause);
+      // A shared receive cannot go back to its queue, and other queue pairs may be waiting for it.
+      if (verdict === Verdict.AccessViolation && this.port.hasSharedReceives) this.failReceiveFor(verdict);
     }
   }
 }

@@ -4,6 +4,7 @@ import { decodeAttributes, encodeChanges } from '../../model/attribute-mask.js';
 import { checkAttributeRanges, type Path, PORT_NUMBER, type QpChanges } from '../../model/attributes.js';
 import { checkRange, invalid } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
+import { LIMITS } from '../../model/limits.js';
 import { DEFAULT_HOP_LIMIT } from '../../model/marking.js';
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
 import type { ADDRESS, DESTINATION, MODIFY_QP } from './abi.js';
@@ -16,9 +17,14 @@ export { encodeChanges };
 /** A card's driver cuts these down to their fields, and refuses none. */
 const FIELD_MASKS = { retryCount: 7, rnrRetry: 7, minRnrTimer: 31, timeout: 31 } as const;
 
+/** Drivers round the depths for reads and atomics up to a power of two. */
 export function decodeChanges(fields: Fields, { isSoftware }: Family): QpChanges {
   const changes = decodeAttributes(fields.attr_mask, fields, () => decodePath(fields.dest));
+  // As in Linux, a later path names the port too, which only RC may then change.
+  if (changes.path && changes.state !== 'rtr') changes.port ??= PORT_NUMBER;
   if (changes.remoteQpn) changes.remoteQpn &= 0xffffff;
+  for (const name of ['maxReadAtomic', 'maxDestReadAtomic'] as const)
+    if (changes[name] && changes[name] < LIMITS.maxReadAtomic) changes[name] = 2 ** Math.ceil(Math.log2(changes[name]));
   if (isSoftware) return changes;
   for (const name of Object.keys(FIELD_MASKS) as (keyof typeof FIELD_MASKS)[])
     if (changes[name]) changes[name] &= FIELD_MASKS[name];

@@ -102,8 +102,10 @@ export const MEMORY_COMMANDS: Handlers = {
     command.respond(REREGISTERED_REGION, { lkey: region.lkey, rkey: region.key });
   },
 
-  [CommandCode.DeregisterRegion]({ regions }, command) {
-    regions.destroy(command.read(HANDLE).handle);
+  [CommandCode.DeregisterRegion]({ family, regions }, command) {
+    const { handle } = command.read(HANDLE);
+    if (family.isSoftware && regions.get(handle).users > 0) throw invalid('a window is bound to the region');
+    regions.destroy(handle);
   },
 
   [CommandCode.AllocateWindow]({ nic, pds, windows }, command) {

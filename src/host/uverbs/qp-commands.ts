@@ -1,4 +1,5 @@
 import { acceptsSends, type QpCapacity, type QpType } from '../../model/attributes.js';
+import { invalid } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
 import { hookPollsOf } from '../hooks.js';
@@ -25,6 +26,7 @@ import { type QpListeners, UserQp } from './user-qp.js';
 /** By `enum ibv_qp_type`. */
 export const QP_TYPE_CODES: Record<number, QpType | undefined> = { 2: 'rc', 3: 'uc', 4: 'ud' };
 
+const XRC_SEND = 9;
 const BLOCK_OWN_MULTICAST = 2;
 
 const encodeCapacity = (capacity: QpCapacity): Omit<GivensOf<typeof CREATED_QP>, 'reserved'> => ({
@@ -81,6 +83,7 @@ export const describeCreated = ({ handle, qp, device }: UserQp): GivensOf<typeof
 });
 
 function createQp(context: Context, command: Command, request: QpFields): GivensOf<typeof CREATED_QP> {
+  if (request.qp_type === XRC_SEND && request.is_srq) throw invalid('an XRC sender has no shared receive queue');
   const type = QP_TYPE_CODES[request.qp_type];
   const make = context.family.otherQps?.[request.qp_type] as QpFactory | undefined;
   if (make) return describeCreated(make(context, command, request));

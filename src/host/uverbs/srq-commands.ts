@@ -47,7 +47,6 @@ export function createSrq(
 
 export function readSrqChanges(command: Command): { handle: number; size?: number; limit?: number } {
   const { srq_handle, attr_mask, max_wr, srq_limit } = command.read(MODIFY_SRQ);
-  if (attr_mask & ~(CHANGE_SIZE | CHANGE_LIMIT)) throw invalid('only the size and the limit can change');
   return {
     handle: srq_handle,
     size: attr_mask & CHANGE_SIZE ? max_wr : undefined,

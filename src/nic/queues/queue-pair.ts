@@ -383,7 +383,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     if (this.attributes.notifyDrained) this.request.onEvent('sq_drained');
   }
 
-  protected get hasSharedReceives(): boolean {
+  get hasSharedReceives(): boolean {
     return this.srq !== undefined;
   }
 

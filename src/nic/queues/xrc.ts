@@ -30,7 +30,7 @@ export class XrcTarget extends QueuePair {
     return super.completeReceive(work, status, firstPsn, lastPsn);
   }
 
-  protected override get hasSharedReceives(): boolean {
+  override get hasSharedReceives(): boolean {
     return true;
   }
 
