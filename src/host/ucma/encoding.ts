@@ -39,7 +39,7 @@ export const decodeParameters = (
   initiatorDepth: fields.initiator_depth,
   retryCount: fields.retry_count,
   rnrRetry: fields.rnr_retry_count,
-  flowControl: fields.flow_control !== 0,
+  flowControl: (fields.flow_control & 1) !== 0,
   srq: fields.srq !== 0,
   ece: { vendor: ece.vendor_id, options: ece.attr_mod },
 });

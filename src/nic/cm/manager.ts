@@ -65,7 +65,7 @@ export class ConnectionManager {
     readonly random: Random,
   ) {
     this.gsi = new GeneralServices(engine, router, counters);
-    this.ports = new Ports(random, engine.timers.clock);
+    this.ports = new Ports(port.address, random, engine.timers.clock);
     this.timers = engine.timers;
   }
 

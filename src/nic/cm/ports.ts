@@ -27,6 +27,7 @@ export class Ports {
   private readonly vacated = new Map<number, number>();
 
   constructor(
+    private readonly address: Gid,
     private readonly random: Random,
     private readonly clock: Clock,
   ) {}
@@ -48,9 +49,9 @@ export class Ports {
   checkFree(id: CmId, { ip, port }: SocketAddress, mayShare: boolean): void {
     for (const [other, bound] of this.owners.get(keyOf(id.portSpace, port)) ?? []) {
       if (other === id || (mayShare && other.options.reuseAddress && !other.isListening)) continue;
-      if (!takes(other, bound, ip) && !takes(id, ip, bound)) continue;
-      const code = ip.isUnspecified || bound.isUnspecified ? 'EADDRNOTAVAIL' : 'EADDRINUSE';
-      throw new PortTaken(code, `port ${port} is taken`);
+      const isWild = this.isWildcard(ip) || this.isWildcard(bound);
+      if (takes(other, bound, ip) || takes(id, ip, bound) || (isWild && ip.isIpv4 === bound.isIpv4))
+        throw new PortTaken(isWild ? 'EADDRNOTAVAIL' : 'EADDRINUSE', `port ${port} is taken`);
     }
   }
 
@@ -84,6 +85,11 @@ export class Ports {
     if (end > now) this.vacated.set(key, end);
     else this.vacated.delete(key);
     return end > now;
+  }
+
+  /** To Linux "localhost" is one too, where ports are concerned. */
+  private isWildcard(ip: Gid): boolean {
+    return ip.isUnspecified || (ip.isLoopback && !ip.equals(this.address));
   }
 
   private now(): number {
