@@ -8,6 +8,9 @@ import { COMPILER, freshSide, scenario } from './support.js';
 let built = '';
 const program = () => (built ||= compile('test/programs/refusals.c', '-libverbs', '-lmlx5'));
 
+/** Node has no name for the errno of a firmware command that failed. */
+const ERRNO = { ...constants.errno, EREMOTEIO: 121 };
+
 function tally(pairs) {
   const counts = {};
   for (const [errno, count] of pairs) counts[errno] = (counts[errno] ?? 0) + count;
@@ -18,7 +21,7 @@ function tally(pairs) {
 const explained = (stderr) =>
   tally(
     [...stderr.matchAll(/(?:refused with|ibv_query_gid_ex) (E[A-Z]+).*?(?: \((\d+) more\))?$/gm)].map(
-      ([, code, more]) => [constants.errno[code], Number(more ?? 1)],
+      ([, code, more]) => [ERRNO[code], Number(more ?? 1)],
     ),
   );
 
@@ -33,7 +36,13 @@ const CAUSES = {
   mlx5: [...OF_POSTS, /CREATE_CQ fails with status 0x50/],
   mana: [/ibv_req_notify_cq is refused/],
 };
-const OF_ALL = [/ibv_post_send .* is full/, /ibv_post_recv .* is full/, /descriptor 600 is not open/, /no dma-buf/];
+const OF_ALL = [
+  /no device file .*uverbs9/,
+  /ibv_post_send .* is full/,
+  /ibv_post_recv .* is full/,
+  /descriptor 600 is not open/,
+  /no dma-buf/,
+];
 
 describe('--explain', { ...COMPILER, ...needs(RDMA_CORE_65, VERBS_HEADER) }, () => {
   for (const [adapter, causes] of Object.entries(CAUSES)) {

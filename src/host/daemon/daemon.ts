@@ -1,4 +1,4 @@
-import { checkChoice, VerbsError } from '../../model/errors.js';
+import { checkChoice, quote, VerbsError } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
 import { SystemClock } from '../../os/clock.js';
 import { closeAll, type LocalSocket, ownUid } from '../../os/local-socket.js';
@@ -76,7 +76,7 @@ export class Daemon {
     if (name === CM_DEVICE) return open((pipe) => new CmFile(pipe, devices, pid), devices);
     const device = devices.find(({ node }) => node === name) ?? this.asOtherFamily(devices, name);
     if (device) return open((pipe) => new VerbsFile(pipe, device, this.slots), [device]);
-    throw new VerbsError('ENOENT', 'there is no such device');
+    throw new VerbsError('ENOENT', `there is no device file ${quote(name)}`);
   }
 
   openFile<File extends OpenFile>(make: (pipe: OutgoingPipe) => File, mode?: number): File {
