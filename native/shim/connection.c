@@ -27,7 +27,10 @@ static struct __attribute__((aligned(LARGEST_PAGE))) {
   pthread_mutex_t lock;
   struct private_fd *connection, *waker;
   struct doorbell *_Atomic doorbell;
+  struct call_log *_Atomic log;
 } own;
+
+static const struct request CATCH_UP = {.kind = REQUEST_CATCH_UP, .version = PROTOCOL_VERSION};
 
 static sigset_t callers_signals;
 
@@ -125,6 +128,21 @@ static struct private_fd *make_private(int fd) {
   return copy;
 }
 
+static void begin_logging(int socket, int file) {
+  struct call_log *log = mmap(NULL, sizeof *log, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  close(file);
+  if (log == MAP_FAILED) return;
+  madvise(log, sizeof *log, MADV_DONTFORK);
+  describe_checkers(log);
+  own.log = log;
+  // Valgrind does not know the system call, and would say so at length.
+  if (!log->wants_page_events || log->is_under_valgrind) return;
+  int events = open_page_events();
+  struct request request = {REQUEST_PAGE_EVENTS, PROTOCOL_VERSION, .length = events < 0 ? errno : 0};
+  exchange(socket, &request, &(struct reply){0}, (int[MAX_DESCRIPTORS]){events}, events >= 0);
+  if (events >= 0) close(events);
+}
+
 static int connect_to_daemon(void) {
   struct ucred peer;
   int fds[MAX_DESCRIPTORS], fd = dial(&peer);
@@ -134,11 +152,13 @@ static int connect_to_daemon(void) {
   madvise(&own, sizeof own, MADV_WIPEONFORK);
   own_private_fds();
   own.doorbell = NULL;
+  own.log = NULL;
   close_private(own.connection);
   close_private(own.waker);
   void *page = mmap(NULL, sizeof *own.doorbell, PROT_READ | PROT_WRITE, MAP_SHARED, fds[0], 0);
   close(fds[0]);
   own.waker = make_private(fds[1]);
+  if (fds[2] >= 0) begin_logging(fd, fds[2]);
   own.connection = own.waker && page != MAP_FAILED ? copy_privately(fd) : NULL;
   close(fd);
   if (!own.connection) return own.waker && page == MAP_FAILED ? ENOMEM : EMFILE;
@@ -153,8 +173,15 @@ static const char *reason_for(int error) {
   return error == EMFILE ? "too many files are open; raise `ulimit -n`" : strerror(error);
 }
 
+// Each reply brings as many ranges as there is room for.
+static void take_delivered(struct call_log *log, int socket) {
+  for (define_delivered(log); log->delivered_count == DELIVERED_RANGES; define_delivered(log))
+    if (exchange(socket, &CATCH_UP, &(struct reply){0}, (int[MAX_DESCRIPTORS]){-1}, 0)) return;
+}
+
 // As with a system call, no signal handler runs in the middle of it: one that cleans up would wait for its own lock.
-static int ask(const struct request *request, struct reply *reply, int *fd, bool is_quiet) {
+// With no request it only connects.
+static int ask(const struct request *request, const struct call_stack *stack, struct reply *reply, int *fd, bool is_quiet) {
   int fds[MAX_DESCRIPTORS] = {-1}, cancel_state;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   sigset_t all, mask;
@@ -164,10 +191,13 @@ static int ask(const struct request *request, struct reply *reply, int *fd, bool
   pthread_mutex_lock(&own.lock);
   callers_signals = mask;
   int error = is_intact(own.connection) ? 0 : connect_to_daemon();
-  if (!error) {
-    error = exchange(begin_use(own.connection), request, reply, fds, 0);
+  if (!error && request) {
+    if (own.log) own.log->command = stack ? *stack : (struct call_stack){0};
+    int socket = begin_use(own.connection);
+    error = exchange(socket, request, reply, fds, 0);
+    if (own.log) take_delivered(own.log, socket);
     end_use(own.connection);
-  } else if (!is_quiet && check_root()) {
+  } else if (error && !is_quiet && check_root()) {
     say_no_device(reason_for(error));
   }
   pthread_mutex_unlock(&own.lock);
@@ -181,7 +211,33 @@ bool is_awaiting_daemon(long call, uintptr_t argument) {
   return (call == SYS_futex && argument == (uintptr_t)&own.lock) || (call == SYS_recvmsg && own.connection && (int)argument == own.connection->in_use);
 }
 
-int ask_daemon(const struct request *request, struct reply *reply, int *fd) { return ask(request, reply, fd, false); }
+int ask_daemon(const struct request *request, struct reply *reply, int *fd) {
+  // Only the answer to the greeting tells whether stacks are wanted.
+  int error = own.doorbell ? 0 : ask(NULL, NULL, reply, fd, false);
+  if (error) return error;
+  struct call_stack stack, *walked = own.log ? &stack : NULL;
+  if (walked) walk_stack(walked, false);
+  return ask(request, walked, reply, fd, false);
+}
+
+struct call_log *own_call_log(void) { return own.log; }
+
+bool catch_up(void) {
+  if (own.log && ask(&CATCH_UP, NULL, &(struct reply){0}, &(int){0}, true)) own.log = NULL;
+  return own.log;
+}
+
+static bool wakes_engine(struct doorbell *page) {
+  if (!page->sleeping || !atomic_exchange(&page->sleeping, 0)) return false;
+  eventfd_write(begin_use(own.waker), 1);
+  end_use(own.waker);
+  return true;
+}
+
+void wake_engine(void) {
+  struct doorbell *page = own.doorbell;
+  if (page) wakes_engine(page);
+}
 
 struct doorbell *own_doorbell(void) { return own.doorbell; }
 
@@ -191,12 +247,9 @@ bool ring_doorbell(uint32_t slot) {
   page->rung[slot / 32] |= 1u << slot % 32;
   page->rung_middle[slot / 1024] |= 1u << slot / 32 % 32;
   page->rung_top |= 1u << slot / 1024;
-  if (page->sleeping && atomic_exchange(&page->sleeping, 0)) {
-    eventfd_write(begin_use(own.waker), 1);
-    end_use(own.waker);
-    // Unless the engine has run meanwhile, the caller is about to spin, perhaps on the core that the engine needs.
-    if (page->rung_top) sched_yield();
-  }
+  // Unless the engine has run meanwhile, the caller is about to spin, perhaps on the core that the engine needs.
+  // One whose calls are logged is about to wait for the engine instead.
+  if (wakes_engine(page) && page->rung_top && !own.log) sched_yield();
   return true;
 }
 
@@ -205,7 +258,7 @@ EXPORT void pthread_exit(void *result) {
   struct request hello = {REQUEST_HELLO, PROTOCOL_VERSION, .file = run_id()};
   struct reply reply;
   int none;
-  if (syscall(SYS_gettid) == getpid()) ask(&hello, &reply, &none, true);
+  if (syscall(SYS_gettid) == getpid()) ask(&hello, NULL, &reply, &none, true);
   NEXT(pthread_exit)(result);
   __builtin_unreachable();
 }

@@ -9,6 +9,7 @@
 #include "shim.h"
 
 #define MAX_LATCH_FD 65536
+#define LOGGED (HOOK_LOG_SENDS | HOOK_LOG_RECEIVES | HOOK_LOG_POLL | HOOK_LOG_CURRENT)
 
 // The beginnings of libibverbs' structures, which its ABI fixes.
 struct context {
@@ -80,11 +81,17 @@ static void report(struct context **object, struct report body) {
 
 static void ring_on_completing(struct qp *qp, uint32_t effects);
 
+static int call_original(const void *row, void *object, uintptr_t second, uintptr_t third) {
+  const struct wrapped *wrapped = row;
+  return wrapped->hook.effects & HOOK_LATCH ? call_latched(wrapped, object, second, third) : wrapped->original(object, second, third);
+}
+
 // One copy for all wrappers, or the compiler takes long.
 __attribute__((noinline)) static int call(const struct wrapped *wrapped, void *object, uintptr_t second, uintptr_t third) {
   uint32_t effects = wrapped->hook.effects;
   if (effects & HOOK_ARM_SOLICITED_FIRST && (int)second) arm(object, 1);
-  int result = effects & HOOK_LATCH ? call_latched(wrapped, object, second, third) : wrapped->original(object, second, third);
+  struct call_log *log = effects & LOGGED && !(effects & HOOK_START_REQUESTS) ? own_call_log() : NULL;
+  int result = log ? call_logged(log, effects, call_original, wrapped, object, second, third) : call_original(wrapped, object, second, third);
   if (effects & (HOOK_POLL | HOOK_START_POLL)) {
     after_poll(object, result == (effects & HOOK_POLL ? 0 : ENOENT));
     return result;

@@ -34,6 +34,26 @@ void yield_to_threads(uint64_t microseconds);
 // NULL until this process has reached the daemon.
 struct doorbell *own_doorbell(void);
 
+// NULL unless the daemon wants this process's calls logged.
+struct call_log *own_call_log(void);
+
+// Waits until the daemon has read the log. False if it has gone.
+bool catch_up(void);
+void wake_engine(void);
+
+// Calls a wrapped function, and logs it as `effects` say.
+typedef int logged_function(const void *wrapped, void *object, uintptr_t second, uintptr_t third);
+int call_logged(struct call_log *log, uint32_t effects, logged_function *function, const void *wrapped, void *object, uintptr_t second,
+                uintptr_t third);
+
+// Checking an earlier walk reads memory in a way that valgrind would report.
+void walk_stack(struct call_stack *into, bool may_reuse);
+
+void describe_checkers(struct call_log *log);
+void define_delivered(const struct call_log *log);
+// Returns a descriptor, or -1 and sets errno.
+int open_page_events(void);
+
 // Call this after each poll of a completion queue. It may wait a moment, or do work for the daemon.
 void after_poll(const void *queue, bool was_empty);
 void take_copy_offer(struct copy_offer *offer);

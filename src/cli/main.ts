@@ -4,7 +4,14 @@ import { addVirtioCommand } from '../adapters/virtio/cli/command.js';
 import { PACKAGE_VERSION } from '../host/control.js';
 import { adapterNames } from '../host/manifest.js';
 import { MAX_HOSTS, MAX_NICS } from '../model/cluster.js';
-import { choiceOption, countOption, withNicOptions, withRunOptions, withRunSettings } from './options.js';
+import {
+  choiceOption,
+  countOption,
+  withNicOptions,
+  withRunOptions,
+  withRunSettings,
+  withVerdictOptions,
+} from './options.js';
 import { endWithOutput, warn } from './output.js';
 
 function parseSeconds(text: string): number {
@@ -33,7 +40,7 @@ const program = new Command('verbwire')
 
 /** Adds what `run` and `cluster` take for their program. */
 const withProgram = (command: Command): Command =>
-  command
+  withVerdictOptions(command)
     .addOption(choiceOption('--adapter <name>', 'the device that the program sees', adapterNames(FAMILIES)))
     .option('--replay <file>', 'play a pcap or pcapng file to the raw Ethernet queues')
     .argument('<command...>', 'the program and its arguments')

@@ -87,3 +87,21 @@ export const withRunSettings = (command: Command): Command =>
     .option('--capture <file>', 'write the packets to a pcapng file')
     .option('--strict', 'behave as the least forgiving hardware does')
     .option('--explain', 'give the cause of each error completion, refused call and dropped packet');
+
+const EXPECTATIONS = ['traffic', 'faults'];
+
+function parseExpectations(text: string, earlier: readonly string[] = []): string[] {
+  const words = text.split(',').map((word) => word.trim().toLowerCase());
+  if (words.every((word) => EXPECTATIONS.includes(word))) return [...new Set([...earlier, ...words])];
+  throw new InvalidArgumentError('It must be traffic, faults, or both with a comma between.');
+}
+
+/** Adds the options of `VerdictOptions`. */
+export const withVerdictOptions = (command: Command): Command =>
+  command
+    .option('--summary <file>', 'write what the run did as JSON, however its program ends')
+    .option(
+      '--expect <what>',
+      'traffic, faults or both: exit with 66 if nothing was sent, or a rule never fired',
+      parseExpectations,
+    );

@@ -7,7 +7,7 @@ import { warn } from './output.js';
 /** The statuses that a shell gives. */
 const [NOT_EXECUTABLE, NOT_FOUND] = [126, 127];
 
-export type RunCommandOptions = Omit<LaunchOptions, 'command' | 'warn'>;
+export type RunCommandOptions = Omit<LaunchOptions, 'command' | 'warn' | 'onSpawnError'>;
 
 export const endAs = ({ code, signal }: Outcome): never => (signal ? dieOf(signal) : exitUnchecked(code ?? 1));
 
@@ -19,12 +19,12 @@ export async function runToEnd(command: string[], options: RunCommandOptions): P
   if (command[0] === '') throw new Error('the command is empty');
   // Checked first, so that a mistyped command does not overwrite an earlier capture.
   const capture = options.capture !== undefined && findProgram(command[0]) ? options.capture : undefined;
-  try {
-    return await launch({ ...options, capture, command, warn });
-  } catch (error) {
-    const { syscall, code, errno = 0 } = error as NodeJS.ErrnoException;
+  const onSpawnError = (error: NodeJS.ErrnoException): Outcome => {
+    const { syscall, code, errno = 0 } = error;
     if (!syscall?.startsWith('spawn')) throw error;
     warn(`${command[0]}: ${code === 'ENOENT' ? 'command not found' : (getSystemErrorMap().get(errno)?.[1] ?? code)}`);
     return { code: code === 'ENOENT' ? NOT_FOUND : NOT_EXECUTABLE, signal: null };
-  }
+  };
+  // Node throws some of these errors, and emits the others.
+  return launch({ ...options, capture, command, warn, onSpawnError }).catch(onSpawnError);
 }

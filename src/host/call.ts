@@ -10,6 +10,7 @@ import type { Doorbell } from './doorbell.js';
 import type { Poller } from './poller.js';
 import type { ProcessMemory } from './process-memory.js';
 import { NO_INODE, ReplyAction } from './shim-protocol.js';
+import type { CallLog } from './stacks/call-log.js';
 import type { XrcDomain } from './uverbs/xrc-commands.js';
 
 /** The process of a `verbwire run`, which stays while its command runs. */
@@ -31,6 +32,8 @@ export interface Client {
   readonly memory: ProcessMemory;
   readonly doorbell: Doorbell;
   readonly poller: Poller;
+  /** Absent unless its run wants stacks. */
+  readonly log: CallLog | undefined;
 }
 
 /** Work that may take long. It yields after each short step, so that the daemon can serve others in between. */

@@ -1,10 +1,12 @@
 /** What the commands `run` and `stat` and the daemon say to each other: JSON, on the socket that shims use too. */
 
-import { readFileSync } from 'node:fs';
+import { closeSync, fstatSync, readFileSync, readSync, writeFileSync } from 'node:fs';
 import type { Gid } from '../model/gid.js';
 import type { FaultCount } from '../nic/faults/trigger.js';
+import type { UsageReport } from '../nic/observation/usage.js';
 import type { Limits } from '../os/limits.js';
-import { type LocalSocket, ownUid } from '../os/local-socket.js';
+import { LONGEST_MESSAGE, type LocalSocket, type Message, ownUid } from '../os/local-socket.js';
+import { createMemoryFile } from '../os/memory.js';
 import { type Obstacle, PROTOCOL_VERSION } from './shim-protocol.js';
 
 export const PACKAGE_VERSION: string = JSON.parse(
@@ -48,6 +50,8 @@ export interface RunRequest {
   readonly seed?: number;
   readonly strict?: boolean;
   readonly explain?: boolean;
+  /** Its programs tell the stack of each call. */
+  readonly stacks?: boolean;
   /** The run is refused if a NIC cannot have its UDP port. */
   readonly needsPort?: boolean;
 }
@@ -61,6 +65,11 @@ export interface ControlRequest extends RunRequest {
   /** With `run`: the launcher's hard ones. */
   readonly limits?: Limits;
   readonly version: string;
+}
+
+/** What a run has done. */
+export interface RunReport extends UsageReport {
+  readonly faults: readonly FaultCount[];
 }
 
 export type ControlMessage =
@@ -79,10 +88,40 @@ export type ControlMessage =
   | { type: 'context'; node: string }
   /** A process of the run starts a program that the shim cannot get into. It brings the program's file. */
   | { type: 'obstacle'; obstacle: Obstacle; mentionsDevice: boolean }
-  | { type: 'ended'; counts: FaultCount[] }
+  | { type: 'ended'; report: RunReport }
   | { type: 'warning'; text: string };
 
 export const isControl = (data: Buffer): boolean => data[0] === '{'.charCodeAt(0);
 
 export const sendControl = (socket: LocalSocket, message: ControlRequest | ControlMessage, fds?: number[]): boolean =>
   socket.send(Buffer.from(JSON.stringify(message)), fds);
+
+/** In the place of a message of any length, which is in the file that comes with this. */
+const IN_FILE = Buffer.from('{}');
+
+/** For a message of the daemon's that brings no descriptor. */
+export function sendOfAnyLength(socket: LocalSocket, message: ControlMessage): boolean {
+  const text = Buffer.from(JSON.stringify(message));
+  if (text.length <= LONGEST_MESSAGE) return socket.send(text);
+  let fd: number | undefined;
+  try {
+    fd = createMemoryFile('verbwire-message');
+    writeFileSync(fd, text);
+    return socket.send(IN_FILE, [fd]);
+  } catch {
+    return false;
+  } finally {
+    if (fd !== undefined) closeSync(fd);
+  }
+}
+
+/** Reads all of a file that has come with a message, and closes it. */
+export function takeJson<T>(fd: number): T {
+  const text = Buffer.alloc(fstatSync(fd).size);
+  readSync(fd, text, 0, text.length, 0);
+  closeSync(fd);
+  return JSON.parse(text.toString());
+}
+
+export const readControl = ({ data, fds }: Message): ControlMessage & { fds: number[] } =>
+  data.equals(IN_FILE) ? { ...takeJson<ControlMessage>(fds[0]), fds: [] } : { ...JSON.parse(data.toString()), fds };

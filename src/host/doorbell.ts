@@ -2,6 +2,7 @@ import { SharedMemory, unmap } from '../os/memory.js';
 import { SleepFlag } from '../os/sleep-flag.js';
 import { Waker } from '../os/waker.js';
 import { DoorbellWord } from './shim-protocol.js';
+import type { CallLog } from './stacks/call-log.js';
 
 const lowestBit = (bits: number): number => 31 - Math.clz32(bits & -bits);
 
@@ -17,7 +18,11 @@ export class Doorbell {
   private readonly sleeping = new SleepFlag(this.words, DoorbellWord.Sleeping);
   private isClosed = false;
 
-  constructor(onWake: (doorbell: Doorbell) => void) {
+  /** A record in `log` rings it too. */
+  constructor(
+    onWake: (doorbell: Doorbell) => void,
+    private readonly log?: CallLog,
+  ) {
     this.waker = new Waker(() => onWake(this));
     this.sleeping.set();
   }
@@ -30,7 +35,8 @@ export class Doorbell {
   /** Calls `onRung` for each slot that was rung since the last time. False if none was. */
   collect(onRung: (slot: number) => void): boolean {
     const { words } = this;
-    if (this.isClosed || words[DoorbellWord.Top] === 0) return false;
+    const hasLogged = this.log?.drain() === true;
+    if (this.isClosed || words[DoorbellWord.Top] === 0) return hasLogged;
     for (let top = Atomics.exchange(words, DoorbellWord.Top, 0); top !== 0; top &= top - 1) {
       const group = lowestBit(top);
       for (let middle = Atomics.exchange(words, DoorbellWord.Middle + group, 0); middle !== 0; middle &= middle - 1) {
@@ -54,7 +60,7 @@ export class Doorbell {
     this.isPolled = false;
     if (this.isClosed) return true;
     this.sleeping.set();
-    if (Atomics.load(words, DoorbellWord.Top) === 0) return true;
+    if (Atomics.load(words, DoorbellWord.Top) === 0 && !this.log?.hasUnread) return true;
     this.stayAwake();
     return false;
   }

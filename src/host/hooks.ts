@@ -35,6 +35,18 @@ const REPORTED = [
   ContextAt.PostReceive,
 ];
 
+/** What is logged of each function, if the run wants stacks. */
+const LOGGED: Record<number, HookEffect | undefined> = {
+  [ContextAt.BindWindow]: HookEffect.LogSends,
+  [ContextAt.PostSend]: HookEffect.LogSends,
+  [START_REQUESTS_AT]: HookEffect.LogSends,
+  [ContextAt.PostSharedReceive]: HookEffect.LogReceives,
+  [ContextAt.PostReceive]: HookEffect.LogReceives,
+};
+
+/** Whether every way to post is wrapped, also those that need no help to reach the device. */
+export const watchesPosts = ({ client }: Call): boolean => client.run.isExplaining || client.log !== undefined;
+
 /** By the place of the function pointer in an object. */
 export type Hooks = Readonly<Record<number, Omit<GivensOf<typeof HOOK>, 'pointer'>>>;
 
@@ -43,7 +55,10 @@ function hookObject(call: Call, object: number, hooks: Hooks): void {
   for (const [place, hook] of Object.entries(hooks)) {
     const at = Number(place);
     const reports = call.client.run.isExplaining ? HookEffect.Report | (at << PLACE_SHIFT) : 0;
-    call.hooks.push(HOOK.encode({ ...hook, effects: Number(hook.effects ?? 0) | reports, pointer: object + at }));
+    const logs = (call.client.log && LOGGED[at]) ?? 0;
+    call.hooks.push(
+      HOOK.encode({ ...hook, effects: Number(hook.effects ?? 0) | reports | logs, pointer: object + at }),
+    );
   }
 }
 
@@ -65,12 +80,12 @@ export function hookPollsOf(call: Call, cq: bigint): void {
  * many posts by itself, so under `--explain` all its ways to post are wrapped.
  */
 export function hookContextOf(call: Call, cq: bigint, hooks: Hooks): void {
-  const { memory, run } = call.client;
+  const { memory } = call.client;
   const context = Number(memory.read(Number(cq), 8).readBigUInt64LE());
   // A wild pointer must fail the command here, and not crash the shim.
   memory.read(context, ContextAt.PostReceive + 8);
   hookObject(call, context, {
-    ...Object.fromEntries(run.isExplaining ? REPORTED.map((at) => [at, {}]) : []),
+    ...Object.fromEntries(watchesPosts(call) ? REPORTED.map((at) => [at, {}]) : []),
     [ContextAt.PollCq]: { effects: HookEffect.Poll },
     ...hooks,
   });

@@ -60,6 +60,11 @@ export class ProcessMemory implements AddressSpace {
     return this.fds[1];
   }
 
+  /** The same of /proc/PID/maps. */
+  get maps(): number | undefined {
+    return this.fds[0];
+  }
+
   read(address: number, length: number): Buffer {
     const data = Buffer.alloc(length);
     if (!copyNow(this.id, address, OWN_SPACE, addressOf(data), length)) throw fault(address, length, 'cannot be read');

@@ -35,6 +35,10 @@ export const enum RequestKind {
   Refresh,
   /** `file` is the inode of a netlink socket. The reply comes once the answer to what was sent on it has begun. */
   AwaitNetlink,
+  /** The reply comes once the call log has been read. */
+  CatchUp,
+  /** It brings a userfaultfd of the process, or has in `length` the errno with which that was refused. */
+  PageEvents,
 }
 
 /** What keeps the shim out of a program. */
@@ -91,6 +95,13 @@ export const enum HookEffect {
   /** For `poll_cq` and `start_poll`: takes a copy that is offered, and if the queue was empty, waits as `WaitingWord` says. */
   Poll = 64,
   StartPoll = 128,
+  /** Logs `Posting` before the call and `Posted` after it, and waits until that is read. `StartRequests` passes this on. */
+  LogSends = 256,
+  /** Logs `Posting` before the call, and `Refused` after a failure. */
+  LogReceives = 512,
+  /** Logs `Polled` and waits until that is read: for the list that `poll_cq` has filled, or for a queue's current completion. */
+  LogPoll = 1024,
+  LogCurrent = 2048,
 }
 
 /**
@@ -187,3 +198,61 @@ export const enum LatchAt {
 
 /** Four words of 64 bits. */
 export const LATCH_SLOT_BYTES = 32;
+
+export const STACK_FRAMES = 40;
+export const LOG_RECORDS = 64;
+export const RECORD_COMPLETIONS = 16;
+export const DELIVERED_RANGES = 64;
+
+/** `struct call_log`, in words. The reply to a hello brings it as a third file, if the run wants stacks. */
+export const enum LogWord {
+  /** Counts records, as `Read` does. */
+  Written = 0,
+  IsUnderValgrind = 1,
+  /** AddressSanitizer's. The scale is 0 in a process without it. */
+  ShadowScale = 2,
+  ShadowOffset = 4,
+  /** A futex, and its `SleepFlag`. */
+  Read = 16,
+  Asleep = 17,
+  SpinNanoseconds = 18,
+  /** A poll is not logged if all its completions have opcodes in this range. */
+  FirstIgnoredOpcode = 19,
+  IgnoredOpcodes = 20,
+  WantsPageEvents = 21,
+  /** Ranges that the shim tells valgrind of after each reply. While they fill their room, it asks for more. */
+  DeliveredCount = 22,
+  Delivered = 32,
+  /** The stack of the request under way. */
+  Command = 288,
+  Records = 370,
+  End = 8960,
+}
+
+/** `struct call_stack`, in words: return addresses, from the innermost. */
+export const enum StackWord {
+  Depth = 0,
+  Frames = 2,
+}
+
+/** `struct call_record`, in words. `Object` is the address of libibverbs' queue. */
+export const enum RecordWord {
+  Kind = 0,
+  Count = 1,
+  Object = 2,
+  Stack = 4,
+  /** Each is a status, an opcode and a queue pair's number, which is 0 if the queue does not tell it. */
+  Completions = 86,
+  End = 134,
+}
+
+export const enum RecordKind {
+  /** `Count` is that of the receives, and 0 for sends. */
+  Posting,
+  /** Of sends. `Count` is 1 if the call has failed. */
+  Posted,
+  /** The last `Count` receives were not posted after all. */
+  Refused,
+  /** `Count` completions. */
+  Polled,
+}

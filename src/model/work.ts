@@ -7,7 +7,8 @@ import { CompletionOpcode, Opcode, Status } from './codes.js';
 import type { Gid } from './gid.js';
 import { LIMITS } from './limits.js';
 import type { Remapping } from './mapping.js';
-import { type Marking, UNMARKED } from './marking.js';
+import { copyMarking, type Marking, UNMARKED } from './marking.js';
+import type { Stack } from './stack.js';
 
 export const TWO_TO_32 = 2 ** 32;
 
@@ -105,6 +106,19 @@ export class ScatterList {
   count = 0;
   /** The sum of the lengths, held just above the largest message. */
   length = 0;
+  /** The call that posted its request, if the run wants stacks and the program has not written the entry by hand. */
+  postedAt: Stack | undefined = undefined;
+
+  copy(other: ScatterList): void {
+    this.clear();
+    for (let index = 0; index < other.count; index++) {
+      const { length, key, address, isInline } = other.elements[index];
+      const element = this.add(length, key);
+      element.address.copy(address);
+      element.isInline = isInline;
+    }
+    this.postedAt = other.postedAt;
+  }
 
   clear(): void {
     this.count = 0;
@@ -129,6 +143,13 @@ export class WindowBinding {
   newKey = 0;
   access = 0;
   readonly length = new Word64();
+
+  copy(other: WindowBinding): void {
+    this.windowKey = other.windowKey;
+    this.newKey = other.newKey;
+    this.access = other.access;
+    this.length.copy(other.length);
+  }
 }
 
 export class SendWork {
@@ -165,6 +186,32 @@ export class SendWork {
   /** An adapter sets an error here when the entry is malformed, and may say why. */
   status = Status.Success;
   cause = '';
+
+  copy(other: SendWork): void {
+    this.id.copy(other.id);
+    this.opcode = other.opcode;
+    this.flags = other.flags;
+    this.list.copy(other.list);
+    this.length = other.length;
+    this.inlineAddress.copy(other.inlineAddress);
+    this.immediate = other.immediate;
+    this.remote.setPast(other.remote, 0);
+    this.compare.copy(other.compare);
+    this.swapOrAdd.copy(other.swapOrAdd);
+    this.addressHandle = other.addressHandle;
+    this.destination = other.destination;
+    copyMarking(other.marking, this.marking);
+    this.remoteQpn = other.remoteQpn;
+    this.remoteQkey = other.remoteQkey;
+    this.remoteSrq = other.remoteSrq;
+    this.accessKey.copy(other.accessKey);
+    this.stream = other.stream;
+    this.binding.copy(other.binding);
+    this.hasRoomToSpare = other.hasRoomToSpare;
+    this.mapping = other.mapping;
+    this.status = other.status;
+    this.cause = other.cause;
+  }
 }
 
 export class ReceiveWork {

@@ -1,11 +1,13 @@
 import { seededRandom } from '../model/environment.js';
 import type { Gid } from '../model/gid.js';
+import type { Stack } from '../model/stack.js';
 import type { Timers } from './datapath/timers.js';
 import { PassedPackets } from './faults/passed.js';
 import type { FaultRule } from './faults/rules.js';
 import { type FaultCount, Trigger } from './faults/trigger.js';
 import type { Capture } from './observation/capture.js';
 import { Explainer } from './observation/explainer.js';
+import { Usage } from './observation/usage.js';
 import type { Run } from './run.js';
 
 export interface RunSettings {
@@ -16,6 +18,8 @@ export interface RunSettings {
   readonly faults?: readonly FaultRule[];
   readonly seed?: number;
   readonly capture?: Capture;
+  /** Its programs tell the stack of each call. */
+  readonly stacks?: boolean;
   /** Gets one line for each error completion, refused call and dropped packet. */
   readonly explain?: (line: string) => void;
   /** Gets the one line that is worth saying unasked: that the NIC's address cannot serve the program. */
@@ -33,6 +37,10 @@ export class RunGroup {
   /** One for each NIC. `Run.join` adds them. */
   readonly members: Run[] = [];
   readonly passed = new PassedPackets();
+  readonly usage = new Usage();
+  wantsStacks = false;
+  /** That of the command that is being carried out. A request has its own, in `list.postedAt`. */
+  callStack: Stack | undefined = undefined;
   private explainer: Explainer | undefined = undefined;
   private adviser: RunSettings['advise'] = undefined;
 
@@ -44,6 +52,7 @@ export class RunGroup {
     timers.clock.refresh();
     group.strict = strict;
     group.link = link;
+    group.wantsStacks = settings.stacks === true;
     group.triggers = faults.map((rule) => new Trigger(rule, timers.clock, seeds()));
     group.capture = capture;
     group.captured = capture?.file.closed;

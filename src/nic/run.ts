@@ -104,6 +104,7 @@ export class Run {
 
   /** A verb calls this before it changes anything. It throws if a fault rule says so. */
   attempt(verb: Verb): void {
+    this.group.usage.countCall(verb);
     this.checkPresent();
     this.faults?.attempt(verb);
   }

@@ -11,6 +11,7 @@ export type Executable =
 
 const ELF_MAGIC = '\x7fELF';
 const ELF_64_BITS = 2;
+const PT_LOAD = 1;
 const PT_INTERP = 3;
 /** The program headers and the loader's name lie at the start of a file. */
 const HEAD_BYTES = 65_536;
@@ -34,10 +35,15 @@ export function findProgram(name: string): string | undefined {
 export const hasCapabilities = (path: string): boolean =>
   trySyscall('getxattr', Buffer.from(`${path}\0`), Buffer.from('security.capability\0'), 0, 0) > 0;
 
-function loaderOf(head: Buffer): string | undefined {
+/** Where each program header of a type lies. */
+function* headersOf(head: Buffer, type: number): Generator<number> {
   const [table, entryBytes, count] = [Number(head.readBigUInt64LE(32)), head.readUInt16LE(54), head.readUInt16LE(56)];
-  for (let index = 0, at = table; index < count && at + 16 <= head.length; index++, at += entryBytes) {
-    if (head.readUInt32LE(at) !== PT_INTERP) continue;
+  for (let index = 0, at = table; index < count && at + 40 <= head.length; index++, at += entryBytes)
+    if (head.readUInt32LE(at) === type) yield at;
+}
+
+function loaderOf(head: Buffer): string | undefined {
+  for (const at of headersOf(head, PT_INTERP)) {
     const start = Math.min(Number(head.readBigUInt64LE(at + 8)), head.length);
     return head.toString('latin1', start).split('\0', 1)[0];
   }
@@ -62,11 +68,26 @@ export function containsAny(path: string, texts: readonly string[]): boolean {
   }
 }
 
-export function readExecutable(path: string): Executable {
+function headOf(path: string): Buffer {
   const head = Buffer.alloc(HEAD_BYTES);
   const fd = openSync(path, 'r');
   readSync(fd, head);
   closeSync(fd);
+  return head;
+}
+
+/** The address by which an ELF file's symbols know the byte at `offset`. */
+export function addressInFile(path: string, offset: number): number {
+  const head = headOf(path);
+  for (const at of headersOf(head, PT_LOAD)) {
+    const [start, address, length] = [8, 16, 32].map((field) => Number(head.readBigUInt64LE(at + field)));
+    if (offset >= start && offset < start + length) return offset - start + address;
+  }
+  return offset;
+}
+
+export function readExecutable(path: string): Executable {
+  const head = headOf(path);
   const line = /^#!([^\n\0]*)/.exec(head.toString('utf8', 0, 256));
   if (line) return { kind: 'script', interpreter: line[1].trim().split(/\s+/) };
   if (head.toString('latin1', 0, 4) !== ELF_MAGIC) return { kind: 'other' };

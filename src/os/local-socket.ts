@@ -12,7 +12,9 @@ const OUT_OF_DESCRIPTORS_PAUSE_MS = 100;
 export const MAX_DESCRIPTORS = 8;
 const { EADDRINUSE, EAGAIN, ECONNREFUSED } = constants.errno;
 
-const received = Buffer.alloc(16_384);
+export const LONGEST_MESSAGE = 16_384;
+
+const received = Buffer.alloc(LONGEST_MESSAGE);
 
 export const ownUid = (): number => process.geteuid?.() ?? 0;
 

@@ -86,3 +86,25 @@ export function firstReadableAddress(maps: number): number | undefined {
   }
   return undefined;
 }
+
+export interface CodeMapping {
+  readonly start: number;
+  readonly end: number;
+  /** Of `start`, in the file. */
+  readonly offset: number;
+  readonly path: string;
+}
+
+/** The files that are mapped for execution. There are none once the process has ended. */
+export function codeMappings(maps: number): CodeMapping[] {
+  try {
+    return [...linesOf(maps)].flatMap((line) => {
+      const fields = /^(\w+)-(\w+) ..x. (\w+) \S+ \d+ +(\/.*?)(?: \(deleted\))?$/s.exec(line);
+      if (!fields) return [];
+      const [start, end, offset] = fields.slice(1, 4).map((digits) => Number.parseInt(digits, 16));
+      return { start, end, offset, path: Buffer.from(fields[4], 'latin1').toString().replaceAll('\\012', '\n') };
+    });
+  } catch {
+    return [];
+  }
+}

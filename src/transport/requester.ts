@@ -25,6 +25,14 @@ export class Request extends SendWork implements NumberedWork {
   }
 }
 
+/** Clears the fields that only some adapters set. */
+export function prepareToFetch(work: SendWork): void {
+  work.destination = undefined;
+  work.mapping = undefined;
+  work.hasRoomToSpare = false;
+  work.cause = MALFORMED_ENTRY;
+}
+
 const requests = new Pool(() => new Request());
 
 const KINDS: MessageKinds[] = [];
@@ -182,10 +190,7 @@ export abstract class Requester implements DmaClient {
 
   private fetch(): Request | undefined {
     const request = requests.take();
-    request.destination = undefined;
-    request.mapping = undefined;
-    request.hasRoomToSpare = false;
-    request.cause = MALFORMED_ENTRY;
+    prepareToFetch(request);
     if (!this.port.fetchSend(request)) {
       requests.give(request);
       return undefined;

@@ -69,7 +69,9 @@ test('the shim and the daemon agree on their protocol', () => {
   };
   const wordsOf = (struct, places) =>
     Object.entries(places).flatMap(([name, word]) =>
-      typeof word === 'number' ? `offsetof(struct ${struct}, ${inC(name).toLowerCase()}) == 4 * ${word}` : [],
+      typeof word !== 'number'
+        ? []
+        : `${name === 'End' ? `sizeof(struct ${struct})` : `offsetof(struct ${struct}, ${inC(name).toLowerCase()})`} == 4 * ${word}`,
     );
   return check(
     [inProject('native/shim/protocol.h')],
@@ -83,6 +85,12 @@ test('the shim and the daemon agree on their protocol', () => {
       ...members('REPLY', ReplyAction),
       ...members('HOOK', HookEffect),
       ...members('OFFER', { ...protocol.OfferState, Parts: protocol.OFFER_PARTS }),
+      ...members('RECORD', { ...protocol.RecordKind, Completions: protocol.RECORD_COMPLETIONS }),
+      `STACK_FRAMES == ${protocol.STACK_FRAMES} && LOG_RECORDS == ${protocol.LOG_RECORDS}`,
+      `DELIVERED_RANGES == ${protocol.DELIVERED_RANGES}`,
+      ...wordsOf('call_log', protocol.LogWord),
+      ...wordsOf('call_stack', protocol.StackWord),
+      ...wordsOf('call_record', protocol.RecordWord),
       ...wordsOf('waiting', protocol.WaitingWord),
       ...wordsOf('copy_offer', protocol.OfferWord),
       ...Object.entries(words).map(

@@ -170,5 +170,8 @@ test('every byte arrives although packets are lost, doubled and reordered', COMP
 
 test('a call that its process does not outlive is not explained as a mistake', COMPILER, async () => {
   const repeatedly = ['sh', '-ec', 'for round in $(seq 100); do "$@"; done', 'sh', ...life('exits_in_call')];
-  assert.equal((await succeedOn(freshSide({ explain: true }), ...repeatedly)).stderr, '');
+  assert.equal(
+    (await succeedOn(freshSide({ explain: true }), ...repeatedly)).stderr,
+    'verbwire: the run has sent no RDMA packet\n',
+  );
 });

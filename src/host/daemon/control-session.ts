@@ -10,7 +10,14 @@ import { hardLimits } from '../../os/limits.js';
 import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.js';
 import { createMemoryFile } from '../../os/memory.js';
 import type { Launcher, Steps } from '../call.js';
-import { type ControlMessage, type ControlRequest, type RunEntry, sendControl, VERSION } from '../control.js';
+import {
+  type ControlMessage,
+  type ControlRequest,
+  type RunEntry,
+  sendControl,
+  sendOfAnyLength,
+  VERSION,
+} from '../control.js';
 import { areLooserThanOurs, checkDescriptorsLeft, describeShortage } from '../daemon-limits.js';
 import { devicesOf, type RunDevice } from '../devices.js';
 import { attachUplink } from '../uplink.js';
@@ -118,8 +125,8 @@ export class ControlSession implements Launcher {
         this.daemon.attachments.add(request.adapter, this.devices[0], fd, request.settings, this.warn);
       else if (fd !== undefined) closeSync(fd);
     } else if (type === 'end') {
-      const counts = this.run.end();
-      Promise.resolve(this.run.captured).then(() => this.tell({ type: 'ended', counts }));
+      const report = { ...this.run.usage.report(), faults: this.run.end() };
+      Promise.resolve(this.run.captured).then(() => this.tell({ type: 'ended', report }));
     } else if (type === 'stat' || type === 'dump') {
       const { teardown, inspection } = this.daemon;
       teardown.afterwards(() => inspection.add(this.sendSnapshot(type)));
@@ -130,7 +137,7 @@ export class ControlSession implements Launcher {
 
   private begin(request: Partial<ControlRequest>, takeFile: (name: string) => number | undefined): void {
     const { daemon, warn } = this;
-    const { link, seed, strict } = request;
+    const { link, seed, strict, stacks } = request;
     // The launcher then starts one with its own limits.
     if (areLooserThanOurs(request.limits)) daemon.stopIfIdle();
     checkDescriptorsLeft();
@@ -152,7 +159,7 @@ export class ControlSession implements Launcher {
     const file = takeFile('capture');
     const capture = file === undefined ? undefined : new Capture(file, timers.clock, Date.now(), warn);
     const explain = request.explain ? warn : undefined;
-    this.run = RunGroup.begin(timers, { link, faults, seed, strict, capture, explain, advise: warn });
+    this.run = RunGroup.begin(timers, { link, faults, seed, strict, stacks, capture, explain, advise: warn });
     const entries = parts.map(({ runId, devices, tree, hostName }) => {
       const joined = joinDevices(this.run, devices, hostName);
       this.devices = [...this.devices, ...joined];
@@ -190,7 +197,7 @@ export class ControlSession implements Launcher {
 
   private sendUnsent(): void {
     const { unsent } = this;
-    while (unsent.oldest && sendControl(this.socket, unsent.oldest)) unsent.shift();
+    while (unsent.oldest && sendOfAnyLength(this.socket, unsent.oldest)) unsent.shift();
     this.retry = unsent.size > 0 ? setTimeout(() => this.sendUnsent(), RETRY_MS) : undefined;
   }
 

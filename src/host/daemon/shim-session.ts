@@ -20,6 +20,7 @@ import { devicesOf, type RunDevice } from '../devices.js';
 import { Doorbell } from '../doorbell.js';
 import { ProcessMemory, Unfinished } from '../process-memory.js';
 import { PROTOCOL_VERSION, REPLY, REQUEST, ReplyAction, RequestKind } from '../shim-protocol.js';
+import { CallLog } from '../stacks/call-log.js';
 import type { Daemon } from './daemon.js';
 import { withDefaultSettings } from './device-trees.js';
 
@@ -72,6 +73,8 @@ export class ShimSession {
         return;
       }
       reply = this.replyFor(error);
+    } finally {
+      if (this.client) this.client.run.callStack = undefined;
     }
     this.client?.memory.endCall();
     this.socket.send(REPLY.encode(reply), reply.fds);
@@ -84,6 +87,7 @@ export class ShimSession {
     this.isClosed = true;
     this.client?.memory.close();
     this.client?.doorbell.close();
+    this.client?.log?.close();
     for (const release of this.releases) release();
   }
 
@@ -113,13 +117,15 @@ export class ShimSession {
       });
       throw new VerbsError('EACCES', 'the memory of the process is out of reach');
     }
-    const doorbell = new Doorbell(this.daemon.scheduler.onWake);
+    const run = devices[0].run.group;
+    const log = run.wantsStacks ? new CallLog(memory.maps) : undefined;
+    const doorbell = new Doorbell(this.daemon.scheduler.onWake, log);
     const poller = this.daemon.scheduler.pollers.add(memory.id, doorbell);
     // They are the memory's to close now.
     message.fds.length = 0;
-    this.client = { pid, launcher, run: devices[0].run.group, devices, memory, doorbell, poller };
+    this.client = { pid, launcher, run, devices, memory, doorbell, poller, log };
     this.releases = [...devices.map(({ host }) => host.hold()), this.daemon.trees.hold(Number(request.file))];
-    return { fds: [doorbell.memory.fd, doorbell.waker.fd] };
+    return { fds: [doorbell.memory.fd, doorbell.waker.fd, ...(log ? [log.memory.fd] : [])] };
   }
 
   /** For a process that has outlived its launcher. It has the default settings. */
@@ -132,6 +138,8 @@ export class ShimSession {
 
   private serve(client: Client, request: Request, pass: (fd: number) => number[]): Reply {
     const passFile = ({ pipe }: OpenFile): number[] => pass(pipe.takeReadEnd());
+    client.log?.drain();
+    client.run.callStack = client.log?.commandStack();
     switch (request.kind) {
       case RequestKind.Hello:
         client.memory.doWithoutProcessId();
@@ -141,6 +149,7 @@ export class ShimSession {
       case RequestKind.Netlink:
         return { fds: pass(this.daemon.netlink.open(client, this.socket.peer().uid)) };
       case RequestKind.AwaitNetlink:
+      case RequestKind.CatchUp:
         return {};
       default:
         return this.serveOnFile(client, request, passFile);

@@ -1,5 +1,4 @@
 import { spawn } from 'node:child_process';
-import { closeSync, fstatSync, readSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { interfaceFor } from '../../links/netdev.js';
@@ -16,8 +15,10 @@ import {
   type ControlMessage,
   type ControlRequest,
   type RunRequest,
+  readControl,
   sendControl,
   socketNameFor,
+  takeJson,
   VERSION,
 } from '../control.js';
 import { LIMIT_ADVICE, limitInTheWay, suspectLimits } from '../daemon-limits.js';
@@ -115,7 +116,7 @@ export class DaemonConnection {
       this.close();
       this.onMessage(undefined);
     } else if (message) {
-      this.onMessage({ ...JSON.parse(message.data.toString()), fds: message.fds });
+      this.onMessage(readControl(message));
     }
     return message !== undefined;
   }
@@ -227,9 +228,5 @@ export async function fetchSnapshot<T = Snapshot>(
   connection?.close();
   if (!answer || answer.type === 'released') return undefined;
   if (answer.type !== 'snapshot') throw problemWith(address, answer);
-  const [fd] = answer.fds;
-  const text = Buffer.alloc(fstatSync(fd).size);
-  readSync(fd, text, 0, text.length, 0);
-  closeSync(fd);
-  return JSON.parse(text.toString());
+  return takeJson(answer.fds[0]);
 }

@@ -20,11 +20,14 @@ import { HANDOVER } from './connection.js';
 import { ObstacleWarnings } from './obstacles.js';
 import { OpenContexts } from './open-contexts.js';
 import { LaunchedRun, type RunOptions } from './run.js';
+import { Verdict, type VerdictOptions } from './verdict.js';
 
-export interface LaunchOptions extends RunOptions {
+export interface LaunchOptions extends RunOptions, VerdictOptions {
   readonly command: readonly string[];
   readonly adapter: string;
   readonly manifests: readonly Manifest[];
+  /** Says why the program has not started, and gives the status for that. */
+  onSpawnError(error: NodeJS.ErrnoException): Outcome;
   /** With this, the command runs on the first host of a cluster. */
   buildCluster?(): Promise<Cluster>;
 }
@@ -85,6 +88,7 @@ export async function launch(options: LaunchOptions): Promise<Outcome> {
     );
   }
   const fds = inheritedDescriptors();
+  const verdict = new Verdict(options);
   const cluster = await options.buildCluster?.();
   const run = await LaunchedRun.begin({ ...options, hosts: cluster?.requests });
   // Containers can share a network, and so a daemon, without sharing a temporary folder.
@@ -98,14 +102,16 @@ export async function launch(options: LaunchOptions): Promise<Outcome> {
   obstacles.considerCommand(options.command);
   serveMessages(run, options, obstacles);
   await cluster?.open(run.entries.map(variablesFor));
+  verdict.begin();
   holdSignals();
   const [program, ...args] = options.command;
   const settings = { stdio: stdioWith(fds), env: environmentFor(run) };
   const child = cluster ? cluster.spawn(program, args, settings) : spawn(program, args, settings);
   if (child.pid !== undefined) forwardSignalsTo(child.pid);
   closeAll(fds);
-  const outcome = await outcomeOf(child);
-  forwardSignalsTo(0);
-  await run.end();
-  return outcome;
+  const outcome = await outcomeOf(child).catch(options.onSpawnError);
+  // A signal that has ended the program may come again, and must not cost the summary.
+  if (options.summary === undefined) forwardSignalsTo(0);
+  else holdSignals();
+  return verdict.conclude(outcome, await run.end(verdict.needsReport));
 }

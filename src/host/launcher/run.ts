@@ -5,7 +5,7 @@ import { describeCounts } from '../../nic/faults/trigger.js';
 import { openCaptureFile } from '../../nic/observation/capture.js';
 import type { Limits } from '../../os/limits.js';
 import { closeAll } from '../../os/local-socket.js';
-import type { HostRequest, RunEntry } from '../control.js';
+import type { HostRequest, RunEntry, RunReport } from '../control.js';
 import { suspectLimits } from '../daemon-limits.js';
 import { checkAddresses } from '../devices.js';
 import { openUplink, type UplinkOptions } from '../uplink.js';
@@ -28,6 +28,8 @@ export interface RunOptions extends UplinkOptions {
   readonly capture?: string;
   readonly strict?: boolean;
   readonly explain?: boolean;
+  /** Its programs tell the stack of each call. */
+  readonly stacks?: boolean;
   warn(text: string): void;
 }
 
@@ -41,6 +43,7 @@ export class LaunchedRun {
   onMessage: (message: Delivery | undefined) => void = (message) => closeAll(message?.fds ?? []);
   private onEnded: (() => void) | undefined = undefined;
   private hasDied = false;
+  private report: RunReport | undefined = undefined;
 
   private constructor(
     readonly connection: DaemonConnection,
@@ -66,12 +69,13 @@ export class LaunchedRun {
       capture,
       strict,
       explain,
+      stacks,
     } = options;
     checkAddresses(addresses);
     parseFaults(faults);
     const files = openUplink(options);
     if (capture !== undefined) files.capture = openCaptureFile(capture);
-    const request = { hosts, adapter, link, faults, seed, strict, explain, needsPort: needsPort(options) };
+    const request = { hosts, adapter, link, faults, seed, strict, explain, stacks, needsPort: needsPort(options) };
     const { connection, run, root, entries, linkProblem, limits } = await beginRun(addresses, request, files).finally(
       () => closeAll(Object.values(files)),
     );
@@ -81,15 +85,17 @@ export class LaunchedRun {
   }
 
   /** Waits until the capture is complete and all explanations are out, and says how often each rule fired. */
-  async end(): Promise<void> {
+  async end(wantsReport = false): Promise<RunReport | undefined> {
     const { fault = [], capture, replay, explain } = this.options;
     this.connection.drain();
-    if (this.hasDied || (fault.length === 0 && (capture ?? replay) === undefined && !explain)) return;
+    const isPlain = fault.length === 0 && (capture ?? replay) === undefined && !explain && !wantsReport;
+    if (this.hasDied || isPlain) return undefined;
     await new Promise<void>((resolve) => {
       this.onEnded = resolve;
       this.connection.send({ type: 'end' });
       setTimeout(resolve, END_MS).unref();
     });
+    return this.report;
   }
 
   private receive(message: Delivery | undefined): void {
@@ -97,7 +103,8 @@ export class LaunchedRun {
     if (message?.type === 'warning') {
       warn(message.text);
     } else if (message?.type === 'ended') {
-      for (const line of describeCounts(message.counts, seed)) warn(line);
+      this.report = message.report;
+      for (const line of describeCounts(message.report.faults, seed)) warn(line);
       this.onEnded?.();
     } else {
       this.hasDied = message === undefined;

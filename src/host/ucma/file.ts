@@ -4,6 +4,7 @@ import { checkChoice, checkRange, invalid, VerbsError } from '../../model/errors
 import type { Gid } from '../../model/gid.js';
 import type { DeviceChoice } from '../../nic/cm/devices.js';
 import { CmEventType, cmRefusal, NO_PARAMETERS, PortSpace } from '../../nic/cm/types.js';
+import type { ObjectCounts, Usage } from '../../nic/observation/usage.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
 import { mayBindLowPorts } from '../../os/privileges.js';
 import type { GivensOf, Struct, ValuesOf } from '../../os/struct.js';
@@ -312,6 +313,7 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
 export class CmFile implements DeviceFile {
   readonly channel: Channel;
   readonly choice: DeviceChoice;
+  private readonly usage: Usage;
 
   constructor(
     readonly pipe: OutgoingPipe,
@@ -322,6 +324,13 @@ export class CmFile implements DeviceFile {
     const withManagers = devices.map((device) => ({ ...device, manager: device.host.nic.cm }));
     this.channel = new Channel(pipe);
     this.choice = { devices: withManagers, byRoute: (destination) => deviceByRoute(withManagers, destination) };
+    this.usage = devices[0].run.group.usage;
+    this.usage.onOpened(this);
+  }
+
+  /** A request for a connection is the program's only once it has accepted that. */
+  countObjects(): Partial<ObjectCounts> {
+    return { connectionId: [...this.channel.all].filter(({ uid }) => uid !== 0n).length };
   }
 
   write(call: Call, data: Buffer): void {
@@ -334,6 +343,7 @@ export class CmFile implements DeviceFile {
   }
 
   close(): Steps {
+    this.usage.onClosing(this);
     return this.channel.close();
   }
 }

@@ -3,6 +3,7 @@ import { EVENT_TYPES, type EventListener, type EventType } from '../../model/cod
 import { invalid } from '../../model/errors.js';
 import type { MemoryWindow, Region } from '../../nic/memory/regions.js';
 import type { Nic } from '../../nic/nic.js';
+import type { ObjectCounts } from '../../nic/observation/usage.js';
 import { ONE_ADDRESS_INDEX } from '../../nic/port.js';
 import type { AddressHandle } from '../../nic/queues/address-handle.js';
 import type { CompletionQueue } from '../../nic/queues/completion-queue.js';
@@ -148,6 +149,8 @@ export abstract class Context<
       for (const { file } of this.eventFiles) postEvent(file, source, type);
     });
     this.qps = slots.createHandles();
+    run.group.usage.countCall('open_device');
+    run.group.usage.onOpened(this);
   }
 
   abstract createCq(init: CqInit, command: Command): Cq;
@@ -217,7 +220,21 @@ export abstract class Context<
     return this.eventsOf.get(source)?.withdraw(source) ?? 0;
   }
 
+  countObjects(): Partial<ObjectCounts> {
+    const { pds, regions, windows, cqs, srqs, qps, addressHandles } = this;
+    return {
+      pd: pds.size,
+      region: regions.size,
+      window: windows.size,
+      cq: cqs.size,
+      srq: srqs.size,
+      qp: qps.size,
+      addressHandle: addressHandles.size,
+    };
+  }
+
   *close(): Steps {
+    this.run.group.usage.onClosing(this);
     this.stopWatching();
     for (const { qp } of this.qps.values()) yield this.nic.multicast.detachAll(qp);
     yield* this.destroyQueues();

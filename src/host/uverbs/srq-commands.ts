@@ -1,5 +1,6 @@
 import { checkRange, invalid } from '../../model/errors.js';
 import type { ValuesOf } from '../../os/struct.js';
+import { logSrq } from '../stacks/logged-queues.js';
 import {
   CREATE_SRQ,
   CREATE_TYPED_SRQ,
@@ -19,8 +20,10 @@ const CHANGE_LIMIT = 2;
 
 /** Returns its handle. */
 export function addSrq(context: Context, device: DeviceSrq, events = new EventSource(0n)): number {
+  const unlog = logSrq(context.opener.log, events.tag, device.srq);
   const destroy = (): void => {
     device.destroy();
+    unlog?.();
     context.directory.delete(device);
   };
   return context.srqs.add({ device, events, destroy });

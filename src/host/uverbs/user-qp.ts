@@ -5,6 +5,7 @@ import { Quota } from '../../nic/resources.js';
 import type { Doorbell } from '../doorbell.js';
 import { Handles } from '../handles.js';
 import { DOORBELL_SLOTS } from '../shim-protocol.js';
+import { logQp, type Unlog } from '../stacks/logged-queues.js';
 import type { Context, DeviceQp, QpInit } from './context.js';
 import type { EventSource } from './events.js';
 
@@ -62,6 +63,7 @@ export class UserQp<Qp extends DeviceQp = DeviceQp> {
   readonly handle: number;
   /** The doorbell pages on which its slot is allowed, so that a post needs no command. */
   private readonly doorbells = new Set<Doorbell>();
+  private readonly unlog: Unlog;
 
   constructor(
     private readonly context: Context,
@@ -74,6 +76,7 @@ export class UserQp<Qp extends DeviceQp = DeviceQp> {
     this.qp = this.device.qp;
     this.handle = context.qps.add(this);
     context.slots.quota.used++;
+    this.unlog = logQp(context.opener.log, this);
     context.onQpCreated?.(this);
   }
 
@@ -88,6 +91,7 @@ export class UserQp<Qp extends DeviceQp = DeviceQp> {
 
   destroy(): void {
     this.device.destroy();
+    this.unlog?.();
     this.context.slots.quota.used--;
     this.onStateChange('reset');
     for (const key of [this.device.sends, this.device]) this.context.directory.delete(key);

@@ -41,6 +41,7 @@ import { causeFromRule } from '../faults/faults.js';
 import { QueuePairKeys } from '../memory/keys.js';
 import type { Nic } from '../nic.js';
 import { causeAtPeer, explainCompletion } from '../observation/diagnosis.js';
+import { PostedReceives, PostedSends } from '../observation/posts.js';
 import { type ProtectionDomain, Resource } from '../resources.js';
 import type { Route } from '../routes/route.js';
 import type { Run } from '../run.js';
@@ -70,6 +71,9 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   readonly copier: Copier;
   readonly groups: Gid[] = [];
   keys: QueuePairKeys;
+  /** Absent unless its run wants stacks. */
+  readonly postedSends: PostedSends | undefined;
+  readonly postedReceives: PostedReceives | undefined;
   readonly sendCq: CompletionQueue | undefined;
   receiveCq: CompletionQueue | undefined;
   /** The IP address of the connected peer. */
@@ -119,13 +123,17 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.copier = nic.engine.dma;
     this.sendCq = sendCq;
     this.receiveCq = receiveCq;
-    this.sends = request.sends;
+    const { wantsStacks, usage } = this.run.group;
+    this.postedSends = wantsStacks && request.sends ? new PostedSends(request.sends) : undefined;
+    this.postedReceives = wantsStacks && !srq ? new PostedReceives() : undefined;
+    this.sends = this.postedSends ?? request.sends;
     this.signalsAll = request.signalAll;
     this.receives = receives instanceof SharedReceiveQueue ? undefined : receives;
     this.srq = srq;
     this.route = nic.router.loopback;
     this.requester = new transport.Requester(this as never);
     this.responder = new transport.Responder(this as never);
+    usage.onQpCreated(this);
   }
 
   get name(): string {
@@ -319,6 +327,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
 
   takeReceive(into: ReceiveWork): boolean {
     if (!(this.srq ?? this.receives)?.take(into)) return false;
+    this.postedReceives?.onTaken(into);
     const rule = this.attributes.state === 'error' ? undefined : this.run.faults?.injectError(into, 'recv');
     if (rule) this.setCause(causeFromRule(rule));
     return true;
@@ -465,6 +474,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.sends?.clear();
     this.unretired = 0;
     this.receives?.clear();
+    this.postedReceives?.clear();
     this.hasHeardPeer = false;
     Object.assign(this.attributes, initialAttributes());
   }
@@ -484,5 +494,6 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.responder.reset();
     this.nic.queuePairs.delete(this.number);
     addCounters(this.nic.counters, this.counters);
+    this.run.group.usage.onQpGone(this);
   }
 }

@@ -3,6 +3,7 @@ import type { ReceiveWork } from '../../model/work.js';
 import type { Publishable } from '../datapath/publisher.js';
 import { QueuePairKeys } from '../memory/keys.js';
 import type { Nic } from '../nic.js';
+import { PostedReceives } from '../observation/posts.js';
 import { type ProtectionDomain, Resource } from '../resources.js';
 import type { ReceiveSource } from '../seam.js';
 import type { CompletionQueue } from './completion-queue.js';
@@ -17,6 +18,8 @@ export class SharedReceiveQueue extends Resource implements Publishable {
   /** What XRC requests name it by. */
   readonly number: number;
   readonly keys: QueuePairKeys;
+  /** Absent unless its run wants stacks. */
+  readonly postedReceives: PostedReceives | undefined;
   /** When fewer receives than this remain, one event is raised and the limit goes back to 0. */
   limit = 0;
   isDirty = false;
@@ -31,11 +34,13 @@ export class SharedReceiveQueue extends Resource implements Publishable {
     super(nic.quotas.srq, xrc ? [pd, xrc.domain, xrc.cq] : [pd]);
     this.number = nic.srqs.add(this);
     this.keys = new QueuePairKeys(nic.keys, pd, pd);
+    this.postedReceives = pd.run.group.wantsStacks ? new PostedReceives() : undefined;
   }
 
   take(into: ReceiveWork): boolean {
     this.nic.engine.publisher.touch(this);
     if (!this.source.take(into)) return false;
+    this.postedReceives?.onTaken(into);
     // Its receives complete in any order, so none can wait for that.
     this.source.retire();
     if (this.limit > 0 && this.source.unread < this.limit) {

@@ -1,4 +1,4 @@
-import { hookContextOf, hookRequestsOf } from '../../../host/hooks.js';
+import { hookContextOf, hookRequestsOf, watchesPosts } from '../../../host/hooks.js';
 import { type Command, unsupported } from '../../../host/uverbs/command.js';
 import { Context, type CqInit, type QpInit, type SrqInit } from '../../../host/uverbs/context.js';
 import { RingKind, type RingListing } from '../../../host/uverbs/ring-directory.js';
@@ -39,7 +39,7 @@ export class RxeContext extends Context<RxeCq, RxeSrq, RxeQp> {
 
   override modifyQp(userQp: UserQp<RxeQp>, changes: QpChanges, command: Command): void {
     super.modifyQp(userQp, changes, command);
-    if (this.run.isExplaining) hookRequestsOf(command.call, userQp.events.tag);
+    if (watchesPosts(command.call)) hookRequestsOf(command.call, userQp.events.tag);
   }
 
   sizeOf({ ring }: RxeCq | RxeSrq): number {
