@@ -13,6 +13,7 @@ export {
 export type { EventType } from './model/codes.js';
 export type { CounterValues } from './model/counters.js';
 export { type ErrorCode, VerbsError } from './model/errors.js';
+export type { Fault } from './model/faults.js';
 export type { Feature } from './model/features.js';
 export { GRH_BYTES } from './model/grh.js';
 export type { DeviceLimits } from './model/limits.js';
@@ -37,6 +38,7 @@ export type { CompletionQueue, CqOptions, CqWaitOptions } from './verbs/completi
 export type { Endpoint, RcConnectOptions, RcQp, UcConnectOptions, UcQp } from './verbs/connected.js';
 export type { UdQp } from './verbs/datagram.js';
 export type { Device, DeviceEvent } from './verbs/device.js';
+export type { Faults } from './verbs/faults.js';
 export type { IndirectKey, IndirectKeyOptions, IndirectPart } from './verbs/indirect-key.js';
 export type { MemoryWindow, Region, Slice } from './verbs/memory.js';
 export type { ProtectionDomain, QpOfType, RegionOptions } from './verbs/protection-domain.js';

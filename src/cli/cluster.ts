@@ -1,8 +1,8 @@
 import { Cluster } from '../host/cluster/cluster.js';
 import { enclose, isEnclosed, serveEnclosed } from '../host/cluster/enclosure.js';
+import { checkFaults } from '../host/launcher/launch.js';
 import { DEFAULT_ADDRESS } from '../host/launcher/run.js';
-import type { ClusterSize } from '../model/cluster.js';
-import { parseFaults } from '../nic/faults/rules.js';
+import { type ClusterSize, planHosts } from '../model/cluster.js';
 import { endAs, type RunCommandOptions, runToEnd } from './run.js';
 
 type Options = Omit<RunCommandOptions, 'addresses' | 'hosts'> & ClusterSize;
@@ -12,6 +12,6 @@ export async function cluster(command: string[], { hosts, nics, ...rest }: Optio
   const options = { ...rest, addresses: [DEFAULT_ADDRESS], link: 'udp' } as const;
   if (isEnclosed())
     return serveEnclosed(() => runToEnd(command, { ...options, buildCluster: () => Cluster.build({ hosts, nics }) }));
-  parseFaults(options.fault ?? []);
+  await checkFaults(options, planHosts({ hosts, nics }));
   return endAs(await enclose());
 }

@@ -4,6 +4,7 @@ import { addVirtioCommand } from '../adapters/virtio/cli/command.js';
 import { PACKAGE_VERSION } from '../host/control.js';
 import { adapterNames } from '../host/manifest.js';
 import { MAX_HOSTS, MAX_NICS } from '../model/cluster.js';
+import type { FaultCommand } from '../model/faults.js';
 import {
   choiceOption,
   countOption,
@@ -63,6 +64,36 @@ withProgram(withRunSettings(cluster))
   .action(async (command, options) =>
     (await import('./cluster.js')).cluster(command, { ...options, manifests: FAMILIES }),
   );
+
+const fault = program.command('fault').description('change the faults of a live run, and return once that is in force');
+
+function parseId(text: string): number {
+  if (!/^\d{1,15}$/.test(text.trim())) throw new InvalidArgumentError('It must be a whole number.');
+  return Number(text);
+}
+
+/** `toCommand` gets the arguments. */
+const addFaultCommand = (name: string, description: string, toCommand: (words: never[]) => FaultCommand): Command =>
+  fault
+    .command(name)
+    .description(description)
+    .option('--run <pid>', 'the process of the run; by default the run that this is part of, or your only one', parseId)
+    .option('--json', 'print the rules as JSON')
+    .action(async function () {
+      await (await import('./fault.js')).fault(toCommand(this.processedArgs[0]), this.opts());
+    });
+
+addFaultCommand('add', 'add all of the rules or none, and print their ids', (rules) => ({
+  type: 'add',
+  rules,
+})).argument('<rule...>', 'as --fault takes it, such as link-down,device=rxe0');
+addFaultCommand('remove', 'lift rules', (ids) => ({ type: 'remove', ids })).argument(
+  '<id...>',
+  'as add has printed it',
+  (text, ids: number[] = []) => [...ids, parseId(text)],
+);
+addFaultCommand('clear', 'lift all rules', () => ({ type: 'clear' }));
+addFaultCommand('list', 'show the rules, and how often each has fired', () => ({ type: 'list' }));
 
 program
   .command('bench')

@@ -1,5 +1,6 @@
 import { type ErrorCode, VerbsError } from '../model/errors.js';
 import type { Nic } from '../nic/nic.js';
+import type { Owner } from '../nic/owner.js';
 import type { RunGroup } from '../nic/run-group.js';
 import type { NetworkInterface } from '../os/interfaces.js';
 import type { NetworkNamespace } from '../os/network-namespace.js';
@@ -15,6 +16,7 @@ import type { XrcDomain } from './uverbs/xrc-commands.js';
 
 /** The process of a `verbwire run`, which stays while its command runs. */
 export interface Launcher {
+  readonly pid: number;
   readonly run: RunGroup;
   readonly devices: readonly RunDevice[];
   tell(message: ControlMessage, fds?: number[]): void;
@@ -24,6 +26,7 @@ export interface Launcher {
 /** A process with the shim in it. */
 export interface Client {
   readonly pid: number;
+  readonly owner: Owner;
   /** Absent for a process that has outlived it. */
   readonly launcher: Launcher | undefined;
   readonly run: RunGroup;
@@ -96,6 +99,11 @@ export class Call {
     private readonly host: Pick<Host, 'openFile' | 'findFile'>,
     private readonly identified: bigint,
   ) {}
+
+  /** The shim makes it a second time, having been asked about a descriptor. */
+  get isRepeated(): boolean {
+    return this.identified !== 0n;
+  }
 
   inodeOf(fd: number): bigint {
     if (this.identified === 0n) throw new Retry(ReplyAction.Identify, fd >>> 0);

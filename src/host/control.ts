@@ -1,6 +1,7 @@
 /** What the commands `run` and `stat` and the daemon say to each other: JSON, on the socket that shims use too. */
 
 import { closeSync, fstatSync, readFileSync, readSync, writeFileSync } from 'node:fs';
+import type { Fault, FaultCommand } from '../model/faults.js';
 import type { Gid } from '../model/gid.js';
 import type { FaultCount } from '../nic/faults/trigger.js';
 import type { UsageReport } from '../nic/observation/usage.js';
@@ -56,8 +57,17 @@ export interface RunRequest {
   readonly needsPort?: boolean;
 }
 
+export interface LiveRun {
+  readonly id: number;
+  /** Of its launcher. */
+  readonly pid: number;
+}
+
 export interface ControlRequest extends RunRequest {
-  readonly type: 'run' | 'attach' | 'end' | 'stat' | 'dump' | 'release';
+  readonly type: 'run' | 'attach' | 'end' | 'stat' | 'dump' | 'release' | 'runs' | 'fault';
+  /** With `fault`: the id of a run, or of one of its hosts, and what to do. */
+  readonly run?: number;
+  readonly command?: FaultCommand;
   /** With `attach`, which brings the run a front end's `socket`. Only the family `adapter` reads them. */
   readonly settings?: object;
   /** What each descriptor that comes with it is. */
@@ -88,6 +98,12 @@ export type ControlMessage =
   | { type: 'context'; node: string }
   /** A process of the run starts a program that the shim cannot get into. It brings the program's file. */
   | { type: 'obstacle'; obstacle: Obstacle; mentionsDevice: boolean }
+  | { type: 'runs'; runs: LiveRun[] }
+  /** The answer to `fault`, once the change is in force. */
+  | { type: 'faults'; faults: Fault[] }
+  | { type: 'refused'; text: string }
+  /** The run has been given a rule since it began, so it has counts to report. */
+  | { type: 'has-faults' }
   | { type: 'ended'; report: RunReport }
   | { type: 'warning'; text: string };
 

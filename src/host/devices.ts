@@ -1,5 +1,6 @@
 import { invalid } from '../model/errors.js';
 import type { Gid } from '../model/gid.js';
+import type { Place } from '../nic/faults/aim.js';
 import type { Run } from '../nic/run.js';
 import { sourceAddressFor } from '../os/interfaces.js';
 import type { Host } from './call.js';
@@ -39,9 +40,15 @@ export interface RunDevice extends Device {
   readonly hostName?: string;
 }
 
-const countOn = (name: string, by: number): string => name.replace(/\d+$/, (first) => String(Number(first) + by));
+/** What netlink knows a device by. One that has come back has a new index, by which librdmacm tells it from the old. */
+export function kernelIndexOf(run: Run): number {
+  const onHost = run.group.members.filter(({ place }) => place.hostName === run.place.hostName);
+  return onHost.indexOf(run) + MAX_DEVICES * run.unplugs;
+}
 
 /** Names and nodes count on from the family's first. */
+const countOn = (name: string, by: number): string => name.replace(/\d+$/, (first) => String(Number(first) + by));
+
 export const devicesOf = (family: Family, hosts: readonly Host[]): Device[] =>
   hosts.map((host, index) => ({
     index,
@@ -50,6 +57,12 @@ export const devicesOf = (family: Family, hosts: readonly Host[]): Device[] =>
     family,
     host,
   }));
+
+/** What a run's fault rules can name. Only the hosts of a cluster have names. */
+export const placesOf = (family: Family, hosts: readonly { name?: string; addresses: readonly Gid[] }[]): Place[] =>
+  hosts.flatMap(({ name: hostName, addresses }) =>
+    addresses.map((address, index) => ({ address, hostName, name: countOn(family.deviceName, index) })),
+  );
 
 /** The device with the address that the system would send from, or else the first on the same interface. */
 export function deviceByRoute<D extends Device>(devices: readonly D[], destination: Gid): D | undefined {

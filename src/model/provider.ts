@@ -2,6 +2,7 @@
  * The one table of operations that the public objects are built on. A provider refuses a call by throwing a
  * `VerbsError`. Callers destroy children before their parents, and use nothing after destroying it.
  */
+
 import type {
   Path,
   PortAttributes,
@@ -15,6 +16,7 @@ import type {
 import type { EventListener } from './codes.js';
 import type { ProviderCmId } from './connection-manager.js';
 import type { CounterValues } from './counters.js';
+import type { Fault, FaultCommand } from './faults.js';
 import type { Feature } from './features.js';
 import type { Gid } from './gid.js';
 import type { DeviceLimits } from './limits.js';
@@ -38,6 +40,8 @@ export interface Provider extends Destroyable {
   createCq(size: number, onNotify: () => void, onEvent: EventListener): ProviderCq;
   /** With the feature `connections`. */
   createCmId?(): ProviderCmId;
+  /** On a software NIC that the provider has started. */
+  changeFaults?(command: FaultCommand): Fault[] | Promise<Fault[]>;
   /** `listener` hears the events of the port and of the whole device. */
   watch(listener: EventListener): void;
   /** Why a queue pair failed, if the device knows. */

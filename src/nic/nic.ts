@@ -12,6 +12,7 @@ import { ConnectionManager } from './cm/manager.js';
 import { Demultiplexer } from './datapath/demultiplexer.js';
 import { Engine } from './datapath/engine.js';
 import { EthernetSwitch } from './ethernet/switch.js';
+import { lockedBy, MemoryLock } from './memory/lock.js';
 import { KeyTable, MemoryWindow, Region, type RegionRequest } from './memory/regions.js';
 import { Port } from './port.js';
 import { onPortEvent, reroute } from './port-events.js';
@@ -57,6 +58,9 @@ export class Nic {
   /** Another NIC of this thread, which can be asked why it refused a request. */
   findPeerNic: (address: Gid) => Nic | undefined = () => undefined;
 
+  /** Has its engine run soon. Only work that nothing else follows up needs this. */
+  wake: () => void = () => {};
+
   constructor(
     readonly link: Link,
     clock: Clock,
@@ -88,7 +92,8 @@ export class Nic {
   /** With no mapping it is free, until a work request maps it. */
   createRegion(pd: ProtectionDomain, request?: RegionRequest): Region {
     pd.run.attempt('reg_mr');
-    return new Region(this.quotas.region, pd, this.keys, request);
+    const lock = new MemoryLock(pd.run, request && !request.locksNothing ? lockedBy(request) : []);
+    return lock.holdFor(new Region(this.quotas.region, pd, this.keys, request));
   }
 
   createWindow(pd: ProtectionDomain, type: 1 | 2): MemoryWindow {

@@ -1,13 +1,13 @@
-import { seededRandom } from '../model/environment.js';
 import type { Gid } from '../model/gid.js';
 import type { Stack } from '../model/stack.js';
 import type { Timers } from './datapath/timers.js';
 import { PassedPackets } from './faults/passed.js';
-import type { FaultRule } from './faults/rules.js';
-import { type FaultCount, Trigger } from './faults/trigger.js';
+import { RuleSet } from './faults/rule-set.js';
+import type { FaultCount } from './faults/trigger.js';
 import type { Capture } from './observation/capture.js';
 import { Explainer } from './observation/explainer.js';
 import { Usage } from './observation/usage.js';
+import { Owner } from './owner.js';
 import type { Run } from './run.js';
 
 export interface RunSettings {
@@ -15,7 +15,6 @@ export interface RunSettings {
   readonly strict?: boolean;
   /** With `udp`, its traffic to other NICs never takes shared memory. */
   readonly link?: 'auto' | 'udp';
-  readonly faults?: readonly FaultRule[];
   readonly seed?: number;
   readonly capture?: Capture;
   /** Its programs tell the stack of each call. */
@@ -26,16 +25,18 @@ export interface RunSettings {
   readonly advise?: (line: string) => void;
 }
 
-/** What all devices of one `verbwire run` share: settings, the rules' counters, a capture and explanations. */
+/** What all devices of one `verbwire run` share: settings, fault rules, a capture and explanations. */
 export class RunGroup {
   strict = false;
   link: 'auto' | 'udp' = 'auto';
-  triggers: readonly Trigger[] = [];
   capture: Capture | undefined = undefined;
   /** After `end`, a capture's pipe may take longer. */
   captured: Promise<void> | undefined = undefined;
   /** One for each NIC. `Run.join` adds them. */
   readonly members: Run[] = [];
+  rules = new RuleSet(this.members);
+  /** The process whose call is being served. */
+  caller = new Owner();
   readonly passed = new PassedPackets();
   readonly usage = new Usage();
   wantsStacks = false;
@@ -44,16 +45,14 @@ export class RunGroup {
   private explainer: Explainer | undefined = undefined;
   private adviser: RunSettings['advise'] = undefined;
 
-  /** The times of the fault rules count from now. A group that was never begun has the default settings. */
+  /** Add its rules once its devices have joined. A group that was never begun has the default settings. */
   static begin(timers: Timers, settings: RunSettings): RunGroup {
-    const { strict = false, link = 'auto', faults = [], seed = 0, capture, explain } = settings;
+    const { strict = false, link = 'auto', seed = 0, capture, explain } = settings;
     const group = new RunGroup();
-    const seeds = seededRandom(seed);
-    timers.clock.refresh();
     group.strict = strict;
     group.link = link;
     group.wantsStacks = settings.stacks === true;
-    group.triggers = faults.map((rule) => new Trigger(rule, timers.clock, seeds()));
+    group.rules = new RuleSet(group.members, timers, seed);
     group.capture = capture;
     group.captured = capture?.file.closed;
     group.adviser = settings.advise;
@@ -80,12 +79,11 @@ export class RunGroup {
 
   /** Completes the capture. Objects that outlive the run meet no more faults. */
   end(): FaultCount[] {
-    const counts = this.triggers.map(({ rule, fired }) => ({ rule: rule.text, fired }));
     for (const { interceptor } of this.members) interceptor?.flush();
+    const counts = this.rules.end();
     this.capture?.file.end();
     for (const member of this.members) member.leave();
     this.explainer?.flush();
-    this.triggers = [];
     this.capture = undefined;
     this.explainer = undefined;
     return counts;

@@ -56,6 +56,7 @@ export class EmbeddedNic implements NicHost {
       this.wake();
     };
     if (this.memoryLinks) this.memoryLinks.onReadable = () => this.wake();
+    this.nic.wake = () => running.includes(this) && this.wake();
     this.nic.findPeerNic = (peer) => running.find(({ nic }) => nic.port.address.equals(peer))?.nic;
     try {
       this.run = beginRun(this.nic, options);

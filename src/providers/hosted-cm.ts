@@ -97,9 +97,19 @@ export class HostedCmId implements ProviderCmId {
     }
     // Only a peer that has sent its RTU disconnects. That was lost, but what the peer has sent since must be delivered.
     if (isAccepting && event.type === CmEventType.Disconnected) this.onEvent({ type: 'established' });
-    if (event.type === CmEventType.AddressResolved) this.id.resolveRoute();
+    if (event.type === CmEventType.AddressResolved) this.resolveRoute();
     const translated = this.translate(event);
     if (translated) this.onEvent(translated);
+  }
+
+  /** No caller is there to be refused. */
+  private resolveRoute(): void {
+    try {
+      this.id.resolveRoute();
+    } catch (error) {
+      if (!(error instanceof VerbsError)) throw error;
+      this.onEvent({ type: 'no_route' });
+    }
   }
 
   private translate({ type, status = 0, parameters = NO_PARAMETERS, child }: CmEvent): ConnectionEvent | undefined {
@@ -107,6 +117,7 @@ export class HostedCmId implements ProviderCmId {
       case CmEventType.RouteResolved:
         return { type: 'resolved' };
       case CmEventType.AddressError:
+      case CmEventType.RouteError:
         return { type: status === -constants.errno.ETIMEDOUT ? 'unreachable' : 'no_route' };
       case CmEventType.ConnectRequest:
         return { type: 'request', id: new HostedCmId(child as CmId, this.transmit), offer: parameters };
@@ -117,6 +128,7 @@ export class HostedCmId implements ProviderCmId {
       case CmEventType.Rejected:
         return { type: 'rejected', reason: status, privateData: parameters.privateData };
       case CmEventType.Unreachable:
+      case CmEventType.ConnectError:
         return { type: 'unreachable' };
       case CmEventType.Disconnected:
       case CmEventType.DeviceRemoval:

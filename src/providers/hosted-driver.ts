@@ -3,6 +3,7 @@ import type { EventListener } from '../model/codes.js';
 import type { ProviderCmId } from '../model/connection-manager.js';
 import type { CounterValues } from '../model/counters.js';
 import { OWN_SPACE } from '../model/extents.js';
+import type { Fault, FaultCommand } from '../model/faults.js';
 import { FEATURES, type Feature } from '../model/features.js';
 import type { Gid } from '../model/gid.js';
 import { PortSpace } from '../nic/cm/types.js';
@@ -48,6 +49,12 @@ export abstract class HostedDriver {
   createCmId(): ProviderCmId {
     const { host } = this;
     return new HostedCmId(host.nic.cm.createId(host.run, PortSpace.Tcp, 'rc'), () => host.transmit());
+  }
+
+  changeFaults(command: FaultCommand): Fault[] {
+    const faults = this.host.run.group.rules.execute(command);
+    this.host.nic.wake();
+    return faults;
   }
 
   watch(listener: EventListener): void {

@@ -107,6 +107,7 @@ export class SimulatedNic implements NicHost {
     this.link = network.attach(address, mtu, () => this.transmit());
     this.alarm = timers.create(() => this.transmit());
     this.nic = new Nic(this.link, network, random);
+    this.nic.wake = () => this.transmit();
     this.nic.findPeerNic = (peer) => hosts.get(peer.toString())?.nic;
     try {
       this.run = beginRun(this.nic, options, network.now);

@@ -13,6 +13,7 @@ import { secureRandom } from '../os/clock.js';
 import { addressOf } from '../os/memory.js';
 import { checkOptions, checkWaitOptions, gidIndexToReach } from './arguments.js';
 import { CompletionQueue, type CqOptions } from './completion-queue.js';
+import { Faults } from './faults.js';
 import { ProtectionDomain } from './protection-domain.js';
 import { cancelled, Resource } from './resource.js';
 import { Scratch } from './scratch.js';
@@ -41,6 +42,12 @@ export class Device extends Resource implements AsyncDisposable {
   readonly limits: DeviceLimits;
   /** A call that needs any other feature is refused with `EOPNOTSUPP`. */
   readonly features: ReadonlySet<Feature>;
+  /** Adds and lifts fault rules. A device that `open` has not started itself refuses with `EOPNOTSUPP`. */
+  readonly faults = new Faults((command) => {
+    this.checkOpen();
+    if (this.provider.changeFaults) return this.provider.changeFaults(command);
+    throw new VerbsError('EOPNOTSUPP', `the device ${this.name} has no faults of its own; use \`verbwire fault\``);
+  });
   /** @internal */
   readonly provider: Provider;
   /** @internal */

@@ -45,7 +45,7 @@ test('a wrong rule is refused with its cause, and the nearest right spelling', (
     ['drop,nth=0', /whole number from 1/],
     ['drop=1%,chance=2%', /given twice/],
     ['device-fatal=1', /takes no value/],
-    ['link-down,nth=1', /not a key of link-down/],
+    ['link-down,every=2', /not a key of link-down/],
     ['drop=2%,delay=5ms', /"delay=5ms" begins another rule/],
     ['drop=2% reorder=1%', /"reorder=1%" begins another rule/],
     ['drop=2%;link-down', /"link-down" begins another rule/],

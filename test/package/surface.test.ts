@@ -12,7 +12,7 @@ const EXPORTS = {
       listen open`,
     types: `Address AddressHandle Completion CompletionKind CompletionQueue CompletionStatus ConnectOptions Connection
       ConnectionErrorCode ConnectionRequest ConnectionStream CounterValues CqOptions CqWaitOptions DatagramRequest
-      Destination Device DeviceEvent DeviceLimits Endpoint ErrorCode EventType Feature IndirectKey IndirectKeyOptions
+      Destination Device DeviceEvent DeviceLimits Endpoint ErrorCode EventType Fault Faults Feature IndirectKey IndirectKeyOptions
       IndirectPart ListenOptions Listener Local MemoryWindow Mtu OpenOptions PathOptions PortAttributes
       ProtectionDomain QpCapacity QpOptions QpSettings QpState QpType RcConnectOptions RcQp RcRequest ReceiveRequest
       Region RegionAccess RegionOptions Remote RemoteAccess RemoteJson Resource SendOptions SharedReceiveQueue Slice
@@ -38,6 +38,8 @@ const OF_A_RUN = `--address --netdev ${SETTINGS}`;
 const COMMANDS = {
   run: `${OF_A_RUN} --adapter --replay --tap`,
   cluster: `${SETTINGS} --adapter --replay --hosts --nics`,
+  fault: '',
+  ...Object.fromEntries(['add', 'remove', 'clear', 'list'].map((name) => [`fault ${name}`, '--run --json'])),
   bench: '--seconds --json',
   check: '--provider --device --thread --only --json',
   stat: '--address --netdev --watch --json',
@@ -51,7 +53,7 @@ const COMMANDS = {
 
 const read = (path) => readFileSync(inProject(path), 'utf8');
 const words = (text) => (text.match(/[\w-]+/g) ?? []).sort();
-const matches = (text, pattern) => words(text.match(pattern).join(' '));
+const matches = (text, pattern) => words((text.match(pattern) ?? []).join(' '));
 const missingFrom = (page, names) => {
   const known = new Set(words(read(`docs/${page}.md`)));
   return names.filter((name) => !known.has(name));
@@ -75,12 +77,13 @@ for (const [path, { manual, values, types }] of Object.entries(EXPORTS)) {
 }
 
 test('the commands', async () => {
-  assert.deepEqual(matches(await helpOf(), /^ {2}\w+/gm), [...Object.keys(COMMANDS), 'help'].sort());
+  const names = Object.keys(COMMANDS).map((command) => command.split(' ')[0]);
+  assert.deepEqual(matches(await helpOf(), /^ {2}\w+/gm), [...new Set(names), 'help'].sort());
 });
 
 for (const [command, flags] of Object.entries(COMMANDS)) {
   test(`the flags of ${command}, each in the index`, async () => {
-    assert.deepEqual(matches(await helpOf(command), /^ {2}--[\w-]+/gm), words(flags));
-    assert.deepEqual(missingFrom('cli', [command, ...words(flags)]), []);
+    assert.deepEqual(matches(await helpOf(...command.split(' ')), /^ {2}--[\w-]+/gm), words(flags));
+    assert.deepEqual(missingFrom('cli', words(`${command} ${flags}`)), []);
   });
 }

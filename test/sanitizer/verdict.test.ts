@@ -24,7 +24,9 @@ describe('the verdict', { ...COMPILER, ...TWO_AT_ONCE }, () => {
       ...scenario('endings', 'tidy'),
     );
     assert.ok(packets > 20);
-    assert.deepEqual(calls, { open_device: 1, alloc_pd: 1, create_cq: 1, reg_mr: 1, create_qp: 2, modify_qp: 6 });
+    const making = { open_device: 1, alloc_pd: 1, create_comp_channel: 1, create_cq: 1, reg_mr: 1, create_qp: 2 };
+    const destroying = { destroy_qp: 2, destroy_cq: 1, dereg_mr: 1, dealloc_pd: 1 };
+    assert.deepEqual(calls, { ...making, query_gid: 2, modify_qp: 6, ...destroying });
     assert.deepEqual([code, faults, leftOpen, findings], [0, [{ rule: options.fault, fired: 1 }], NOTHING, []]);
   });
 

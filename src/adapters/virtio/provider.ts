@@ -1,5 +1,7 @@
 /** Finds or starts the device that the virtio driver drives. */
+
 import { randomInt } from 'node:crypto';
+import { runAt, sendFaultCommand } from '../../host/launcher/live-faults.js';
 import { LaunchedRun } from '../../host/launcher/run.js';
 import { checkChoice, checkRange, invalid, quote, VerbsError } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
@@ -21,10 +23,13 @@ const PCI_ADDRESS = /^([\da-f]{4}:)?[\da-f]{2}:[\da-f]{2}\.[0-7]$/i;
 /** The devices that a process starts share a NIC, away from the addresses that people choose. */
 const OWN_ADDRESS = `127.${randomInt(1, 255)}.${randomInt(1, 255)}.${randomInt(1, 255)}`;
 
-async function startDevice(options: NicOptions): Promise<Bus> {
+type Found = { bus: Bus } & Pick<Provider, 'changeFaults'>;
+
+async function startDevice(options: NicOptions): Promise<Found> {
   const { address = OWN_ADDRESS, link = 'auto', faults, seed, capture, strict = false, explain = false } = options;
+  const nic = Gid.parse(address, 'address');
   const run = await LaunchedRun.begin({
-    addresses: [Gid.parse(address, 'address')],
+    addresses: [nic],
     link: checkChoice('link', link, ['auto', 'udp'] as const),
     fault: faults,
     seed: seed === undefined ? seed : checkRange('seed', seed, 0, 0xffffffff),
@@ -36,7 +41,8 @@ async function startDevice(options: NicOptions): Promise<Bus> {
   run.connection.unref();
   const [ours, theirs] = StreamSocket.pair();
   attachFrontEnd(run, theirs, USUAL_LIMITS);
-  return new FrontEnd(ours, () => run.connection.close());
+  const bus = new FrontEnd(ours, () => run.connection.close());
+  return { bus, changeFaults: (command) => sendFaultCommand(runAt(nic, run.id), command) };
 }
 
 /** The back end is given this process's memory, so it must be of the same user. */
@@ -65,21 +71,21 @@ function openNamed(name: string): Bus {
   return new PciBus(device);
 }
 
-async function findBus({ device, ...settings }: NicOptions & { device?: string }): Promise<Bus> {
+async function findBus({ device, ...settings }: NicOptions & { device?: string }): Promise<Found> {
   const [setting] = Object.keys(settings);
   if (device !== undefined) {
     if (setting)
       throw invalid(`"${setting}" cannot be set for a device that runs already; give it to \`verbwire virtio\``);
-    return openNamed(device);
+    return { bus: openNamed(device) };
   }
   const [inGuest] = setting ? [] : findPciDevices();
-  return inGuest ? new PciBus(inGuest) : startDevice(settings);
+  return inGuest ? { bus: new PciBus(inGuest) } : startDevice(settings);
 }
 
 export async function openVirtio(options: NicOptions & { device?: string }): Promise<Provider> {
-  const bus = await findBus(options);
+  const { bus, changeFaults } = await findBus(options);
   try {
-    return new VirtioDriver(bus, pin, stepRunning);
+    return Object.assign(new VirtioDriver(bus, pin, stepRunning), { changeFaults });
   } catch (error) {
     bus.close();
     throw error;

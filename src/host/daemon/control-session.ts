@@ -2,6 +2,7 @@ import { randomInt } from 'node:crypto';
 import { closeSync, fstatSync } from 'node:fs';
 import { Fifo } from '../../model/collections.js';
 import type { Gid } from '../../model/gid.js';
+import { Aim } from '../../nic/faults/aim.js';
 import { parseFaults } from '../../nic/faults/rules.js';
 import { Capture } from '../../nic/observation/capture.js';
 import { writeJson } from '../../nic/observation/json-file.js';
@@ -19,11 +20,12 @@ import {
   VERSION,
 } from '../control.js';
 import { areLooserThanOurs, checkDescriptorsLeft, describeShortage } from '../daemon-limits.js';
-import { devicesOf, type RunDevice } from '../devices.js';
+import { devicesOf, placesOf, type RunDevice } from '../devices.js';
 import { attachUplink } from '../uplink.js';
 import type { Daemon } from './daemon.js';
 import { joinDevices, obtainHosts } from './hosts.js';
 import { takeDump, takeSnapshot } from './inspection.js';
+import { changeFaults, listRuns } from './live-faults.js';
 import { AddressTaken } from './nics.js';
 
 const RETRY_MS = 5;
@@ -40,7 +42,7 @@ function parse(data: Buffer): Partial<ControlRequest> {
 }
 
 /** The daemon's end of a connection from one of our own commands. */
-export class ControlSession implements Launcher {
+export class ControlSession {
   run = new RunGroup();
   devices: readonly RunDevice[] = [];
   private releases: (() => void)[] = [];
@@ -130,6 +132,10 @@ export class ControlSession implements Launcher {
     } else if (type === 'stat' || type === 'dump') {
       const { teardown, inspection } = this.daemon;
       teardown.afterwards(() => inspection.add(this.sendSnapshot(type)));
+    } else if (type === 'runs') {
+      this.tell({ type, runs: listRuns(this.daemon) });
+    } else if (type === 'fault' && request.command) {
+      void changeFaults(this.daemon, request.run ?? 0, request.command).then((answer) => this.tell(answer));
     } else if (type === 'release') {
       this.daemon.teardown.afterwards(() => this.release());
     }
@@ -147,6 +153,8 @@ export class ControlSession implements Launcher {
     const nics = hosts.flatMap((host) => host.nics);
     const linkProblem = nics.map((nic) => nic.bindPort()).find((problem) => problem !== undefined);
     if (linkProblem !== undefined && request.needsPort) throw new Error(linkProblem);
+    const named = hosts.map(({ name, nics }) => ({ name, addresses: nics.map(({ address }) => address) }));
+    for (const rule of faults) Aim.of(rule, placesOf(family, named));
     const parts = hosts.map((host) => {
       const runId = randomInt(1, 2 ** 48);
       const devices = devicesOf(family, host.nics);
@@ -159,7 +167,7 @@ export class ControlSession implements Launcher {
     const file = takeFile('capture');
     const capture = file === undefined ? undefined : new Capture(file, timers.clock, Date.now(), warn);
     const explain = request.explain ? warn : undefined;
-    this.run = RunGroup.begin(timers, { link, faults, seed, strict, stacks, capture, explain, advise: warn });
+    this.run = RunGroup.begin(timers, { link, seed, strict, stacks, capture, explain, advise: warn });
     const entries = parts.map(({ runId, devices, tree, hostName }) => {
       const joined = joinDevices(this.run, devices, hostName);
       this.devices = [...this.devices, ...joined];
@@ -169,6 +177,7 @@ export class ControlSession implements Launcher {
         tree.show(joined, (problem) => (problem ? reject(problem) : resolve(entry))),
       );
     });
+    this.run.rules.add(faults);
     Promise.all(entries).then(
       (entries) => this.answerFirst({ type: 'running', ...entries[0], entries, linkProblem, limits: hardLimits() }),
       ({ message }) => this.answerFirst({ type: 'warning', text: `the device's files cannot be written: ${message}` }),
@@ -178,7 +187,13 @@ export class ControlSession implements Launcher {
 
   /** What a process knows of its run. In a cluster it has only the devices of its host. */
   private launcherOf(devices: readonly RunDevice[]): Launcher {
-    return { run: this.run, devices, tell: this.tell.bind(this), warnOnce: this.warnOnce.bind(this) };
+    return {
+      pid: this.socket.peer().pid,
+      run: this.run,
+      devices,
+      tell: this.tell.bind(this),
+      warnOnce: this.warnOnce.bind(this),
+    };
   }
 
   private answerFirst(answer: ControlMessage): void {

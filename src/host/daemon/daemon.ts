@@ -73,9 +73,12 @@ export class Daemon {
         DEVICE_MODE,
         used.map(({ host }) => host),
       );
-    if (name === CM_DEVICE) return open((pipe) => new CmFile(pipe, devices, pid), devices);
+    if (name === CM_DEVICE) {
+      devices[0].run.attempt('create_event_channel');
+      return open((pipe) => new CmFile(pipe, devices, pid), devices);
+    }
     const device = devices.find(({ node }) => node === name) ?? this.asOtherFamily(devices, name);
-    if (device) return open((pipe) => new VerbsFile(pipe, device, this.slots), [device]);
+    if (device && !device.run.isRemoved) return open((pipe) => new VerbsFile(pipe, device, this.slots), [device]);
     throw new VerbsError('ENOENT', `there is no device file ${quote(name)}`);
   }
 

@@ -69,6 +69,11 @@ export class DeviceTrees {
     entry?.tree.show(withDefaultSettings(entry.devices));
   }
 
+  /** Resolves once the files show what has happened so far. */
+  written(): Promise<void> {
+    return new Promise((resolve) => this.writing.afterwards(resolve));
+  }
+
   treeOf(runId: number): DeviceTree | undefined {
     return this.find(runId)?.tree;
   }

@@ -29,6 +29,6 @@ export function obtainHosts(all: Nics, { hosts, addresses }: RunRequest, called:
 export function joinDevices(group: RunGroup, devices: readonly Device[], hostName?: string): RunDevice[] {
   return devices.map((device) => {
     const label = [hostName, devices.length > 1 && device.name].filter(Boolean).join(' ');
-    return { ...device, hostName, run: Run.join(group, device.host.nic, label || undefined) };
+    return { ...device, hostName, run: Run.join(group, device.host.nic, { name: device.name, hostName }, label) };
   });
 }

@@ -35,6 +35,7 @@ export class ServedNic implements Host {
     this.memoryLinks = new SharedMemoryLinks(address, scheduler.clock);
     this.memoryLinks.onReadable = () => scheduler.onReadable(this.nic.engine);
     this.nic = new Nic(this.link, scheduler.clock, secureRandom, this.memoryLinks);
+    this.nic.wake = () => scheduler.run(true);
     this.idleTimer = setTimeout(() => this.isIdle && onIdle(), IDLE_MS);
     scheduler.add(this.nic.engine);
   }

@@ -1,6 +1,7 @@
 import { constants } from 'node:os';
 import { invalid, VerbsError } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
+import { Owner } from '../../nic/owner.js';
 import { errorCodeOf } from '../../os/addon.js';
 import { closeAll, type LocalSocket, type Message, ownUid } from '../../os/local-socket.js';
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
@@ -123,7 +124,7 @@ export class ShimSession {
     const poller = this.daemon.scheduler.pollers.add(memory.id, doorbell);
     // They are the memory's to close now.
     message.fds.length = 0;
-    this.client = { pid, launcher, run, devices, memory, doorbell, poller, log };
+    this.client = { pid, owner: new Owner(pid), launcher, run, devices, memory, doorbell, poller, log };
     this.releases = [...devices.map(({ host }) => host.hold()), this.daemon.trees.hold(Number(request.file))];
     return { fds: [doorbell.memory.fd, doorbell.waker.fd, ...(log ? [log.memory.fd] : [])] };
   }
@@ -137,6 +138,7 @@ export class ShimSession {
   }
 
   private serve(client: Client, request: Request, pass: (fd: number) => number[]): Reply {
+    client.run.caller = client.owner;
     const passFile = ({ pipe }: OpenFile): number[] => pass(pipe.takeReadEnd());
     client.log?.drain();
     client.run.callStack = client.log?.commandStack();

@@ -50,7 +50,7 @@ export class DaemonConnection {
 
   private constructor(
     private readonly socket: LocalSocket,
-    private readonly address: Gid,
+    private readonly address: Gid | string,
     private readonly place: NicPlace,
   ) {
     this.watcher = new Watcher(socket.fd, () => this.receive());
@@ -67,6 +67,16 @@ export class DaemonConnection {
       'EACCES',
       `process ${pid} of user ${uid} poses as your ${place} for ${address}; choose another address`,
     );
+  }
+
+  /** To the daemon of the run that this process is part of, by a name of its socket. Nothing if that is out of reach. */
+  static ofRun(name: string): DaemonConnection | undefined {
+    const socket = LocalSocket.connect(name);
+    if (!socket) return undefined;
+    const { uid } = socket.peer();
+    if (uid === ownUid()) return new DaemonConnection(socket, 'this run', 'daemon');
+    socket.close();
+    throw new VerbsError('EACCES', `the run belongs to user ${uid}, and only its own user may do this`);
   }
 
   /** Nothing if the daemon goes before it answers. */
@@ -145,7 +155,7 @@ function startDaemonUnlessRunning(address: Gid, folder?: string): void {
   listener.close();
 }
 
-function problemWith(address: Gid, answer: Delivery | undefined): VerbsError {
+export function problemWith(address: Gid | string, answer: Delivery | undefined): VerbsError {
   if (answer?.type === 'warning') return new VerbsError('EIO', answer.text);
   if (answer?.type !== 'other-version')
     return new VerbsError('EIO', `the daemon for ${address} ends without an answer${suspectLimits(hardLimits())}`);

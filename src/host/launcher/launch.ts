@@ -2,6 +2,8 @@ import { spawn } from 'node:child_process';
 import { existsSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { Gid } from '../../model/gid.js';
+import { Aim } from '../../nic/faults/aim.js';
+import { parseFaults } from '../../nic/faults/rules.js';
 import { builtFile } from '../../os/addon.js';
 import { closeAll } from '../../os/local-socket.js';
 import {
@@ -15,6 +17,7 @@ import {
 import type { Cluster } from '../cluster/cluster.js';
 import { type RunEntry, SHIM_FILE, socketNameFor } from '../control.js';
 import { canPreload } from '../daemon/root.js';
+import { placesOf } from '../devices.js';
 import { loadAdapter, type Manifest } from '../manifest.js';
 import { HANDOVER } from './connection.js';
 import { ObstacleWarnings } from './obstacles.js';
@@ -79,6 +82,15 @@ function serveMessages(run: LaunchedRun, { manifests, adapter }: LaunchOptions, 
   };
 }
 
+/** Refuses a wrong rule before anything is started or written. */
+export async function checkFaults(
+  { fault = [], manifests, adapter }: Pick<LaunchOptions, 'fault' | 'manifests' | 'adapter'>,
+  hosts: Parameters<typeof placesOf>[1],
+): Promise<void> {
+  for (const rule of parseFaults(fault))
+    if ((rule.device ?? rule.peer) !== undefined) Aim.of(rule, placesOf(await loadAdapter(manifests, adapter), hosts));
+}
+
 /** Runs a command with the device, in this process's place: with its descriptors and its signals. */
 export async function launch(options: LaunchOptions): Promise<Outcome> {
   // The loader would only warn, and run the program with no device.
@@ -88,6 +100,7 @@ export async function launch(options: LaunchOptions): Promise<Outcome> {
     );
   }
   const fds = inheritedDescriptors();
+  if (!options.buildCluster) await checkFaults(options, [options]);
   const verdict = new Verdict(options);
   const cluster = await options.buildCluster?.();
   const run = await LaunchedRun.begin({ ...options, hosts: cluster?.requests });

@@ -44,6 +44,7 @@ export class LaunchedRun {
   private onEnded: (() => void) | undefined = undefined;
   private hasDied = false;
   private report: RunReport | undefined = undefined;
+  private hasLiveFaults = false;
 
   private constructor(
     readonly connection: DaemonConnection,
@@ -88,7 +89,8 @@ export class LaunchedRun {
   async end(wantsReport = false): Promise<RunReport | undefined> {
     const { fault = [], capture, replay, explain } = this.options;
     this.connection.drain();
-    const isPlain = fault.length === 0 && (capture ?? replay) === undefined && !explain && !wantsReport;
+    const hasFaults = fault.length > 0 || this.hasLiveFaults;
+    const isPlain = !hasFaults && (capture ?? replay) === undefined && !explain && !wantsReport;
     if (this.hasDied || isPlain) return undefined;
     await new Promise<void>((resolve) => {
       this.onEnded = resolve;
@@ -102,6 +104,8 @@ export class LaunchedRun {
     const { addresses, seed, limits, warn } = this.options;
     if (message?.type === 'warning') {
       warn(message.text);
+    } else if (message?.type === 'has-faults') {
+      this.hasLiveFaults = true;
     } else if (message?.type === 'ended') {
       this.report = message.report;
       for (const line of describeCounts(message.report.faults, seed)) warn(line);

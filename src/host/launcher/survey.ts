@@ -11,7 +11,8 @@ type Question = 'stat' | 'dump';
 const PLACES: readonly NicPlace[] = ['daemon', 'program'];
 
 /** By the names of their sockets, which the kernel lists. */
-function addressesIn(place: NicPlace, sockets: readonly string[]): Gid[] {
+export function addressesIn(place: NicPlace): Gid[] {
+  const sockets = readFileSync('/proc/self/net/unix', 'latin1').split('\n');
   const prefix = `@${SOCKET_NAMES[place]('')}`;
   const names = sockets.map((line) => line.slice(line.lastIndexOf(' ') + 1)).filter((name) => name.startsWith(prefix));
   return [...new Set(names)].flatMap((name) => {
@@ -28,8 +29,7 @@ const defaultFirst = (one: Gid, other: Gid): number =>
 
 /** All of them, with the default address first. One that does not answer hides no other. */
 export async function surveyAll<T = Snapshot>(type: Question): Promise<{ found: T[]; problems: Error[] }> {
-  const sockets = readFileSync('/proc/self/net/unix', 'latin1').split('\n');
-  const nics = PLACES.flatMap((place) => addressesIn(place, sockets).map((address) => ({ address, place })));
+  const nics = PLACES.flatMap((place) => addressesIn(place).map((address) => ({ address, place })));
   nics.sort((one, other) => defaultFirst(one.address, other.address));
   const answers = await Promise.allSettled(nics.map(({ address, place }) => fetchSnapshot<T>(address, type, place)));
   return {

@@ -10,8 +10,8 @@ import { binary, byte, long, text, word } from './attributes.js';
 import { type Handler, identify, type Request } from './request.js';
 
 const CHANNEL_ADAPTER = 1;
-/** That of /dev/null, as the shim reports for every device. */
-const FILE_NUMBER = 0x103;
+/** Given the nodes' real number, a library that is refused one would open /dev/null in its place, by /dev/char. */
+const FILE_NUMBER = 0;
 
 function describeDevice(device: RunDevice): Buffer[] {
   const { family, host } = device;

@@ -1,6 +1,6 @@
 import { invalid } from '../../model/errors.js';
 import type { OpenFile } from '../call.js';
-import type { RunDevice } from '../devices.js';
+import { kernelIndexOf, type RunDevice } from '../devices.js';
 import { checkPort } from '../uverbs/device-commands.js';
 import { Attr } from './abi.js';
 import { Attributes, text, word } from './attributes.js';
@@ -36,7 +36,7 @@ export class Request extends Attributes {
 
   device(): RunDevice {
     const index = this.word(Attr.DeviceIndex);
-    const device = this.caller.devices.find((each) => each.index === index);
+    const device = this.caller.devices.find(({ run }) => kernelIndexOf(run) === index);
     if (!device) throw invalid(`no device has the index ${index}`);
     return device;
   }
@@ -54,7 +54,7 @@ export class Request extends Attributes {
 }
 
 /** What begins each message about a device. */
-export const identify = ({ index, name }: RunDevice): Buffer[] => [
-  word(Attr.DeviceIndex, index),
+export const identify = ({ run, name }: RunDevice): Buffer[] => [
+  word(Attr.DeviceIndex, kernelIndexOf(run)),
   text(Attr.DeviceName, name),
 ];

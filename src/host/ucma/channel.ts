@@ -3,7 +3,8 @@ import { NumberTable } from '../../model/collections.js';
 import { invalid, VerbsError } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
 import type { CmId } from '../../nic/cm/id.js';
-import { CM_QKEY, type CmEvent, CmEventType, NO_PARAMETERS } from '../../nic/cm/types.js';
+import { CM_QKEY, type CmEvent, CmEventType, cmRefusal, NO_PARAMETERS } from '../../nic/cm/types.js';
+import type { Verb } from '../../nic/faults/verbs.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
 import type { Steps } from '../call.js';
 
@@ -99,7 +100,15 @@ export class Channel {
     return userId;
   }
 
-  get(handle: number): UserCmId {
+  /** `verb` is the call that names it, if a fault rule may refuse that. */
+  get(handle: number, verb?: Verb): UserCmId {
+    const userId = this.getEvenIfRemoved(handle);
+    if (userId.id.isRemoved) throw cmRefusal('ENXIO', "the id's device has been removed");
+    if (verb) userId.id.attempt(verb);
+    return userId;
+  }
+
+  getEvenIfRemoved(handle: number): UserCmId {
     const userId = this.ids.get(handle);
     if (!userId) throw missing('id', handle, UserCmId);
     return userId;

@@ -2,7 +2,7 @@ import { QP_STATES, type QpType } from '../../model/attributes.js';
 import { EVENT_TYPES } from '../../model/codes.js';
 import { checkChoice, checkRange, invalid, VerbsError } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
-import type { DeviceChoice } from '../../nic/cm/devices.js';
+import { type DeviceChoice, firstWorking } from '../../nic/cm/devices.js';
 import { CmEventType, cmRefusal, NO_PARAMETERS, PortSpace } from '../../nic/cm/types.js';
 import type { ObjectCounts, Usage } from '../../nic/observation/usage.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
@@ -122,7 +122,7 @@ function join(
   fields: { response: number; uid: bigint; id: number },
 ): void {
   command.needRoom(abi.ID.size);
-  const membership = channel.join(channel.get(fields.id), group, fields.uid);
+  const membership = channel.join(channel.get(fields.id, 'join_multicast'), group, fields.uid);
   command.respondWithHandle(fields.response, membership, () => channel.leave(membership));
 }
 
@@ -130,7 +130,7 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
   [Code.CreateId]({ channel, choice }, command) {
     const { uid, response, ps, qp_type } = command.read(abi.CREATE_ID);
     const { pid } = command.call.client;
-    const [{ manager, run }] = choice.devices;
+    const { manager, run } = firstWorking(choice.devices);
     command.needRoom(abi.ID.size);
     const userId = channel.add(manager.createId(run, ps, typeFor(ps, qp_type), choice), uid);
     userId.id.isPrivileged = () => mayBindLowPorts(pid);
@@ -140,8 +140,9 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
   [Code.DestroyId]({ channel }, command) {
     const { response, id } = command.read(abi.RESPONSE_AND_ID);
     command.needRoom(abi.EVENTS_REPORTED.size);
-    const userId = channel.get(id);
+    const userId = channel.getEvenIfRemoved(id);
     beforeRemoving(channel, userId);
+    userId.id.attempt('destroy_id');
     channel.destroy(userId);
     command.respond(response, abi.EVENTS_REPORTED, { events_reported: userId.eventsReported });
   },
@@ -221,17 +222,19 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
 
   [Code.Reject]({ channel }, command) {
     const { id, reason, private_data, private_data_len } = command.read(abi.REJECT);
-    channel.get(id).id.reject(private_data.subarray(0, private_data_len), reason || RejectReason.Consumer);
+    channel.get(id, 'reject').id.reject(private_data.subarray(0, private_data_len), reason || RejectReason.Consumer);
   },
 
   [Code.Disconnect]({ channel }, command) {
-    channel.get(command.read(abi.ID).id).id.disconnect();
+    channel.get(command.read(abi.ID).id, 'disconnect').id.disconnect();
   },
 
   [Code.QpAttributes]({ channel }, command) {
     const { response, id, qp_state } = command.read(abi.QP_ATTRIBUTES_FOR);
     command.needRoom(QP_ATTRIBUTES.size);
-    const changes = channel.get(id).id.qpChanges(checkChoice('the state', QP_STATES[qp_state], QP_STATES));
+    const changes = channel
+      .get(id, 'init_qp_attr')
+      .id.qpChanges(checkChoice('the state', QP_STATES[qp_state], QP_STATES));
     const { mask, ...fields } = encodeChanges(changes);
     command.respond(response, QP_ATTRIBUTES, { ...fields, qp_attr_mask: mask, ah_attr: encodeAddress(changes.path) });
   },
@@ -242,6 +245,7 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
     const pending = channel.nextEvent;
     if (!pending) throw new Retry(ReplyAction.Wait);
     const { owner, subject, event } = pending;
+    owner.id.attempt('get_cm_event');
     const { vendor, options } = (event.parameters ?? NO_PARAMETERS).ece;
     // A response that cannot be written must leave the event in its place.
     if (event.child) command.respond(response, abi.EVENT, {});
@@ -269,12 +273,12 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
   [Code.SetOption]({ channel }, command) {
     const { id, level, optname, optval, optlen } = command.read(abi.SET_OPTION);
     checkRange("the option's length", optlen, 0, LONGEST_OPTION);
-    setOption(channel.get(id).id, level, optname, command.call.client.memory.read(optval, optlen));
+    setOption(channel.get(id, 'set_option').id, level, optname, command.call.client.memory.read(optval, optlen));
   },
 
   [Code.Notify]({ channel }, command) {
     const { id: handle, event } = command.read(abi.NOTIFY);
-    const { id } = channel.get(handle);
+    const { id } = channel.get(handle, 'notify');
     if (checkChoice('the event', EVENT_TYPES[event], ['comm_est', 'path_mig']) === 'comm_est') id.establish();
     else id.migrate();
   },
@@ -295,6 +299,7 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
     command.needRoom(abi.EVENTS_REPORTED.size);
     const membership = channel.getMembership(id);
     beforeRemoving(channel, membership);
+    membership.owner.id.attempt('leave_multicast');
     channel.leave(membership);
     command.respond(response, abi.EVENTS_REPORTED, { events_reported: membership.eventsReported });
   },
@@ -304,6 +309,7 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
     const former = command.call.fileOf(fd, CmFile, 'EINVAL').channel;
     const userId = former.get(id);
     beforeRemoving(former, userId);
+    userId.id.attempt('migrate_id');
     channel.adopt(userId);
     command.respond(response, abi.EVENTS_REPORTED, { events_reported: userId.eventsReported });
   },

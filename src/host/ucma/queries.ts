@@ -1,4 +1,5 @@
 /** What librdmacm can ask about an id: its addresses, its device and its path, in the older form and the newer. */
+
 import { DEFAULT_PKEY, mtuCode, mtuOfCode, PORT_NUMBER } from '../../model/attributes.js';
 import { invalid } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
@@ -7,13 +8,12 @@ import type { CmRoute, SocketAddress } from '../../nic/cm/types.js';
 import { guidOf, type Port } from '../../nic/port.js';
 import type { GivensOf } from '../../os/struct.js';
 import { socketAddress } from '../../os/udp.js';
+import { kernelIndexOf } from '../devices.js';
 import { type ADDRESSES, PATH_DATA, PATHS, type ROUTE } from './abi.js';
 import { ADDRESS_BYTES, AF_IB } from './encoding.js';
 
 const EXACTLY = 2;
 const RATE_40_GBPS = 7;
-/** With this, librdmacm finds the device by its GUID alone. */
-const NO_DEVICE_INDEX = -1;
 /** The flags of a primary path that serves management datagrams and both directions. */
 const PRIMARY_PATH = 0x2b;
 const REVERSIBLE = 0x80;
@@ -48,7 +48,9 @@ export function endsOf({ source, destination }: CmId): Buffer[] {
 }
 
 function deviceOf(id: CmId, port: Port): { node_guid?: Uint8Array; port_num?: number; ibdev_index?: number } {
-  return id.hasDevice ? { node_guid: guidOf(port.address), port_num: PORT_NUMBER, ibdev_index: NO_DEVICE_INDEX } : {};
+  return id.hasDevice
+    ? { node_guid: guidOf(port.address), port_num: PORT_NUMBER, ibdev_index: kernelIndexOf(id.run) }
+    : {};
 }
 
 export function encodeRoute(id: CmId, port: Port): GivensOf<typeof ROUTE> {

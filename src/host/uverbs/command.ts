@@ -99,6 +99,14 @@ export const enum CommandCode {
   CloseXrcDomain = 38,
   CreateTypedSrq = 39,
   OpenQp = 40,
+  /** From here on they have only the extended form. */
+  CreateFlow = 50,
+  DestroyFlow = 51,
+  CreateWq = 52,
+  ModifyWq = 53,
+  DestroyWq = 54,
+  CreateTable = 55,
+  DestroyTable = 56,
   ModifyCq = 57,
   /** Added to a code, for the command's extensible form. */
   Extended = 0x80000000,

@@ -1,6 +1,6 @@
 import { PORT_NUMBER, type QpCapacity, type QpChanges } from '../../model/attributes.js';
 import { EVENT_TYPES, type EventListener, type EventType } from '../../model/codes.js';
-import { invalid } from '../../model/errors.js';
+import { invalid, VerbsError } from '../../model/errors.js';
 import type { MemoryWindow, Region } from '../../nic/memory/regions.js';
 import type { Nic } from '../../nic/nic.js';
 import type { ObjectCounts } from '../../nic/observation/usage.js';
@@ -128,6 +128,8 @@ export abstract class Context<
   /** Whether its provider's completion queues have room for `struct ibv_cq_ex`. */
   readonly hasExtendedCqs: boolean = false;
   isImported = false;
+  /** Its run's, when it was opened. */
+  private readonly unplugs: number;
   private readonly stopWatching: () => void;
   /** Where the events of a new object go. */
   private events: EventFile | undefined = undefined;
@@ -142,14 +144,15 @@ export abstract class Context<
     this.opener = opener;
     this.nic = host.nic;
     this.run = run;
+    this.unplugs = run.unplugs;
     run.addressIndexes = family.addressIndexes ?? ONE_ADDRESS_INDEX;
     this.directory = new RingDirectory(this.file, opener.memory, this.nic.engine.publisher);
     this.stopWatching = this.run.watch((type) => {
+      if (run.unplugs !== this.unplugs) return;
       const source = new EventSource(type === 'device_fatal' ? 0n : BigInt(PORT_NUMBER));
       for (const { file } of this.eventFiles) postEvent(file, source, type);
     });
     this.qps = slots.createHandles();
-    run.group.usage.countCall('open_device');
     run.group.usage.onOpened(this);
   }
 
@@ -169,6 +172,13 @@ export abstract class Context<
   onCqDestroyed?(cq: Cq): void;
   onQpCreated?(userQp: UserQp<Qp>): void;
   onQpDestroyed?(userQp: UserQp<Qp>): void;
+
+  /** It has lost its device for good, even if that comes back. */
+  checkAssociated(): void {
+    this.run.checkPresent();
+    if (this.run.unplugs !== this.unplugs)
+      throw new VerbsError('EIO', 'the device has been removed since this context was opened; open it again');
+  }
 
   modifyQp({ qp }: UserQp<Qp>, changes: QpChanges, _command: Command): void {
     qp.modify(changes);

@@ -1,10 +1,12 @@
 import { invalid } from '../../model/errors.js';
+import type { Verb } from '../../nic/faults/verbs.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
 import type { Call, DeviceFile, Steps } from '../call.js';
 import { describeRefusal, ProbeRefusal } from '../call.js';
 import type { RunDevice } from '../devices.js';
 import { EXTENDED_HEADER, GET_CONTEXT_RESPONSE, HEADER, RESPONSE_ONLY } from './abi.js';
 import { Command, CommandCode, type Handlers, NO_BUFFER, readStruct, unsupported } from './command.js';
+import { outlivesDevice, VERB_OF_COMMAND } from './command-verbs.js';
 import type { Context } from './context.js';
 import { CQ_COMMANDS } from './cq-commands.js';
 import { completionVectors, DEVICE_COMMANDS } from './device-commands.js';
@@ -57,6 +59,8 @@ export class VerbsFile implements DeviceFile {
   opened: Context | undefined = undefined;
   /** A context was refused in a way that a library may work around. If it asks for no other, the program sees that. */
   private explainRefusal: (() => void) | undefined = undefined;
+  /** A provider asks again in older ways, which must not get it past a fault rule. */
+  private injectedRefusal: unknown = undefined;
 
   constructor(
     readonly pipe: OutgoingPipe,
@@ -75,6 +79,7 @@ export class VerbsFile implements DeviceFile {
     const { family, host, run } = device;
     const opener = command.call.client;
     run.checkPresent();
+    if (!command.call.isRepeated) this.attemptOpening();
     this.explainRefusal = undefined;
     try {
       this.opened = family.open({ family, host, run, slots, opener }, command);
@@ -103,6 +108,8 @@ export class VerbsFile implements DeviceFile {
       throw new ProbeRefusal('ENOSPC', 'the query has no room for its response');
     const handler = (this.device.family.commands as Handlers | undefined)?.[code] ?? COMMANDS[code];
     if (!handler) throw unsupported(MISSING_COMMANDS[code] ?? `command ${code}`);
+    const classic = code % CommandCode.Extended;
+    this.admit(command.call, VERB_OF_COMMAND[classic], outlivesDevice(classic));
     handler(this.context, command);
   }
 
@@ -110,10 +117,15 @@ export class VerbsFile implements DeviceFile {
     const ioctl = new Ioctl(call, address);
     const ofImported = this.opened?.isImported ? this.device.family.methodsOnceImported : undefined;
     const ofFile = ioctl.find(FILE_METHODS) ?? ioctl.find(ofImported ?? []);
-    const ofContext = ioctl.find((this.device.family.methods ?? []) as readonly Method[]) ?? ioctl.find(METHODS);
-    if (ofFile) ofFile.run(this, ioctl);
-    else if (ofContext) ofContext.run(this.context, ioctl);
-    else throw ioctl.unknown();
+    const ofFamily = ioctl.find((this.device.family.methods ?? []) as readonly Method[]);
+    const ofContext = ofFamily ?? ioctl.find(METHODS);
+    if (ofFile) {
+      ofFile.run(this, ioctl);
+      return;
+    }
+    if (!ofContext) throw ioctl.unknown();
+    this.admit(call, ofFamily ? 'vendor' : ofContext.verb, ofContext.isDestroy);
+    ofContext.run(this.context, ioctl);
   }
 
   map(offset: number): { fd: number; offset: number } {
@@ -123,5 +135,20 @@ export class VerbsFile implements DeviceFile {
   close(): Steps | undefined {
     this.explainRefusal?.();
     return this.opened?.close();
+  }
+
+  private admit(call: Call, verb: Verb | undefined, worksWithoutDevice = false): void {
+    if (!worksWithoutDevice) this.context.checkAssociated();
+    if (verb && !call.isRepeated) this.context.run.attempt(verb);
+  }
+
+  private attemptOpening(): void {
+    if (this.injectedRefusal) throw this.injectedRefusal;
+    try {
+      this.device.run.attempt('open_device');
+    } catch (error) {
+      this.injectedRefusal = error;
+      throw error;
+    }
   }
 }

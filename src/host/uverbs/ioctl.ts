@@ -1,5 +1,6 @@
 import { invalid, VerbsError } from '../../model/errors.js';
 import { hex } from '../../model/text.js';
+import type { Verb } from '../../nic/faults/verbs.js';
 import { pointer, type ValuesOf } from '../../os/struct.js';
 import type { Call } from '../call.js';
 import { ProbeRefusal } from '../call.js';
@@ -51,6 +52,10 @@ export interface Method<On = Context> {
   readonly method: number;
   /** The attributes that it knows: those below a count, or a list. */
   readonly attributes: number | readonly number[];
+  /** What a fault rule calls it. A family's own are all `vendor`. */
+  readonly verb?: Verb;
+  /** It works even once the device has gone. */
+  readonly isDestroy?: boolean;
   run(on: On, ioctl: Ioctl): void;
 }
 

@@ -2,6 +2,7 @@ import { Access } from '../../model/codes.js';
 import { checkChoice, checkRange, invalid } from '../../model/errors.js';
 import type { Mapping } from '../../model/mapping.js';
 import { describeAccess, hex } from '../../model/text.js';
+import { lockedBy, MemoryLock } from '../../nic/memory/lock.js';
 import { checkRegionAccess } from '../../nic/memory/regions.js';
 import { PAGE_BYTES } from '../../os/memory.js';
 import type { ValuesOf } from '../../os/struct.js';
@@ -86,7 +87,7 @@ export const MEMORY_COMMANDS: Handlers = {
     command.respond(REGISTERED_REGION, { mr_handle: regions.add(region), lkey: region.lkey, rkey: region.key });
   },
 
-  [CommandCode.ReregisterRegion]({ family, pds, regions, registrations }, command) {
+  [CommandCode.ReregisterRegion]({ run, family, pds, regions, registrations }, command) {
     const request = command.read(REREGISTER_REGION, REREGISTERED_REGION);
     const flags = checkRange('the flags', request.flags, 1, Change.Any);
     const region = regions.get(request.mr_handle);
@@ -94,10 +95,10 @@ export const MEMORY_COMMANDS: Handlers = {
     if (!before) throw unsupported('way to register device memory again');
     const { access_flags } = flags & Change.Access ? request : before;
     const after = { ...(flags & Change.Memory ? request : before), access_flags };
-    region.remap(
-      mappingOf(family, command.call.client.memory, after),
-      flags & Change.Domain ? pds.get(request.pd_handle) : region.pd,
-    );
+    const mapping = mappingOf(family, command.call.client.memory, after);
+    const lock = flags & Change.Memory ? new MemoryLock(run, lockedBy(mapping)) : undefined;
+    region.remap(mapping, flags & Change.Domain ? pds.get(request.pd_handle) : region.pd);
+    lock?.holdFor(region);
     registrations.set(region, after);
     command.respond(REREGISTERED_REGION, { lkey: region.lkey, rkey: region.key });
   },

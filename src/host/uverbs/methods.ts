@@ -114,9 +114,9 @@ export const FILE_METHODS: readonly Method<VerbsFile>[] = [
 ];
 
 export const METHODS: readonly Method[] = [
-  { object: ObjectId.Device, method: 5, attributes: 4, run: queryGidTable },
-  { object: ObjectId.Device, method: 6, attributes: 4, run: queryGidEntry },
-  { object: ObjectId.Device, method: 7, attributes: 2, run: queryPortSpeed },
-  { object: ObjectId.Region, method: 2, attributes: 4, run: adviseRegion },
+  { object: ObjectId.Device, method: 5, attributes: 4, verb: 'query_gid', run: queryGidTable },
+  { object: ObjectId.Device, method: 6, attributes: 4, verb: 'query_gid', run: queryGidEntry },
+  { object: ObjectId.Device, method: 7, attributes: 2, verb: 'query_port', run: queryPortSpeed },
+  { object: ObjectId.Region, method: 2, attributes: 4, verb: 'advise_mr', run: adviseRegion },
   { object: ObjectId.AsyncEvent, method: 0, attributes: 1, run: allocateEvents },
 ];

@@ -123,6 +123,7 @@ export const QP_COMMANDS: Handlers = {
 
   [CommandCode.QueryQp]({ qps }, command) {
     const { qp, device, signalAll } = qps.get(command.read(RESPONSE_AND_HANDLE, QUERIED_QP).handle);
+    qp.run.attempt('query_qp', qp);
     const attributes = qp.query();
     command.respond(QUERIED_QP, {
       ...encodeChanges({ ...attributes, currentState: attributes.state }),
@@ -135,7 +136,9 @@ export const QP_COMMANDS: Handlers = {
   },
 
   [CommandCode.DestroyQp](context, command) {
-    const { events } = context.qps.destroy(command.read(RESPONSE_AND_HANDLE, EVENTS_REPORTED).handle);
+    const { handle } = command.read(RESPONSE_AND_HANDLE, EVENTS_REPORTED);
+    context.run.attempt('destroy_qp', context.qps.get(handle).qp);
+    const { events } = context.qps.destroy(handle);
     command.respond(EVENTS_REPORTED, { events_reported: context.withdrawEvents(events) });
   },
 
@@ -146,6 +149,8 @@ export const QP_COMMANDS: Handlers = {
 
   [CommandCode.DetachMulticast]({ nic, qps }, command) {
     const { gid, qp_handle } = command.read(MULTICAST);
-    nic.multicast.detach(qps.get(qp_handle).qp, new Gid(gid));
+    const { qp } = qps.get(qp_handle);
+    qp.run.attempt('detach_mcast', qp);
+    nic.multicast.detach(qp, new Gid(gid));
   },
 };

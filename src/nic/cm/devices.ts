@@ -18,6 +18,10 @@ export interface DeviceChoice {
 
 const addressOf = ({ manager }: CmDevice): Gid => manager.port.address;
 
+/** For a call that any of them could serve. */
+export const firstWorking = (devices: readonly CmDevice[]): CmDevice =>
+  devices.find(({ run }) => !run.isRemoved && !run.faults?.fatal) ?? devices[0];
+
 /** Those on which an id that binds to `ip` takes its port: one for its own address, all for a wildcard or "localhost". */
 export function devicesFor({ devices }: DeviceChoice, ip: Gid): readonly CmDevice[] {
   const own = devices.find((device) => addressOf(device).equals(ip));

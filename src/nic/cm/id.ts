@@ -4,11 +4,15 @@ import { invalid, VerbsError } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
 import { DEFAULT_HOP_LIMIT } from '../../model/marking.js';
 import { type CmFields, IP_HEADER_BYTES, privateDataBytes, RejectReason, withIpHeader } from '../../wire/cm.js';
+import type { Subject } from '../faults/aim.js';
+import type { Answer } from '../faults/event-names.js';
+import type { Verb } from '../faults/verbs.js';
+import type { Owner } from '../owner.js';
 import { ADDRESS_GID_INDEX, NoRoute } from '../port.js';
 import { Resource } from '../resources.js';
 import type { Run } from '../run.js';
 import { Connection } from './connection.js';
-import { type CmDevice, type DeviceChoice, devicesFor, deviceToward } from './devices.js';
+import { type CmDevice, type DeviceChoice, devicesFor, deviceToward, firstWorking } from './devices.js';
 import { checkPrivateData, type Exchange } from './exchange.js';
 import type { ConnectionManager } from './manager.js';
 import { Ports } from './ports.js';
@@ -39,6 +43,14 @@ const LOOPBACK_IPV6 = Gid.parse('::1');
 
 const NO_IPOIB = 'the port space of IPoIB needs InfiniBand; on Ethernet use RDMA_PS_UDP';
 
+const ANSWERS: Record<Answer, CmEvent> = {
+  addr_error: { type: CmEventType.AddressError, status: -constants.errno.ETIMEDOUT },
+  route_error: { type: CmEventType.RouteError, status: -constants.errno.ETIMEDOUT },
+  connect_error: { type: CmEventType.ConnectError, status: -constants.errno.EIO },
+  unreachable: { type: CmEventType.Unreachable, status: -constants.errno.ETIMEDOUT },
+  rejected: { type: CmEventType.Rejected, status: RejectReason.Consumer },
+};
+
 function pathTo(gid: Gid, route?: CmRoute): Path {
   const { hopLimit = DEFAULT_HOP_LIMIT, trafficClass = 0, flowLabel = 0 } = route ?? {};
   return { gid, sourceGidIndex: ADDRESS_GID_INDEX, hopLimit, trafficClass, flowLabel, serviceLevel: 0 };
@@ -62,6 +74,9 @@ export class CmId extends Resource {
   hasRoom: () => boolean = () => true;
   /** Of the queue pair that it has offered to its peer. */
   qpn = 0;
+  owner: Owner;
+  /** Its device has gone, and it can only be destroyed. */
+  isRemoved = false;
   /** Only the id itself changes it. */
   state: 'idle' | 'listening' | 'resolving' | 'addressResolved' | 'routeResolved' | 'talking' = 'idle';
   private exchange: Exchange | undefined = undefined;
@@ -79,6 +94,7 @@ export class CmId extends Resource {
   ) {
     super(manager.quota);
     manager.ids.add(this);
+    this.owner = run.group.caller;
   }
 
   get isListening(): boolean {
@@ -92,6 +108,16 @@ export class CmId extends Resource {
 
   get path(): Path {
     return pathTo(this.peer ?? Gid.ZERO, this.route);
+  }
+
+  /** What a fault rule can pick it by. */
+  get subject(): Subject {
+    return { place: this.run.place, peer: this.peer, owner: this.owner };
+  }
+
+  /** An id that has no device yet works as long as one of its owner's does. */
+  attempt(verb: Verb): void {
+    (this.hasDevice ? this : firstWorking(this.choice.devices)).run.attempt(verb);
   }
 
   /** Its run on that device, if it is bound there. */
@@ -116,32 +142,26 @@ export class CmId extends Resource {
   }
 
   bind(address: SocketAddress): void {
-    if (this.source) throw invalid('the id is bound already');
-    const { ip } = address;
-    const devices = devicesFor(this.choice, ip);
-    if (this.portSpace === PortSpace.Ipoib && ip.equals(devices[0].manager.port.address)) throw invalid(NO_IPOIB);
-    if (address.port > 0 && address.port < FIRST_UNPRIVILEGED_PORT && !this.isPrivileged())
-      throw new VerbsError('EACCES', `port ${address.port} needs CAP_NET_BIND_SERVICE, like all below 1024`);
-    this.moveTo(devices[0]);
-    const ports = devices.map(({ manager }) => manager.ports);
-    this.source = { ip, port: Ports.bind(ports, this, address) };
-    this.boundOn = devices;
+    firstWorking(devicesFor(this.choice, address.ip)).run.attempt('bind_addr');
+    this.takePort(address);
   }
 
   listen(): void {
-    this.run.attempt('listen');
+    this.attempt('listen');
     if (this.state !== 'idle')
       throw invalid(this.isListening ? 'the id listens already' : 'an id that connects cannot listen');
-    if (!this.source) this.bind({ ip: ANY_IPV4, port: 0 });
+    if (!this.source) this.takePort({ ip: ANY_IPV4, port: 0 });
     for (const { manager } of this.boundOn) manager.ports.checkFree(this, this.source as SocketAddress, false);
     this.state = 'listening';
   }
 
   resolveAddress(source: SocketAddress | undefined, destination: SocketAddress, timeoutMs = SHORT_WAIT_MS): void {
-    this.run.attempt('resolve_addr');
     if (this.state !== 'idle') throw invalid('the id has a destination already, or listens');
     const { isIpv4, isUnspecified } = destination.ip;
-    if (!this.source) this.bind(source ?? { ip: isIpv4 ? ANY_IPV4 : Gid.ZERO, port: 0 });
+    const from = this.source ?? source ?? { ip: isIpv4 ? ANY_IPV4 : Gid.ZERO, port: 0 };
+    const device = deviceToward(this.choice, devicesFor(this.choice, from.ip), destination.ip);
+    if (!device.run.isRemoved) device.run.attempt('resolve_addr');
+    if (!this.source) this.takePort(from);
     const bound = this.source as SocketAddress;
     if (bound.ip.isIpv4 !== isIpv4) throw invalid('the source and the destination are of different IP versions');
 
@@ -149,11 +169,15 @@ export class CmId extends Resource {
       this.failToResolve('EINVAL', NO_IPOIB);
       return;
     }
-    this.moveTo(deviceToward(this.choice, this.boundOn, destination.ip));
+    if (device.run.isRemoved) {
+      this.failToResolve('ENODEV', `the device that leads to ${destination.ip} has been removed`);
+      return;
+    }
+    this.moveTo(device);
     const { port } = this.manager;
     const to = { ip: isUnspecified ? this.ownAddress(isIpv4) : destination.ip, port: destination.port };
     const peer = this.findPeer(to.ip);
-    if (!peer) return;
+    if (!peer || this.isAnsweredByRule('resolve_addr', peer)) return;
     if (!port.awaitsNeighbour(peer)) {
       this.finishResolving(peer, to);
       return;
@@ -168,6 +192,8 @@ export class CmId extends Resource {
   /** A program may bring a route of its own. */
   resolveRoute(given?: CmRoute): void {
     if (this.state !== 'addressResolved') throw invalid('a route needs a resolved address, and is resolved once');
+    this.attempt('resolve_route');
+    if (this.isAnsweredByRule('resolve_route', this.peer as Gid)) return;
     this.route = given ?? this.defaultRoute();
     this.state = 'routeResolved';
     this.onEvent({ type: CmEventType.RouteResolved });
@@ -184,6 +210,7 @@ export class CmId extends Resource {
     );
     this.state = 'talking';
     this.qpn = parameters.qpn;
+    if (this.isAnsweredByRule('connect', peer)) return;
     this.exchange = new (this.type === 'ud' ? ServiceLookup : Connection)(this.manager, this, peer);
     this.exchange.connect(this, parameters);
   }
@@ -263,16 +290,46 @@ export class CmId extends Resource {
     return { portSpace: this.portSpace, port: destination.port, privateData: withIpHeader(addressing, privateData) };
   }
 
+  /** As in Linux, it gives up its connection and its port at once. A wildcard listener goes on. */
   onDeviceRemoved(): void {
-    if (this.hasDevice && !this.run.isRemoved) this.onEvent({ type: CmEventType.DeviceRemoval });
+    if (!this.hasDevice || this.isRemoved) return;
+    this.isRemoved = true;
+    this.release();
+    this.onEvent({ type: CmEventType.DeviceRemoval });
   }
 
   override destroy(): void {
     super.destroy();
     this.manager.ids.delete(this);
+    if (!this.isRemoved) this.release();
+  }
+
+  private takePort(address: SocketAddress): void {
+    if (this.source) throw invalid('the id is bound already');
+    const { ip } = address;
+    const devices = devicesFor(this.choice, ip);
+    const isOwn = ip.equals(devices[0].manager.port.address);
+    if (isOwn && devices[0].run.isRemoved) throw new VerbsError('ENODEV', `the device at ${ip} has been removed`);
+    if (isOwn && this.portSpace === PortSpace.Ipoib) throw invalid(NO_IPOIB);
+    if (address.port > 0 && address.port < FIRST_UNPRIVILEGED_PORT && !this.isPrivileged())
+      throw new VerbsError('EACCES', `port ${address.port} needs CAP_NET_BIND_SERVICE, like all below 1024`);
+    this.moveTo(devices[0]);
+    const ports = devices.map(({ manager }) => manager.ports);
+    this.source = { ip, port: Ports.bind(ports, this, address) };
+    this.boundOn = devices;
+  }
+
+  private release(): void {
     this.cancelResolving?.();
     this.exchange?.abandon();
     for (const { manager } of this.boundOn) manager.ports.release(this, (this.source as SocketAddress).port);
+  }
+
+  /** Whether a fault rule has answered the call with an event of its own. */
+  private isAnsweredByRule(verb: Verb, peer: Gid): boolean {
+    const answer = this.run.faults?.answer(verb, peer);
+    if (answer) this.onEvent(ANSWERS[answer]);
+    return answer !== undefined;
   }
 
   private moveTo({ manager, run }: CmDevice): void {
@@ -309,7 +366,7 @@ export class CmId extends Resource {
     this.onEvent({ type: CmEventType.AddressResolved });
   }
 
-  private failToResolve(code: 'EINVAL' | 'ENETUNREACH' | 'ETIMEDOUT', why: string): void {
+  private failToResolve(code: 'EINVAL' | 'ENETUNREACH' | 'ENODEV' | 'ETIMEDOUT', why: string): void {
     this.state = 'idle';
     this.run.explain(`the address does not resolve: ${why}`);
     this.onEvent({ type: CmEventType.AddressError, status: -constants.errno[code] });

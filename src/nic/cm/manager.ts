@@ -188,6 +188,7 @@ export class ConnectionManager {
     const { listener, addressing } = found;
     const source = { ip: addressing.destination, port: request.port };
     const child = new CmId(this, found.run, listener.portSpace, listener.type);
+    child.owner = listener.owner;
     child.silenceLimitMs = listener.silenceLimitMs;
     if (request.kind === 'req') child.route = routeOf(request);
     const [exchange, parameters] = this.openPassive(child, peer, request);

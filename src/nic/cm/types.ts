@@ -99,5 +99,5 @@ export interface CmEvent {
 }
 
 /** Only librdmacm can get these codes, so the public `ErrorCode` lacks them. */
-export const cmRefusal = (code: 'EISCONN' | 'ENOSYS', message: string): VerbsError =>
+export const cmRefusal = (code: 'EISCONN' | 'ENOSYS' | 'ENXIO', message: string): VerbsError =>
   new VerbsError(code as ErrorCode, message);

@@ -88,7 +88,7 @@ export class Demultiplexer {
   }
 
   private intercept(qp: QueuePair, packet: Packet): void {
-    qp.run.interceptor?.receive(packet, (copy) => {
+    qp.run.interceptor?.receive(packet, qp, (copy) => {
       if (qp === this.nic.queuePairs.get(qp.number)) this.deliverTo(qp, copy, qp.run);
     });
   }
@@ -96,7 +96,7 @@ export class Demultiplexer {
   private deliverToManager(packet: Packet, from: Run | undefined): void {
     const { cm } = this.nic;
     const run = cm.runAt(packet);
-    if (run?.interceptor && run !== from) run.interceptor.receive(packet, (copy) => cm.receive(copy));
+    if (run?.interceptor && run !== from) run.interceptor.receive(packet, undefined, (copy) => cm.receive(copy));
     else cm.receive(packet);
   }
 

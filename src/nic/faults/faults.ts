@@ -1,99 +1,148 @@
 import type { Status } from '../../model/codes.js';
 import { VerbsError } from '../../model/errors.js';
+import type { Gid } from '../../model/gid.js';
 import type { HeapTimer } from '../datapath/timers.js';
 import type { Nic } from '../nic.js';
 import type { QueuePair } from '../queues/queue-pair.js';
 import type { Run } from '../run.js';
-import type { Action, FaultRule, Verb } from './rules.js';
+import { ANSWERING, type Answer, isAnswer } from './event-names.js';
+import { type Action, causeFromRule, type FaultRule } from './rules.js';
 import type { Trigger } from './trigger.js';
+import { isAmong, NEEDING_DEVICE, type Verb } from './verbs.js';
 
 const SLICE_MS = 2;
 
-const PACKET_ACTIONS: readonly Action[] = ['drop', 'duplicate', 'reorder', 'corrupt', 'delay'];
-
-export const causeFromRule = ({ text }: FaultRule): string => `the fault rule "${text}" made it fail`;
-
 /** A run's rules on one device. It carries out those that do not act on packets; the interceptor does the others. */
 export class Faults {
-  readonly onPackets: readonly Trigger[];
-  /** The rules that have cut the run off, for now or for good. */
-  readonly outages = new Set<FaultRule>();
-  private readonly timers: HeapTimer[] = [];
-  private fatal: FaultRule | undefined = undefined;
+  /** One of the rules that have cut the device off. */
+  outage: FaultRule | undefined = undefined;
+  fatal: FaultRule | undefined = undefined;
+  /** Those that cover the device. */
+  private triggers: readonly Trigger[] = [];
+  /** Queue pairs that are still to be failed, with the cause. */
+  private readonly failing = new Map<QueuePair, string>();
+  private readonly timer: HeapTimer;
 
   constructor(
     private readonly nic: Nic,
     private readonly run: Run,
-    private readonly triggers: readonly Trigger[],
   ) {
-    this.onPackets = this.triggers.filter(({ rule }) => PACKET_ACTIONS.includes(rule.action));
+    this.timer = nic.engine.timers.create(() => this.failQueuePairs());
+  }
+
+  get isBusy(): boolean {
+    return this.failing.size > 0;
+  }
+
+  /** Brings the device into the state that the rules ask for now. */
+  follow(): void {
+    const { run } = this;
+    const before = this.fatal;
+    const unplug = this.holding('unplug');
+    this.triggers = run.group.rules.triggers.filter(({ aim }) => aim.covers(run.place));
+    this.fatal = this.holding('device-fatal');
+    this.noteOutages();
+    run.setPortState(this.holding('link-down') ? 'down' : 'active');
+    if (this.fatal && !before && !run.isRemoved) this.failDevice(this.fatal, 'fails');
+    if (unplug && !run.unpluggedBy) this.unplug(unplug);
+    if (!unplug && run.unpluggedBy) run.plugIn();
+  }
+
+  noteOutages(): void {
+    this.outage = this.holding('link-down') ?? this.holding('device-fatal') ?? this.holding('unplug');
+    if (this.outage) this.run.intercept();
+  }
+
+  /** The one place where the rules are asked about a call. */
+  attempt(verb: Verb, qp: QueuePair | undefined): void {
+    const { place, group } = this.run;
+    if (this.fatal && isAmong(NEEDING_DEVICE, verb))
+      throw new VerbsError('EIO', `the device has failed: ${causeFromRule(this.fatal)}`);
+    const call = { place, qpn: qp?.number, owner: group.caller };
+    this.nic.engine.clock.refresh();
     for (const trigger of this.triggers) {
-      if (trigger.rule.action === 'link-down') this.schedule(trigger.rule.after, () => this.takeLinkDown(trigger));
-      if (trigger.rule.action === 'device-fatal') this.schedule(trigger.rule.after, () => this.failDevice(trigger));
+      const { rule, aim } = trigger;
+      if (rule.verb !== verb || !aim.picks(call) || !trigger.fires()) continue;
+      if (rule.action === 'fail') throw new VerbsError(rule.errno, `${verb}: ${causeFromRule(rule)}`);
+      group.rules.onMoment(trigger);
     }
   }
 
-  attempt(verb: Verb): void {
-    if (this.fatal) throw new VerbsError('EIO', `the device has failed: ${causeFromRule(this.fatal)}`);
+  /** The event with which a rule answers a call of the connection manager, if one does. */
+  answer(verb: Verb, peer: Gid): Answer | undefined {
+    const { place, group } = this.run;
+    for (const trigger of this.triggers) {
+      const { type, text } = trigger.rule;
+      if (!isAnswer(type) || ANSWERING[type] !== verb) continue;
+      if (!trigger.aim.picks({ place, peer, owner: group.caller }) || !trigger.fires()) continue;
+      this.run.explain(`the fault rule "${text}" answers ${verb} with the event ${type}`);
+      return type;
+    }
+    return undefined;
+  }
+
+  /** Refuses a registration after which its process would have so many bytes locked, if that is past a limit. */
+  checkLocked(bytes: number): void {
+    const { place, group } = this.run;
     this.nic.engine.clock.refresh();
     for (const trigger of this.triggers) {
-      const { rule } = trigger;
-      if (rule.verb === verb && trigger.fires()) throw new VerbsError(rule.errno, `${verb}: ${causeFromRule(rule)}`);
+      const { limit = bytes, text } = trigger.rule;
+      if (bytes <= limit || !trigger.aim.picks({ place, owner: group.caller }) || !trigger.fires()) continue;
+      const why = `the process would have ${bytes} bytes locked, and the fault rule "${text}" allows ${limit}`;
+      throw new VerbsError('ENOMEM', why);
     }
   }
 
   /** Gives a request that is about to be carried out the status that a rule has for it, and returns that rule. */
-  injectError(request: { status: Status }, name: string): FaultRule | undefined {
+  injectError(qp: QueuePair, request: { status: Status }, name: string): FaultRule | undefined {
     for (const trigger of this.triggers) {
       const { status, opcode } = trigger.rule;
-      if (status === undefined || (opcode === undefined ? name === 'recv' : opcode !== name) || !trigger.fires())
-        continue;
+      if (status === undefined || (opcode === undefined ? name === 'recv' : opcode !== name)) continue;
+      if (!trigger.aim.picks(qp.subject) || !trigger.fires()) continue;
       request.status = status;
       return trigger.rule;
     }
     return undefined;
   }
 
-  stop(): void {
-    for (const timer of this.timers) timer.dispose();
+  private holding(action: Action): FaultRule | undefined {
+    const { place, group } = this.run;
+    return [...group.rules.outages].find(({ rule, aim }) => rule.action === action && aim.covers(place))?.rule;
   }
 
-  private schedule(milliseconds: number, action: () => void): void {
-    const timer = this.nic.engine.timers.create(action);
-    timer.start(milliseconds);
-    this.timers.push(timer);
+  private unplug(rule: FaultRule): void {
+    const { nic, run } = this;
+    if (!run.isRemoved) {
+      this.failDevice(rule, 'is removed');
+      for (const id of [...nic.cm.ids]) if (id.run === run) id.onDeviceRemoved();
+    }
+    run.unplug(rule);
   }
 
-  private takeLinkDown(trigger: Trigger): void {
-    const { rule } = trigger;
-    trigger.fired = 1;
-    this.outages.add(rule);
-    this.run.setPortState('down');
-    if (rule.for === Number.POSITIVE_INFINITY) return;
-    this.schedule(rule.for, () => {
-      this.outages.delete(rule);
-      if (this.outages.size === 0) this.run.setPortState('active');
-    });
-  }
-
-  private failDevice(trigger: Trigger): void {
-    const cause = causeFromRule(trigger.rule);
-    trigger.fired = 1;
-    this.fatal = trigger.rule;
-    this.outages.add(trigger.rule);
-    this.run.explain(`the device fails with the event device_fatal: ${cause}`);
-    this.run.raise('device_fatal');
-    this.failQueuePairs([...this.nic.queuePairs.values()].filter((qp) => qp.run === this.run).reverse(), cause);
+  private failDevice(rule: FaultRule, what: string): void {
+    const { nic, run } = this;
+    const cause = causeFromRule(rule);
+    run.explain(`the device ${what} with the event device_fatal: ${cause}`);
+    run.raise('device_fatal');
+    for (const qp of nic.queuePairs.values())
+      if (qp.run === run) this.failing.set(qp, `the device has failed: ${cause}`);
+    this.failQueuePairs();
   }
 
   /** Thousands of them take long, so other runs' traffic goes on in between. */
-  private failQueuePairs(remaining: QueuePair[], cause: string): void {
-    const { clock } = this.nic.engine;
-    for (const end = clock.now + SLICE_MS; remaining.length > 0 && clock.now < end; clock.refresh()) {
-      const qp = remaining.pop() as QueuePair;
-      qp.setCause(`the device has failed: ${cause}`);
+  private failQueuePairs(): void {
+    const { engine } = this.nic;
+    const { clock } = engine;
+    clock.refresh();
+    const end = clock.now + SLICE_MS;
+    for (const [qp, cause] of this.failing) {
+      this.failing.delete(qp);
+      qp.setCause(cause);
       qp.fail();
+      clock.refresh();
+      if (clock.now >= end) break;
     }
-    if (remaining.length > 0) this.schedule(1, () => this.failQueuePairs(remaining, cause));
+    engine.settle();
+    if (this.isBusy) this.timer.start(1);
   }
 }

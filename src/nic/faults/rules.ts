@@ -1,27 +1,22 @@
 /** The language of `--fault`: ACTION[=VALUE][,KEY=VALUE…]. Letter case, spaces, hyphens and underscores do not matter. */
-import { constants } from 'node:os';
-import { STATUS_NAMES, Status } from '../../model/codes.js';
+import type { Status } from '../../model/codes.js';
 import { type ErrorCode, invalid, quote, VerbsError } from '../../model/errors.js';
-import { nearest } from '../../model/text.js';
 import { PACKET_NAMES } from '../../wire/names.js';
-
-export const VERBS = [
-  'alloc_pd',
-  'reg_mr',
-  'alloc_mw',
-  'create_cq',
-  'create_srq',
-  'create_qp',
-  'modify_qp',
-  'create_ah',
-  'attach_mcast',
-  'create_id',
-  'listen',
-  'resolve_addr',
-  'connect',
-  'accept',
-] as const;
-export type Verb = (typeof VERBS)[number];
+import { type EventName, isAnswer, OF_DEVICE, OF_IDS } from './event-names.js';
+import {
+  bare,
+  choose,
+  readChance,
+  readCount,
+  readErrno,
+  readEvent,
+  readQpn,
+  readSize,
+  readStatus,
+  readTime,
+  readVerb,
+} from './values.js';
+import { isAmong, ON_QUEUE_PAIR, type Verb } from './verbs.js';
 
 const REQUEST_NAMES = ['send', 'write', 'read', 'compare_and_swap', 'fetch_and_add', 'bind', 'invalidate', 'recv'];
 
@@ -33,7 +28,7 @@ export interface FaultRule {
   chance: number;
   nth?: number;
   every?: number;
-  /** Milliseconds, from the start of the run. */
+  /** Milliseconds, from when the rule is added. */
   after: number;
   for: number;
   delay?: number;
@@ -42,6 +37,14 @@ export interface FaultRule {
   verb?: Verb;
   errno: ErrorCode;
   status?: Status;
+  type?: EventName;
+  /** Bytes. */
+  limit?: number;
+  /** `Aim` finds what these name. */
+  device?: string;
+  peer?: string;
+  qp?: number;
+  process?: string;
 }
 
 type Key = Exclude<keyof FaultRule, 'text' | 'action'>;
@@ -55,7 +58,11 @@ interface Grammar {
 }
 
 const PICKING: Key[] = ['nth', 'every', 'chance', 'after', 'for'];
-const OF_PACKETS: Key[] = ['opcode', 'direction', ...PICKING];
+const AIMING: Key[] = ['device', 'peer', 'qp', 'process'];
+const OF_PACKETS: Key[] = ['opcode', 'direction', ...PICKING, ...AIMING];
+/** They say when a rule acts that does so once. */
+const OF_MOMENT: Key[] = ['after', 'nth', 'verb', 'opcode', 'direction', ...AIMING];
+const OF_OUTAGE: Key[] = ['for', ...OF_MOMENT];
 
 const ACTIONS = {
   drop: { value: 'chance', keys: OF_PACKETS, example: 'drop=2%' },
@@ -63,13 +70,21 @@ const ACTIONS = {
   reorder: { value: 'chance', keys: OF_PACKETS, example: 'reorder=1%' },
   corrupt: { value: 'chance', keys: OF_PACKETS, example: 'corrupt=0.1%' },
   delay: { value: 'delay', needs: 'delay', keys: OF_PACKETS, example: 'delay=5ms' },
-  'link-down': { keys: ['after', 'for'], example: 'link-down,after=2s,for=500ms' },
-  'device-fatal': { keys: ['after'], example: 'device-fatal,after=5s' },
-  fail: { value: 'chance', needs: 'verb', keys: ['verb', 'errno', ...PICKING], example: 'fail,verb=create_qp,nth=3' },
+  'link-down': { keys: OF_OUTAGE, example: 'link-down,after=2s,for=500ms' },
+  'device-fatal': { keys: OF_OUTAGE, example: 'device-fatal,after=5s' },
+  unplug: { keys: OF_OUTAGE, example: 'unplug,device=rxe1' },
+  event: { value: 'type', needs: 'type', keys: [...OF_MOMENT, 'every', 'chance', 'for'], example: 'event=gid_change' },
+  memlock: { value: 'limit', needs: 'limit', keys: ['after', 'for', 'device', 'process'], example: 'memlock=64k' },
+  fail: {
+    value: 'chance',
+    needs: 'verb',
+    keys: ['verb', 'errno', ...PICKING, 'device', 'qp', 'process'],
+    example: 'fail,verb=create_qp,nth=3',
+  },
   complete: {
     value: 'chance',
     needs: 'status',
-    keys: ['status', 'opcode', ...PICKING],
+    keys: ['status', 'opcode', ...PICKING, ...AIMING],
     example: 'complete,status=rem_access_err,nth=100',
   },
 } as const satisfies Record<string, Grammar>;
@@ -77,73 +92,21 @@ const ACTIONS = {
 export type Action = keyof typeof ACTIONS;
 
 const MAX_RULE_LENGTH = 256;
-const MAX_RULES = 32;
-const LONGEST_MS = 24 * 3600 * 1000;
-const UNITS_MS: Record<string, number> = {
-  us: 0.001,
-  µs: 0.001,
-  μs: 0.001,
-  ms: 1,
-  s: 1000,
-  sec: 1000,
-  m: 60_000,
-  min: 60_000,
-};
-const NUMBER = /^(\d+\.?\d*|\.\d+)(e-\d+)?/;
+export const MAX_RULES = 32;
 
-const bare = (name: string): string => name.toLowerCase().replace(/[-_]/g, '');
+/** While such a rule holds, the device carries nothing. */
+export const isOutage = ({ action }: FaultRule): boolean =>
+  action === 'link-down' || action === 'device-fatal' || action === 'unplug';
 
-function choose<Name extends string>(what: string, text: string, names: readonly Name[]): Name {
-  const found = names.find((name) => bare(name) === bare(text));
-  if (found !== undefined) return found;
-  const guess = names[names.map(bare).indexOf(nearest(bare(text), names.map(bare)))];
-  const others = names.length <= PACKET_NAMES.length + VERBS.length ? ` There are ${names.join(', ')}` : '';
-  throw invalid(`${quote(text)} is not ${what}; did you mean ${guess}?${others}`);
-}
+/** Whether the rule acts at one moment, and not on each thing that it picks. */
+export const hasMoment = (rule: FaultRule): boolean =>
+  isOutage(rule) || (rule.action === 'event' && !isAnswer(rule.type));
 
-/** A number, and what follows it. */
-function quantity(text: string): [number, string] {
-  const digits = NUMBER.exec(text)?.[0];
-  return digits === undefined ? [Number.NaN, text] : [Number(digits), text.slice(digits.length)];
-}
-
-function readChance(text: string): number {
-  const [number, unit] = quantity(text);
-  const chance = unit === '%' ? number / 100 : number;
-  // A bare 1 could mean 1% or all.
-  if (unit === '%' ? chance <= 1 : unit === '' && chance < 1) return chance;
-  throw invalid(
-    `${quote(text)} is not a chance; write a percentage from 0% to 100%, such as ${number <= 100 ? number : 2}%`,
-  );
-}
-
-function readTime(text: string): number {
-  const [number, unit] = quantity(text);
-  const milliseconds =
-    number === 0 && unit === '' ? 0 : number * (Object.hasOwn(UNITS_MS, unit) ? UNITS_MS[unit] : Number.NaN);
-  if (milliseconds <= LONGEST_MS) return milliseconds;
-  throw invalid(`${quote(text)} is not a time of at most a day; write one with its unit, such as 500us, 5ms or 2s`);
-}
-
-function readCount(text: string): number {
-  if (/^\d{1,15}$/.test(text) && Number(text) > 0) return Number(text);
-  throw invalid(`${quote(text)} is not a count; write a whole number from 1`);
-}
-
-function readVerb(text: string): Verb {
-  const name = text.replace(/^(ibv|rdma)[-_]?/, '');
-  if (!/^(post|poll)/.test(name)) return choose('a verb that can fail', name, VERBS);
-  throw invalid(`posting and polling cannot be refused; write, for example, ${ACTIONS.complete.example}`);
-}
-
-function readErrno(text: string): ErrorCode {
-  const byNumber = Object.entries(constants.errno).find(([, number]) => String(number) === text)?.[0];
-  return (byNumber ?? choose('an errno', text, Object.keys(constants.errno))) as ErrorCode;
-}
-
-function readStatus(text: string): Status {
-  const name = /^\d+$/.test(text) ? (STATUS_NAMES[Number(text)] ?? text) : text.replace(/^ibv[-_]?wc[-_]?/, '');
-  return STATUS_NAMES.indexOf(choose('an error status', name, STATUS_NAMES.slice(Status.Success + 1)));
+/** What the moment of a rule follows, unless that is only a time. */
+export function countedBy(rule: FaultRule): 'calls' | 'packets' | undefined {
+  if (!hasMoment(rule)) return undefined;
+  if (rule.verb !== undefined) return 'calls';
+  return (rule.nth ?? rule.opcode ?? rule.direction) === undefined ? undefined : 'packets';
 }
 
 const READERS: { [Name in Key]: (text: string, action: Action) => FaultRule[Name] } = {
@@ -158,6 +121,12 @@ const READERS: { [Name in Key]: (text: string, action: Action) => FaultRule[Name
   verb: readVerb,
   errno: readErrno,
   status: readStatus,
+  type: readEvent,
+  limit: readSize,
+  device: String,
+  peer: String,
+  qp: readQpn,
+  process: String,
 };
 
 function split(term: string): [name: string, value: string | undefined] {
@@ -170,6 +139,23 @@ function checkOneAction(text: string): void {
   const isAction = (term: string): boolean => Object.keys(ACTIONS).some((name) => bare(name) === bare(split(term)[0]));
   const [, second] = text.split(/[\s,;]/).filter(isAction);
   if (second !== undefined) throw invalid(`${quote(second)} begins another rule; give each rule separately`);
+}
+
+/** Refuses a key that the rest of the rule leaves without a meaning. */
+function checkKeysFit(rule: FaultRule, given: readonly Key[]): void {
+  const { action, type, verb } = rule;
+  const refuse = (keys: readonly Key[], why: string): void => {
+    const stray = keys.find((key) => given.includes(key));
+    if (stray) throw invalid(`${stray} does not apply: ${why}`);
+  };
+  const concernsDevice = isOutage(rule) || isAmong(OF_DEVICE, type);
+  if (isAnswer(type)) refuse(['verb', 'opcode', 'direction', 'qp'], `${type} answers a call of its own`);
+  else if (action === 'event') refuse(['every', 'chance', 'for'], `${type} is raised once`);
+  if (isAmong(OF_IDS, type)) refuse(['qp'], `${type} is an event of an id`);
+  if (verb !== undefined) refuse(['opcode', 'direction', 'peer'], 'the rule counts calls, and not packets');
+  if (verb !== undefined && !isAmong(ON_QUEUE_PAIR, verb)) refuse(['qp'], `${verb} is no call on a queue pair`);
+  if (concernsDevice && !countedBy(rule))
+    refuse(['peer', 'qp', 'process'], `${type ?? action} concerns a whole device; to cut off a part, write drop`);
 }
 
 function readRule(text: string): FaultRule {
@@ -195,7 +181,18 @@ function readRule(text: string): FaultRule {
   if (grammar.needs && !given.has(grammar.needs))
     throw invalid(`it lacks its ${grammar.needs}; write, for example, ${grammar.example}`);
   const defaults = { chance: 1, after: 0, for: Number.POSITIVE_INFINITY, errno: 'ENOMEM' } as const;
-  return { text: text.trim(), action, ...defaults, ...Object.fromEntries(given) };
+  const rule: FaultRule = { text: text.trim(), action, ...defaults, ...Object.fromEntries(given) };
+  checkKeysFit(rule, [...given.keys()]);
+  return rule;
+}
+
+/** Names the rule in each refusal of `work`. */
+export function withinRule<T>(text: string, work: () => T): T {
+  try {
+    return work();
+  } catch (error) {
+    throw error instanceof VerbsError ? invalid(`in the fault rule ${quote(text)}, ${error.message}`) : error;
+  }
 }
 
 export function parseFaults(texts: readonly string[]): FaultRule[] {
@@ -206,10 +203,11 @@ export function parseFaults(texts: readonly string[]): FaultRule[] {
     if (typeof text !== 'string' || text.length > MAX_RULE_LENGTH) {
       throw invalid(`a fault rule is text of at most ${MAX_RULE_LENGTH} characters`);
     }
-    try {
-      return readRule(text);
-    } catch (error) {
-      throw error instanceof VerbsError ? invalid(`in the fault rule ${quote(text)}, ${error.message}`) : error;
-    }
+    return withinRule(text, () => readRule(text));
   });
 }
+
+export const causeFromRule = ({ text }: FaultRule): string => `the fault rule "${text}" made it fail`;
+
+export const actsOnPackets = (rule: FaultRule): boolean =>
+  (ACTIONS[rule.action].keys as readonly Key[]) === OF_PACKETS || countedBy(rule) === 'packets';

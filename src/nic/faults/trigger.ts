@@ -1,5 +1,7 @@
 import { type Clock, type Random, seededRandom } from '../../model/environment.js';
-import type { FaultRule } from './rules.js';
+import type { Fault } from '../../model/faults.js';
+import type { Aim } from './aim.js';
+import { type FaultRule, hasMoment } from './rules.js';
 
 /** How often a rule has fired. */
 export interface FaultCount {
@@ -10,12 +12,16 @@ export interface FaultCount {
 /** Decides when one rule fires. Each has its own random numbers, so that adding a rule leaves the others' choices alone. */
 export class Trigger {
   fired = 0;
+  /** Its moment has come, and there is no second one. */
+  isSpent = false;
   readonly random: Random;
   private seen = 0;
   private readonly from: number;
 
   constructor(
+    readonly id: number,
     readonly rule: FaultRule,
+    readonly aim: Aim,
     private readonly clock: Clock,
     seed: number,
   ) {
@@ -23,17 +29,23 @@ export class Trigger {
     this.from = clock.now + rule.after;
   }
 
+  get fault(): Fault {
+    return { id: this.id, rule: this.rule.text, fired: this.fired };
+  }
+
   /** Call this once for each thing that the rule's action and filters apply to. */
   fires(): boolean {
     const { rule, from } = this;
     const { now } = this.clock;
-    if (now < from || now >= from + rule.for) return false;
+    // The time of an outage counts from its moment.
+    if (now < from || (hasMoment(rule) ? this.isSpent : now >= from + rule.for)) return false;
     const place = ++this.seen;
     const { nth, every } = rule;
     const isPicked =
       every === undefined ? (nth ?? place) === place : place >= (nth ?? every) && (place - (nth ?? 0)) % every === 0;
     if (!isPicked || this.random() >= rule.chance * 2 ** 32) return false;
     this.fired++;
+    this.isSpent = hasMoment(rule);
     return true;
   }
 }

@@ -6,6 +6,7 @@ import { describeRange, hex } from '../../model/text.js';
 import { TWO_TO_32, Word64 } from '../../model/work.js';
 import { type ProtectionDomain, type Quota, Resource } from '../resources.js';
 import { DirectLayout, IndirectLayout, type Layout, type Part } from './layouts.js';
+import type { MemoryLock } from './lock.js';
 
 /** Keys below this index have special meanings on some cards. */
 const FIRST_INDEX = 0x100;
@@ -109,8 +110,12 @@ export abstract class Keyed extends Resource {
   }
 }
 
-/** With `hasOneKey`, its driver takes the lkey and the rkey to be equal. */
-export type RegionRequest = Mapping & { readonly hasOneKey?: boolean };
+export type RegionRequest = Mapping & {
+  /** Its driver takes the lkey and the rkey to be equal. */
+  readonly hasOneKey?: boolean;
+  /** Its memory is the device's own, or is locked already. */
+  readonly locksNothing?: boolean;
+};
 
 const KNOWN_ACCESS = 2 * Access.FlushPersistent - 1;
 
@@ -153,6 +158,7 @@ function layoutOf(table: KeyTable, pd: ProtectionDomain, mapping: Mapping): Layo
 export class Region extends Keyed {
   /** It began free: work requests map it and invalidate it. */
   readonly isFast: boolean;
+  lock: MemoryLock | undefined = undefined;
   private readonly lkeyBit: number;
 
   constructor(quota: Quota, pd: ProtectionDomain, table: KeyTable, mapping: RegionRequest | undefined) {
@@ -176,6 +182,11 @@ export class Region extends Keyed {
     this.adopt(layoutOf(this.table, pd, mapping), mapping);
     this.changeParents([pd]);
     this.pd = pd;
+  }
+
+  override destroy(): void {
+    super.destroy();
+    this.lock?.release();
   }
 
   private adopt(layout: Layout, { iova, access }: Mapping): void {

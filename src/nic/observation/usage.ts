@@ -1,5 +1,5 @@
 import { Counter } from '../../model/counters.js';
-import type { Verb } from '../faults/rules.js';
+import type { Verb } from '../faults/verbs.js';
 import type { QueuePair } from '../queues/queue-pair.js';
 
 /** The kinds of objects, as `stat` names them. */
@@ -15,8 +15,8 @@ export interface ObjectHolder {
 export interface UsageReport {
   /** That its queue pairs have sent, acknowledgements included. */
   readonly packets: number;
-  /** How often each verb was called that a fault rule can refuse, and `open_device`. */
-  readonly calls: Partial<Record<Verb | 'open_device', number>>;
+  /** How often each verb was called that a fault rule can refuse. */
+  readonly calls: Partial<Record<Verb, number>>;
   /** What its programs have not destroyed themselves. */
   readonly leftOpen: ObjectCounts;
 }
@@ -33,7 +33,7 @@ export class Usage {
   private readonly queuePairs = new Set<QueuePair>();
   private packetsOfDestroyed = 0;
 
-  countCall(verb: keyof UsageReport['calls']): void {
+  countCall(verb: Verb): void {
     this.calls[verb] = (this.calls[verb] ?? 0) + 1;
   }
 

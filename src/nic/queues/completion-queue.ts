@@ -42,11 +42,7 @@ export class CompletionQueue extends Resource {
   write(completion: DeviceCompletion): boolean {
     if (this.hasOverrun) return false;
     if (!this.sink.write(completion)) {
-      this.hasOverrun = true;
-      this.request.run.explain(
-        'a completion queue fails with the event cq_err: it is full; poll it sooner, or make it larger',
-      );
-      this.request.onEvent('cq_err');
+      this.fail('it is full; poll it sooner, or make it larger');
       return false;
     }
     const isUrgent = completion.solicited || completion.status !== Status.Success;
@@ -55,6 +51,12 @@ export class CompletionQueue extends Resource {
       this.isNotifyDue = true;
     }
     return true;
+  }
+
+  fail(cause: string): void {
+    this.hasOverrun = true;
+    this.request.run.explain(`a completion queue fails with the event cq_err: ${cause}`);
+    this.request.onEvent('cq_err');
   }
 
   publish(): void {

@@ -20,7 +20,7 @@ export class MulticastGroups {
     if (qp.transport.hears !== 'groups')
       throw invalid(`only a queue pair of type ud can join a group, not one of type ${qp.type}`);
     if (!group.isMulticast) throw invalid(`${group} is not a multicast address`);
-    qp.run.attempt('attach_mcast');
+    qp.run.attempt('attach_mcast', qp);
     const members = this.membersOf(group);
     if (members.includes(qp)) return;
     if (members.length === LIMITS.maxMulticastAttach) {

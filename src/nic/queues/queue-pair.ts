@@ -37,11 +37,13 @@ import { type Psn, psnAdd } from '../../wire/psn.js';
 import type { Transmitter } from '../datapath/engine.js';
 import type { Publishable } from '../datapath/publisher.js';
 import type { HeapTimer } from '../datapath/timers.js';
-import { causeFromRule } from '../faults/faults.js';
+import type { Subject } from '../faults/aim.js';
+import { causeFromRule } from '../faults/rules.js';
 import { QueuePairKeys } from '../memory/keys.js';
 import type { Nic } from '../nic.js';
 import { causeAtPeer, explainCompletion } from '../observation/diagnosis.js';
 import { PostedReceives, PostedSends } from '../observation/posts.js';
+import type { Owner } from '../owner.js';
 import { type ProtectionDomain, Resource } from '../resources.js';
 import type { Route } from '../routes/route.js';
 import type { Run } from '../run.js';
@@ -65,6 +67,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   readonly number: number;
   readonly pd: ProtectionDomain;
   readonly run: Run;
+  readonly owner: Owner;
   readonly attributes = initialAttributes();
   readonly counters = newCounters();
   readonly portCounters: Counters;
@@ -84,9 +87,9 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   migrationState = 0;
   isReady = false;
   isDirty = false;
+  srq: SharedReceiveQueue | undefined;
 
   protected marking: Readonly<Marking> = UNMARKED;
-  protected srq: SharedReceiveQueue | undefined;
   protected readonly responder: Responder;
   private readonly requester: Requester;
   private readonly sends: SendSource | undefined;
@@ -118,6 +121,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.number = nic.queuePairs.add(this, request.qpnAlignment, request.qpnRemainder);
     this.pd = pd;
     this.run = pd.run;
+    this.owner = pd.run.group.caller;
     this.keys = new QueuePairKeys(nic.keys, pd, srq?.pd ?? pd);
     this.portCounters = nic.counters;
     this.copier = nic.engine.dma;
@@ -138,6 +142,11 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
 
   get name(): string {
     return `queue pair ${hex(this.number)}`;
+  }
+
+  /** What a fault rule can pick it by. */
+  get subject(): Subject {
+    return { place: this.run.place, peer: this.peer, qpn: this.number, owner: this.owner };
   }
 
   get address(): Gid {
@@ -164,9 +173,9 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
 
   modify(changes: QpChanges): void {
     const { attributes } = this;
-    const from = attributes.state;
     // A program must be able to wind down on a device that has failed.
-    if (changes.state !== 'error' && changes.state !== 'reset') this.run.attempt('modify_qp');
+    if (changes.state !== 'error' && changes.state !== 'reset') this.run.attempt('modify_qp', this);
+    const from = attributes.state;
     checkTransition(this.type, this.transport.attributes, from, changes);
     const { state = from, currentState: _checked, migrationState = this.migrationState, ...values } = changes;
     const peer = this.peerAfter(values);
@@ -281,7 +290,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   /** Without a destination: again, since its run's rules have changed. */
   chooseRoute(destination = this.routedTo): void {
     this.routedTo = destination;
-    if (destination) this.route = this.nic.router.routeTo(destination, this.run);
+    if (destination) this.route = this.nic.router.routeTo(destination, this.run, this);
   }
 
   /** The request itself, if it carries its address. */
@@ -303,7 +312,9 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     if (!this.sends?.fetch(into)) return false;
     if (this.signalsAll) into.flags |= SendFlag.Signaled;
     const rule =
-      this.attributes.state === 'rts' ? this.run.faults?.injectError(into, operationOf(into.opcode).name) : undefined;
+      this.attributes.state === 'rts'
+        ? this.run.faults?.injectError(this, into, operationOf(into.opcode).name)
+        : undefined;
     if (rule) into.cause = causeFromRule(rule);
     return true;
   }
@@ -328,7 +339,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   takeReceive(into: ReceiveWork): boolean {
     if (!(this.srq ?? this.receives)?.take(into)) return false;
     this.postedReceives?.onTaken(into);
-    const rule = this.attributes.state === 'error' ? undefined : this.run.faults?.injectError(into, 'recv');
+    const rule = this.attributes.state === 'error' ? undefined : this.run.faults?.injectError(this, into, 'recv');
     if (rule) this.setCause(causeFromRule(rule));
     return true;
   }

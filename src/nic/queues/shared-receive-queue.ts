@@ -28,7 +28,7 @@ export class SharedReceiveQueue extends Resource implements Publishable {
     private readonly nic: Nic,
     readonly pd: ProtectionDomain,
     public source: ReceiveSource,
-    private readonly onEvent: EventListener,
+    readonly onEvent: EventListener,
     readonly xrc: XrcBinding | undefined,
   ) {
     super(nic.quotas.srq, xrc ? [pd, xrc.domain, xrc.cq] : [pd]);

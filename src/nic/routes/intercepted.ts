@@ -2,6 +2,7 @@ import type { FrameCopy } from '../../links/frame-copy.js';
 import type { CaughtUp } from '../../transport/port.js';
 import type { Outbox } from '../datapath/outbox.js';
 import type { Interceptor } from '../faults/interceptor.js';
+import type { QueuePair } from '../queues/queue-pair.js';
 import type { Run } from '../run.js';
 import type { OutgoingPacket, Route } from './route.js';
 
@@ -11,6 +12,8 @@ export class InterceptedRoute implements Route {
     private readonly inner: Route,
     private readonly outbox: Outbox,
     private readonly interceptor: Interceptor,
+    /** The connection manager has none. */
+    private readonly sender: QueuePair | undefined,
   ) {}
 
   get segmentBytes(): number {
@@ -35,7 +38,7 @@ export class InterceptedRoute implements Route {
     const { segmenter } = this.outbox;
     if (outgoing.isLost) return;
     for (let packet = segmenter.first(outgoing.packet); packet; packet = segmenter.next())
-      this.interceptor.send(packet, this);
+      this.interceptor.send(packet, this, this.sender);
   }
 
   sendFrame(frame: FrameCopy, run: Run): void {

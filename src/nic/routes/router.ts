@@ -10,6 +10,7 @@ import { Packet } from '../../wire/packet.js';
 import { Segmenter } from '../../wire/segmenter.js';
 import { MAX_BATCH_PACKETS } from '../datapath/outbox.js';
 import type { Nic } from '../nic.js';
+import type { QueuePair } from '../queues/queue-pair.js';
 import { Run } from '../run.js';
 import { DatagramRoute } from './datagram.js';
 import { DisconnectedRoute } from './disconnected.js';
@@ -37,14 +38,14 @@ export class Router {
     if (memoryLinks) memoryLinks.onRefused = (peer, ring) => this.resend(peer, ring);
   }
 
-  routeTo(destination: Gid, run: Run | undefined): Route {
+  routeTo(destination: Gid, run: Run | undefined, sender?: QueuePair): Route {
     const { address } = this.link;
     const isLocal = destination.isMulticast ? destination.isIpv4 !== address.isIpv4 : destination.equals(address);
     const { isConnected, isEnabled, hasAddress } = this.nic.port;
     const usual = isLocal ? this.loopback : this.routesTo(destination)[run?.link ?? 'auto'];
     // What stays within the NIC needs no carrier.
     const route = isConnected || (isLocal && isEnabled && hasAddress) ? usual : new DisconnectedRoute(this.nic, usual);
-    return run?.interceptor?.wrap(route) ?? route;
+    return run?.interceptor?.wrap(route, sender) ?? route;
   }
 
   /** The link has changed. Queue pairs that are connected keep their routes. */

@@ -2,6 +2,8 @@ import { randomInt } from 'node:crypto';
 import { planHosts } from '../../model/cluster.js';
 import { type NicOptions, RUN_OPTIONS, warn } from '../../providers/nic-options.js';
 import { checkOptions } from '../../verbs/arguments.js';
+import type { Faults } from '../../verbs/faults.js';
+import { faultsOf } from './faults.js';
 import { Host } from './host.js';
 import { Session } from './session.js';
 
@@ -26,6 +28,9 @@ const HOST_OPTIONS = [...RUN_OPTIONS, 'link', 'adapter'];
 
 /** This machine, with NICs of the test's own. */
 export class StartedNic extends Host implements AsyncDisposable {
+  /** Adds and lifts fault rules, as `verbwire fault` does. */
+  readonly faults: Faults = faultsOf(this);
+
   /** Kills the programs that still run, and completes the capture. */
   close(): Promise<void> {
     return this.session.close();
@@ -38,12 +43,17 @@ export class StartedNic extends Host implements AsyncDisposable {
 
 /** Hosts on a private network, as `verbwire cluster` makes them. */
 export class Cluster implements AsyncDisposable {
+  /** Adds and lifts fault rules on all hosts, as `verbwire fault` does. */
+  readonly faults: Faults;
+
   /** @internal */
   constructor(
     private readonly session: Session,
     /** `host1` is the first. */
     readonly hosts: readonly Host[],
-  ) {}
+  ) {
+    this.faults = faultsOf(hosts[0]);
+  }
 
   /** Kills the programs that still run, completes the capture and removes the hosts. */
   close(): Promise<void> {

@@ -120,7 +120,7 @@ function createKey(request: KeyRequest): FirmwareObject {
   const map = (): Mapping => (mode === AccessMode.Mtt ? mapUmem(request, umems) : mapList(request, pd, mode));
   const region = isChangeable
     ? createChangeable(request, pd, isFree ? undefined : map())
-    : context.nic.createRegion(pd, { ...map(), hasOneKey: true });
+    : context.nic.createRegion(pd, { ...map(), hasOneKey: true, locksNothing: true });
   region.takeLowByteOf(input.get('mkey_7_0'));
   const table = context.regions;
   return new FirmwareObject({

@@ -89,6 +89,7 @@ export const DEVX_METHODS: readonly Method<Mlx5Context>[] = [
   {
     object: OBJECT,
     method: 0x1001,
+    isDestroy: true,
     attributes: [HANDLE],
     run: ({ devx }, ioctl) => devx.objects.destroy(ioctl.number(HANDLE)),
   },

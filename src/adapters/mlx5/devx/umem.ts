@@ -1,8 +1,10 @@
 /** User memory: a range that a program registers, so that commands can put rings, records and keys into it. */
+
 import type { Method } from '../../../host/uverbs/ioctl.js';
 import { Access } from '../../../model/codes.js';
 import { checkRange, invalid } from '../../../model/errors.js';
 import type { AddressSpace } from '../../../model/mapping.js';
+import { MemoryLock } from '../../../nic/memory/lock.js';
 import { checkRegionAccess } from '../../../nic/memory/regions.js';
 import { type Quota, Resource } from '../../../nic/resources.js';
 import { PAGE_BYTES } from '../../../os/memory.js';
@@ -11,6 +13,8 @@ import type { Mlx5Context } from '../uverbs/context.js';
 import type { Request } from './command.js';
 
 export class Umem extends Resource {
+  lock: MemoryLock | undefined = undefined;
+
   constructor(
     quota: Quota,
     readonly space: AddressSpace,
@@ -19,6 +23,11 @@ export class Umem extends Resource {
     readonly isWritable: boolean,
   ) {
     super(quota);
+  }
+
+  override destroy(): void {
+    super.destroy();
+    this.lock?.release();
   }
 }
 
@@ -73,7 +82,8 @@ export const UMEM_METHODS: readonly Method<Mlx5Context>[] = [
       const isWritable = (access & Access.LocalWrite) !== 0;
       memory.checkMapped(address, length, isWritable);
       run.attempt('reg_mr');
-      const handle = devx.umems.add(new Umem(nic.quotas.region, memory, address, length, isWritable));
+      const lock = new MemoryLock(run, [{ address, length }]);
+      const handle = devx.umems.add(lock.holdFor(new Umem(nic.quotas.region, memory, address, length, isWritable)));
       ioctl.outputHandle(HANDLE, handle);
       ioctl.outputNumber(ID, handle);
     },
@@ -81,6 +91,7 @@ export const UMEM_METHODS: readonly Method<Mlx5Context>[] = [
   {
     object: UMEM,
     method: 0x1001,
+    isDestroy: true,
     attributes: [HANDLE],
     run: ({ devx }, ioctl) => devx.umems.destroy(ioctl.number(HANDLE)),
   },

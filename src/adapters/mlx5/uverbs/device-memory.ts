@@ -95,6 +95,7 @@ function register({ nic, pds, regions, deviceMemories }: Mlx5Context, ioctl: Ioc
   if (!(ioctl.number(access) & Access.ZeroBased)) throw invalid('a region of device memory must be zero-based');
   const region = nic.createRegion(pds.get(ioctl.number(pd)), {
     space: memory,
+    locksNothing: true,
     segments: [
       {
         address: memory.arena.address + start,
@@ -115,6 +116,7 @@ export const DEVICE_MEMORY_METHODS: readonly Method<Mlx5Context>[] = [
   {
     object: ObjectId.DeviceMemory,
     method: 1,
+    isDestroy: true,
     attributes: 1,
     run: ({ deviceMemories }, ioctl) => deviceMemories.destroy(ioctl.number(0)),
   },

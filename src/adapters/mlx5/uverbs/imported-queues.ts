@@ -10,7 +10,6 @@ import { type Ioctl, type Method, ObjectId, PROVIDER_IN, PROVIDER_OUT } from '..
 import { invalid } from '../../../model/errors.js';
 import { type GivensOf, Struct, u32, type ValuesOf } from '../../../os/struct.js';
 import { CREATE_WQ, CREATED_WQ } from './ethernet/abi.js';
-import { Code as EthernetCode } from './ethernet/commands.js';
 
 /** The core's response stays here, for the method to hand out. */
 class InnerCommand extends Command {
@@ -115,7 +114,7 @@ function createWq(file: VerbsFile, ioctl: Ioctl): void {
     },
   });
   const made = carryOut(file, ioctl, eventsOf(ioctl, events), [
-    CommandCode.Extended + EthernetCode.CreateWq,
+    CommandCode.Extended + CommandCode.CreateWq,
     input,
     CREATED_WQ,
   ]);

@@ -28,5 +28,11 @@ function allocate({ uars }: Mlx5Context, ioctl: Ioctl): void {
 
 export const UAR_METHODS: readonly Method<Mlx5Context>[] = [
   { object: UAR, method: 0x1000, attributes: [HANDLE, TYPE, OFFSET, LENGTH, PAGE_ID], run: allocate },
-  { object: UAR, method: 0x1001, attributes: [HANDLE], run: ({ uars }, ioctl) => uars.destroy(ioctl.number(HANDLE)) },
+  {
+    object: UAR,
+    method: 0x1001,
+    isDestroy: true,
+    attributes: [HANDLE],
+    run: ({ uars }, ioctl) => uars.destroy(ioctl.number(HANDLE)),
+  },
 ];

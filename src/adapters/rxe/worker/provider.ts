@@ -1,8 +1,10 @@
 /** The software NIC in a thread of its own, where it serves peers whatever the program's thread does. */
+
 import type { Path, PortAttributes } from '../../../model/attributes.js';
 import type { EventListener } from '../../../model/codes.js';
 import type { ProviderCmId } from '../../../model/connection-manager.js';
 import type { CounterValues } from '../../../model/counters.js';
+import type { Fault, FaultCommand } from '../../../model/faults.js';
 import type { Feature } from '../../../model/features.js';
 import type { Gid } from '../../../model/gid.js';
 import { LIMITS } from '../../../model/limits.js';
@@ -19,6 +21,7 @@ import type {
   QpRequest,
 } from '../../../model/provider.js';
 import { addressOf } from '../../../os/memory.js';
+import type { HostedDriver } from '../../../providers/hosted-driver.js';
 import { type NicOptions, warn } from '../../../providers/nic-options.js';
 import { pin } from '../../../providers/pin.js';
 import { WorkerCmId } from './connections.js';
@@ -38,7 +41,10 @@ process.on('exit', () => {
 export const openInWorker = async (options: NicOptions): Promise<Provider> =>
   new WorkerProvider(await NicThread.start(options.explain === true ? { ...options, explain: warn } : options));
 
-class WorkerProvider extends Handle<Provider> implements Provider {
+class WorkerProvider
+  extends Handle<Omit<Provider, 'changeFaults'> & Pick<HostedDriver, 'changeFaults'>>
+  implements Provider
+{
   readonly name = this.use('name');
   readonly limits = LIMITS;
   readonly features: readonly Feature[] = this.use('features');
@@ -71,6 +77,10 @@ class WorkerProvider extends Handle<Provider> implements Provider {
 
   createCmId(): ProviderCmId {
     return new WorkerCmId(this.thread, this.thread.call('createCmId'));
+  }
+
+  changeFaults(command: FaultCommand): Fault[] {
+    return this.use('changeFaults', command);
   }
 
   watch(listener: EventListener): void {

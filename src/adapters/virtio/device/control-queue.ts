@@ -2,8 +2,10 @@
  * The readable bytes of a command are its code and its request. The response begins its writable bytes, and the
  * status is the last of them. GET_EVENT is answered when there is an event, so buffers come back in any order.
  */
+
 import { Fifo } from '../../../model/collections.js';
 import { invalid, VerbsError } from '../../../model/errors.js';
+import type { Verb } from '../../../nic/faults/verbs.js';
 import { addressOf } from '../../../os/memory.js';
 import type { Struct } from '../../../os/struct.js';
 import { COMMANDS } from '../abi.js';
@@ -18,6 +20,26 @@ import type { Virtqueue } from './virtqueue.js';
 
 const HANDLERS: Handlers = { ...DEVICE_COMMANDS, ...MEMORY_COMMANDS, ...QUEUE_COMMANDS, ...QP_COMMANDS };
 const NAMES = new Map(Object.entries(COMMANDS).map(([name, { code }]) => [code, name as CommandName]));
+
+/** Of the commands whose handlers do not ask the fault rules themselves. */
+const VERB_OF_COMMAND: Partial<Record<CommandName, Verb>> = {
+  CREATE_UC: 'open_device',
+  QUERY_DEVICE: 'query_device',
+  QUERY_PORT: 'query_port',
+  QUERY_GID: 'query_gid',
+  QUERY_QP: 'query_qp',
+  QUERY_SRQ: 'query_srq',
+  MODIFY_SRQ: 'modify_srq',
+  RESIZE_CQ: 'resize_cq',
+  DESTROY_PD: 'dealloc_pd',
+  DEREG_MR: 'dereg_mr',
+  DEALLOC_MW: 'dealloc_mw',
+  DESTROY_CQ: 'destroy_cq',
+  DESTROY_SRQ: 'destroy_srq',
+  DESTROY_QP: 'destroy_qp',
+  DESTROY_AH: 'destroy_ah',
+  DETACH_MCAST: 'detach_mcast',
+};
 
 type AnyHandler = (guest: Guest, request: unknown, trailer: Trailer) => object;
 
@@ -98,8 +120,11 @@ export class ControlQueue implements EventSink {
     } else if (this.failure !== undefined && name !== 'QUERY_ERROR') {
       throw new VerbsError('ENODEV', `the device needs a reset: ${this.failure}`);
     } else {
+      const verb = VERB_OF_COMMAND[name];
+      const fields = request.read(data) as { qpn?: number };
+      if (verb) guest.run.attempt(verb, guest.qps.objects.get(fields.qpn ?? -1)?.qp);
       const trailer = { buffers: command.readable, offset: 1 + request.size };
-      const result = (HANDLERS[name] as AnyHandler)(guest, request.read(data), trailer);
+      const result = (HANDLERS[name] as AnyHandler)(guest, fields, trailer);
       this.answer(command, ControlStatus.Ok, response.encode(result));
     }
   }

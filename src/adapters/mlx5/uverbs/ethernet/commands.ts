@@ -32,17 +32,6 @@ import {
 import { RAW_PACKET } from './capabilities.js';
 import { decodeFlow } from './flows.js';
 
-/** They have only the extended form. */
-export const enum Code {
-  CreateFlow = 50,
-  DestroyFlow,
-  CreateWq,
-  ModifyWq,
-  DestroyWq,
-  CreateTable,
-  DestroyTable,
-}
-
 /** Of `enum ibv_wq_attr_mask`. */
 const enum WqChange {
   State = 1,
@@ -87,7 +76,7 @@ export const ETHERNET_QPS: Record<number, QpFactory<Mlx5Context>> = {
 };
 
 export const ETHERNET_COMMANDS: Handlers<Mlx5Context> = {
-  [CommandCode.Extended + Code.CreateWq](context, command) {
+  [CommandCode.Extended + CommandCode.CreateWq](context, command) {
     const { user_handle, wq_type, create_flags, pd_handle, cq_handle } = command.read(CREATE_WQ, CREATED_WQ);
     const request = command.readProviderPart(MLX5_CREATE_WQ, MLX5_CREATE_WQ.offsets.single_stride_log_num_of_bytes);
     if (wq_type !== 0 || create_flags !== 0 || request.comp_mask !== 0) {
@@ -120,7 +109,7 @@ export const ETHERNET_COMMANDS: Handlers<Mlx5Context> = {
     });
   },
 
-  [CommandCode.Extended + Code.ModifyWq]({ ethernet }, command) {
+  [CommandCode.Extended + CommandCode.ModifyWq]({ ethernet }, command) {
     const { attr_mask, wq_handle, wq_state, curr_wq_state, flags, flags_mask } = command.read(MODIFY_WQ);
     const wq = ethernet.workQueue(wq_handle);
     const from = wq.attributes.state;
@@ -134,14 +123,14 @@ export const ETHERNET_COMMANDS: Handlers<Mlx5Context> = {
     else if (from !== 'rtr') wq.makeReady();
   },
 
-  [CommandCode.Extended + Code.DestroyWq](context, command) {
+  [CommandCode.Extended + CommandCode.DestroyWq](context, command) {
     const { wq_handle } = command.read(DESTROY_WQ, DESTROYED_WQ);
     context.ethernet.workQueue(wq_handle);
     const events_reported = context.withdrawEvents(context.qps.destroy(wq_handle).events);
     command.respond(DESTROYED_WQ, { response_length: DESTROYED_WQ.size, events_reported });
   },
 
-  [CommandCode.Extended + Code.CreateTable]({ nic, ethernet }, command) {
+  [CommandCode.Extended + CommandCode.CreateTable]({ nic, ethernet }, command) {
     const { log_ind_tbl_size } = command.read(CREATE_TABLE, CREATED_TABLE);
     const length = 2 ** checkRange('log_ind_tbl_size', log_ind_tbl_size, 0, Math.log2(MAX_TABLE_ENTRIES));
     const handles = command.readTail(4 * length);
@@ -154,18 +143,18 @@ export const ETHERNET_COMMANDS: Handlers<Mlx5Context> = {
     });
   },
 
-  [CommandCode.Extended + Code.DestroyTable]({ ethernet }, command) {
+  [CommandCode.Extended + CommandCode.DestroyTable]({ ethernet }, command) {
     ethernet.tables.destroy(command.read(DESTROY_TABLE).ind_tbl_handle);
   },
 
-  [CommandCode.Extended + Code.CreateFlow]({ nic, ethernet }, command) {
+  [CommandCode.Extended + CommandCode.CreateFlow]({ nic, ethernet }, command) {
     const { qp_handle, flow_attr } = command.read(CREATE_FLOW, CREATED_FLOW);
     const request = decodeFlow(flow_attr, command.readTail(flow_attr.size));
     const flow = nic.ethernet.createFlow(ethernet.rawQp(qp_handle), request);
     command.respond(CREATED_FLOW, { flow_handle: ethernet.flows.add(flow) });
   },
 
-  [CommandCode.Extended + Code.DestroyFlow]({ ethernet }, command) {
+  [CommandCode.Extended + CommandCode.DestroyFlow]({ ethernet }, command) {
     ethernet.flows.destroy(command.read(DESTROY_FLOW).flow_handle);
   },
 };

@@ -69,6 +69,7 @@ export const MATCHER_METHODS: readonly Method<Mlx5Context>[] = [
   {
     object: MATCHER,
     method: 0x1001,
+    isDestroy: true,
     attributes: [HANDLE],
     run: ({ ethernet }, ioctl) => ethernet.matchers.destroy(ioctl.number(HANDLE)),
   },
