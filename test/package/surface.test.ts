@@ -36,8 +36,8 @@ const EXPORTS = {
 const SETTINGS = '--link --fault --seed --capture --strict --explain';
 const OF_A_RUN = `--address --netdev ${SETTINGS}`;
 const COMMANDS = {
-  run: `${OF_A_RUN} --adapter --replay --tap`,
-  cluster: `${SETTINGS} --adapter --replay --hosts --nics`,
+  run: `${OF_A_RUN} --adapter --replay --tap --summary --expect`,
+  cluster: `${SETTINGS} --adapter --replay --summary --expect --hosts --nics`,
   fault: '',
   ...Object.fromEntries(['add', 'remove', 'clear', 'list'].map((name) => [`fault ${name}`, '--run --json'])),
   bench: '--seconds --json',
