@@ -1,12 +1,13 @@
 import { writeFileSync } from 'node:fs';
 import { Argument, program } from 'commander';
 import { chart } from './chart.js';
+import { CLUSTER } from './cluster.js';
 import { GROWTH, SOAK } from './growth.js';
 import { GUEST } from './guest.js';
 import { type Result, render } from './results.js';
 import { SPEED } from './speed.js';
 
-const PARTS = { speed: SPEED, growth: GROWTH, soak: SOAK, guest: GUEST };
+const PARTS = { speed: SPEED, growth: GROWTH, cluster: CLUSTER, soak: SOAK, guest: GUEST };
 
 program
   .name('npm run bench --')

@@ -10,7 +10,13 @@ const DEBIAN_PACKAGES = `busybox-static chromium cpio ethtool fio hwloc-nox ibve
   qemu-system-x86 rdma-core rdmacm-utils strace time tshark ucx-utils`.split(/\s+/);
 
 /** Environments from conda-forge, by their folder in build/. */
-const CONDA_ENVIRONMENTS = { 'rdma-core-65': 'rdma-core=65', 'newest-node': 'nodejs', ucx: 'ucx' };
+const CONDA_ENVIRONMENTS = {
+  'rdma-core-65': 'rdma-core=65',
+  'newest-node': 'nodejs',
+  ucx: 'ucx',
+  openmpi: 'openmpi',
+  mpich: 'mpich',
+};
 
 export const condaFolder = (name) => fileURLToPath(new URL(`../build/${name}`, import.meta.url));
 

@@ -1,6 +1,7 @@
 /** A cluster's view of /dev and /sys. Nothing is made on a disk: all that is new lies in one tmpfs. */
 import {
   closeSync,
+  lstatSync,
   mkdirSync,
   mkdtempSync,
   openSync,
@@ -12,6 +13,7 @@ import {
 } from 'node:fs';
 import { join } from 'node:path';
 import { CLUSTER_FOLDER } from '../../model/cluster.js';
+import { Mode } from '../sysfs/file-tree.js';
 import { runTool, tool } from './tools.js';
 
 export type Mount = readonly [source: string, target: string, type: string, options: string];
@@ -51,16 +53,15 @@ export async function replaceDev(): Promise<void> {
   closeSync(real);
 }
 
-/** The machine's own RDMA devices are hidden. */
-const REPLACED = /infiniband|rdma/;
+const isShared = (path: string): boolean => (lstatSync(path).mode & 0o7777) === Mode.SharedFolder;
 
 const isFolder = (path: string): boolean => statSync(path, { throwIfNoEntry: false })?.isDirectory() ?? false;
 
-/** The mounts that add `tree` to the folder `target`, as the process `pid` sees that. Folders that both have are merged. */
+/** The mounts that add `tree` to the folder `target`, as the process `pid` sees that. Shared folders are merged. */
 export function graft(tree: string, target: string, pid: number): Mount[] {
   const seenFrom = `/proc/${pid}/root`;
   const names = readdirSync(tree);
-  const shared = names.filter((name) => !REPLACED.test(name) && isFolder(join(seenFrom, target, name)));
+  const shared = names.filter((name) => isShared(join(tree, name)) && isFolder(join(seenFrom, target, name)));
   const below = shared.flatMap((name) => graft(join(tree, name), join(target, name), pid));
   if (shared.length === names.length) return below;
   const copy = join(mkdtempSync(join(CLUSTER_FOLDER, 'graft-')), 'folder');

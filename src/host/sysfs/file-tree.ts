@@ -16,7 +16,7 @@ import {
 import { dirname, relative } from 'node:path';
 import type { Steps } from '../call.js';
 
-const enum Mode {
+export const enum Mode {
   Folder = 0o755,
   /** The shim shows the host's entries in it too. Any other folder hides the host's. */
   SharedFolder = 0o1755,
@@ -102,7 +102,7 @@ export class FileTree {
     /** A second name for a file costs far less than a file, and most GIDs are alike. */
     const byContent = new Map<string, string>();
     for (const [path, entry] of byPath) yield this.put(path, entry, byContent);
-    yield* this.remove([...this.written.keys()].filter((path) => !byPath.has(path)));
+    yield* this.remove([...this.written.keys()].filter((path) => !byPath.has(path) && !this.mayBeMounted(path)));
   }
 
   /** Gives the live files that it has their new values. */
@@ -113,6 +113,11 @@ export class FileTree {
       overwrite(this.root + path, entry.content, former.length);
       this.written.set(path, entry);
     }
+  }
+
+  /** A cluster mounts these folders, and a mount would not show one that is removed and made again. */
+  private mayBeMounted(path: string): boolean {
+    return this.written.get(path)?.content === undefined && this.written.get(dirname(path))?.mode === Mode.SharedFolder;
   }
 
   private put(path: string, entry: Entry, byContent: Map<string, string>): void {
