@@ -1,6 +1,6 @@
 import { getSystemErrorMap } from 'node:util';
 import { type LaunchOptions, launch } from '../host/launcher/launch.js';
-import { findProgram } from '../os/executable.js';
+import { findProgram, isAbsentFromPath } from '../os/executable.js';
 import { dieOf, exitUnchecked, type Outcome } from '../os/process.js';
 import { warn } from './output.js';
 
@@ -22,8 +22,9 @@ export async function runToEnd(command: string[], options: RunCommandOptions): P
   const onSpawnError = (error: NodeJS.ErrnoException): Outcome => {
     const { syscall, code, errno = 0 } = error;
     if (!syscall?.startsWith('spawn')) throw error;
-    warn(`${command[0]}: ${code === 'ENOENT' ? 'command not found' : (getSystemErrorMap().get(errno)?.[1] ?? code)}`);
-    return { code: code === 'ENOENT' ? NOT_FOUND : NOT_EXECUTABLE, signal: null };
+    const isAbsent = code === 'ENOENT' || (code === 'EACCES' && isAbsentFromPath(command[0]));
+    warn(`${command[0]}: ${isAbsent ? 'command not found' : (getSystemErrorMap().get(errno)?.[1] ?? code)}`);
+    return { code: isAbsent ? NOT_FOUND : NOT_EXECUTABLE, signal: null };
   };
   // Node throws some of these errors, and emits the others.
   return launch({ ...options, capture, command, warn, onSpawnError }).catch(onSpawnError);

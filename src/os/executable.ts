@@ -1,4 +1,4 @@
-import { accessSync, closeSync, constants, openSync, readSync, statSync } from 'node:fs';
+import { accessSync, closeSync, constants, existsSync, openSync, readSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { trySyscall } from './addon.js';
 
@@ -25,11 +25,14 @@ function isRunnable(path: string): boolean {
   }
 }
 
+const placesOf = (name: string): string[] =>
+  name.includes('/') ? [name] : (process.env.PATH ?? '').split(':').map((folder) => join(folder, name));
+
 /** Searches PATH as a shell does. */
-export function findProgram(name: string): string | undefined {
-  const folders = (process.env.PATH ?? '').split(':');
-  return (name.includes('/') ? [name] : folders.map((folder) => join(folder, name))).find(isRunnable);
-}
+export const findProgram = (name: string): string | undefined => placesOf(name).find(isRunnable);
+
+/** For a name that is in no folder of PATH, `exec` says EACCES if one of the folders is closed to the user. */
+export const isAbsentFromPath = (name: string): boolean => !name.includes('/') && !placesOf(name).some(existsSync);
 
 /** Whether `setcap` has given the file any capabilities. */
 export const hasCapabilities = (path: string): boolean =>
