@@ -29,7 +29,8 @@ export class Session {
   /** `words` are the command's name and its options. `print` gets each line that verbwire itself prints. */
   static async open(words: readonly string[], print: (line: string) => void): Promise<Session> {
     const [node, ...args] = [...VERBWIRE, ...words, '--', ...AGENT];
-    const session = new Session(spawn(node, args));
+    // A signal to the test's process group must spare the agent, which has the programs to kill.
+    const session = new Session(spawn(node, args, { detached: true }));
     const early: string[] = [];
     let take = (line: string): unknown => early.push(line);
     createInterface(session.child.stderr).on('line', (line) => take(line.replace(/^verbwire: /, '')));
