@@ -6,7 +6,7 @@ import { HERE } from '../support/nic.js';
 import { asUser } from '../support/places.js';
 import { run, succeed, until } from '../support/processes.js';
 import { compile, scratchFolder } from '../support/tools.js';
-import { countsIn, linesOf, needsCluster, script, startCluster, untilListening } from './support.js';
+import { countersIn, linesOf, needsCluster, printCounters, script, startCluster, untilListening } from './support.js';
 
 const PINGPONG = `ibv_rc_pingpong -g 1 -n 5 >/dev/null & ${untilListening(18515)}
   ssh host2 ibv_rc_pingpong -g 1 -n 5 host1 >/dev/null; wait $!`;
@@ -47,7 +47,10 @@ for (const [who, place] of Object.entries({ 'another user': asUser, 'the user of
   });
 }
 
-for (const [adapter, device] of Object.entries({ rxe: 'rxe0', mlx5: 'mlx5_0' })) {
+for (const [adapter, device, counter] of [
+  ['rxe', 'rxe0', 'hw_counters/rcvd_pkts'],
+  ['mlx5', 'mlx5_0', 'counters/port_rcv_packets'],
+]) {
   test(`a program that bypasses libc finds ${device}, and its counters`, needsCluster('ibv_rc_pingpong'), async () => {
     const read = compile('test/programs/raw-sysfs.c', '-static');
     const folder = `/sys/class/infiniband/${device}`;
@@ -57,7 +60,7 @@ for (const [adapter, device] of Object.entries({ rxe: 'rxe0', mlx5: 'mlx5_0' }))
       `ssh host2 ${read} /sys/class/infiniband ${files.join(' ')} /sys/class/misc/rdma_cm/abi_version
       ssh host2 ${read} /dev/infiniband | grep -c 'uverbs\\|rdma_cm'
       ${PINGPONG}
-      until [ $(${read} ${folder}/ports/1/counters/port_rcv_packets) -ge 5 ]; do sleep 0.05; done`,
+      until [ $(${read} ${folder}/ports/1/${counter}) -ge 5 ]; do sleep 0.05; done`,
     );
     const gid = '0000:0000:0000:0000:0000:ffff:0a00:0002';
     assert.deepEqual(linesOf(ended), [device, '4: ACTIVE', gid, 'eth0', '4', '2']);
@@ -66,15 +69,17 @@ for (const [adapter, device] of Object.entries({ rxe: 'rxe0', mlx5: 'mlx5_0' }))
 
 test('one capture has each packet once, and explanations name the host', needsCluster('tshark'), async () => {
   const capture = join(sharedFolder(), 'all.pcapng');
-  const sent = (host) => `echo count $(ssh ${host} cat /sys/class/infiniband/rxe0/ports/1/counters/port_xmit_packets)`;
   const ended = await script(
     `--hosts 2 --capture ${capture} --explain --fault drop,nth=2`,
-    `${PINGPONG}\n${sent('host1')}\n${sent('host2')}`,
+    `${PINGPONG}\n${printCounters('host1')}\n${printCounters('host2')}`,
   );
   assert.match(ended.stderr, /^verbwire: host\d: a .* packet from 10\.0\.0\.\d to .* is lost/m);
   const sources = linesOf(await succeed(['tshark', '-r', capture, '-T', 'fields', '-e', 'ip.src']));
   const captured = ['10.0.0.1', '10.0.0.2'].map((address) => sources.filter((source) => source === address).length);
-  assert.deepEqual(captured, countsIn(ended));
+  assert.deepEqual(
+    captured,
+    countersIn(ended).map(([nic]) => nic.sent_pkts),
+  );
 });
 
 test("librdmacm follows each host's routes, and a port its interface", needsCluster('rping', 'mckey'), async () => {
@@ -83,7 +88,7 @@ test("librdmacm follows each host's routes, and a port its interface", needsClus
     `ssh host2 rping -s -C 3 &
     until ssh host2 "${asUser().verbwire.join(' ')}" stat --address 10.0.1.2 | grep -q listens; do :; done
     rping -c -a 10.0.1.2 -C 3 -V; wait $!
-    cat /sys/class/infiniband/rxe0/ports/1/counters/port_xmit_packets
+    cat /sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts
     mckey -m 239.1.1.1 -b 10.0.0.1 -s -C 1 >/dev/null
     ssh host2 ip link set eth1 down
     for host in host1 host2; do ssh $host ibv_devinfo | grep -o 'PORT_[A-Z]*' | sort | xargs; done`,

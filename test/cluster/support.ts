@@ -18,11 +18,14 @@ export function script(flags, text, options = {}) {
 
 export const linesOf = ({ stdout }) => stdout.trimEnd().split('\n');
 
-/** A shell command that prints `count N` for one counter of a NIC. */
-export const printCounter = (host, device, name) =>
-  `echo count $(ssh ${host} cat /sys/class/infiniband/${device}/ports/1/counters/${name})`;
+/** A shell command that prints a line with the counters of a host's NICs. */
+export const printCounters = (host) => `ssh ${host} ${asUser().verbwire.join(' ')} stat --json`;
 
-export const countsIn = ({ stdout }) => [...stdout.matchAll(/^count (\d+)$/gm)].map(([, count]) => Number(count));
+/** For each such line, the counters of each NIC. */
+export const countersIn = (ended) =>
+  linesOf(ended)
+    .filter((line) => line.startsWith('{'))
+    .map((line) => JSON.parse(line).nics.map(({ counters }) => counters));
 
 /** A shell command that waits until its host listens on a TCP port. */
 export const untilListening = (port) => `until ss -ltn | grep -q :${port}; do sleep 0.05; done`;
