@@ -6,7 +6,7 @@ export const QP_TYPES = ['rc', 'uc', 'ud'] as const;
 export type QpType = (typeof QP_TYPES)[number];
 
 /** All that the NIC has. An initiator only sends and a target only receives, so each can serve many peers. */
-export type TransportName = QpType | 'xrc_initiator' | 'xrc_target' | 'dc_initiator' | 'dc_target' | 'raw';
+export type TransportName = QpType | 'xrc_initiator' | 'xrc_target' | 'dc_initiator' | 'dc_target' | 'srd' | 'raw';
 
 /** In the order of `enum ibv_qp_state`. */
 export const QP_STATES = ['reset', 'init', 'rtr', 'rts', 'sqd', 'sqe', 'error'] as const;

@@ -63,6 +63,17 @@ export const enum Status {
   RemoteOperation = 11,
   RetryExceeded = 12,
   RnrRetryExceeded = 13,
+  RemoteInvalidDatagram = 15,
+  RemoteAbort = 16,
+  ResponseTimeout = 20,
+}
+
+/** What a card may tell apart within one status. */
+export const enum StatusDetail {
+  None,
+  BadAddress,
+  NeverAnswered,
+  FeatureMismatch,
 }
 
 /** In the order of `enum ibv_wc_status`. */

@@ -66,18 +66,36 @@ export class NumberTable<T> {
   private readonly entries = new Map<number, T>();
   private readonly reserved = new Set<number>();
   private next: number;
+  private nextLow: number;
 
   constructor(
     private readonly first: number,
     private readonly last: number,
   ) {
     this.next = first;
+    this.nextLow = first;
   }
 
   /** The number leaves `remainder` when divided by `alignment`. The caller's quota keeps the range from filling. */
   add(entry: T, alignment = 1, remainder = 0): number {
     const number = this.nextFree(alignment, remainder);
     this.entries.set(number, entry);
+    return number;
+  }
+
+  /** For fields that are too narrow for the whole range: a free number up to `last`, for `addAs`. These too go in turn. */
+  findFreeUpTo(last: number): number | undefined {
+    for (let left = last - this.first; left >= 0; left--) {
+      if (this.nextLow > last) this.nextLow = this.first;
+      if (!this.entries.has(this.nextLow) && !this.reserved.has(this.nextLow)) return this.nextLow;
+      this.nextLow++;
+    }
+    return undefined;
+  }
+
+  addAs(number: number, entry: T): number {
+    this.entries.set(number, entry);
+    this.nextLow = number + 1;
     return number;
   }
 

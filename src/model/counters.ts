@@ -73,6 +73,17 @@ export const enum Counter {
   ResponderTooLong,
   ResponderDenied,
   LinkDowned,
+  SendRequests,
+  SendBytes,
+  ReceiveBytes,
+  ReadRequests,
+  ReadBytes,
+  ReadErrors,
+  ReadResponseBytes,
+  WriteRequests,
+  WriteBytes,
+  WriteErrors,
+  WriteReceivedBytes,
   Count,
 }
 

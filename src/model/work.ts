@@ -3,7 +3,7 @@
  * halves, and a key is signed too: V8 would allocate for any other integer.
  */
 
-import { CompletionOpcode, Opcode, Status } from './codes.js';
+import { CompletionOpcode, Opcode, Status, StatusDetail } from './codes.js';
 import type { Gid } from './gid.js';
 import { LIMITS } from './limits.js';
 import type { Remapping } from './mapping.js';
@@ -185,6 +185,7 @@ export class SendWork {
   mapping: Remapping | undefined = undefined;
   /** An adapter sets an error here when the entry is malformed, and may say why. */
   status = Status.Success;
+  detail = StatusDetail.None;
   cause = '';
 
   copy(other: SendWork): void {
@@ -210,6 +211,7 @@ export class SendWork {
     this.hasRoomToSpare = other.hasRoomToSpare;
     this.mapping = other.mapping;
     this.status = other.status;
+    this.detail = other.detail;
     this.cause = other.cause;
   }
 }

@@ -5,6 +5,7 @@ import type { EventListener } from '../model/codes.js';
 import { NumberTable } from '../model/collections.js';
 import { addCounters, type Counters, type CounterValues, nameCounters, newCounters } from '../model/counters.js';
 import type { Clock, Random } from '../model/environment.js';
+import { VerbsError } from '../model/errors.js';
 import type { Gid } from '../model/gid.js';
 import { LIMITS } from '../model/limits.js';
 import { markingOf } from '../model/marking.js';
@@ -21,6 +22,7 @@ import { CompletionQueue, type CqRequest } from './queues/completion-queue.js';
 import { MulticastGroups } from './queues/multicast.js';
 import type { QpRequest, QueuePair } from './queues/queue-pair.js';
 import { SharedReceiveQueue, type XrcBinding } from './queues/shared-receive-queue.js';
+import { SrdRefusals } from './queues/srd-refusals.js';
 import { TRANSPORTS } from './queues/transports.js';
 import { ProtectionDomain, Quota } from './resources.js';
 import { Router } from './routes/router.js';
@@ -28,13 +30,14 @@ import type { Run } from './run.js';
 import type { ReceiveSource } from './seam.js';
 
 /** The numbers below are kept for management, as on other RoCE devices. */
-const FIRST_QPN = 0x11;
+export const FIRST_QPN = 0x11;
 
 /** The device: it makes the objects, and keeps their tables. */
 export class Nic {
   readonly port: Port;
   readonly engine: Engine;
   readonly demultiplexer = new Demultiplexer(this);
+  readonly srdRefusals = new SrdRefusals(this);
   readonly keys: KeyTable;
   readonly router: Router;
   readonly multicast: MulticastGroups;
@@ -82,6 +85,13 @@ export class Nic {
   admit(run: Run, verb: 'create_cq' | 'create_srq' | 'create_qp'): void {
     run.attempt(verb);
     this.quotas[({ create_cq: 'cq', create_srq: 'srq', create_qp: 'qp' } as const)[verb]].check();
+  }
+
+  /** For a family whose rings have no room for all numbers. The next queue pair that is made must take it. */
+  findLowQpn(last: number): number {
+    const qpn = this.queuePairs.findFreeUpTo(last);
+    if (qpn === undefined) throw new VerbsError('ENOMEM', `all numbers of queue pairs up to ${last} are in use`);
+    return qpn;
   }
 
   createPd(run: Run): ProtectionDomain {

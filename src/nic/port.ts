@@ -11,9 +11,11 @@ const GID_TABLE_SIZE = 8;
 /** The index of the NIC's address. GID 0 is link-local. */
 export const ADDRESS_GID_INDEX = 1;
 
-/** The indexes at which a GID table has the address. A family's may have it more than once. */
+/** The indexes at which a GID table has the address. A family's may have it more than once, or at 0 and nothing else. */
 export type AddressIndexes = readonly number[];
 export const ONE_ADDRESS_INDEX: AddressIndexes = [ADDRESS_GID_INDEX];
+
+export const gidTableSize = (indexes = ONE_ADDRESS_INDEX): number => (indexes[0] === 0 ? 1 : GID_TABLE_SIZE);
 
 /** Locally administered. Four bytes follow: the IPv4 address, or a hash of the IPv6 one. */
 const IPV4_MAC_PREFIX = [0x02, 0x76];
@@ -86,9 +88,9 @@ export class Port {
   }
 
   /** With its empty slots. */
-  gidTable(indexes: AddressIndexes | undefined): (Gid | undefined)[] {
+  gidTable(indexes = ONE_ADDRESS_INDEX): (Gid | undefined)[] {
     this.refresh();
-    return Array.from({ length: GID_TABLE_SIZE }, (_, index) => this.gidAt(index, indexes ?? ONE_ADDRESS_INDEX));
+    return Array.from({ length: gidTableSize(indexes) }, (_, index) => this.gidAt(index, indexes));
   }
 
   /** Call this before answering a program, which may have changed the interface a moment ago. */
@@ -105,7 +107,7 @@ export class Port {
   /** The IP address that a path's packets go to, if there is a route. Its neighbour need not have answered yet. */
   resolve({ gid, sourceGidIndex }: Path, indexes: AddressIndexes): Gid {
     this.refresh();
-    if (!this.gidAt(checkRange('sourceGidIndex', sourceGidIndex, 0, GID_TABLE_SIZE - 1), indexes)) {
+    if (!this.gidAt(checkRange('sourceGidIndex', sourceGidIndex, 0, gidTableSize(indexes) - 1), indexes)) {
       const mend = this.hasAddress ? `use ${indexes.join(' or ')}` : this.obstacle;
       throw new VerbsError('ENODATA', `slot ${sourceGidIndex} of the GID table is empty; ${mend}`);
     }
@@ -136,7 +138,7 @@ export class Port {
   }
 
   private gidAt(index: number, indexes: AddressIndexes): Gid | undefined {
-    if (index === 0) return this.linkLocalGid;
+    if (index === 0 && indexes[0] !== 0) return this.linkLocalGid;
     return this.hasAddress && indexes.includes(index) ? this.address : undefined;
   }
 

@@ -1,3 +1,4 @@
+import { seededRandom } from '../model/environment.js';
 import type { Gid } from '../model/gid.js';
 import type { Stack } from '../model/stack.js';
 import type { Timers } from './datapath/timers.js';
@@ -37,6 +38,8 @@ export class RunGroup {
   rules = new RuleSet(this.members);
   /** The process whose call is being served. */
   caller = new Owner();
+  /** Seeds the order in which each SRD queue pair of a strict run sends. */
+  orderSeeds = seededRandom(0);
   readonly passed = new PassedPackets();
   readonly usage = new Usage();
   wantsStacks = false;
@@ -50,6 +53,7 @@ export class RunGroup {
     const { strict = false, link = 'auto', seed = 0, capture, explain } = settings;
     const group = new RunGroup();
     group.strict = strict;
+    group.orderSeeds = seededRandom(~seed);
     group.link = link;
     group.wantsStacks = settings.stacks === true;
     group.rules = new RuleSet(group.members, timers, seed);

@@ -2,9 +2,11 @@
  * What an adapter gives the NIC. The NIC pulls: it reads requests when it can use them, and calls `publish` once for
  * each batch, after the batch's copies are done. A ring may be hostile, so a source copies an entry before checking it.
  */
+import type { StatusDetail } from '../model/codes.js';
 import type { FrameReport } from '../model/frame-flags.js';
+import type { Gid } from '../model/gid.js';
 import type { RingDump } from '../model/ring-dump.js';
-import type { ReceiveWork, SendWork, WorkCompletion } from '../model/work.js';
+import type { ReceiveWork, SendWork, Word64, WorkCompletion } from '../model/work.js';
 import type { Psn } from '../wire/psn.js';
 
 export interface Dumpable {
@@ -15,8 +17,8 @@ export interface Dumpable {
 export interface SendSource extends Dumpable {
   /** Reads the first request that it has not read before. False if there is none. */
   fetch(into: SendWork): boolean;
-  /** The oldest request that was read is done with. */
-  retire(): void;
+  /** The oldest request that was read is done with. On SRD it can be any, and `id` says which. */
+  retire(id: Word64): void;
   /** Shows the driver the room that `retire` made. */
   publish(): void;
   /** Drops all that is posted. */
@@ -39,6 +41,11 @@ export interface DeviceCompletion extends WorkCompletion, Readonly<FrameReport> 
   readonly solicited: boolean;
   /** Of a send's last packet. */
   readonly lastPsn: Psn;
+  /** Of a datagram that was received. */
+  readonly source: Gid;
+  readonly detail: StatusDetail;
+  /** Of a write with immediate data: it has used no receive, so the id means nothing. */
+  readonly isUnsolicited: boolean;
 }
 
 export interface CompletionSink extends Dumpable {

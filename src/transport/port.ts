@@ -5,6 +5,7 @@ import type { EventType, Status } from '../model/codes.js';
 import type { Counters } from '../model/counters.js';
 import type { Extents } from '../model/extents.js';
 import type { FrameReport } from '../model/frame-flags.js';
+import type { Gid } from '../model/gid.js';
 import type { Remapping } from '../model/mapping.js';
 import type { KeyedAddress, ReceiveWork, ScatterList, SendWork, WorkCompletion } from '../model/work.js';
 import type { Service } from '../wire/opcodes.js';
@@ -68,6 +69,10 @@ export interface Keys {
 /** A completion that the program cannot see yet. */
 export interface PendingCompletion extends WorkCompletion, FrameReport {
   solicited: boolean;
+  /** Of a datagram. */
+  source: Gid;
+  /** Of a write with immediate data: it has used no receive, so the id means nothing. */
+  isUnsolicited: boolean;
 }
 
 /** A send request, from when it is read out of the ring until it completes. */
@@ -76,6 +81,28 @@ export interface NumberedWork extends SendWork {
   readonly packets: number;
   /** Why it has failed, if it has. */
   cause: string;
+}
+
+/** What a queue pair asks of its requester. One that expects responses also has `onResponse` and `takeBurst`. */
+export interface SendQueueHandler {
+  readonly nextPsn: Psn;
+  readonly isIdle: boolean;
+  transmit(budget: number): number;
+  start(psn: Psn): void;
+  flush(): void;
+  reset(): void;
+}
+
+/** And of its responder. */
+export interface RequestHandler {
+  readonly expectedPsn: Psn;
+  onRequest(packet: Packet): void;
+  takeBurst(burst: Packet): boolean;
+  transmit(budget: number): number;
+  sendDelayedAck(): boolean;
+  start(psn: Psn): void;
+  flush(wholeQueue: boolean): void;
+  reset(): void;
 }
 
 interface SharedPort {

@@ -74,6 +74,7 @@ export class DatagramResponder extends UnreliableResponder {
     this.copyIn(packet, number);
     const completion = this.completeReceive(packet, number);
     completion.flags |= CompletionFlag.Grh;
+    completion.source = packet.source;
     completion.sourceQpn = packet.sourceQpn;
     return Verdict.Done;
   }

@@ -8,6 +8,10 @@ export const enum Syndrome {
   InvalidRequest = 0x61,
   RemoteAccess = 0x62,
   RemoteOperation = 0x63,
+  /** The rest are SRD's. */
+  BadQueuePair = 0x64,
+  UnknownPeer = 0x65,
+  FeatureMismatch = 0x66,
 }
 
 export const isAck = (syndrome: number): boolean => syndrome < Syndrome.Rnr;

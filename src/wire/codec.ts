@@ -11,6 +11,7 @@ import {
   readDcEth,
   readDeth,
   readReth,
+  readSrdEth,
   readWord,
   readXrcEth,
   writeAeth,
@@ -20,6 +21,7 @@ import {
   writeDcEth,
   writeDeth,
   writeReth,
+  writeSrdEth,
   writeWord,
   writeXrcEth,
 } from './headers.js';
@@ -40,6 +42,7 @@ const HEADER_BYTES = TRAITS.map(
     (traits & Trait.Deth ? HeaderBytes.Deth : 0) +
     (traits & Trait.XrcEth ? HeaderBytes.Word : 0) +
     (traits & Trait.DcEth ? HeaderBytes.DcEth : 0) +
+    (traits & Trait.SrdEth ? HeaderBytes.SrdEth : 0) +
     (traits & Trait.Reth ? HeaderBytes.Reth : 0) +
     (traits & Trait.AtomicEth ? HeaderBytes.AtomicEth : 0) +
     (traits & Trait.Aeth ? HeaderBytes.Aeth : 0) +
@@ -68,6 +71,7 @@ export function encodeFrame(view: DataView, start: number, packet: Packet): numb
   if (traits & Trait.Deth) at = writeDeth(view, at, packet);
   if (traits & Trait.XrcEth) at = writeXrcEth(view, at, packet);
   if (traits & Trait.DcEth) at = writeDcEth(view, at, packet);
+  if (traits & Trait.SrdEth) at = writeSrdEth(view, at, packet);
   if (traits & Trait.Feth) at = writeWord(view, at, packet);
   if (traits & Trait.Reth) at = writeReth(view, at, packet);
   if (traits & Trait.AtomicEth) at = writeAtomicEth(view, at, packet);
@@ -78,9 +82,10 @@ export function encodeFrame(view: DataView, start: number, packet: Packet): numb
   return at;
 }
 
-function longestPayload({ traits, kind }: Packet, burstMtu: number): number {
+function longestPayload({ opcode, traits, kind }: Packet, burstMtu: number): number {
   if (burstMtu === 0) return traits & Trait.Payload ? MAX_PAYLOAD_BYTES : 0;
-  return MESSAGE_KINDS[kind] && !(traits & Trait.Deth) ? MAX_BURST_PACKETS * burstMtu : -1;
+  const mayHaveSeveral = MESSAGE_KINDS[kind] && TRAITS[(opcode & Service.Mask) | MESSAGE_KINDS[kind].middle] !== 0;
+  return mayHaveSeveral ? MAX_BURST_PACKETS * burstMtu : -1;
 }
 
 /**
@@ -99,6 +104,7 @@ export function decodeFrame(view: DataView, start: number, length: number, packe
   if (traits & Trait.Deth) at = readDeth(view, at, packet);
   if (traits & Trait.XrcEth) at = readXrcEth(view, at, packet);
   if (traits & Trait.DcEth) at = readDcEth(view, at, packet);
+  if (traits & Trait.SrdEth) at = readSrdEth(view, at, packet);
   if (traits & Trait.Feth) at = readWord(view, at, packet);
   if (traits & Trait.Reth) at = readReth(view, at, packet);
   if (traits & Trait.AtomicEth) at = readAtomicEth(view, at, packet);

@@ -6,6 +6,7 @@ export const enum HeaderBytes {
   Bth = 12,
   Deth = 8,
   DcEth = 24,
+  SrdEth = 20,
   Reth = 16,
   AtomicEth = 28,
   Aeth = 4,
@@ -85,6 +86,24 @@ export function writeDcEth(view: DataView, at: number, packet: Packet): number {
   view.setInt32(at + 16, packet.episode);
   view.setInt32(at + 20, packet.episodePsn);
   return at + HeaderBytes.DcEth;
+}
+
+/** Scalable reliable datagram, our own: a DETH, the flow's nonce, a read's MTU and the oldest open PSN, a write's offset. */
+export function readSrdEth(view: DataView, at: number, packet: Packet): number {
+  readDeth(view, at, packet);
+  packet.nonce = view.getInt32(at + 8);
+  packet.readMtu = view.getUint8(at + 12) << 8;
+  packet.oldestPsn = view.getInt32(at + 12) & PSN_MASK;
+  packet.offset = view.getInt32(at + 16);
+  return at + HeaderBytes.SrdEth;
+}
+
+export function writeSrdEth(view: DataView, at: number, packet: Packet): number {
+  writeDeth(view, at, packet);
+  view.setInt32(at + 8, packet.nonce);
+  view.setInt32(at + 12, (packet.readMtu << 16) | packet.oldestPsn);
+  view.setInt32(at + 16, packet.offset);
+  return at + HeaderBytes.SrdEth;
 }
 
 /** RDMA: address, key, length. A length from 2 GiB up reads as negative. */

@@ -32,8 +32,9 @@ export const enum Service {
   Uc = 0x20,
   Ud = 0x60,
   Xrc = 0xa0,
-  /** From the range that the specification leaves to manufacturers. */
+  /** These two are from the range that the specification leaves to manufacturers. */
   Dc = 0xc0,
+  Srd = 0xe0,
   Mask = 0xe0,
   /** Of raw Ethernet, which no RoCE packet is for. */
   None = -1,
@@ -45,6 +46,7 @@ export const SERVICE_NAMES: ReadonlyMap<Service, string> = new Map([
   [Service.Ud, 'UD'],
   [Service.Xrc, 'XRC'],
   [Service.Dc, 'DC'],
+  [Service.Srd, 'SRD'],
 ]);
 
 /** Which headers follow the BTH, and what the packet means. */
@@ -65,6 +67,7 @@ export const enum Trait {
   Response = 1 << 13,
   XrcEth = 1 << 14,
   DcEth = 1 << 15,
+  SrdEth = 1 << 16,
   Only = First | Last,
 }
 
@@ -108,6 +111,12 @@ for (const [kind, traits] of [
   if (kind <= PacketKind.WriteOnlyWithImmediate) TRAITS[Service.Uc | kind] = traits;
   if (kind === PacketKind.SendOnly || kind === PacketKind.SendOnlyWithImmediate) {
     TRAITS[Service.Ud | kind] = traits | Trait.Deth;
+    TRAITS[Service.Srd | kind] = traits | Trait.SrdEth;
+  }
+  // SRD's packets arrive in any order, so each of a write says where it goes.
+  if (kind >= PacketKind.WriteFirst && kind <= PacketKind.Acknowledge) {
+    const own = traits & Trait.Write ? traits | Trait.Reth : traits & Trait.Payload ? traits & ~Trait.Aeth : traits;
+    TRAITS[Service.Srd | kind] = own | Trait.SrdEth;
   }
 }
 

@@ -41,6 +41,12 @@ export class Packet {
   /** The first PSN of the episode. */
   episodePsn = 0;
 
+  /** SRD: the sender will never again send a PSN of this flow before this one. */
+  oldestPsn = 0;
+  /** SRD: where a write's payload lies in its message, and the size of the packets that a read asks for. */
+  offset = 0;
+  readMtu = 0;
+
   readonly remote = new KeyedAddress();
   /** The length of the whole write, read or flush. */
   remoteLength = 0;
@@ -83,12 +89,15 @@ export class Packet {
     copyMarking(other, this);
     this.migrated = other.migrated;
     this.pkey = other.pkey;
+    this.qkey = other.qkey;
     this.sourceQpn = other.sourceQpn;
     this.remoteSrq = other.remoteSrq;
     this.accessKey.copy(other.accessKey);
     this.nonce = other.nonce;
     this.episode = other.episode;
     this.episodePsn = other.episodePsn;
+    this.oldestPsn = other.oldestPsn;
+    this.readMtu = other.readMtu;
     this.remote.setPast(other.remote, 0);
     this.remoteLength = other.remoteLength;
     this.syndrome = other.syndrome;

@@ -30,6 +30,7 @@ export class Segmenter {
     const isLast = isFinal && (burst.traits & Trait.Last) !== 0;
     const kind = kindAt(MESSAGE_KINDS[burst.kind], isFirst, isLast);
     packet.begin((burst.opcode & Service.Mask) | kind, burst.qpn, psnAdd(burst.psn, index));
+    packet.offset = burst.offset + index * burst.mtu;
     packet.solicited = isFinal && burst.solicited;
     packet.ackRequest = isFinal && burst.ackRequest;
     packet.payloadLength = isFinal ? burst.payloadLength - index * burst.mtu : burst.mtu;

@@ -150,6 +150,7 @@ export function packetEpisode(dice, tally) {
   const settings = () => ({
     strict: dice.chance(0.3),
     explain: dice.chance(0.3) ? (line) => assert.doesNotMatch(line, /undefined|NaN|\[object/) : undefined,
+    mtu: 512,
     faults: dice.chance(0.2) ? ['reorder=5%', 'drop=2%'] : [],
   });
   const stations = [network.add(settings(), wrap), network.add(settings(), wrap)];

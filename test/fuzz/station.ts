@@ -32,10 +32,11 @@ export class Station {
   /** `{ id, qpn, isSend, status, length, immediate }`, with the status by its name. */
   completions = [];
   #objects = [];
-  #memory = Buffer.alloc(REGION_BYTES + 2 * GUARD_BYTES, POISON);
-  bytes = this.#memory.subarray(GUARD_BYTES, -GUARD_BYTES).fill(0);
+  #memory;
 
-  constructor(nic, { faults = [], ...settings } = {}) {
+  constructor(nic, { faults = [], regionBytes = REGION_BYTES, ...settings } = {}) {
+    this.#memory = Buffer.alloc(regionBytes + 2 * GUARD_BYTES, POISON);
+    this.bytes = this.#memory.subarray(GUARD_BYTES, -GUARD_BYTES).fill(0);
     this.nic = nic;
     this.gid = nic.port.address;
     this.run = Run.begin(nic, { ...settings, faults: parseFaults(faults) });
@@ -125,8 +126,8 @@ export class Network extends SimulatedNetwork {
     this.dice = dice;
   }
 
-  add(settings, wrap = (link) => link) {
-    const link = this.attach(Gid.ofIpv4([10, 0, 0, this.stations.length + 1]), 4096, ignore);
+  add({ mtu = 4096, ...settings } = {}, wrap = (link) => link) {
+    const link = this.attach(Gid.ofIpv4([10, 0, 0, this.stations.length + 1]), mtu, ignore);
     this.stations.push(new Station(new Nic(wrap(link), this, this.dice.word), { seed: this.dice.word(), ...settings }));
     return this.stations.at(-1);
   }

@@ -14,6 +14,7 @@ export const COUNTERPARTS = {
   rc: 'rc',
   uc: 'uc',
   ud: 'ud',
+  srd: 'srd',
   xrc_initiator: 'xrc_target',
   xrc_target: 'xrc_initiator',
   dc_initiator: 'dc_target',
@@ -41,6 +42,7 @@ export function stepsFor(kind, gid, remoteQpn, psn) {
     rc: [{ ...port, access }, responding, retrying],
     uc: [{ ...port, access }, connected, { sendPsn: psn }],
     ud: [{ ...port, qkey: QKEY }, {}, { sendPsn: psn }],
+    srd: [{ ...port, qkey: QKEY }, {}, { sendPsn: psn, rnrRetry: 2 }],
     raw: [{ port: 1 }, {}, {}],
     xrc_initiator: [{ ...port, access }, connected, retrying],
     xrc_target: [{ ...port, access }, responding],
@@ -60,7 +62,13 @@ export function fillWork(work, { id = 0, opcode, flags = SendFlag.Signaled, elem
   work.list.clear();
   for (const { address, length, key } of elements) work.list.add(length, key | 0).address.setNumber(address);
   if (opcode === undefined) return work;
-  Object.assign(work, { opcode, flags, length: work.list.length, immediate: more.immediate | 0, remoteQkey: QKEY });
+  Object.assign(work, {
+    opcode,
+    flags,
+    length: work.list.length,
+    immediate: more.immediate | 0,
+    remoteQkey: to.qkey ?? QKEY,
+  });
   Object.assign(work, { destination: to.gid, remoteQpn: to.qpn, remoteSrq: to.srq, addressHandle: to.addressHandle });
   work.remote.address.setNumber(to.address + offset);
   work.remote.key = to.key | 0;
@@ -74,7 +82,7 @@ const SENDS = [Opcode.Send, Opcode.SendWithImmediate];
 const UNRELIABLE = [...SENDS, Opcode.Write, Opcode.WriteWithImmediate];
 const WORD_SIZED = [Opcode.CompareAndSwap, Opcode.FetchAndAdd, Opcode.AtomicWrite];
 const RELIABLE = [...UNRELIABLE, Opcode.Read, Opcode.Read, Opcode.CompareAndSwap, Opcode.FetchAndAdd];
-const OPCODES = { ud: SENDS, uc: UNRELIABLE, raw: [Opcode.Send] };
+const OPCODES = { ud: SENDS, uc: UNRELIABLE, srd: [...UNRELIABLE, Opcode.Read], raw: [Opcode.Send] };
 const LONGEST = 1000;
 
 /** Often at an end of the region, where a small error leaves it. */

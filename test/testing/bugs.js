@@ -8,6 +8,8 @@ import { SharedReceiveQueue } from '../../dist/nic/queues/shared-receive-queue.j
 import { ReliableRequester } from '../../dist/transport/reliable-requester.js';
 import { ReliableResponder } from '../../dist/transport/reliable-responder.js';
 import { Responder } from '../../dist/transport/responder.js';
+import { SrdRequest } from '../../dist/transport/srd/request.js';
+import { Verdicts } from '../../dist/transport/srd/verdicts.js';
 import { Trait } from '../../dist/wire/opcodes.js';
 
 /** Each is a class, one of its methods, and what to do in its place. `proceed` calls the real one. */
@@ -38,6 +40,15 @@ const BUGS = {
       return isTaken;
     },
   ],
+  'srd-verdicts-forgotten': [
+    Verdicts,
+    'advanceTo',
+    (verdicts, proceed, oldest) => {
+      if (oldest !== verdicts.oldest) verdicts.syndromes.fill(0);
+      proceed(oldest);
+    },
+  ],
+  'srd-immediate-overtakes': [SrdRequest, 'divide', (request) => request.setParts(0, request.packets, 0, 0)],
   'fence-ignored': [ReliableRequester, 'mustWait', () => false],
   'atomic-done-twice': [
     ReliableResponder,

@@ -13,7 +13,7 @@ import { NO_USER_INDEX } from './receive-ring.js';
 /** The device's clock counts nanoseconds. */
 export const TICKS_PER_MILLISECOND = 1e6;
 
-const SYNDROMES: Record<Exclude<Status, Status.Success>, Syndrome> = {
+const SYNDROMES: Partial<Record<Status, Syndrome>> = {
   [Status.LocalLength]: Syndrome.LocalLength,
   [Status.LocalQpOperation]: Syndrome.LocalQpOperation,
   [Status.LocalProtection]: Syndrome.LocalProtection,
@@ -101,7 +101,7 @@ export class CompletionEntries implements CompletionSink {
     view.setUint16(at + CqeAt.Counter, id.low);
     if (status !== Status.Success) {
       view.setUint8(at + CqeAt.VendorSyndrome, vendorSyndromeOf(completion));
-      view.setUint8(at + CqeAt.Syndrome, SYNDROMES[status]);
+      view.setUint8(at + CqeAt.Syndrome, SYNDROMES[status] ?? 0);
       return;
     }
     const ticks = this.clock.now * TICKS_PER_MILLISECOND;

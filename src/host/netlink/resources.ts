@@ -40,6 +40,7 @@ const QP_TYPES: Record<TransportName, number> = {
   xrc_target: 10,
   dc_initiator: 0xff,
   dc_target: 0xff,
+  srd: 0xff,
 };
 
 /** Of `enum rdma_cm_state`. An id that is listed has a device, so one that is idle is bound. */

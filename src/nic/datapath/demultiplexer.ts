@@ -7,7 +7,7 @@ import { Arena } from '../../os/memory.js';
 import { GSI_QPN } from '../../wire/cm.js';
 import { MAX_FRAME_BYTES } from '../../wire/codec.js';
 import { nameOf } from '../../wire/names.js';
-import { Service } from '../../wire/opcodes.js';
+import { Service, Trait } from '../../wire/opcodes.js';
 import type { Packet } from '../../wire/packet.js';
 import { Segmenter } from '../../wire/segmenter.js';
 import type { Nic } from '../nic.js';
@@ -84,7 +84,12 @@ export class Demultiplexer {
 
   private deliverTo(qp: QueuePair | undefined, packet: Packet, from: Run | undefined): void {
     if (qp?.run.interceptor !== undefined && qp.run !== from) this.intercept(qp, packet);
-    else if (!qp?.receive(packet)) this.drop(packet, from, Counter.Foreign);
+    else if (!qp?.receive(packet)) this.reject(qp, packet, from);
+  }
+
+  private reject(qp: QueuePair | undefined, packet: Packet, from: Run | undefined): void {
+    this.drop(packet, from, Counter.Foreign);
+    if (packet.traits & Trait.SrdEth && qp?.service !== Service.Srd) this.nic.srdRefusals.add(packet, from);
   }
 
   private intercept(qp: QueuePair, packet: Packet): void {

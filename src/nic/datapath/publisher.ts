@@ -1,5 +1,6 @@
-import { CompletionOpcode, Status } from '../../model/codes.js';
+import { CompletionOpcode, Status, StatusDetail } from '../../model/codes.js';
 import { Batch, Fifo } from '../../model/collections.js';
+import { Gid } from '../../model/gid.js';
 import { type Word64, WorkCompletion } from '../../model/work.js';
 import { type Psn, psnDistance } from '../../wire/psn.js';
 import type { CompletionQueue } from '../queues/completion-queue.js';
@@ -15,6 +16,9 @@ export class StagedCompletion extends WorkCompletion implements DeviceCompletion
   solicited = false;
   firstPsn: Psn = 0;
   lastPsn: Psn = 0;
+  source = Gid.ZERO;
+  detail = StatusDetail.None;
+  isUnsolicited = false;
   frameFlags = 0;
   hash = 0;
   flowTag = 0;
@@ -48,6 +52,8 @@ export class Publisher {
     completion.immediate = 0;
     completion.sourceQpn = 0;
     completion.solicited = false;
+    completion.detail = StatusDetail.None;
+    completion.isUnsolicited = false;
     completion.frameFlags = 0;
     return completion;
   }

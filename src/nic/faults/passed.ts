@@ -1,11 +1,11 @@
-import { Service } from '../../wire/opcodes.js';
+import { Trait } from '../../wire/opcodes.js';
 import type { Packet } from '../../wire/packet.js';
 
 /** More than all links of a run hold at a time. */
 const REMEMBERED = 65_536;
 
-function keyOf({ source, destination, qpn, psn, opcode, sourceQpn }: Packet): string {
-  return `${source} ${destination} ${qpn} ${psn} ${opcode} ${(opcode & Service.Mask) === Service.Ud ? sourceQpn : 0}`;
+function keyOf({ source, destination, qpn, psn, opcode, traits, sourceQpn }: Packet): string {
+  return `${source} ${destination} ${qpn} ${psn} ${opcode} ${traits & (Trait.Deth | Trait.SrdEth) ? sourceQpn : 0}`;
 }
 
 /**

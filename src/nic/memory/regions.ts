@@ -20,16 +20,29 @@ export const MAX_INDIRECT_ELEMENTS = 65_536;
 /** A key is a 24-bit index, and a low byte that each bind or fast registration changes. Both are random. */
 const indexOfKey = (key: number): number => key >>> 8;
 
+/** Some rings have room for only 24 bits of a key. Half of those keys stay free, so that a new one is soon found. */
+const SHORT_KEY_MASK = 0xffffff;
+export const MAX_SHORT_KEYS = 32_768;
+
+const isShort = (key: number): boolean => key >>> 0 <= SHORT_KEY_MASK;
+
 export class KeyTable {
   private readonly entries = new Map<number, Keyed>();
+  private shortKeys = 0;
 
   constructor(private readonly random: Random) {}
 
-  issue(entry: Keyed): number {
+  checkRoomForShortKey(): void {
+    if (this.shortKeys >= MAX_SHORT_KEYS)
+      throw new VerbsError('ENOMEM', `the device already has its ${MAX_SHORT_KEYS} memory regions`);
+  }
+
+  issue(entry: Keyed, mustBeShort: boolean): number {
     for (;;) {
-      const key = this.random() | 0;
+      const key = this.random() & (mustBeShort ? SHORT_KEY_MASK : -1);
       if (indexOfKey(key) < FIRST_INDEX || this.entries.has(indexOfKey(key))) continue;
       this.entries.set(indexOfKey(key), entry);
+      if (isShort(key)) this.shortKeys++;
       return key;
     }
   }
@@ -51,7 +64,7 @@ export class KeyTable {
   }
 
   withdraw(key: number): void {
-    this.entries.delete(indexOfKey(key));
+    if (this.entries.delete(indexOfKey(key)) && isShort(key)) this.shortKeys--;
   }
 }
 
@@ -75,9 +88,10 @@ export abstract class Keyed extends Resource {
     quota: Quota,
     public pd: ProtectionDomain,
     protected readonly table: KeyTable,
+    hasShortKey = false,
   ) {
     super(quota, [pd]);
-    this.key = table.issue(this);
+    this.key = table.issue(this, hasShortKey);
   }
 
   /** How far `address` lies past the first byte. Negative if before it. */
@@ -115,6 +129,8 @@ export type RegionRequest = Mapping & {
   readonly hasOneKey?: boolean;
   /** Its memory is the device's own, or is locked already. */
   readonly locksNothing?: boolean;
+  /** Its keys must fit in 24 bits. */
+  readonly hasShortKey?: boolean;
 };
 
 const KNOWN_ACCESS = 2 * Access.FlushPersistent - 1;
@@ -163,7 +179,8 @@ export class Region extends Keyed {
 
   constructor(quota: Quota, pd: ProtectionDomain, table: KeyTable, mapping: RegionRequest | undefined) {
     const layout = mapping && layoutOf(table, pd, mapping);
-    super(quota, pd, table);
+    if (mapping?.hasShortKey) table.checkRoomForShortKey();
+    super(quota, pd, table, mapping?.hasShortKey);
     this.isFast = mapping === undefined;
     // The driver makes up the keys of a fast region, and takes them to be equal.
     this.lkeyBit = pd.run.strict && !this.isFast && !mapping?.hasOneKey ? STRICT_LKEY_BIT : 0;

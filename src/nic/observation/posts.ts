@@ -2,7 +2,7 @@
 import { Fifo } from '../../model/collections.js';
 import { LIMITS } from '../../model/limits.js';
 import type { Stack } from '../../model/stack.js';
-import { type ReceiveWork, SendWork } from '../../model/work.js';
+import { type ReceiveWork, SendWork, type Word64 } from '../../model/work.js';
 import { prepareToFetch } from '../../transport/requester.js';
 import type { SendSource } from '../seam.js';
 
@@ -42,8 +42,8 @@ export class PostedSends implements SendSource {
     return true;
   }
 
-  retire(): void {
-    this.source.retire();
+  retire(id: Word64): void {
+    this.source.retire(id);
   }
 
   publish(): void {

@@ -1,5 +1,6 @@
 import type { QpState, TransportName } from '../../model/attributes.js';
 import type { EventListener } from '../../model/codes.js';
+import type { Gid } from '../../model/gid.js';
 import type { ProtectionDomain } from '../resources.js';
 import type { ReceiveSource, SendSource } from '../seam.js';
 import type { CompletionQueue } from './completion-queue.js';
@@ -27,6 +28,12 @@ export interface QpRequest {
   readonly qpnAlignment?: number;
   /** Or lies this far past such a multiple. */
   readonly qpnRemainder?: number;
+  /** Or is this one, which `Nic.findLowQpn` has given. */
+  readonly qpn?: number;
+  /** Of SRD: a write with immediate data uses no receive, here and at its peers. */
+  readonly hasUnsolicitedWrites?: boolean;
+  /** Of SRD: whether its owner has an address handle for a NIC, which only then may read and write. By default any may. */
+  readonly knowsPeer?: (address: Gid) => boolean;
   /** Whether it may learn why the queue pair of this NIC with that number refused it. By default it may ask any NIC. */
   readonly mayInspect?: (qpn: number) => boolean;
   readonly onEvent: EventListener;

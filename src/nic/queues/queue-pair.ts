@@ -22,13 +22,13 @@ import type {
   NumberedWork,
   PendingCompletion,
   RequesterPort,
+  RequestHandler,
   ResponderPort,
+  SendQueueHandler,
   Timer,
 } from '../../transport/port.js';
 import { ReliableRequester } from '../../transport/reliable-requester.js';
 import { ReliableResponder } from '../../transport/reliable-responder.js';
-import type { Requester } from '../../transport/requester.js';
-import type { Responder } from '../../transport/responder.js';
 import { wireLength } from '../../wire/codec.js';
 import { nameOf } from '../../wire/names.js';
 import { Service, Trait } from '../../wire/opcodes.js';
@@ -56,7 +56,7 @@ import type { Transport } from './transports.js';
 
 export type { QpRequest };
 
-/** Many programs end with no closing barrier, so a destroyed RC queue pair acknowledges duplicates for this long. */
+/** Many programs end with no closing barrier, so a destroyed reliable queue pair acknowledges duplicates for this long. */
 const LINGER_MS = 1000;
 
 /** Joins a requester and a responder to their rings and to the NIC, and moves them from state to state. */
@@ -90,8 +90,8 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   srq: SharedReceiveQueue | undefined;
 
   protected marking: Readonly<Marking> = UNMARKED;
-  protected readonly responder: Responder;
-  private readonly requester: Requester;
+  protected readonly responder: RequestHandler;
+  private readonly requester: SendQueueHandler;
   private readonly sends: SendSource | undefined;
   private readonly receives: ReceiveSource | undefined;
   /** V8 gives each request a shape of its own, so the data path does not read from it. */
@@ -100,7 +100,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   /** To its peer. Without one, to where its last packet went. */
   private route: Route;
   private routedTo: Gid | undefined = undefined;
-  private hasHeardPeer = false;
+  protected hasHeardPeer = false;
   /** Sends that are done, and whose slots are not free yet. */
   private unretired = 0;
 
@@ -118,7 +118,9 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.type = type;
     this.requestsOf = transport.requestsOf;
     this.service = transport.service;
-    this.number = nic.queuePairs.add(this, request.qpnAlignment, request.qpnRemainder);
+    this.number = request.qpn
+      ? nic.queuePairs.addAs(request.qpn, this)
+      : nic.queuePairs.add(this, request.qpnAlignment, request.qpnRemainder);
     this.pd = pd;
     this.run = pd.run;
     this.owner = pd.run.group.caller;
@@ -209,13 +211,8 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     super.destroy();
     this.requester.reset();
     for (const timer of this.timers) timer.dispose();
-    const lingers = this.hasHeardPeer && isReceiving(this.attributes.state) && !this.run.strict;
-    if (lingers && this.responder instanceof ReliableResponder) {
-      this.responder.linger();
-      this.nic.engine.timers.create(() => this.releaseNumber()).startFromNow(LINGER_MS);
-    } else {
-      this.releaseNumber();
-    }
+    if (this.tryLinger()) this.nic.engine.timers.create(() => this.releaseNumber()).startFromNow(LINGER_MS);
+    else this.releaseNumber();
   }
 
   transmit(budget: number): number {
@@ -242,7 +239,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
 
   /** False if anything is amiss with it. It has then had no effect, and must come packet by packet. */
   receiveBurst(burst: Packet): boolean {
-    if (!this.admits(burst) || burst.mtu !== this.attributes.mtu) return false;
+    if (!this.admits(burst) || !this.takesBurstsOf(burst.mtu)) return false;
     const isResponse = (burst.traits & Trait.Response) !== 0;
     const isTaken = isResponse ? (this.requester as ReliableRequester).takeBurst(burst) : this.onRequestBurst(burst);
     if (isTaken) this.noteReceived(burst);
@@ -324,7 +321,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     const isSignaled = status !== Status.Success || (work.flags & SendFlag.Signaled) !== 0;
     this.unretired++;
     // A card tells the driver nothing of an unsignalled send, so its slot comes free with the next completion.
-    if (isSignaled || !this.run.strict) for (; this.unretired > 0; this.unretired--) this.sends?.retire();
+    if (isSignaled || !this.run.strict) for (; this.unretired > 0; this.unretired--) this.sends?.retire(work.id);
     publisher.touch(this);
     if (status === Status.Success) this.counters[Counter.Sends]++;
     else this.noteFailedSend(work, status);
@@ -334,6 +331,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     completion.length = isAtomic(work.opcode) ? ATOMIC_BYTES : work.length;
     completion.firstPsn = work.firstPsn;
     completion.lastPsn = psnAdd(work.firstPsn, work.packets - 1);
+    completion.detail = work.detail;
   }
 
   takeReceive(into: ReceiveWork): boolean {
@@ -430,7 +428,19 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
 
   protected onEntered(): void {}
 
-  private admits({ opcode, source }: Packet): boolean {
+  /** It has been destroyed. False if it need not answer any more. */
+  protected tryLinger(): boolean {
+    const lingers = this.hasHeardPeer && isReceiving(this.attributes.state) && !this.run.strict;
+    if (!lingers || !(this.responder instanceof ReliableResponder)) return false;
+    this.responder.linger();
+    return true;
+  }
+
+  protected takesBurstsOf(mtu: number): boolean {
+    return mtu === this.attributes.mtu;
+  }
+
+  protected admits({ opcode, source }: Packet): boolean {
     return (opcode & Service.Mask) === this.service && isReceiving(this.attributes.state) && this.hears(source);
   }
 

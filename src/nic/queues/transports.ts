@@ -1,10 +1,11 @@
 /** All that differs from one transport to the next. */
 import type { QpType, TransportName } from '../../model/attributes.js';
 import { DcRequester } from '../../transport/dc-requester.js';
+import type { RequestHandler, SendQueueHandler } from '../../transport/port.js';
 import { ReliableRequester } from '../../transport/reliable-requester.js';
 import { ReliableResponder } from '../../transport/reliable-responder.js';
-import type { Requester } from '../../transport/requester.js';
-import type { Responder } from '../../transport/responder.js';
+import { SrdRequester } from '../../transport/srd/requester.js';
+import { SrdResponder } from '../../transport/srd/responder.js';
 import { DatagramRequester, UnreliableRequester } from '../../transport/unreliable-requester.js';
 import { DatagramResponder, UnreliableResponder } from '../../transport/unreliable-responder.js';
 import { Service } from '../../wire/opcodes.js';
@@ -13,25 +14,26 @@ import { RawRequester } from '../ethernet/raw-requester.js';
 import { RawResponder } from '../ethernet/raw-responder.js';
 import { DcInitiator, DcTarget } from './dc.js';
 import { QueuePair } from './queue-pair.js';
+import { SrdQueuePair } from './srd.js';
 import type { AttributeName, TransportAttributes } from './transitions.js';
 import { XrcTarget } from './xrc.js';
 
 export interface Transport {
   /** The high bits of its packets' opcodes. */
   readonly service: Service;
-  /** It takes the same work requests as this type does. */
+  /** It takes the same work requests as this type does, or some of them. */
   readonly requestsOf: QpType;
   /** Whom it hears: its peer alone, anyone, or anyone and also multicast groups. */
   readonly hears: 'peer' | 'anyone' | 'groups';
   /** Where a failed send leaves it. In `sqe` it goes on receiving. */
-  readonly stateAfterSendError: 'error' | 'sqe';
+  readonly stateAfterSendError: 'error' | 'sqe' | 'rts';
   readonly attributes: TransportAttributes;
   readonly QueuePair: typeof QueuePair;
   /** Each is given an instance of the row's `QueuePair`. */
   readonly Requester: new (
     qp: never,
-  ) => Requester;
-  readonly Responder: new (qp: never) => Responder;
+  ) => SendQueueHandler;
+  readonly Responder: new (qp: never) => RequestHandler;
 }
 
 const PEER: AttributeName[] = ['path', 'mtu', 'remoteQpn', 'receivePsn'];
@@ -53,6 +55,15 @@ const RC_ATTRIBUTES: TransportAttributes = {
   rts: { required: ['sendPsn', 'timeout', ...RETRIES_AND_DEPTH] },
   sending: [...UC_ATTRIBUTES.sending, 'minRnrTimer'],
   drained: [...UC_ATTRIBUTES.drained, 'port', 'timeout', ...RETRIES_AND_DEPTH, ...OF_RESPONDER],
+};
+
+const UD_ATTRIBUTES: TransportAttributes = {
+  init: ['pkeyIndex', 'port', 'qkey'],
+  rtr: { optional: ['pkeyIndex', 'qkey'] },
+  rts: { required: ['sendPsn'] },
+  sending: ['currentState', 'qkey'],
+  draining: ['notifyDrained'],
+  drained: ['pkeyIndex', 'qkey'],
 };
 
 const RC: Transport = {
@@ -83,14 +94,7 @@ export const TRANSPORTS: Record<TransportName, Transport> = {
     requestsOf: 'ud',
     hears: 'groups',
     stateAfterSendError: 'sqe',
-    attributes: {
-      init: ['pkeyIndex', 'port', 'qkey'],
-      rtr: { optional: ['pkeyIndex', 'qkey'] },
-      rts: { required: ['sendPsn'] },
-      sending: ['currentState', 'qkey'],
-      draining: ['notifyDrained'],
-      drained: ['pkeyIndex', 'qkey'],
-    },
+    attributes: UD_ATTRIBUTES,
     QueuePair,
     Requester: DatagramRequester,
     Responder: DatagramResponder,
@@ -124,6 +128,16 @@ export const TRANSPORTS: Record<TransportName, Transport> = {
     hears: 'anyone',
     attributes: { ...RC_ATTRIBUTES, rtr: { ...RC_ATTRIBUTES.rtr, required: ['path', 'mtu', 'minRnrTimer'] } },
     QueuePair: DcTarget,
+  },
+  srd: {
+    service: Service.Srd,
+    requestsOf: 'rc',
+    hears: 'anyone',
+    stateAfterSendError: 'rts',
+    attributes: { ...UD_ATTRIBUTES, rts: { required: ['sendPsn'], optional: ['rnrRetry'] } },
+    QueuePair: SrdQueuePair,
+    Requester: SrdRequester,
+    Responder: SrdResponder,
   },
   raw: {
     service: Service.None,
