@@ -1,4 +1,5 @@
 import type { Manifest } from '../host/manifest.js';
+import { efa } from './efa/index.js';
 import { mana } from './mana/index.js';
 import { mlx5 } from './mlx5/index.js';
 import { rxe } from './rxe/index.js';
@@ -9,5 +10,6 @@ export const FAMILIES: readonly Manifest[] = [
   rxe,
   mlx5,
   mana,
+  efa,
   virtio,
 ];

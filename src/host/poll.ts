@@ -24,6 +24,7 @@ export class Poll {
   private readonly watched: Polled[] = [];
   private readonly alarm = new Alarm(LONGEST_PAUSE_MS, () => this.onAlarm());
   private lastFind = Number.NEGATIVE_INFINITY;
+  private pause = LONGEST_PAUSE_MS;
 
   private constructor(private readonly host: PollHost) {}
 
@@ -33,6 +34,15 @@ export class Poll {
     polls.set(host.nic, poll);
     poll.watched.push(polled);
     return () => poll.forget(polled);
+  }
+
+  /** A post is likely soon, as after a completion. */
+  static expectPost(nic: Host['nic']): void {
+    const poll = polls.get(nic);
+    if (!poll) return;
+    poll.lastFind = nic.engine.clock.now;
+    if (poll.pause > 4 * SHORTEST_PAUSE_MS) poll.alarm.start(SHORTEST_PAUSE_MS);
+    poll.pause = SHORTEST_PAUSE_MS;
   }
 
   private forget(polled: Polled): void {
@@ -50,8 +60,9 @@ export class Poll {
     const start = clock.now;
     for (let index = 0; index < watched.length; index++) if (watched[index].look()) this.lastFind = start;
     clock.refresh();
-    const pause = Math.max((start - this.lastFind) * PAUSE_PER_SILENCE, (clock.now - start) * PAUSE_PER_LOOK);
+    const least = Math.max((clock.now - start) * PAUSE_PER_LOOK, SHORTEST_PAUSE_MS);
     if (engine.hasWork) host.runEngine();
-    return Math.min(Math.max(pause, SHORTEST_PAUSE_MS), LONGEST_PAUSE_MS);
+    this.pause = Math.min(Math.max((start - this.lastFind) * PAUSE_PER_SILENCE, least), LONGEST_PAUSE_MS);
+    return this.pause;
   }
 }

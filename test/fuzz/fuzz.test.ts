@@ -17,6 +17,7 @@ describe('mutated input harms neither the daemon nor a transfer beside it', need
   const TRAFFIC = [
     ...traffic('rxe', ['rc sent', 'rc served', 'uc sent', 'ud sent']),
     ...traffic('mlx5', ['rc sent', 'xrc_initiator sent', 'xrc_target served', 'dc_initiator sent', 'dc_target served']),
+    ...traffic('efa', ['srd sent', 'srd served', 'ud sent']),
     ...traffic('mana', ['rc sent', 'rc served', 'uc sent']),
   ];
 

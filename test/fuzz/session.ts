@@ -14,7 +14,17 @@ import { FAMILIES } from './families/index.js';
 import { tryNetlink } from './netlink.js';
 import { ALL_ACCESS, pathTo, REGION_BYTES, stepsFor } from './work.js';
 
-const QP_TYPES = { rc: 2, uc: 3, ud: 4, raw: 8, xrc_initiator: 9, xrc_target: 10, dc_initiator: 255, dc_target: 255 };
+const QP_TYPES = {
+  rc: 2,
+  uc: 3,
+  ud: 4,
+  raw: 8,
+  xrc_initiator: 9,
+  xrc_target: 10,
+  dc_initiator: 255,
+  dc_target: 255,
+  srd: 255,
+};
 const [CREATE_FLOW, DESTROY_FLOW, CREATE_WQ, MODIFY_WQ, DESTROY_WQ, CREATE_TABLE, DESTROY_TABLE] = [
   50, 51, 52, 53, 54, 55, 56,
 ].map((code) => Code.Extended + code);
@@ -52,7 +62,7 @@ export class Session {
       ...{ user_handle: this.tag, qp_type: QP_TYPES[kind], pd_handle: isXrc ? this.xrcDomain : this.pd },
       ...{ send_cq_handle: this.cqHandle, recv_cq_handle: this.cqHandle, srq_handle: srq?.handle, is_srq: srq && 1 },
       ...{
-        max_send_wr: 63,
+        max_send_wr: this.family.maxSend ?? 63,
         max_recv_wr: 63,
         max_send_sge: 2,
         max_recv_sge: 2,
@@ -153,6 +163,7 @@ export class Session {
       verb(Code.AttachMulticast, abi.MULTICAST, group);
       this.#undoLater(Code.DetachMulticast, abi.MULTICAST, group);
     }
+    this.family.tryOwnCommands?.();
     client.map(this.file, 4096 * this.dice.pick([this.dice.below(0x1000), this.dice.word()]), 4096);
   }
 
@@ -176,7 +187,7 @@ export class Session {
     const pd_handle = this.pd;
     this.#undoLater(Code.DeallocatePd, abi.HANDLE, { handle: pd_handle });
     const { address } = client.allocate(REGION_BYTES);
-    const access_flags = ALL_ACCESS | this.dice.pick([0, Access.OnDemand]);
+    const access_flags = this.family.access ?? ALL_ACCESS | this.dice.pick([0, Access.OnDemand]);
     this.registration = { start: address, hca_va: address, length: REGION_BYTES, pd_handle, access_flags };
     const {
       mr_handle,
@@ -192,9 +203,9 @@ export class Session {
     this.window = window.rkey ?? 0;
     this.#undoLater(Code.DeallocateWindow, abi.HANDLE, { handle: window.mw_handle });
     this.keys = [rkey, readOnly.rkey ?? 0, this.window];
-    const route = { pd_handle, attr: encodeAddress(pathTo(peer)) };
+    const route = { pd_handle, attr: encodeAddress({ ...pathTo(peer), sourceGidIndex: this.family.gidIndex ?? 1 }) };
     const { handle, rest } = verb(Code.CreateAddressHandle, abi.CREATE_ADDRESS_HANDLE, route, abi.HANDLE);
-    this.addressHandle = rest?.readUInt32LE() ?? 0;
+    this.addressHandle = rest?.readUInt32LE(this.family.addressHandleAt) ?? 0;
     this.#undoLater(Code.DestroyAddressHandle, abi.HANDLE, { handle });
   }
 

@@ -73,7 +73,9 @@ for (const entry of readdirSync(inProject('src/adapters'), { withFileTypes: true
     rmSync(join(folder, 'src/adapters', entry.name), { recursive: true });
     for (const file of NAMING_FAMILIES.map((name) => join(folder, 'src', name))) {
       const lines = readFileSync(file, 'utf8').split('\n');
-      writeFileSync(file, lines.filter((line) => !line.toLowerCase().includes(entry.name)).join('\n'));
+      // "efa" is also a part of "default".
+      const namesFamily = (line) => line.toLowerCase().replaceAll('default', '').includes(entry.name);
+      writeFileSync(file, lines.filter((line) => !namesFamily(line)).join('\n'));
     }
     await succeed([inProject('node_modules/.bin/tsc'), '--noEmit', '--project', folder], { seconds: 120 });
   });

@@ -4,12 +4,11 @@ import { invalid, quote, VerbsError } from '../../model/errors.js';
 import { guidOf } from '../../nic/port.js';
 import type { RunDevice } from '../devices.js';
 import { CM_ABI, CM_DEVICE } from '../devices.js';
-import { describePort, firmwareOf } from '../uverbs/device-commands.js';
+import { describePort, firmwareOf, nodeTypeOf } from '../uverbs/device-commands.js';
 import { Attr, Type } from './abi.js';
 import { binary, byte, long, text, word } from './attributes.js';
 import { type Handler, identify, type Request } from './request.js';
 
-const CHANNEL_ADAPTER = 1;
 /** Given the nodes' real number, a library that is refused one would open /dev/null in its place, by /dev/char. */
 const FILE_NUMBER = 0;
 
@@ -23,9 +22,9 @@ function describeDevice(device: RunDevice): Buffer[] {
     text(Attr.Firmware, firmwareOf(family)),
     binary(Attr.NodeGuid, guid),
     binary(Attr.SystemImageGuid, guid),
-    byte(Attr.NodeType, CHANNEL_ADAPTER),
+    byte(Attr.NodeType, nodeTypeOf(family)[0]),
     byte(Attr.AdaptiveModeration, 0),
-    text(Attr.Protocol, 'roce'),
+    ...(family.ownFabric ? [] : [text(Attr.Protocol, 'roce')]),
   ];
 }
 
@@ -37,8 +36,9 @@ function describeLink(device: RunDevice): Buffer[] {
     word(Attr.Port, PORT_NUMBER),
     byte(Attr.PortState, state),
     byte(Attr.PhysicalState, phys_state),
-    word(Attr.InterfaceIndex, host.device.index),
-    text(Attr.InterfaceName, host.device.name),
+    ...(family.ownFabric
+      ? []
+      : [word(Attr.InterfaceIndex, host.device.index), text(Attr.InterfaceName, host.device.name)]),
   ];
 }
 

@@ -4,7 +4,7 @@ import { PORT_NUMBER } from '../../model/attributes.js';
 import { Gid } from '../../model/gid.js';
 import { guidOf } from '../../nic/port.js';
 import { CM_ABI, CM_DEVICE, type Device, type RunDevice } from '../devices.js';
-import { firmwareOf } from '../uverbs/device-commands.js';
+import { firmwareOf, nodeTypeOf } from '../uverbs/device-commands.js';
 import { Entries, type Files } from './file-tree.js';
 import { addPciFunction, pciFolderOf } from './pci.js';
 import { addLivePortFiles, addPort } from './port.js';
@@ -51,6 +51,7 @@ function addParent(entries: Entries, { family, index, host }: Device): string {
   entries.link(`${folder}/driver`, `${bus}/drivers/${driver}`);
   entries.link(`${bus}/devices/${name}`, folder);
   entries.link(`${bus}/drivers/${driver}/${name}`, folder);
+  if (family.ownFabric) return folder;
   entries.files(`${folder}/net/${host.device.name}`, { ifindex: host.device.index, dev_port: 0, dev_id: '0x0' });
   return folder;
 }
@@ -60,7 +61,7 @@ function linkInterface(entries: Entries, { family, index, host, hostName }: RunD
   const folder = `${VIRTUAL}/net/${host.device.name}`;
   // A cluster's hosts have veths, in a sysfs that is not the daemon's.
   const isVirtual = hostName !== undefined || existsSync(folder);
-  if (!family.pci || !isVirtual || entries.byPath.has(folder)) return;
+  if (!family.pci || family.ownFabric || !isVirtual || entries.byPath.has(folder)) return;
   for (const shared of ['/sys/class/net', folder]) entries.sharedFolder(shared);
   entries.link(`${folder}/device`, pciFolderOf(index));
 }
@@ -70,12 +71,12 @@ function addDevice(entries: Entries, device: RunDevice): void {
   const parent = addParent(entries, device);
   const guid = new Gid(guidOf(host.nic.port.address)).toFullString().slice(0, 19);
   const files = {
-    node_type: '1: CA',
+    node_type: nodeTypeOf(family).join(': '),
     node_guid: guid,
     sys_image_guid: guid,
     node_desc: 'verbwire',
     fw_ver: firmwareOf(family),
-    parent: host.device.name,
+    ...(!family.ownFabric && { parent: host.device.name }),
     uevent: `NAME=${name}`,
     ...family.sysfs,
   };

@@ -46,11 +46,11 @@ export function addLivePortFiles(entries: Entries, folder: string, device: RunDe
 }
 
 export function addPort(entries: Entries, folder: string, device: RunDevice): void {
-  const { host } = device;
+  const { host, family } = device;
   entries.files(folder, {
-    link_layer: 'Ethernet',
+    link_layer: family.ownFabric ? 'Unknown' : 'Ethernet',
     lid: '0x0',
-    lid_mask_count: 0,
+    lid_mask_count: queryPort(device).lmc,
     sm_lid: '0x0',
     sm_sl: 0,
     cap_mask: `0x${queryPort(device).port_cap_flags.toString(16).padStart(8, '0')}`,
@@ -61,7 +61,7 @@ export function addPort(entries: Entries, folder: string, device: RunDevice): vo
   for (const kind of ['types', 'ndevs']) entries.folder(`${folder}/gid_attrs/${kind}`);
   for (const [index, gid] of gidsOf(device).entries()) {
     entries.files(`${folder}/gids`, { [index]: gid?.toFullString() ?? NO_GID });
-    if (gid)
+    if (gid && !family.ownFabric)
       entries.files(`${folder}/gid_attrs`, { [`types/${index}`]: 'RoCE v2', [`ndevs/${index}`]: host.device.name });
   }
   addLivePortFiles(entries, folder, device);

@@ -130,6 +130,7 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
   [Code.CreateId]({ channel, choice }, command) {
     const { uid, response, ps, qp_type } = command.read(abi.CREATE_ID);
     const { pid } = command.call.client;
+    if (choice.devices.length === 0) throw new VerbsError('ENODEV', 'the connection manager serves only RoCE devices');
     const { manager, run } = firstWorking(choice.devices);
     command.needRoom(abi.ID.size);
     const userId = channel.add(manager.createId(run, ps, typeFor(ps, qp_type), choice), uid);
@@ -327,7 +328,9 @@ export class CmFile implements DeviceFile {
     /** Of the process that opened it. */
     readonly pid: number,
   ) {
-    const withManagers = devices.map((device) => ({ ...device, manager: device.host.nic.cm }));
+    const withManagers = devices
+      .filter(({ family }) => !family.ownFabric)
+      .map((device) => ({ ...device, manager: device.host.nic.cm }));
     this.channel = new Channel(pipe);
     this.choice = { devices: withManagers, byRoute: (destination) => deviceByRoute(withManagers, destination) };
     this.usage = devices[0].run.group.usage;

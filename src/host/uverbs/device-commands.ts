@@ -3,7 +3,7 @@ import { Counter } from '../../model/counters.js';
 import { checkRange } from '../../model/errors.js';
 import { LIMITS } from '../../model/limits.js';
 import { ACK_DELAY } from '../../nic/cm/timing.js';
-import { guidOf, type Port } from '../../nic/port.js';
+import { gidTableSize, guidOf, type Port } from '../../nic/port.js';
 import { processorCount } from '../../os/processors.js';
 import type { GivensOf } from '../../os/struct.js';
 import { PACKAGE_VERSION } from '../control.js';
@@ -47,6 +47,9 @@ export const onDemandPaging = (moreForRc = 0n): GivensOf<typeof ODP_CAPABILITIES
 });
 
 const ATOMIC_AMONG_QUEUE_PAIRS = 1;
+
+/** Of `enum rdma_node_type`, with its name in sysfs. */
+export const nodeTypeOf = ({ ownFabric }: Family): [number, string] => (ownFabric ? [7, 'unspecified'] : [1, 'CA']);
 
 export const firmwareOf = (family: Family): string => family.firmware ?? PACKAGE_VERSION;
 
@@ -100,11 +103,14 @@ const ACTIVE_ETHERNET_PORT = {
   // Four lanes of 10 Gb/s. Libraries choose their protocols by this, and it is about what the NIC reaches.
   active_width: 2,
   active_speed: 4,
+  lmc: 0,
   max_vl_num: 1,
   pkey_tbl_len: 1,
   max_mtu: mtuCode(4096),
   max_msg_sz: LIMITS.maxMessageSize,
 };
+
+const NOT_ETHERNET = { port_cap_flags: 0, flags: 0, link_layer: 0 };
 
 const PORT_DISABLED = { state: 1, phys_state: 3 };
 const PORT_POLLING = { state: 1, phys_state: 2 };
@@ -118,9 +124,10 @@ export function describePort({ nic, run, family }: Pick<Context, 'nic' | 'run' |
   nic.port.refresh();
   return {
     ...ACTIVE_ETHERNET_PORT,
+    ...(family.ownFabric && { ...NOT_ETHERNET, ...family.ownFabric(nic.port.mtu) }),
     ...(run.portState === 'down' && downStateOf(nic.port, family)),
     active_mtu: mtuCode(nic.port.mtu),
-    gid_tbl_len: nic.port.gids.length,
+    gid_tbl_len: gidTableSize(family.addressIndexes),
     bad_pkey_cntr: nic.counters[Counter.BadPkey],
     qkey_viol_cntr: nic.counters[Counter.BadQkey],
   };

@@ -30,6 +30,11 @@ export interface Family {
   readonly firmware?: string;
   /** Where its GID table has the NIC's address, if not only at index 1. */
   readonly addressIndexes?: readonly number[];
+  /**
+   * Only for a port that is not RoCE: what it answers to `ibv_query_port` in RoCE's place. Its node type and its link layer
+   * are unspecified, it shows no interface, and the connection manager does not serve it.
+   */
+  readonly ownFabric?: (mtu: number) => { readonly max_msg_sz: number; readonly lmc: number };
   /** The kernel's module that would drive it. */
   readonly driver: string;
   /** A device without one is virtual. */
@@ -45,6 +50,8 @@ export interface Family {
   readonly capabilities: bigint;
   /** The `Access` bits that its regions can have, if not all. */
   readonly regionAccess?: number;
+  /** Its rings have room for only 24 bits of a key. */
+  readonly hasShortKeys?: boolean;
   /** A driver with no hardware to program takes a region of no bytes, and attributes that overflow their fields. */
   readonly isSoftware?: boolean;
   /** Only if its contexts can be imported: the methods that make queues there. */

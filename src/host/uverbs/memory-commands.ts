@@ -1,9 +1,8 @@
 import { Access } from '../../model/codes.js';
 import { checkChoice, checkRange, invalid } from '../../model/errors.js';
-import type { Mapping } from '../../model/mapping.js';
 import { describeAccess, hex } from '../../model/text.js';
 import { lockedBy, MemoryLock } from '../../nic/memory/lock.js';
-import { checkRegionAccess } from '../../nic/memory/regions.js';
+import { checkRegionAccess, type RegionRequest } from '../../nic/memory/regions.js';
 import { PAGE_BYTES } from '../../os/memory.js';
 import type { ValuesOf } from '../../os/struct.js';
 import type { ProcessMemory } from '../process-memory.js';
@@ -25,7 +24,7 @@ import type { Family } from './family.js';
 import { awaitPath } from './resolution.js';
 
 /** Hints, such as relaxed ordering, that a device is free to ignore. */
-const OPTIONAL_ACCESS = 0x3ff00000;
+export const OPTIONAL_ACCESS = 0x3ff00000;
 
 /** With on-demand paging and address 0, this length registers the whole address space. */
 const IMPLICIT_LENGTH = 2n ** 64n - 1n;
@@ -50,7 +49,7 @@ function checkAccess({ capabilities, extendedDevice, regionAccess = -1 }: Family
   if (refused) throw invalid(`the device's regions cannot have ${describeAccess(refused) || hex(refused)} access`);
 }
 
-function mappingOf(family: Family, memory: ProcessMemory, registration: Registration): Mapping {
+function mappingOf(family: Family, memory: ProcessMemory, registration: Registration): RegionRequest {
   const { start, length: wanted, hca_va: iova, access_flags } = registration;
   const access = access_flags & ~OPTIONAL_ACCESS;
   const isOnDemand = (access & Access.OnDemand) !== 0;
@@ -64,7 +63,8 @@ function mappingOf(family: Family, memory: ProcessMemory, registration: Registra
   if (isOnDemand ? start + length > LARGEST_REGION : length >= LARGEST_PINNED || start + length >= 2 ** 64)
     throw invalid(`a region of ${wanted} bytes is too large, or leaves the address space`);
   if (!isOnDemand) memory.checkMapped(start, length || 1, (access & (Access.LocalWrite | Access.BindWindow)) !== 0);
-  return { space: isOnDemand ? memory.onDemand : memory, segments: [{ address: start, length }], iova, access };
+  const space = isOnDemand ? memory.onDemand : memory;
+  return { space, segments: [{ address: start, length }], iova, access, hasShortKey: family.hasShortKeys };
 }
 
 /** Protection domains, and the regions, windows and address handles in them. */

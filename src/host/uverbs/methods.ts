@@ -20,8 +20,9 @@ const LAST_ADVICE = 2;
 
 const gidsOf = ({ nic, family }: Context): (Gid | undefined)[] => nic.port.gidTable(family.addressIndexes);
 
-function gidEntry({ host }: Context, gid: Gid | undefined, index: number): Buffer | undefined {
-  const entry = { gid_index: index, port_num: PORT_NUMBER, gid_type: ROCE_V2, netdev_ifindex: host.device.index };
+function gidEntry({ host, family }: Context, gid: Gid | undefined, index: number): Buffer | undefined {
+  const ofRoce = family.ownFabric ? {} : { gid_type: ROCE_V2, netdev_ifindex: host.device.index };
+  const entry = { gid_index: index, port_num: PORT_NUMBER, ...ofRoce };
   return gid && GID_ENTRY.encode({ ...entry, gid: gid.bytes });
 }
 
