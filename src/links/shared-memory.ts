@@ -18,7 +18,7 @@ const MAX_PEERS = 256;
 
 const WAKE = Uint8Array.of(0);
 
-const nameFor = (address: Gid): string => `verbwire-link/${VERSION}/${ownUid()}/${address}`;
+export const nameFor = (address: Gid): string => `verbwire-link/${VERSION}/${ownUid()}/${address}`;
 
 /** Rings leave half of the descriptors to the program. Those are given out from the lowest, so the number tells. */
 const isWelcome = (socket: LocalSocket | undefined): boolean =>

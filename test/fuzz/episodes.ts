@@ -4,11 +4,12 @@ import { readFileSync } from 'node:fs';
 import { FAMILIES as MANIFESTS } from '../../dist/adapters/index.js';
 import { adapterNames } from '../../dist/host/manifest.js';
 import { RING_BYTES, RingWriter } from '../../dist/links/rings.js';
+import { nameFor } from '../../dist/links/shared-memory.js';
 import { UdpLink } from '../../dist/links/udp.js';
 import { Opcode } from '../../dist/model/codes.js';
 import { Gid } from '../../dist/model/gid.js';
 import { Nic } from '../../dist/nic/nic.js';
-import { LocalSocket, ownUid } from '../../dist/os/local-socket.js';
+import { LocalSocket } from '../../dist/os/local-socket.js';
 import { SharedMemory, unmap } from '../../dist/os/memory.js';
 import { Client } from './client.js';
 import { CmSession } from './connections.js';
@@ -22,7 +23,7 @@ export const [FUZZED, PEER] = ['127.0.0.2', '127.0.0.3'].map((text) => Gid.parse
 const BYTES_PER_DATAGRAM = 1024;
 const ATOMICS = [Opcode.CompareAndSwap, Opcode.FetchAndAdd];
 
-export const connectAsNic = () => LocalSocket.connect(`verbwire-link/1/${ownUid()}/${FUZZED}`);
+export const connectAsNic = () => LocalSocket.connect(nameFor(FUZZED));
 
 /** How many bytes wait in the daemon's socket, and how many datagrams it has had no room for. */
 export function socketOfDaemon() {
