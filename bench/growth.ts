@@ -1,9 +1,8 @@
-import { randomInt } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { median } from '../dist/cli/bench/tasks.js';
 import { perftest } from './entrants.js';
-import { HeldNic, inProject, timed, VERBWIRE } from './programs.js';
-import { type Measurement, type Result, ROUNDS } from './results.js';
+import { HeldNic, inProject, timed, unusedAddress, VERBWIRE } from './programs.js';
+import { inTurn, type Measurement } from './results.js';
 
 type Figure = 'rate' | 'latency' | 'kibibytesEach';
 
@@ -17,19 +16,9 @@ async function crowd(figure: Figure, settings: object): Promise<number> {
   return JSON.parse(output)[figure];
 }
 
-/** Medians, of measurements that take turns. */
-async function inTurn(
-  ours: () => Promise<number>,
-  peer: () => Promise<number>,
-): Promise<Pick<Result, 'ours' | 'peer'>> {
-  const rounds: number[][] = [];
-  for (let round = 0; round < ROUNDS; round++) rounds.push([await ours(), await peer()]);
-  return { ours: median(rounds.map(([figure]) => figure)), peer: median(rounds.map(([, figure]) => figure)) };
-}
-
 async function coldStart(): Promise<number> {
   const start = performance.now();
-  await timed([...VERBWIRE, 'run', '--address', `127.${randomInt(1, 255)}.${randomInt(1, 255)}.1`, '--', 'true']);
+  await timed([...VERBWIRE, 'run', '--address', unusedAddress(), '--', 'true']);
   const seconds = (performance.now() - start) / 1000;
   await sleep(500);
   return seconds;

@@ -1,6 +1,6 @@
 /** perftest in one emulated guest: under `verbwire run`, and on the kernel's Soft-RoCE. Emulation distorts both. */
 import { median } from '../dist/cli/bench/tasks.js';
-import { type Kind, perftestCommand, readPerftest, UNITS } from './entrants.js';
+import { goalFor, type Kind, perftestCommand, readPerftest, UNITS } from './entrants.js';
 import { inProject, timed, VERBWIRE } from './programs.js';
 import { type Measurement, ROUNDS } from './results.js';
 
@@ -10,7 +10,7 @@ const SEPARATOR = '=====';
 const quoted = (words: readonly (string | number)[]): string =>
   words.map((word) => `'${String(word).replaceAll("'", "'\\''")}'`).join(' ');
 
-function inGuest(kind: Kind): Measurement {
+function inGuest(kind: Kind, goal?: number): Measurement {
   const program = quoted(perftestCommand(kind, ITERATIONS[kind]));
   const pair = `${program} >/dev/null & until ss -ltn | grep -q :18515; do sleep 0.1; done; ${program} 127.0.0.1; wait; echo ${SEPARATOR}`;
   const [ours, kernel] = [quoted([...VERBWIRE, 'run', '--', 'bash', '-c', pair]), quoted(['bash', '-c', pair])];
@@ -24,12 +24,12 @@ function inGuest(kind: Kind): Measurement {
       .slice(2, -1)
       .map((part) => readPerftest(kind, part).figure);
     const [mine, theirs] = [0, 1].map((side) => median(figures.filter((_, index) => index % 2 === side)));
-    return { ours: mine, peer: theirs, unit: UNITS[kind] };
+    return { ours: mine, peer: theirs, unit: UNITS[kind], ...goalFor(kind, goal) };
   };
 }
 
 export const GUEST: Record<string, Measurement> = {
-  'emulated-latency': inGuest('latency'),
-  'emulated-bandwidth': inGuest('bandwidth'),
+  'emulated-latency': inGuest('latency', 15),
+  'emulated-bandwidth': inGuest('bandwidth', 3),
   'emulated-rate': inGuest('rate'),
 };

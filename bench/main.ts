@@ -4,10 +4,11 @@ import { chart } from './chart.js';
 import { CLUSTER } from './cluster.js';
 import { GROWTH, SOAK } from './growth.js';
 import { GUEST } from './guest.js';
+import { RELEASE } from './release.js';
 import { type Result, render } from './results.js';
 import { SPEED } from './speed.js';
 
-const PARTS = { speed: SPEED, growth: GROWTH, cluster: CLUSTER, soak: SOAK, guest: GUEST };
+const PARTS = { speed: SPEED, release: RELEASE, growth: GROWTH, cluster: CLUSTER, soak: SOAK, guest: GUEST };
 
 program
   .name('npm run bench --')

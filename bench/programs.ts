@@ -1,13 +1,15 @@
-import { spawn } from 'node:child_process';
+import { type ChildProcessByStdio, spawn } from 'node:child_process';
 import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
-import type { Readable } from 'node:stream';
+import { join, parse } from 'node:path';
+import type { Readable, Writable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 
 export const inProject = (path: string): string => fileURLToPath(new URL(`../${path}`, import.meta.url));
-export const VERBWIRE = [process.execPath, inProject('bin/verbwire.js')];
+export const verbwireIn = (root: string): string[] => [process.execPath, join(root, 'bin/verbwire.js')];
+export const VERBWIRE = verbwireIn(inProject('.'));
 
 const LONGEST_SECONDS = 900;
 
@@ -41,6 +43,15 @@ export async function timed(command: readonly (string | number)[], env: NodeJS.P
   return { output, cpuSeconds: user + system, peakMegabytes: kilobytes / 1024 };
 }
 
+/** Compiles one of the project's C programs, and returns its path. */
+export async function compiled(source: string): Promise<string> {
+  const program = inProject(`build/${parse(source).name}`);
+  await timed(['cc', '-O2', '-D_GNU_SOURCE', '-o', program, inProject(source), '-libverbs', '-lrdmacm', '-pthread']);
+  return program;
+}
+
+export const unusedAddress = (): string => `127.${randomInt(1, 255)}.${randomInt(1, 255)}.${randomInt(1, 255)}`;
+
 const textOf = async (stream: Readable): Promise<string> => (await stream.toArray()).join('');
 
 async function untilListening(port: number, hasEnded: () => boolean): Promise<void> {
@@ -65,21 +76,36 @@ export async function timedPair(server: Command, client: Command, env?: NodeJS.P
 
 /** A daemon at an address of its own, which lasts as long as this object. */
 export class HeldNic {
-  readonly address = `127.${randomInt(1, 255)}.${randomInt(1, 255)}.${randomInt(1, 255)}`;
-  private readonly holder = spawn(VERBWIRE[0], this.under('sh', '-c', 'echo; exec cat').slice(1), {
-    stdio: ['pipe', 'pipe', 'inherit'],
-  });
+  readonly address = unusedAddress();
+  private readonly holder: ChildProcessByStdio<Writable, Readable, null>;
   private pid = 0;
 
-  static async start(): Promise<HeldNic> {
-    const nic = new HeldNic();
+  private constructor(
+    private readonly verbwire: readonly string[],
+    private readonly adapter: string,
+  ) {
+    const [node, ...words] = this.under('sh', '-c', 'echo; exec cat');
+    this.holder = spawn(node, words, { stdio: ['pipe', 'pipe', 'inherit'] });
+  }
+
+  static async start(adapter = 'rxe', verbwire: readonly string[] = VERBWIRE): Promise<HeldNic> {
+    const nic = new HeldNic(verbwire, adapter);
     await once(nic.holder.stdout, 'data');
-    nic.pid = JSON.parse((await timed([...VERBWIRE, 'stat', '--json', '--address', nic.address])).output).pid;
+    nic.pid = JSON.parse((await timed([...verbwire, 'stat', '--json', '--address', nic.address])).output).pid;
     return nic;
   }
 
   under(...command: (string | number)[]): string[] {
-    return [...VERBWIRE, 'run', '--address', this.address, '--', ...command.map(String)];
+    return [
+      ...this.verbwire,
+      'run',
+      '--adapter',
+      this.adapter,
+      '--address',
+      this.address,
+      '--',
+      ...command.map(String),
+    ];
   }
 
   /** Of the daemon, since it began. */

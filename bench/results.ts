@@ -1,3 +1,4 @@
+import { median } from '../dist/cli/bench/tasks.js';
 import { table } from '../dist/cli/output.js';
 import type { Sample } from './entrants.js';
 
@@ -16,6 +17,16 @@ export interface Result {
 export type Measurement = () => Promise<Omit<Result, 'id'>>;
 
 export const ROUNDS = 5;
+
+/** Medians, of measurements that take turns. */
+export async function inTurn(
+  ours: () => Promise<number>,
+  peer: () => Promise<number>,
+): Promise<Pick<Result, 'ours' | 'peer'>> {
+  const rounds: number[][] = [];
+  for (let round = 0; round < ROUNDS; round++) rounds.push([await ours(), await peer()]);
+  return { ours: median(rounds.map(([figure]) => figure)), peer: median(rounds.map(([, figure]) => figure)) };
+}
 
 const digits = (value: number | undefined): string => (value === undefined ? '' : String(Number(value.toPrecision(3))));
 

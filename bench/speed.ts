@@ -1,22 +1,35 @@
 import { median } from '../dist/cli/bench/tasks.js';
-import { api, type Entrant, iperf3, type Kind, perftest, type Sample, UNITS, ucx } from './entrants.js';
-import { HeldNic, inProject, timed, timedPair } from './programs.js';
-import { type Measurement, ROUNDS } from './results.js';
+import { COLD } from './cold.js';
+import {
+  api,
+  type Entrant,
+  goalFor,
+  iperf3,
+  type Kind,
+  perftest,
+  type Sample,
+  TCP_LATENCY,
+  UNITS,
+  ucx,
+} from './entrants.js';
+import { compiled, HeldNic, timedPair } from './programs.js';
+import { inTurn, type Measurement, ROUNDS } from './results.js';
 
 const SHARED = 'posix,cma';
-const TCP_LATENCY = ucx('tcp', 'latency', 50_000);
 const TCP_RATE = ucx('tcp', 'rate', 200_000);
 
-const CONTESTS: readonly [path: string, Kind, ours: Entrant, peer: Entrant, goal: number][] = [
-  ['shm', 'latency', api('auto', 'latency'), ucx(SHARED, 'latency', 2e6), 4],
-  ['shm', 'bandwidth', api('auto', 'bandwidth'), ucx(SHARED, 'bandwidth', 1e5), 1],
-  ['shm', 'rate', api('auto', 'rate'), ucx(SHARED, 'rate', 1e7), 0.5],
-  ['udp', 'latency', api('udp', 'latency'), TCP_LATENCY, 1.2],
-  ['udp', 'bandwidth', api('udp', 'bandwidth'), iperf3, 0.75],
-  ['udp', 'rate', api('udp', 'rate'), TCP_RATE, 10],
+/** The rows with no goal here have theirs against the last release. */
+const CONTESTS: readonly [path: string, Kind, ours: Entrant, peer: Entrant, goal?: number][] = [
   ['stock', 'latency', perftest('latency', 50_000), TCP_LATENCY, 1.5],
-  ['stock', 'bandwidth', perftest('bandwidth', 50_000), iperf3, 1.25],
-  ['stock', 'rate', perftest('rate', 1e6), TCP_RATE, 5],
+  ['stock', 'bandwidth', perftest('bandwidth', 50_000), iperf3, 1.5],
+  ['stock', 'rate', perftest('rate', 1e6), TCP_RATE, 6],
+  ['read', 'bandwidth', perftest('bandwidth', 50_000, 'read'), iperf3, 1.5],
+  ['shm', 'latency', api('auto', 'latency'), ucx(SHARED, 'latency', 2e6)],
+  ['shm', 'bandwidth', api('auto', 'bandwidth'), ucx(SHARED, 'bandwidth', 1e5)],
+  ['shm', 'rate', api('auto', 'rate'), ucx(SHARED, 'rate', 1e7)],
+  ['udp', 'latency', api('udp', 'latency'), TCP_LATENCY],
+  ['udp', 'bandwidth', api('udp', 'bandwidth'), iperf3],
+  ['udp', 'rate', api('udp', 'rate'), TCP_RATE],
 ];
 
 function mediansOf(samples: readonly Sample[]): Sample {
@@ -28,23 +41,13 @@ function mediansOf(samples: readonly Sample[]): Sample {
 
 /** perftest does not look at its data, so a program that does takes the same path first. */
 async function checkStockPath(nic: HeldNic): Promise<void> {
-  const program = inProject('build/checked-transfer');
-  await timed([
-    'cc',
-    '-O2',
-    '-D_GNU_SOURCE',
-    '-o',
-    program,
-    inProject('test/programs/checked-transfer.c'),
-    '-libverbs',
-    '-pthread',
-  ]);
+  const program = await compiled('test/programs/checked-transfer.c');
   const server = (port: number): string[] =>
     nic.under(program, '--port', port, '--ops=send,write', '--sizes=8,65536', '--iterations=200');
   await timedPair(server, (port) => [...server(port), '127.0.0.1']);
 }
 
-export const SPEED: Record<string, Measurement> = Object.fromEntries(
+const BESIDE_PEERS: Record<string, Measurement> = Object.fromEntries(
   CONTESTS.map(([path, kind, ours, peer, goal]) => [
     `${path}-${kind}`,
     async () => {
@@ -55,14 +58,30 @@ export const SPEED: Record<string, Measurement> = Object.fromEntries(
       const [{ figure: ourFigure, ...ourDetail }, { figure: peerFigure, ...peerDetail }] = [0, 1].map((side) =>
         mediansOf(rounds.map((round) => round[side])),
       );
-      const limit = kind === 'latency' ? { atMost: goal } : { atLeast: goal };
       return {
         ours: ourFigure,
         peer: peerFigure,
         unit: UNITS[kind],
-        ...limit,
+        ...goalFor(kind, goal),
         detail: { ours: ourDetail, peer: peerDetail },
       };
     },
   ]),
 );
+
+/** mlx5 should take at most twice the time that rxe does. */
+const besideRxe =
+  (kind: Kind): Measurement =>
+  async () => {
+    using mlx5 = await HeldNic.start('mlx5');
+    using rxe = await HeldNic.start('rxe');
+    const on = (nic: HeldNic) => async () => (await perftest(kind, 20_000)(nic)).figure;
+    return { ...(await inTurn(on(mlx5), on(rxe))), unit: UNITS[kind], ...goalFor(kind, kind === 'latency' ? 2 : 0.5) };
+  };
+
+export const SPEED: Record<string, Measurement> = {
+  ...COLD,
+  ...BESIDE_PEERS,
+  'mlx5-latency': besideRxe('latency'),
+  'mlx5-bandwidth': besideRxe('bandwidth'),
+};

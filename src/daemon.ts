@@ -12,8 +12,8 @@ import { leaveProcessGroup } from './os/process.js';
 
 const listener = new LocalSocket(3);
 
-// The data path is many small functions, and V8's usual budget for inlining them is spent halfway along it.
-setFlagsFromString('--max-inlined-bytecode-size-cumulative=4000');
+// With more inlining the same code is compiled many times over, and the warm-up takes twice as long.
+setFlagsFromString('--max-inlined-bytecode-size-cumulative=400');
 // Left alone, V8 lets the heap grow to four times what is in use, and the garbage of past clients stays for long.
 setFlagsFromString('--heap-growing-percent=25');
 leaveProcessGroup();

@@ -63,6 +63,7 @@ static void unblock_unhandled_signals(void) {
 // Sends the first `count` of `fds`, and replaces them by those of the reply.
 static int exchange(int socket, const struct request *request, struct reply *reply, int *fds, size_t count) {
   if (send_with_descriptors(socket, request, sizeof *request, fds, count) < 0) return EIO;
+  spin_for_reply(socket);
   ssize_t received;
   while ((received = receive_with_descriptors(socket, reply, sizeof *reply, fds)) < 0 && errno == EAGAIN)
     unblock_unhandled_signals();

@@ -1,6 +1,7 @@
 // What a thread does when it has polled in vain: it gives its core away, on the terms that the daemon has set.
 #include <errno.h>
 #include <linux/futex.h>
+#include <poll.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -44,6 +45,14 @@ static void pause_once(struct waiting *waiting) {
   syscall(SYS_futex, &waiting->progress, FUTEX_WAIT, idle.progress, &(struct timespec){.tv_nsec = length});
   waiting->sleepers--;
   errno = saved;
+}
+
+void spin_for_reply(int socket) {
+  struct doorbell *page = own_doorbell();
+  if (!page || !page->waiting.reply_nanoseconds) return;
+  struct pollfd readable = {socket, POLLIN, 0};
+  for (uint64_t end = nanoseconds() + page->waiting.reply_nanoseconds; nanoseconds() < end; sched_yield())
+    if (syscall(SYS_ppoll, &readable, 1, &(struct timespec){0}, NULL, 0)) return;
 }
 
 void after_poll(const void *queue, bool was_empty) {

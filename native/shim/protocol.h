@@ -52,7 +52,7 @@ struct reply {
 
 struct waiting {
   _Atomic uint32_t progress, asleep, sleepers, has_polled, rounds, work_nanoseconds, sleep_nanoseconds, first_sleep_nanoseconds,
-      longest_sleep_nanoseconds;
+      longest_sleep_nanoseconds, reply_nanoseconds;
 };
 
 struct copy_offer {

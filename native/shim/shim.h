@@ -56,6 +56,7 @@ int open_page_events(void);
 
 // Call this after each poll of a completion queue. It may wait a moment, or do work for the daemon.
 void after_poll(const void *queue, bool was_empty);
+void spin_for_reply(int socket);
 void take_copy_offer(struct copy_offer *offer);
 
 // Tells the engine that a queue pair has work. False if the daemon wants to be asked instead.

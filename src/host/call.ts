@@ -87,12 +87,15 @@ export class Retry {
   ) {}
 }
 
+const WARM_UP_PAUSE_MICROSECONDS = 10_000;
+
 /** A call on a device that is being carried out. */
 export class Call {
   /** A new file, and where the caller wants the number of its descriptor. */
   installing: { file: OpenFile; address: number } | undefined = undefined;
   /** Each is a `HOOK`, which the shim installs if the call succeeds. */
   readonly hooks: Buffer[] = [];
+  isWarmingUp = false;
 
   constructor(
     readonly client: Client,
@@ -103,6 +106,11 @@ export class Call {
   /** The shim makes it a second time, having been asked about a descriptor. */
   get isRepeated(): boolean {
     return this.identified !== 0n;
+  }
+
+  /** For a call that leads to traffic. */
+  awaitWarmUp(): void {
+    if (this.isWarmingUp) throw new Retry(ReplyAction.Sleep, WARM_UP_PAUSE_MICROSECONDS);
   }
 
   inodeOf(fd: number): bigint {

@@ -49,6 +49,14 @@ export class Doorbell {
     return true;
   }
 
+  /** As the shim does. */
+  ring(slot: number): void {
+    const { words } = this;
+    words[DoorbellWord.Rung + (slot >> 5)] |= 1 << slot;
+    words[DoorbellWord.Middle + (slot >> 10)] |= 1 << (slot >> 5);
+    words[DoorbellWord.Top] |= 1 << (slot >> 10);
+  }
+
   stayAwake(): void {
     this.isPolled = true;
     if (!this.isClosed) this.sleeping.clear();

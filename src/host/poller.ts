@@ -51,6 +51,7 @@ export class Poller {
     words[WaitingWord.SleepNanoseconds] = wait.sleepNanoseconds;
     words[WaitingWord.FirstSleepNanoseconds] = wait.firstSleepNanoseconds;
     words[WaitingWord.LongestSleepNanoseconds] = wait.longestSleepNanoseconds;
+    words[WaitingWord.ReplyNanoseconds] = wait.replyNanoseconds;
     words[WaitingWord.Rounds] = wait.rounds;
   }
 }

@@ -66,7 +66,8 @@ export class ProcessMemory implements AddressSpace {
   }
 
   read(address: number, length: number): Buffer {
-    const data = Buffer.alloc(length);
+    // A part of Node's pool costs far less than a buffer of its own. None of it is shown unless all was read.
+    const data = Buffer.allocUnsafe(length);
     if (!copyNow(this.id, address, OWN_SPACE, addressOf(data), length)) throw fault(address, length, 'cannot be read');
     return data;
   }

@@ -163,6 +163,8 @@ export const enum WaitingWord {
   SleepNanoseconds,
   FirstSleepNanoseconds,
   LongestSleepNanoseconds,
+  /** How long a thread looks for the reply to a call before it sleeps. */
+  ReplyNanoseconds,
 }
 
 /** `struct copy_offer`, in words: the arguments and the result of one `process_vm_readv` or `process_vm_writev`. */

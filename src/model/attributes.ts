@@ -13,7 +13,7 @@ export const QP_STATES = ['reset', 'init', 'rtr', 'rts', 'sqd', 'sqe', 'error'] 
 export type QpState = (typeof QP_STATES)[number];
 
 export const isReceiving = (state: QpState): boolean =>
-  state === 'rts' || state === 'rtr' || state === 'sqd' || state === 'sqe';
+  state === 'rtr' || state === 'rts' || state === 'sqd' || state === 'sqe';
 
 /** Whether a send may be posted. In the two error states it is flushed. */
 export const acceptsSends = (state: QpState): boolean => state !== 'reset' && state !== 'init' && state !== 'rtr';

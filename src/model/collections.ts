@@ -29,9 +29,12 @@ export class Fifo<T> {
   }
 }
 
+/** An empty array starts as one of integers, and code that V8 has compiled for others is discarded when it meets one. */
+export const listOfObjects = <T>(): T[] => [undefined as T].slice(1);
+
 /** Records that are handed out in order and taken back all at once. */
 export class Batch<T> {
-  readonly items: T[] = [];
+  readonly items = listOfObjects<T>();
   count = 0;
 
   constructor(private readonly make: () => T) {}

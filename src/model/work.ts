@@ -48,8 +48,8 @@ export class Word64 {
   }
 
   setBigInt(value: bigint): void {
-    halves.setBigUint64(0, value);
-    this.read(halves, 0, false);
+    halves.setBigUint64(0, value, true);
+    this.read(halves, 0, true);
   }
 
   read(view: DataView, at: number, littleEndian: boolean): void {
@@ -77,8 +77,8 @@ export class Word64 {
   }
 
   toBigInt(): bigint {
-    this.write(halves, 0, false);
-    return halves.getBigUint64(0);
+    this.write(halves, 0, true);
+    return halves.getBigUint64(0, true);
   }
 }
 

@@ -97,7 +97,14 @@ export class CopyBatch {
   }
 }
 
+const oneRow = new Float64Array(CopyField.Count);
+
 /** Copies once, at once. False if it faulted. */
 export function copyNow(fromSpace: number, from: number, toSpace: number, to: number, length: number): boolean {
-  return length === 0 || addon.copyRows(Float64Array.of(fromSpace, from, toSpace, to, length), 0, 1) === 1;
+  oneRow[CopyField.FromSpace] = fromSpace;
+  oneRow[CopyField.From] = from;
+  oneRow[CopyField.ToSpace] = toSpace;
+  oneRow[CopyField.To] = to;
+  oneRow[CopyField.Length] = length;
+  return length === 0 || addon.copyRows(oneRow, 0, 1) === 1;
 }

@@ -1,4 +1,4 @@
-import { readFileSync } from 'node:fs';
+import { openSync, readFileSync, readSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 
 /** More than any machine has cores. */
@@ -18,5 +18,16 @@ export function usableCores(): number {
   return Math.min(availableParallelism(), Math.ceil(quota / period) || Number.POSITIVE_INFINITY);
 }
 
-/** Of the whole machine, this one among them. */
-export const runnableThreads = (): number => Number.parseInt(textOf('/proc/loadavg').split(' ')[3], 10) || UNKNOWN_LOAD;
+const loadLine = Buffer.alloc(64);
+let loadFile: number | undefined;
+
+/** Of the whole machine, this one among them. It is asked often, so the file stays open. */
+export function runnableThreads(): number {
+  try {
+    loadFile ??= openSync('/proc/loadavg', 'r');
+    const line = loadLine.toString('latin1', 0, readSync(loadFile, loadLine, 0, loadLine.length, 0));
+    return Number.parseInt(line.split(' ')[3], 10) || UNKNOWN_LOAD;
+  } catch {
+    return UNKNOWN_LOAD;
+  }
+}

@@ -15,6 +15,8 @@ const { EADDRINUSE, EAGAIN, ECONNREFUSED } = constants.errno;
 export const LONGEST_MESSAGE = 16_384;
 
 const received = Buffer.alloc(LONGEST_MESSAGE);
+const receivedFds = new Int32Array(MAX_DESCRIPTORS);
+const NO_FDS = new Int32Array(0);
 
 export const ownUid = (): number => process.geteuid?.() ?? 0;
 
@@ -105,17 +107,15 @@ export class LocalSocket {
 
   /** False if the peer has gone, or does not read. */
   send(data: Uint8Array, fds: readonly number[] = []): boolean {
-    return addon.sendMessage(this.fd, data, Int32Array.from(fds)) >= 0;
+    return addon.sendMessage(this.fd, data, fds.length > 0 ? Int32Array.from(fds) : NO_FDS) >= 0;
   }
 
   receive(): Message | 'closed' | undefined {
-    const fds = new Int32Array(MAX_DESCRIPTORS);
-    const length = addon.receiveMessage(this.fd, received, fds);
+    const length = addon.receiveMessage(this.fd, received, receivedFds.fill(-1));
     if (length === -EAGAIN) return undefined;
-    const message = {
-      data: Buffer.from(received.subarray(0, Math.max(length, 0))),
-      fds: [...fds].filter((fd) => fd >= 0),
-    };
+    const fds = receivedFds[0] < 0 ? [] : [...receivedFds].filter((fd) => fd >= 0);
+    const message = { data: Buffer.allocUnsafe(Math.max(length, 0)), fds };
+    received.copy(message.data);
     if (length > 0) return message;
     closeAll(message.fds);
     return 'closed';

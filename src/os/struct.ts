@@ -7,27 +7,49 @@ export interface Field<T, Given = T> {
   write(buffer: Buffer, at: number, value: Given): void;
 }
 
+// Buffer's own methods check their arguments, which takes longer than all else until V8 has compiled them.
 const unsigned = (size: number): Field<number> => ({
   size,
   alignment: size,
-  read: (buffer, at) => buffer.readUIntLE(at, size),
-  write: (buffer, at, value) => buffer.writeUIntLE(value >>> 0, at, size),
+  read(buffer, at) {
+    let value = 0;
+    for (let index = at + size - 1; index >= at; index--) value = (value << 8) | buffer[index];
+    return value >>> 0;
+  },
+  write(buffer, at, value) {
+    if (size < 4 && value >>> (8 * size) !== 0) throw new RangeError(`${value} does not fit into ${size} bytes`);
+    for (let index = 0; index < size; index++) buffer[at + index] = value >>> (8 * index);
+  },
 });
 
 export const u8 = unsigned(1);
 export const u16 = unsigned(2);
 export const u32 = unsigned(4);
-export const i32: Field<number> = { ...u32, read: (buffer, at) => buffer.readInt32LE(at) };
+export const i32: Field<number> = { ...u32, read: (buffer, at) => u32.read(buffer, at) | 0 };
+
+const doubleWord = new BigUint64Array(1);
+const halves = new Uint32Array(doubleWord.buffer);
 
 export const u64: Field<bigint, bigint | number> = {
   size: 8,
   alignment: 8,
-  read: (buffer, at) => buffer.readBigUInt64LE(at),
-  write: (buffer, at, value) => buffer.writeBigUInt64LE(BigInt(value), at),
+  read(buffer, at) {
+    halves[0] = u32.read(buffer, at);
+    halves[1] = u32.read(buffer, at + 4);
+    return doubleWord[0];
+  },
+  write(buffer, at, value) {
+    doubleWord[0] = BigInt(value);
+    u32.write(buffer, at, halves[0]);
+    u32.write(buffer, at + 4, halves[1]);
+  },
 };
 
 /** An address in a process. One too large to be exact is too large to be mapped. */
-export const pointer: Field<number> = { ...u64, read: (buffer, at) => Math.min(Number(u64.read(buffer, at)), 2 ** 53) };
+export const pointer: Field<number> = {
+  ...u64,
+  read: (buffer, at) => Math.min(u32.read(buffer, at) + 2 ** 32 * u32.read(buffer, at + 4), 2 ** 53),
+};
 
 export const bytes = (size: number, alignment = 1): Field<Buffer, Uint8Array> => ({
   size,
@@ -49,37 +71,54 @@ export class Struct<F extends Fields = Fields> implements Field<Values<F>, Given
   readonly size: number;
   readonly alignment: number = 1;
   readonly offsets = {} as Record<keyof F, number>;
+  private readonly members: { key: string; field: Field<unknown, never>; offset: number }[] = [];
+  /** A copy of this has its shape at once. An object that gains many keys one by one becomes a hash table. */
+  private readonly blank: Record<string, unknown>;
 
   /** `name` is the C structure's, by which a test compares the two. A field whose name starts with `_` is padding. */
   constructor(
     readonly name: string,
-    private readonly fields: F,
+    fields: F,
   ) {
     let end = 0;
     for (const [key, field] of Object.entries(fields)) {
       this.offsets[key as keyof F] = alignUp(end, field.alignment);
       end = this.offsets[key] + field.size;
       this.alignment = Math.max(this.alignment, field.alignment);
+      this.members.push({ key, field, offset: this.offsets[key] });
     }
     this.size = alignUp(end, this.alignment);
+    this.blank = Object.fromEntries(this.members.map(({ key }) => [key, undefined]));
   }
 
   read(buffer: Buffer, at = 0): Values<F> {
-    const values: Record<string, unknown> = {};
-    for (const key in this.fields) values[key] = this.fields[key].read(buffer, at + this.offsets[key]);
+    this.checkRoom(buffer, at);
+    const { members } = this;
+    const values = { ...this.blank };
+    for (let index = 0; index < members.length; index++) {
+      const { key, field, offset } = members[index];
+      values[key] = field.read(buffer, at + offset);
+    }
     return values as Values<F>;
   }
 
   write(buffer: Buffer, at: number, values: Givens<F>): void {
-    for (const key in this.fields) {
-      if (values[key] !== undefined) this.fields[key].write(buffer, at + this.offsets[key], values[key] as never);
+    this.checkRoom(buffer, at);
+    const { members } = this;
+    for (let index = 0; index < members.length; index++) {
+      const { key, field, offset } = members[index];
+      if (values[key] !== undefined) field.write(buffer, at + offset, values[key] as never);
     }
   }
 
   /** Fields that are not given are zero. */
   encode(values: Givens<F>): Buffer {
-    const buffer = Buffer.alloc(this.size);
+    const buffer = Buffer.allocUnsafe(this.size).fill(0);
     this.write(buffer, 0, values);
     return buffer;
+  }
+
+  private checkRoom(buffer: Buffer, at: number): void {
+    if (at < 0 || at + this.size > buffer.length) throw new RangeError(`the buffer is too short for ${this.name}`);
   }
 }

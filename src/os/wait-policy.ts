@@ -5,6 +5,8 @@ import { runnableThreads, usableCores } from './load.js';
 const SPARE_CORE_SPIN_MS = 0.03;
 /** If none is, it spins only for a reply, and for less time than being woken takes. */
 const REPLY_SPIN_MS = 0.006;
+/** Calls come in runs, so with a core to spare the daemon stays awake this long after one. */
+const CALL_SPIN_MS = 0.2;
 /** An event loop keeps turning this long after a packet, which lets a peer that sleeps wake and reply. */
 const EVENT_LOOP_SPIN_MS = 0.1;
 /** A loop that polls in vain may hold the very core that its peer needs. */
@@ -21,6 +23,7 @@ export interface PollerWait {
   readonly sleepNanoseconds: number;
   readonly firstSleepNanoseconds: number;
   readonly longestSleepNanoseconds: number;
+  readonly replyNanoseconds: number;
 }
 
 const SLEEP: PollerWait = {
@@ -29,10 +32,11 @@ const SLEEP: PollerWait = {
   sleepNanoseconds: 50e6,
   firstSleepNanoseconds: 200e3,
   longestSleepNanoseconds: 1e6,
+  replyNanoseconds: 0,
 };
 /** Quicker than sleeping, but it gives a whole time slice to any thread that does not yield in its turn. */
 const YIELD: PollerWait = { ...SLEEP, sleepNanoseconds: 0 };
-const SPIN: PollerWait = { ...SLEEP, rounds: 0 };
+const SPIN: PollerWait = { ...SLEEP, rounds: 0, replyNanoseconds: 500e3 };
 
 /** After each attempt that has failed, twice as many are skipped as after the one before. */
 export class Backoff {
@@ -53,7 +57,6 @@ export class Backoff {
 
 export class WaitPolicy {
   pollerWait = SPIN;
-  private readonly cores = usableCores();
   private nextLoadCheck = 0;
   /** Averages: the threads that want a core, and those of them that are neither this one nor its pollers. */
   private demand = 0;
@@ -63,7 +66,10 @@ export class WaitPolicy {
   private eventLoopSpinEnd = 0;
   private emptyPolls = 0;
 
-  constructor(private readonly clock: { readonly now: number }) {}
+  constructor(
+    private readonly clock: { readonly now: number },
+    private readonly cores = usableCores(),
+  ) {}
 
   get isCoreSpare(): boolean {
     return this.pollerWait === SPIN;
@@ -91,6 +97,11 @@ export class WaitPolicy {
   /** How long the daemon may spin for any work, now that it has done all. With 0 it must not. */
   spinForWork(): number {
     return this.isCoreSpare ? SPARE_CORE_SPIN_MS : 0;
+  }
+
+  /** The same for the next call, after one. */
+  spinForCall(): number {
+    return this.isCoreSpare ? CALL_SPIN_MS : 0;
   }
 
   /** The same for the reply to a message that it has just delivered. After such a spin, call `noteReply`. */

@@ -23,6 +23,7 @@ import { Nics } from './nics.js';
 import { Scheduler } from './scheduler.js';
 import { IDLE_MS, type ServedNic } from './served-nic.js';
 import { runIdIn, ShimSession } from './shim-session.js';
+import { WarmUp } from './warm-up.js';
 
 /** Only root's processes can become another user's. */
 const MAX_STRANGERS = ownUid() === 0 ? 128 : 0;
@@ -47,6 +48,7 @@ export class Daemon {
   private readonly shims = new Set<ShimSession>();
   /** Closes each connection of another user that has not yet named its run. */
   private readonly strangers = new Set<() => void>();
+  readonly warmUp = new WarmUp(this.scheduler, this.files);
   private readonly idleTimer = setTimeout(() => this.stopIfIdle(), IDLE_MS);
 
   constructor(
@@ -73,6 +75,7 @@ export class Daemon {
         DEVICE_MODE,
         used.map(({ host }) => host),
       );
+    this.warmUpFor(devices[0]);
     if (name === CM_DEVICE) {
       devices[0].run.attempt('create_event_channel');
       return open((pipe) => new CmFile(pipe, devices, pid), devices);
@@ -154,6 +157,13 @@ export class Daemon {
   private asOtherFamily(devices: readonly RunDevice[], node: string): RunDevice | undefined {
     const family = [...this.families.values()].find((family) => family.node === node);
     return family && devices.length === 1 ? { ...devices[0], ...devicesOf(family, [devices[0].host])[0] } : undefined;
+  }
+
+  /** A run with faults, a capture or checks is not one that is timed, and its packets take another way. */
+  private warmUpFor({ host, run }: RunDevice): void {
+    const { createOwnQueues } = this.familyNamed(undefined);
+    if (createOwnQueues && !run.interceptor && !run.group.wantsStacks)
+      void this.warmUp.begin(createOwnQueues, host.nic.port.address);
   }
 
   private addShim(socket: LocalSocket, address: Gid): ShimSession {

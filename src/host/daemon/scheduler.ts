@@ -3,6 +3,7 @@ import type { Clock } from '../../model/environment.js';
 import type { Engine } from '../../nic/datapath/engine.js';
 import { EngineGroup } from '../../nic/datapath/engine-group.js';
 import { EngineLoop, type Steppable } from '../../nic/datapath/engine-loop.js';
+import { trySyscall } from '../../os/addon.js';
 import { WaitPolicy } from '../../os/wait-policy.js';
 import type { Doorbell } from '../doorbell.js';
 import { Pollers } from './pollers.js';
@@ -17,18 +18,18 @@ export class Scheduler {
   private engines: readonly Engine[] = [];
   private engine: Steppable;
   private loop: EngineLoop;
-  private readonly policy: WaitPolicy;
   /** The last two that woke it, which may be the two ends of a conversation. */
   private waker: Doorbell | undefined = undefined;
   private previousWaker: Doorbell | undefined = undefined;
+  private callsEnd = 0;
 
   constructor(
     readonly clock: Clock,
     private readonly onRung: (slot: number) => void,
+    private readonly policy = new WaitPolicy(clock),
   ) {
     this.engine = new EngineGroup([], clock);
     this.loop = new EngineLoop(this.engine, () => this.run(true));
-    this.policy = new WaitPolicy(clock);
     this.pollers = new Pollers(this.policy);
   }
 
@@ -55,6 +56,15 @@ export class Scheduler {
     this.run(false);
   };
 
+  /** Keeps the event loop from sleeping for a moment, since waking it takes longer than most calls do. */
+  expectCall(): void {
+    const wasExpecting = this.callsEnd > 0;
+    const milliseconds = this.policy.spinForCall();
+    if (milliseconds === 0) return;
+    this.callsEnd = this.clock.now + milliseconds;
+    if (!wasExpecting) setImmediate(this.awaitCall);
+  }
+
   /** The first step looks at the link and the timers only if `isFullStep`. */
   run(isFullStep: boolean): void {
     const { engine } = this;
@@ -72,6 +82,14 @@ export class Scheduler {
     this.pollers.wake();
     this.loop.schedule(isBusy);
   }
+
+  private readonly awaitCall = (): void => {
+    this.clock.refresh();
+    if (this.clock.now < this.callsEnd) setImmediate(this.awaitCall);
+    else this.callsEnd = 0;
+    // The caller may be waiting for this very core.
+    trySyscall('sched_yield');
+  };
 
   private drive(engines: readonly Engine[]): void {
     this.loop.stop();

@@ -81,6 +81,7 @@ export class ShimSession {
     this.socket.send(REPLY.encode(reply), reply.fds);
     closeAll([...passedFds, ...message.fds]);
     this.daemon.runEngine();
+    this.daemon.scheduler.expectCall();
   }
 
   /** The process has ended or called `exec`. Its files live on if another process has them. */
@@ -171,6 +172,7 @@ export class ShimSession {
     // What was posted before the command comes before it.
     this.daemon.scheduler.onWake(client.doorbell);
     const call = new Call(client, this.daemon, request.identified);
+    call.isWarmingUp = this.daemon.warmUp.isUnderWay;
     let fds: number[] | undefined;
     try {
       if (kind === RequestKind.Write && file.write) file.write(call, inputOf(client, request));

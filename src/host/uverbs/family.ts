@@ -1,5 +1,8 @@
 /** What differs from one stock provider to the next. A family also has a subclass of `Context`, which makes its queues. */
-import type { Word64 } from '../../model/work.js';
+import type { ReceiveWork, SendWork, Word64 } from '../../model/work.js';
+import type { Nic } from '../../nic/nic.js';
+import type { QueuePair } from '../../nic/queues/queue-pair.js';
+import type { ProtectionDomain } from '../../nic/resources.js';
 import type { CompletionSink } from '../../nic/seam.js';
 import type { GivensOf } from '../../os/struct.js';
 import type { CounterTables } from '../port-counters.js';
@@ -18,6 +21,17 @@ export interface RingFlushing {
   /** The function passes the oldest request that is posted, and sets the id of its completion. False if there is none. */
   openWorkQueue(ring: ListedRing): (id: Word64) => boolean;
 }
+
+/** An RC queue pair with its completion queue, as a driver inside the daemon has them. A full ring drops what is posted. */
+export interface OwnQueues {
+  readonly qp: QueuePair;
+  postSend(work: SendWork, inline: readonly Uint8Array[]): void;
+  postReceive(work: ReceiveWork): void;
+  dropCompletions(): void;
+  destroy(): void;
+}
+
+export type CreateOwnQueues = (nic: Nic, pd: ProtectionDomain) => OwnQueues;
 
 export interface Family {
   /** The file in /dev/infiniband and the name of a run's first device. Those of further ones count on from these. */
@@ -62,5 +76,7 @@ export interface Family {
   /** Queue pairs beyond RC, UC and UD, by `enum ibv_qp_type`. */
   readonly otherQps?: Record<number, QpFactory<never>>;
   readonly flushing: RingFlushing;
+  /** For the daemon's warm-up. One family with this is enough to warm up all that they share. */
+  readonly createOwnQueues?: CreateOwnQueues;
   open(init: ContextInit, command: Command): Context;
 }

@@ -83,6 +83,7 @@ export const describeCreated = ({ handle, qp, device }: UserQp): GivensOf<typeof
 });
 
 function createQp(context: Context, command: Command, request: QpFields): GivensOf<typeof CREATED_QP> {
+  command.call.awaitWarmUp();
   if (request.qp_type === XRC_SEND && request.is_srq) throw invalid('an XRC sender has no shared receive queue');
   const type = QP_TYPE_CODES[request.qp_type];
   const make = context.family.otherQps?.[request.qp_type] as QpFactory | undefined;

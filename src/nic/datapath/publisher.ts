@@ -24,6 +24,8 @@ export class StagedCompletion extends WorkCompletion implements DeviceCompletion
   flowTag = 0;
 }
 
+const newCompletion = (): StagedCompletion => new StagedCompletion();
+
 /** It has consumed ring entries, whose slots the driver cannot see as free yet. */
 export interface Publishable {
   isDirty: boolean;
@@ -32,7 +34,7 @@ export interface Publishable {
 
 /** Holds back completions and freed ring slots until the copies behind them are done, then shows them all at once. */
 export class Publisher {
-  private readonly staged = new Batch(() => new StagedCompletion());
+  private readonly staged = new Batch(newCompletion);
   private readonly dirtyQueues = new Fifo<Publishable>();
   private readonly dirtyCqs = new Fifo<CompletionQueue>();
   private readonly callbacks = new Fifo<() => void>();

@@ -1,3 +1,4 @@
+import { listOfObjects } from '../../model/collections.js';
 import type { Clock } from '../../model/environment.js';
 import type { Timer } from '../../transport/port.js';
 
@@ -49,7 +50,7 @@ export class HeapTimer implements Timer {
 export class Timers {
   /** No timer expires before this. It is a field, since a getter that is not inlined allocates the number. */
   nextCheck = NEVER;
-  private readonly heap: HeapTimer[] = [];
+  private readonly heap = listOfObjects<HeapTimer>();
 
   constructor(readonly clock: Clock) {}
 

@@ -8,6 +8,7 @@ import { invalid } from '../../../model/errors.js';
 import { RXE_MODIFY_SRQ } from './abi.js';
 import { RxeContext } from './context.js';
 import { RXE_FLUSHING } from './flushing.js';
+import { createOwnQueues } from './own-queues.js';
 
 const COMMANDS: Handlers<RxeContext> = {
   [CommandCode.ResizeCq](context, command) {
@@ -59,5 +60,6 @@ export const RXE: Family = {
   isSoftware: true,
   commands: COMMANDS,
   flushing: RXE_FLUSHING,
+  createOwnQueues,
   open: (init) => new RxeContext(init),
 };
