@@ -3,6 +3,7 @@ import { median } from '../dist/cli/bench/tasks.js';
 import { perftest } from './entrants.js';
 import { HeldNic, inProject, timed, unusedAddress, VERBWIRE } from './programs.js';
 import { inTurn, type Measurement } from './results.js';
+import { afterSilence, type Silence } from './silence.js';
 
 type Figure = 'rate' | 'latency' | 'kibibytesEach';
 
@@ -33,6 +34,14 @@ async function idleDaemon(): Promise<{ megabytes: number; percent: number }> {
   const before = nic.usage.cpuSeconds;
   await sleep(1000 * IDLE_SECONDS);
   return { megabytes: nic.usage.megabytes, percent: (100 * (nic.usage.cpuSeconds - before)) / IDLE_SECONDS };
+}
+
+let silence: Promise<Silence> | undefined;
+const silenceOnce = (): Promise<Silence> => (silence ??= afterSilence());
+
+async function waitByHand(quantile: number): ReturnType<Measurement> {
+  const { waits } = await silenceOnce();
+  return { ours: waits[Math.ceil(quantile * waits.length) - 1], peer: 2, unit: 'ms', atMost: 1 };
 }
 
 export const GROWTH: Record<string, Measurement> = {
@@ -67,6 +76,10 @@ export const GROWTH: Record<string, Measurement> = {
   }),
   'idle-daemon-memory': async () => ({ ours: (await idleDaemon()).megabytes, peer: 80, unit: 'MB', atMost: 1 }),
   'idle-daemon-cpu': async () => ({ ours: (await idleDaemon()).percent, peer: 1, unit: '%', atMost: 1 }),
+  'by-hand-wait-median': () => waitByHand(0.5),
+  'by-hand-wait-95th': () => waitByHand(0.95),
+  'by-hand-wait-longest': () => waitByHand(1),
+  'by-hand-idle-cpu': async () => ({ ours: (await silenceOnce()).percent, peer: 2, unit: '%', atMost: 1 }),
   'cold-start': async () => ({ ...(await inTurn(coldStart, async () => 0.5)), unit: 's', atMost: 1 }),
 };
 

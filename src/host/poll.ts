@@ -1,4 +1,5 @@
 import { Alarm } from '../os/alarm.js';
+import { Scanner } from '../os/scanner.js';
 import type { Host } from './call.js';
 
 const SHORTEST_PAUSE_MS = 0.015;
@@ -10,7 +11,15 @@ const PAUSE_PER_SILENCE = 1 / 8;
 /** However many records there are to read, reading them takes at most a third of the time. */
 const PAUSE_PER_LOOK = 2;
 
+/** Registers are also scanned this often, so that a post after a silence is seen within 2 ms. */
+const SCAN_PAUSE_MS = 1.6;
+
+/** Posts that were announced write registers too. Looks that they cause take at most one part in so many of the time. */
+const PAUSE_PER_VAIN_LOOK = 16;
+
 export interface Polled {
+  /** The addresses of words that a post makes other than zero, and that `look` clears. */
+  readonly registers?: readonly number[];
   /** Looks for posts that nothing has announced. True if it found one. */
   look(): boolean;
 }
@@ -23,8 +32,12 @@ const polls = new WeakMap<Host['nic'], Poll>();
 export class Poll {
   private readonly watched: Polled[] = [];
   private readonly alarm = new Alarm(LONGEST_PAUSE_MS, () => this.onAlarm());
+  private scanner: Scanner | undefined = undefined;
   private lastFind = Number.NEGATIVE_INFINITY;
   private pause = LONGEST_PAUSE_MS;
+  /** How long the last look took. */
+  private lookMs = 0;
+  private ignoresScansUntil = 0;
 
   private constructor(private readonly host: PollHost) {}
 
@@ -33,6 +46,8 @@ export class Poll {
     const poll = polls.get(host.nic) ?? new Poll(host);
     polls.set(host.nic, poll);
     poll.watched.push(polled);
+    if (polled.registers) poll.scanner ??= new Scanner(SCAN_PAUSE_MS, () => poll.onScan());
+    poll.listRegisters();
     return () => poll.forget(polled);
   }
 
@@ -47,9 +62,24 @@ export class Poll {
 
   private forget(polled: Polled): void {
     this.watched.splice(this.watched.indexOf(polled), 1);
+    this.listRegisters();
     if (this.watched.length > 0) return;
     this.alarm.close();
+    this.scanner?.close();
     polls.delete(this.host.nic);
+  }
+
+  private listRegisters(): void {
+    this.scanner?.setWords(this.watched.flatMap(({ registers = [] }) => registers));
+  }
+
+  private onScan(): void {
+    const { clock } = this.host.nic.engine;
+    clock.refresh();
+    const start = clock.now;
+    if (start < this.ignoresScansUntil) return;
+    this.alarm.start(this.onAlarm());
+    if (this.lastFind < start) this.ignoresScansUntil = start + this.lookMs * PAUSE_PER_VAIN_LOOK;
   }
 
   private onAlarm(): number {
@@ -60,7 +90,8 @@ export class Poll {
     const start = clock.now;
     for (let index = 0; index < watched.length; index++) if (watched[index].look()) this.lastFind = start;
     clock.refresh();
-    const least = Math.max((clock.now - start) * PAUSE_PER_LOOK, SHORTEST_PAUSE_MS);
+    this.lookMs = clock.now - start;
+    const least = Math.max(this.lookMs * PAUSE_PER_LOOK, SHORTEST_PAUSE_MS);
     if (engine.hasWork) host.runEngine();
     this.pause = Math.min(Math.max((start - this.lastFind) * PAUSE_PER_SILENCE, least), LONGEST_PAUSE_MS);
     return this.pause;

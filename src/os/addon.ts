@@ -68,6 +68,10 @@ interface Addon {
   receiveDatagrams(fd: number, data: Uint8Array, rows: Int32Array, count: number): number;
   sendMessage(fd: number, data: Uint8Array, fds: Int32Array): number;
   receiveMessage(fd: number, data: Uint8Array, fds: Int32Array): number;
+  /** The thread takes over the eventfd, and closes it when it ends. */
+  scanStart(fd: number, nanoseconds: number): number;
+  scanSet(scanner: number, addresses: Float64Array): void;
+  scanStop(scanner: number): void;
   watchStart(fd: number, onReady: () => void): number;
   watchHold(watcher: number, hold: 0 | 1): void;
   watchStop(watcher: number): void;

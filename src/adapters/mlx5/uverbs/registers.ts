@@ -1,13 +1,20 @@
 import type { Polled } from '../../../host/poll.js';
 import { acceptsSends } from '../../../model/attributes.js';
 import { CopyBatch } from '../../../os/copy.js';
-import { Arena, PAGE_BYTES, type SharedMemory, unmap } from '../../../os/memory.js';
+import { Arena, addressOf, PAGE_BYTES, type SharedMemory, unmap } from '../../../os/memory.js';
 import type { Mlx5Cq, Mlx5Qp } from '../device.js';
 import { RecordAt, SEND_REGISTER_BYTES, UarAt } from '../layout.js';
 import type { RingPlace } from '../ring-place.js';
 import { FileAt } from './pages.js';
 
 const BATCH = 256;
+
+/** A register's second word, which no store leaves zero. */
+const wordOf = (register: number): number => (register >> 2) + 1;
+const SEND_REGISTERS = Array.from(
+  { length: (UarAt.End - UarAt.Send) / SEND_REGISTER_BYTES },
+  (_, index) => UarAt.Send + index * SEND_REGISTER_BYTES,
+);
 
 /** The queues that have one kind of record, which are read many at a time. */
 class Recorded<Queue> {
@@ -70,12 +77,14 @@ function onArmRecord({ ring }: Mlx5Cq, view: DataView | undefined, at: number): 
 export class Registers implements Polled {
   readonly senders = new Recorded<Mlx5Qp>((qp) => qp.sends.ring.place, onSendRecord);
   readonly notifiers = new Recorded<Mlx5Cq>((cq) => cq.ring.place, onArmRecord);
+  readonly registers: readonly number[];
   private readonly mapping: ArrayBuffer;
   private readonly words: Int32Array;
 
   constructor(file: SharedMemory) {
     this.mapping = file.map(FileAt.Registers, PAGE_BYTES);
     this.words = new Int32Array(this.mapping);
+    this.registers = [UarAt.Arm, ...SEND_REGISTERS].map((at) => addressOf(this.words) + 4 * wordOf(at));
   }
 
   look(): boolean {
@@ -90,7 +99,7 @@ export class Registers implements Polled {
   }
 
   private take(at: number): boolean {
-    const word = (at >> 2) + 1;
+    const word = wordOf(at);
     return this.words[word] !== 0 && Atomics.exchange(this.words, word, 0) !== 0;
   }
 }
