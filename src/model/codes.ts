@@ -17,6 +17,8 @@ export const enum Opcode {
   MapRegion = 32,
   /** It completes once all before it have. No verb has it. */
   Nop = 33,
+  /** From its list to `remote`, which has an lkey. */
+  Copy = 34,
 }
 
 export const enum SendFlag {

@@ -38,8 +38,22 @@ export interface IndirectMemory {
   readonly mayOverhang?: boolean;
 }
 
-/** Requests know the first byte as `iova`. */
-export type Mapping = (DirectMemory | IndirectMemory) & { readonly iova: bigint; readonly access: number };
+/** Where the bytes behind a key lie. It never changes, so one that is built on others holds no loop. */
+export interface Layout {
+  readonly length: number;
+  /** How many layouts lie between it and memory. */
+  readonly depth: number;
+  /** Adds a range within `length` to `into`, or without that only looks. False if some of it has gone. */
+  gather(offset: number, length: number, into: Extents | undefined): boolean;
+}
+
+export type Mapping = (DirectMemory | IndirectMemory) & {
+  /** Requests know the first byte by it. */
+  readonly iova: bigint;
+  readonly access: number;
+  /** For a key whose bytes are converted on their way to and from memory: what requests see of that. */
+  readonly convert?: (memory: Layout) => Layout;
+};
 
 /** The rest of a request that maps a free region. */
 export type Remapping = Mapping & {

@@ -42,6 +42,7 @@ for (const [opcode, name, completion, flow, types] of [
   [Opcode.LocalInvalidate, 'invalidate', CompletionOpcode.LocalInvalidate, Flow.Local, TypeMask.Connected],
   [Opcode.MapRegion, 'map', CompletionOpcode.BindWindow, Flow.Local, TypeMask.Any],
   [Opcode.Nop, 'no_operation', CompletionOpcode.Send, Flow.Local, TypeMask.Any],
+  [Opcode.Copy, 'copy', CompletionOpcode.Send, Flow.Local, TypeMask.Any],
   [Opcode.BindWindow, 'bind', CompletionOpcode.BindWindow, Flow.Local, TypeMask.Connected],
 ] as const) {
   operations[opcode] = { name, completion, flow, types };

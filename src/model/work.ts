@@ -183,6 +183,8 @@ export class SendWork {
   /** An adapter sets this while its queue has room to spare, so that nobody waits for the slot. */
   hasRoomToSpare = false;
   mapping: Remapping | undefined = undefined;
+  /** Of a `Nop`: what its adapter does when its turn has come. It returns why it fails, if it does. */
+  effect: (() => string | undefined) | undefined = undefined;
   /** An adapter sets an error here when the entry is malformed, and may say why. */
   status = Status.Success;
   detail = StatusDetail.None;

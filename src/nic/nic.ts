@@ -131,7 +131,7 @@ export class Nic {
   }
 
   createQp(request: QpRequest): QueuePair {
-    const transport = TRANSPORTS[request.type];
+    const transport = request.transport ?? TRANSPORTS[request.type];
     if (request.type === 'ud') this.link.showMarkings?.();
     return new transport.QueuePair(this, request, transport);
   }

@@ -21,6 +21,8 @@ export interface SendSource extends Dumpable {
   retire(id: Word64): void;
   /** Shows the driver the room that `retire` made. */
   publish(): void;
+  /** The driver may have changed the requests that have not started. With `includesLast`, one has been read already. */
+  reread?(includesLast: boolean): void;
   /** Drops all that is posted. */
   clear(): void;
 }
@@ -39,6 +41,7 @@ export interface ReceiveSource extends Dumpable {
 export interface DeviceCompletion extends WorkCompletion, Readonly<FrameReport> {
   readonly isSend: boolean;
   readonly solicited: boolean;
+  readonly report?: object;
   /** Of a send's last packet. */
   readonly lastPsn: Psn;
   /** Of a datagram that was received. */

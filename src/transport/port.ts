@@ -34,6 +34,14 @@ export interface TimerSource {
 /** Whoever asks for a copy. Copies happen later, in batches, so this is how it hears of one that met unmapped memory. */
 export interface DmaClient {
   onMemoryFault(psn: Psn): void;
+  /** The data that it copies does not fit its signatures. The copy goes on. */
+  onSignatureError?(error: SignatureError): void;
+}
+
+export interface SignatureError {
+  readonly cause: string;
+  /** For the completion that reports it. */
+  readonly report: object;
 }
 
 /** Copies take effect in the order of these calls, and before any later packet or completion does. */
@@ -73,6 +81,8 @@ export interface PendingCompletion extends WorkCompletion, FrameReport {
   source: Gid;
   /** Of a write with immediate data: it has used no receive, so the id means nothing. */
   isUnsolicited: boolean;
+  /** What only the adapter that gave it understands. */
+  report: object | undefined;
 }
 
 /** A send request, from when it is read out of the ring until it completes. */
@@ -87,6 +97,9 @@ export interface NumberedWork extends SendWork {
 export interface SendQueueHandler {
   readonly nextPsn: Psn;
   readonly isIdle: boolean;
+  /** Whether it has read a request that has not started, which `dropHeld` forgets. */
+  readonly isHolding?: boolean;
+  dropHeld?(): void;
   transmit(budget: number): number;
   start(psn: Psn): void;
   flush(): void;
@@ -119,6 +132,7 @@ interface SharedPort {
   send(sender: DmaClient): void;
   /** Fails the pending completion that covers `psn`, and flushes later ones. False if none covers it. */
   failCompletion(isSend: boolean, psn: Psn): boolean;
+  reportSignatureError(isSend: boolean, error: SignatureError): void;
   /** Says why the queue pair is about to fail. */
   setCause(cause: string): void;
   /** Moves to the error state. The event is for an error that no completion reports. */
@@ -130,9 +144,13 @@ export interface RequesterPort extends SharedPort, LatenessCheck {
   /** It takes the same work requests as this type does. */
   readonly requestsOf: QpType;
   readonly number: number;
+  /** A signature error of a send moves it to the drained state, before the next request that has a fence. */
+  readonly drainsOnSignatureError: boolean;
   /** Addresses a drafted datagram, and returns the most that it may carry; -1 for an unknown address handle. */
   addressDatagram(packet: Packet, work: SendWork): number;
   fetchSend(into: NumberedWork): boolean;
+  /** Carries out a `Copy` at once. Returns why it has failed, if it has. */
+  copyLocally(work: SendWork, client: DmaClient): string | undefined;
   completeSend(work: NumberedWork, status: Status): void;
   /** A send has failed: the error state for RC, and for the others the state that stops only the send queue. */
   failSends(): void;

@@ -7,7 +7,7 @@ import { kindAt, MESSAGE_KINDS, type MessageKinds, PacketKind, Trait } from '../
 import type { Packet } from '../wire/packet.js';
 import { type Psn, packetCount, psnAdd, psnDistance } from '../wire/psn.js';
 import { MALFORMED_ENTRY, MEMORY_GONE, TOO_LONG } from './causes.js';
-import type { DmaClient, Keys, NumberedWork, RequesterPort } from './port.js';
+import type { DmaClient, Keys, NumberedWork, RequesterPort, SignatureError } from './port.js';
 
 export class Request extends SendWork implements NumberedWork {
   next: Request | undefined = undefined;
@@ -29,6 +29,7 @@ export class Request extends SendWork implements NumberedWork {
 export function prepareToFetch(work: SendWork): void {
   work.destination = undefined;
   work.mapping = undefined;
+  work.effect = undefined;
   work.hasRoomToSpare = false;
   work.cause = MALFORMED_ENTRY;
 }
@@ -71,9 +72,23 @@ export abstract class Requester implements DmaClient {
     while (this.oldest !== undefined || this.fetch() !== undefined) this.retire(Status.Flushed);
   }
 
+  /** Forgets the request that it holds, if that is its only one. */
+  dropHeld(): void {
+    if (this.isHolding && this.current === this.oldest) this.unlinkOldest();
+  }
+
   /** Forgets everything that is under way, without completions. */
   reset(): void {
     while (this.oldest !== undefined) this.unlinkOldest();
+  }
+
+  /** Whether it has read a request that has not started. It reads no further ahead than that one. */
+  get isHolding(): boolean {
+    return this.current?.started === false;
+  }
+
+  onSignatureError(error: SignatureError): void {
+    this.port.reportSignatureError(true, error);
   }
 
   onMemoryFault(psn: Psn): void {
@@ -102,7 +117,9 @@ export abstract class Requester implements DmaClient {
       if (request.status !== Status.Success) {
         if (request !== this.oldest) return undefined;
       } else if (request.flow === Flow.Local) {
+        const endsTurn = request.opcode === Opcode.Copy;
         this.retire(Status.Success);
+        if (endsTurn) return void this.port.wake();
       } else {
         return request;
       }
@@ -111,7 +128,8 @@ export abstract class Requester implements DmaClient {
 
   /** A change of keys waits for all before it, so that no retransmission can meet the changed key. */
   protected mustWait(request: Request): boolean {
-    return request.flow === Flow.Local && request !== this.oldest;
+    const isFenced = (request.flags & SendFlag.Fence) !== 0 && this.port.drainsOnSignatureError;
+    return (request.flow === Flow.Local || isFenced) && request !== this.oldest;
   }
 
   protected begin(request: Request): void {
@@ -128,9 +146,21 @@ export abstract class Requester implements DmaClient {
   private beginAny(request: Request): void {
     if (request.status === Status.Success) this.check(request);
     if (request.status !== Status.Success) return;
-    const { keys } = this.port;
-    if (request.flow !== Flow.Local) request.packets = this.packetsOf(request);
-    else if (!changeKeys(keys, request)) request.fail(Status.WindowBind, keys.refusal);
+    if (request.flow === Flow.Local) this.executeLocally(request);
+    else request.packets = this.packetsOf(request);
+  }
+
+  private executeLocally(request: Request): void {
+    const { port } = this;
+    if (request.opcode === Opcode.Nop) {
+      const cause = request.effect?.();
+      if (cause) request.fail(Status.LocalQpOperation, cause);
+    } else if (request.opcode === Opcode.Copy) {
+      const cause = port.copyLocally(request, this);
+      if (cause) request.fail(Status.LocalProtection, cause);
+    } else if (!changeKeys(port.keys, request)) {
+      request.fail(Status.WindowBind, port.keys.refusal);
+    }
   }
 
   protected draft(request: Request, kind: PacketKind): Packet {
@@ -241,7 +271,6 @@ export abstract class Requester implements DmaClient {
 }
 
 function changeKeys(keys: Keys, request: Request): boolean {
-  if (request.opcode === Opcode.Nop) return true;
   if (request.opcode === Opcode.BindWindow) return keys.bindWindow(request);
   if (request.opcode === Opcode.MapRegion) return keys.mapRegion(request.mapping);
   return keys.invalidate(request.immediate, false);

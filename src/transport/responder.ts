@@ -16,7 +16,7 @@ import {
   TOO_LONG,
   wrongPayload,
 } from './causes.js';
-import type { DmaClient, PendingCompletion, ResponderPort } from './port.js';
+import type { DmaClient, PendingCompletion, ResponderPort, SignatureError } from './port.js';
 
 /** How a request fared. Each transport has its own way to tell the peer. */
 export const enum Verdict {
@@ -40,7 +40,7 @@ export abstract class Responder implements DmaClient {
   protected holdsReceive = false;
   /** Goes with the last verdict that was not `Done`. */
   protected cause = '';
-  private readonly receive = new ReceiveWork();
+  protected readonly receive = new ReceiveWork();
   private firstPsn: Psn = 0;
   private placed = 0;
   private readonly writeStart = new KeyedAddress();
@@ -51,6 +51,10 @@ export abstract class Responder implements DmaClient {
   abstract onRequest(packet: Packet): void;
 
   abstract onMemoryFault(psn: Psn): void;
+
+  onSignatureError(error: SignatureError): void {
+    this.port.reportSignatureError(false, error);
+  }
 
   /** Takes a burst if nothing is amiss with it. If not, it must be offered packet by packet, which tells what is. */
   takeBurst(burst: Packet): boolean {
@@ -229,9 +233,9 @@ export abstract class Responder implements DmaClient {
     return this.holdsReceive;
   }
 
-  private failReceive(status: Status): void {
-    this.port.completeReceive(this.receive, status, this.firstPsn, this.firstPsn);
+  protected failReceive(status: Status): PendingCompletion {
     this.holdsReceive = false;
+    return this.port.completeReceive(this.receive, status, this.firstPsn, this.firstPsn);
   }
 }
 

@@ -196,9 +196,9 @@ static bool is_unsupported(const void *made) { return !made && (errno == EOPNOTS
 static void unsupported_commands(char **arguments) {
   begin();
   uint32_t in[64] = {0}, out[16];
-  struct mlx5dv_mkey_init_attr signing = {l.pd, MLX5DV_MKEY_INIT_ATTR_FLAGS_INDIRECT | MLX5DV_MKEY_INIT_ATTR_FLAGS_BLOCK_SIGNATURE, 4};
+  struct mlx5dv_mkey_init_attr encrypting = {l.pd, MLX5DV_MKEY_INIT_ATTR_FLAGS_INDIRECT | MLX5DV_MKEY_INIT_ATTR_FLAGS_CRYPTO, 4};
   MUST(is_unsupported(mlx5dv_devx_obj_create(l.context, in, sizeof in, out, sizeof out)));
-  MUST(is_unsupported(mlx5dv_create_mkey(&signing)));
+  MUST(is_unsupported(mlx5dv_create_mkey(&encrypting)));
   MUST(is_unsupported(mlx5dv_alloc_var(l.context, 0)));
   MUST(is_unsupported(ibv_create_counters(l.context, &(struct ibv_counters_init_attr){0})));
   MUST(is_unsupported(ibv_alloc_null_mr(l.pd)));

@@ -60,6 +60,11 @@ function opcodeOf({ status, isSend, opcode, flags }: DeviceCompletion): CqeOpcod
   return flags & CompletionFlag.Invalidated ? CqeOpcode.ReceivedWithInvalidate : CqeOpcode.Received;
 }
 
+export interface CompletionReport {
+  /** Adds to an entry that has been filled as usual. Returns its opcode, unless that is the usual one too. */
+  write(view: DataView, at: number, status: Status): CqeOpcode | undefined;
+}
+
 /** Turns completions into entries. Their ids are those that `SendEntries` and `ReceiveRing` gave the requests. */
 export class CompletionEntries implements CompletionSink {
   /** By QPN, for receives that came from a shared queue. */
@@ -80,7 +85,8 @@ export class CompletionEntries implements CompletionSink {
     if (at < 0) return false;
     if (this.compressor?.compress(at, completion)) return true;
     this.fill(at, completion);
-    this.ring.seal(at, opcodeOf(completion), completion.solicited ? CqeFlag.Solicited : 0);
+    const own = (completion.report as CompletionReport | undefined)?.write(this.ring.stage.view, at, completion.status);
+    this.ring.seal(at, own ?? opcodeOf(completion), completion.solicited ? CqeFlag.Solicited : 0);
     return true;
   }
 

@@ -19,6 +19,8 @@ import { type ReceivePlace, ReceiveRing } from './receive-ring.js';
 import type { RingPlace } from './ring-place.js';
 import { SendEntries } from './send-entries.js';
 import { SendRing } from './send-ring.js';
+import { TagQueue, type TagRequest } from './tags/queue.js';
+import { reportTagEvent } from './tags/responder.js';
 
 /** Half of what a 16-bit counter can tell apart. */
 export const LARGEST_RING = 32_768;
@@ -90,8 +92,15 @@ export class Mlx5Srq {
   readonly srq: SharedReceiveQueue;
   readonly ring: ReceiveRing;
   readonly maxSge: number;
+  readonly tags: TagQueue | undefined;
 
-  constructor(nic: Nic, pd: ProtectionDomain, place: ReceivePlace, onEvent: EventListener, xrc?: XrcBinding) {
+  constructor(
+    nic: Nic,
+    pd: ProtectionDomain,
+    place: ReceivePlace,
+    onEvent: EventListener,
+    { xrc, tags }: { xrc?: XrcBinding; tags?: TagRequest } = {},
+  ) {
     this.maxSge = (place.entryBytes - place.headerBytes) / DataAt.End;
     checkReceivePlace(place);
     nic.admit(pd.run, 'create_srq');
@@ -100,10 +109,12 @@ export class Mlx5Srq {
       onEvent('srq_err');
     });
     this.srq = nic.createSrq(pd, this.ring, onEvent, xrc);
+    this.tags = tags && new TagQueue(nic, this.srq, tags);
   }
 
   destroy(): void {
     this.srq.destroy();
+    this.tags?.destroy();
   }
 }
 
@@ -118,6 +129,7 @@ export interface Mlx5QpRequest extends Omit<QpRequest, 'sendCq' | 'receiveCq' | 
 }
 
 export class Mlx5Qp {
+  readonly request: Mlx5QpRequest;
   readonly qp: QueuePair;
   readonly capacity: QpCapacity;
   readonly sends: SendEntries;
@@ -126,9 +138,13 @@ export class Mlx5Qp {
 
   constructor(
     private readonly nic: Nic,
-    readonly request: Mlx5QpRequest,
+    given: Mlx5QpRequest,
   ) {
-    const { pd, srq, type, receives, capacity } = request;
+    const { pd, srq, type, receives, capacity } = given;
+    const tags = srq?.tags;
+    const request = tags ? { ...given, receiveCq: tags.cq } : given;
+    const ofTags = tags?.partsOf(type, request.sends.count > 0);
+    this.request = request;
     checkCount('the size of a send ring', request.sends.count, LARGEST_SEND_RING);
     checkReceivePlace(receives);
     checkRange('maxSendSge', capacity.maxSendSge, 0, LIMITS.maxSge);
@@ -148,7 +164,9 @@ export class Mlx5Qp {
       receives: srq?.srq ?? (this.receives as ReceiveRing),
       // The driver marks every entry itself.
       signalAll: false,
+      ...ofTags,
     });
+    this.sends.tags = tags && { list: tags.list, report: (detail) => reportTagEvent(this.qp, detail) };
     request.receiveCq.entries.userIndices.set(this.qp.number, receives.userIndex);
   }
 

@@ -1,11 +1,15 @@
 /** mlx5 has one kind of entry for all that changes a key: binding a window, laying out an indirect key, invalidating. */
+
 import { Access, Opcode } from '../../model/codes.js';
-import type { IndirectElement, IndirectMemory } from '../../model/mapping.js';
+import type { IndirectElement, IndirectMemory, Layout } from '../../model/mapping.js';
 import type { SendWork } from '../../model/work.js';
 import { type Keyed, MemoryWindow, Region } from '../../nic/memory/regions.js';
+import type { Nic } from '../../nic/nic.js';
+import type { ProtectionDomain } from '../../nic/resources.js';
 import {
   ACCESS_CHANGE_SHIFT,
   DataAt,
+  KEY_HAS_SIGNATURES,
   KEY_IS_FREE,
   KeyAccess,
   KeyContextAt,
@@ -17,12 +21,18 @@ import {
   UmrChange,
   UmrFlag,
 } from './layout.js';
+import type { Signature } from './signatures/domains.js';
+import { BsfAt, readSignature } from './signatures/format.js';
+import { SignatureKey } from './signatures/key.js';
 
 interface Settings {
   readonly memory: IndirectMemory | undefined;
   readonly access: number;
   readonly iova: bigint;
+  readonly signature?: Signature;
 }
+
+const CUT_SHORT = 'the UMR entry is cut short, or its layout is not inline';
 
 /** An entry changes only the fields in its mask, and a key keeps the others even while it is free. */
 const settings = new WeakMap<Keyed, Settings>();
@@ -37,18 +47,21 @@ const accessOf = (bits: number): number =>
   (bits & KeyAccess.RemoteWrite ? Access.RemoteWrite : 0) |
   (bits & KeyAccess.RemoteAtomic ? Access.RemoteAtomic : 0);
 
-/** Reads from behind the control segment. `target` is the key that it names, if its domain has it. False if it is malformed. */
+/** Reads from behind the control segment. Returns what is wrong with it, if anything is. */
 export function readKeyChange(
-  target: Keyed | undefined,
+  nic: Nic,
+  pd: ProtectionDomain,
   view: DataView,
   at: number,
   end: number,
   into: SendWork,
-): boolean {
+): string | undefined {
+  const named = nic.keys.findByIndex(into.immediate);
+  const target = named?.pd === pd ? named : undefined;
   const context = at + UmrAt.End;
   const layout = context + KeyContextAt.End;
   const layoutEnd = layout + SEGMENT_BYTES * view.getUint16(at + UmrAt.LayoutSegments);
-  if (layoutEnd > end || !(view.getUint8(at + UmrAt.Flags) & UmrFlag.Inline)) return false;
+  if (layoutEnd > end || !(view.getUint8(at + UmrAt.Flags) & UmrFlag.Inline)) return CUT_SHORT;
   const changes = view.getInt32(at + UmrAt.Changes);
   const frees = (changes & UmrChange.Free) !== 0 && (view.getUint8(context + KeyContextAt.State) & KEY_IS_FREE) !== 0;
   const isWindow = target instanceof MemoryWindow;
@@ -56,15 +69,15 @@ export function readKeyChange(
   if (frees && (!isWindow || changes & UmrChange.Qpn)) {
     into.opcode = Opcode.LocalInvalidate;
   } else if (isWindow) {
-    if (!frees && layoutEnd === layout) return false;
+    if (!frees && layoutEnd === layout) return CUT_SHORT;
     readBinding(view, context, frees, into);
   } else if (target instanceof Region && target.isFast) {
-    return readMapping(target, view, at, layoutEnd, into);
+    return readMapping(target, SignatureKey.of(nic.engine.dma.converters, target), view, { at, layoutEnd, end }, into);
   } else {
     // With no mapping, the NIC refuses it.
     into.opcode = Opcode.MapRegion;
   }
-  return true;
+  return undefined;
 }
 
 function readBinding(view: DataView, context: number, unbinds: boolean, into: SendWork): void {
@@ -84,24 +97,55 @@ function readBinding(view: DataView, context: number, unbinds: boolean, into: Se
   binding.length.read(view, context + KeyContextAt.Length, false);
 }
 
-function readMapping(target: Keyed, view: DataView, at: number, layoutEnd: number, into: SendWork): boolean {
+interface Bounds {
+  readonly at: number;
+  readonly layoutEnd: number;
+  readonly end: number;
+}
+
+/** What the key's signatures are after the entry, or else what is wrong with it. */
+function readSignatureChange(
+  target: Keyed,
+  view: DataView,
+  { at, layoutEnd, end }: Bounds,
+): Signature | string | undefined {
+  const before = settings.get(target)?.signature;
+  if (!(view.getInt32(at + UmrAt.Changes) & UmrChange.HasSignatures)) return before;
+  if (!(view.getUint8(at + UmrAt.End + KeyContextAt.Domain) & KEY_HAS_SIGNATURES)) return undefined;
+  if (view.getUint16(at + UmrAt.FormatSegments) === 0) return before ?? 'it turns signatures on, and has no BSF';
+  return layoutEnd + BsfAt.End > end ? CUT_SHORT : readSignature(target.pd, view, layoutEnd);
+}
+
+function readMapping(
+  target: Keyed,
+  signed: SignatureKey | undefined,
+  view: DataView,
+  bounds: Bounds,
+  into: SendWork,
+): string | undefined {
+  const { at, layoutEnd } = bounds;
   const context = at + UmrAt.End;
   const layout = context + KeyContextAt.End;
   const changes = view.getInt32(at + UmrAt.Changes);
   const before = settings.get(target) ?? INITIAL;
   const memory = layoutEnd > layout ? readLayout(view, layout, layoutEnd) : before.memory;
-  if (layoutEnd > layout && memory === undefined) return false;
+  if (layoutEnd > layout && memory === undefined) return CUT_SHORT;
+  const signature = readSignatureChange(target, view, bounds);
+  if (typeof signature === 'string') return signature;
+  if (signature && !signed) return 'it has signatures for a key that was made without bsf_en';
   const named = accessOf(changes >> ACCESS_CHANGE_SHIFT);
   const access = (accessOf(view.getUint8(context + KeyContextAt.Access)) & named) | (before.access & ~named);
   const iova = changes & UmrChange.Start ? view.getBigUint64(context + KeyContextAt.Start) : before.iova;
-  settings.set(target, { memory, access, iova });
+  settings.set(target, { memory, access, iova, signature });
   // Rights that are set before any memory take effect with it.
-  if (memory === undefined) return true;
+  if (memory === undefined) return undefined;
   const tag = changes & UmrChange.Tag ? view.getUint8(context + KeyContextAt.Tag) : into.immediate & 0xff;
   const replaces = !(view.getUint8(at + UmrAt.Flags) & UmrFlag.CheckFree);
+  const acknowledgesError = (changes & UmrChange.SignatureErrors) !== 0;
+  const convert = signed && ((plain: Layout): Layout => signed.configure(plain, signature, acknowledgesError));
   into.opcode = Opcode.MapRegion;
-  into.mapping = { ...memory, access, iova, key: (into.immediate & ~0xff) | tag, replaces };
-  return true;
+  into.mapping = { ...memory, access, iova, key: (into.immediate & ~0xff) | tag, replaces, convert };
+  return undefined;
 }
 
 function readLayout(view: DataView, start: number, end: number): IndirectMemory | undefined {

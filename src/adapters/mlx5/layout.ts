@@ -50,8 +50,12 @@ export const enum SendOpcode {
   Read = 0x10,
   CompareAndSwap = 0x11,
   FetchAndAdd = 0x12,
+  SetPsv = 0x20,
   /** User-mode memory registration: it changes a key. */
   Umr = 0x25,
+  TagList = 0x28,
+  /** Memory-to-memory offload. */
+  Mmo = 0x2f,
 }
 
 /** The first segment of every send entry. */
@@ -137,6 +141,21 @@ export const enum DataAt {
 
 export const INLINE_DATA = 1 << 31;
 
+/** An MMO entry with this modifier copies. After the control segment come its metadata, and two data segments. */
+export const MMO_COPY = 1;
+export const LARGEST_COPY = 2 << 20;
+
+export const enum CopyAt {
+  From = 16,
+  To = 32,
+  End = 48,
+}
+
+export const enum PsvAt {
+  Number = 0,
+  End = 16,
+}
+
 /** This key ends a scatter list that is shorter than its entry. */
 export const END_OF_LIST = 0x100;
 
@@ -150,6 +169,8 @@ export const enum LinkAt {
 export const enum UmrAt {
   Flags = 0,
   LayoutSegments = 4,
+  /** Those of the signatures' format, which follows the layout. */
+  FormatSegments = 6,
   /** The lower half of the mask of `UmrChange`s. */
   Changes = 12,
   End = 48,
@@ -162,6 +183,8 @@ export const enum UmrFlag {
 
 export const enum UmrChange {
   Start = 1 << 6,
+  SignatureErrors = 1 << 9,
+  HasSignatures = 1 << 12,
   Tag = 1 << 13,
   Qpn = 1 << 14,
   Free = 1 << 29,
@@ -184,6 +207,8 @@ export const enum KeyContextAt {
 }
 
 export const KEY_IS_FREE = 0x40;
+/** At `KeyContextAt.Domain`. */
+export const KEY_HAS_SIGNATURES = 0x40;
 
 export const enum KeyAccess {
   LocalWrite = 0x08,
@@ -218,6 +243,10 @@ export const enum CqeAt {
   PacketFlags = 28,
   UserIndex = 32,
   Immediate = 36,
+  /** 1 with tag matching, which has the next two. */
+  Application = 40,
+  TagEvent = 41,
+  TagIndex = 42,
   /** In the title of a compressed session, the number of its completions. */
   Length = 44,
   Timestamp = 48,
@@ -239,6 +268,8 @@ export const enum CqeOpcode {
   ReceivedWithImmediate = 3,
   ReceivedWithInvalidate = 4,
   Resized = 5,
+  NoPacket = 6,
+  SignatureError = 12,
   SendError = 13,
   ReceiveError = 14,
   Invalid = 15,

@@ -19,17 +19,25 @@ import {
   COUNTER_MASK,
   ControlAt,
   ControlFlag,
+  CopyAt,
   DataAt,
   EthernetAt,
   EXTENDED_ADDRESS,
   INLINE_DATA,
+  LARGEST_COPY,
+  MMO_COPY,
   NUMBER_MASK,
+  PsvAt,
   RemoteAt,
   SEGMENT_BYTES,
   SendOpcode,
   XrcAt,
 } from './layout.js';
 import type { SendRing } from './send-ring.js';
+import { checkPsv } from './signatures/psv.js';
+import type { TagReport } from './tags/layout.js';
+import type { TagList } from './tags/list.js';
+import { readListOperation } from './tags/list-entries.js';
 
 const OPCODES: (Opcode | undefined)[] = [];
 OPCODES[SendOpcode.Nop] = Opcode.Nop;
@@ -61,6 +69,8 @@ const flagsOf = (control: number): number =>
 
 /** Turns send entries into requests. An id is the entry's opcode above the user index, and then its counter. */
 export class SendEntries implements SendSource {
+  /** Present if its queue pair has a shared receive queue that matches tags. */
+  tags: { readonly list: TagList; report(report: TagReport): void } | undefined = undefined;
   private readonly destinations: Destinations;
 
   constructor(
@@ -103,6 +113,10 @@ export class SendEntries implements SendSource {
     this.ring.onProgress?.();
   }
 
+  reread(includesLast: boolean): void {
+    this.ring.reread(includesLast);
+  }
+
   clear(): void {
     this.ring.clear();
   }
@@ -129,19 +143,49 @@ export class SendEntries implements SendSource {
   }
 
   private readSegments(code: SendOpcode, start: number, into: SendWork): void {
-    const { mirror, entryEnd } = this.ring;
-    if (code === SendOpcode.Umr) {
-      const key = this.nic.keys.findByIndex(into.immediate);
-      if (!readKeyChange(key?.pd === this.pd ? key : undefined, mirror.view, start, entryEnd, into)) {
-        refuse(into, 'the UMR entry is cut short, or its layout is not inline');
-      }
-    } else if (into.opcode !== Opcode.Nop) {
-      let at = this.readTransport(start, into);
-      if (at !== MALFORMED && hasRemoteSegment(into.opcode)) at = this.readRemote(at, into);
-      if (at !== MALFORMED) this.readData(at, into);
-    } else if (code !== SendOpcode.Nop) {
-      refuse(into, `the device has no opcode ${hex(code)}`);
+    if (into.opcode === Opcode.Nop) {
+      const refusal = this.readLocal(code, start, into);
+      if (refusal) refuse(into, refusal);
+      return;
     }
+    let at = this.readTransport(start, into);
+    if (at !== MALFORMED && hasRemoteSegment(into.opcode)) at = this.readRemote(at, into);
+    if (at !== MALFORMED) this.readData(at, into);
+  }
+
+  /** An entry that sends nothing. Returns what is wrong with it, if anything is. */
+  private readLocal(code: SendOpcode, at: number, into: SendWork): string | undefined {
+    const { nic, pd, tags } = this;
+    const { mirror, entryEnd } = this.ring;
+    const { view } = mirror;
+    if (code === SendOpcode.Umr) return readKeyChange(nic, pd, view, at, entryEnd, into);
+    if (code === SendOpcode.Mmo) return this.readCopy(at, into);
+    if (code === SendOpcode.SetPsv) {
+      if (at + PsvAt.End > entryEnd) return 'the entry ends before its PSV segment does';
+      return checkPsv(pd, view.getInt32(at + PsvAt.Number));
+    }
+    if (code !== SendOpcode.TagList)
+      return code === SendOpcode.Nop ? undefined : `the device has no opcode ${hex(code)}`;
+    if (!tags) return 'a list operation needs a queue pair whose shared receive queue matches tags';
+    const effect = readListOperation(tags.list, view, at, entryEnd, tags.report);
+    if (typeof effect === 'string') return effect;
+    into.effect = effect;
+    return undefined;
+  }
+
+  private readCopy(at: number, into: SendWork): string | undefined {
+    const { view } = this.ring.mirror;
+    const [from, to] = [at + CopyAt.From, at + CopyAt.To];
+    if (view.getUint8(at - ControlAt.End + ControlAt.Modifier) !== MMO_COPY) return 'the device has no MMO but copying';
+    if (at + CopyAt.End > this.ring.entryEnd) return 'the entry ends before its two data segments do';
+    const length = view.getUint32(from + DataAt.Length);
+    if (length === 0 || length > LARGEST_COPY || length > view.getUint32(to + DataAt.Length))
+      return `a copy has from 1 to ${LARGEST_COPY} bytes, and no more than its target`;
+    into.opcode = Opcode.Copy;
+    into.list.add(length, view.getInt32(from + DataAt.Key)).address.read(view, from + DataAt.Address, false);
+    into.remote.key = view.getInt32(to + DataAt.Key);
+    into.remote.address.read(view, to + DataAt.Address, false);
+    return undefined;
   }
 
   private readAddress(at: number, into: SendWork): number {

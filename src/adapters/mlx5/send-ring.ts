@@ -27,6 +27,8 @@ export class SendRing {
   retired = 0;
   /** Where the entry that `next` found ends. If its size is impossible, that is where it starts. */
   entryEnd = 0;
+  /** What `fetched` was before that entry. */
+  lastFetched = 0;
   onProgress: (() => void) | undefined = undefined;
   private readonly record: MirroredRing;
   private readonly mark: MirroredRing | undefined;
@@ -75,10 +77,19 @@ export class SendRing {
     const fits = segments > 0 && segments * SEGMENT_BYTES <= LARGEST_SEND_ENTRY && blocksOf(segments) <= waiting;
     this.entryEnd = fits ? at + segments * SEGMENT_BYTES : at;
     if (this.entryEnd > ringBytes) bytes.copyWithin(ringBytes, 0, this.entryEnd - ringBytes);
+    this.lastFetched = this.fetched;
     // After a bad size nobody can tell where the next entry starts.
     this.blocks[slot] = fits ? blocksOf(segments) : waiting;
     this.fetched = (this.fetched + this.blocks[slot]) & WIDE_MASK;
     return at;
+  }
+
+  /** Copies again the entries that `next` has not found, and with `includesLast` the last that it has. */
+  reread(includesLast: boolean): void {
+    if (includesLast) this.fetched = this.lastFetched;
+    const waiting = (this.posted - this.fetched) & WIDE_MASK;
+    if (waiting > 0 && !this.mirror.load(this.fetched * BLOCK_BYTES, waiting * BLOCK_BYTES))
+      this.break('its ring is not mapped');
   }
 
   retire(): void {

@@ -18,8 +18,8 @@ export { encodeChanges };
 const FIELD_MASKS = { retryCount: 7, rnrRetry: 7, minRnrTimer: 31, timeout: 31 } as const;
 
 /** Drivers round the depths for reads and atomics up to a power of two. */
-export function decodeChanges(fields: Fields, { isSoftware }: Family): QpChanges {
-  const changes = decodeAttributes(fields.attr_mask, fields, () => decodePath(fields.dest));
+export function decodeChanges(fields: Fields, { isSoftware }: Family, path?: Path): QpChanges {
+  const changes = decodeAttributes(fields.attr_mask, fields, () => path ?? decodePath(fields.dest));
   // As in Linux, a later path names the port too, which only RC may then change.
   if (changes.path && changes.state !== 'rtr') changes.port ??= PORT_NUMBER;
   if (changes.remoteQpn) changes.remoteQpn &= 0xffffff;

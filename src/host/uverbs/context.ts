@@ -1,3 +1,4 @@
+import type { Path } from '../../model/attributes.js';
 import { PORT_NUMBER, type QpCapacity, type QpChanges } from '../../model/attributes.js';
 import { EVENT_TYPES, type EventListener, type EventType } from '../../model/codes.js';
 import { invalid, VerbsError } from '../../model/errors.js';
@@ -74,6 +75,8 @@ export interface CqInit {
 
 export interface SrqInit<Cq = DeviceCq> {
   readonly xrc?: { readonly domain: ProtectionDomain; readonly cq: Cq };
+  /** Of a queue that matches tags. */
+  readonly tags?: { readonly count: number; readonly cq: Cq };
   readonly pd: ProtectionDomain;
   readonly size: number;
   readonly maxSge: number;
@@ -169,6 +172,8 @@ export abstract class Context<
   describeAddressHandle?(handle: AddressHandle): Buffer;
   /** The provider's part of the response to the extended query. */
   describeDevice?(): Buffer;
+  /** The path of a queue pair that the provider makes for its own use, and connects to itself without a GID. */
+  pathOfInternalQp?(userQp: UserQp<Qp>, remoteQpn: number): Path | undefined;
   onCqDestroyed?(cq: Cq): void;
   onQpCreated?(userQp: UserQp<Qp>): void;
   onQpDestroyed?(userQp: UserQp<Qp>): void;

@@ -20,7 +20,7 @@ import { type Command, CommandCode, type Handler, type Handlers, unsupported } f
 import type { Context, DeviceQp, QpInit } from './context.js';
 import { EventSource } from './events.js';
 import { adviseIfSelfConnected } from './own-gid.js';
-import { awaitPath } from './resolution.js';
+import { awaitPeer } from './resolution.js';
 import { type QpListeners, UserQp } from './user-qp.js';
 
 /** By `enum ibv_qp_type`. */
@@ -96,9 +96,9 @@ function createQp(context: Context, command: Command, request: QpFields): Givens
 const modifyQp: Handler = (context, command) => {
   const fields = command.read(MODIFY_QP);
   const userQp = context.qps.get(fields.qp_handle);
-  const changes = decodeChanges(fields, context.family);
-  if (changes.path && userQp.qp.followsPath)
-    awaitPath(context, command.call, changes.path, { qpn: userQp.qp.number, remoteQpn: changes.remoteQpn });
+  const ownPath = fields.dest.is_global ? undefined : context.pathOfInternalQp?.(userQp, fields.dest_qp_num);
+  const changes = decodeChanges(fields, context.family, ownPath);
+  awaitPeer(context, command.call, userQp.qp, changes);
   context.modifyQp(userQp, changes, command);
   if (changes.sendPsn !== undefined) adviseIfSelfConnected(userQp.qp);
   if (acceptsSends(userQp.qp.attributes.state)) userQp.allow(command.call.client.doorbell);

@@ -1,8 +1,10 @@
 /** Linux holds a verb that names a destination until its neighbour has answered. Here the calling thread waits, and no other. */
-import type { Path } from '../../model/attributes.js';
+
+import type { Path, QpChanges } from '../../model/attributes.js';
 import { type ErrorCode, VerbsError } from '../../model/errors.js';
 import type { Nic } from '../../nic/nic.js';
 import { SHARED_ADDRESS } from '../../nic/port.js';
+import type { QueuePair } from '../../nic/queues/queue-pair.js';
 import { type Call, type Client, Retry } from '../call.js';
 import { ReplyAction } from '../shim-protocol.js';
 import type { Context } from './context.js';
@@ -22,6 +24,11 @@ const waits = new WeakMap<Client, Map<string, number>>();
 /** Whether a queue pair of this NIC, other than the one that connects, can be meant. */
 const hasLocalPeer = ({ queuePairs }: Nic, { qpn, remoteQpn = qpn }: Ends): boolean =>
   remoteQpn !== qpn && queuePairs.get(remoteQpn) !== undefined;
+
+/** For any change to a queue pair. */
+export function awaitPeer(context: Context, call: Call, qp: QueuePair, { path, remoteQpn }: QpChanges): void {
+  if (path && qp.followsPath) awaitPath(context, call, path, { qpn: qp.number, remoteQpn });
+}
 
 /** An address handle has no `ends`. */
 export function awaitPath({ nic, run }: Context, { client }: Call, path: Path, ends?: Ends): void {

@@ -34,11 +34,11 @@ export function createSrq(
   context: Context,
   command: Command,
   request: ValuesOf<typeof CREATE_SRQ>,
-  xrc?: SrqInit['xrc'],
+  kind: Pick<SrqInit, 'xrc' | 'tags'> = {},
 ): void {
   const events = new EventSource(request.user_handle);
   const pd = context.pds.get(request.pd_handle);
-  const init = { pd, xrc, size: request.max_wr, maxSge: request.max_sge, onEvent: context.listenerFor(events) };
+  const init = { ...kind, pd, size: request.max_wr, maxSge: request.max_sge, onEvent: context.listenerFor(events) };
   const device = context.createSrq(init, command);
   command.respond(CREATED_SRQ, {
     srq_handle: addSrq(context, device, events),

@@ -124,7 +124,7 @@ const XRC_COMMANDS: Handlers = {
     const request = command.read(CREATE_TYPED_SRQ, CREATED_SRQ);
     if (request.srq_type !== XRC_SRQ_TYPE) return SRQ_COMMANDS[CommandCode.CreateTypedSrq](context, command);
     const domain = context.xrcDomains.get(request.xrcd_handle, 'EINVAL').pd;
-    createSrq(context, command, request, { domain, cq: context.cqs.get(request.cq_handle).device });
+    createSrq(context, command, request, { xrc: { domain, cq: context.cqs.get(request.cq_handle).device } });
   },
 
   [CommandCode.OpenQp](context, command) {

@@ -58,6 +58,12 @@ export class Outbox {
     route.post(outgoing);
   }
 
+  /** Counts a copy that sends no packet towards the batch's size. */
+  charge(bytes: number): void {
+    this.packets++;
+    this.bytes += bytes;
+  }
+
   /** For a route: plans the copy of a packet's payload into its frame. The packet is `outgoing`, or part of that. */
   gather(outgoing: OutgoingPacket, packet: Packet, arena: Arena, offset: number): void {
     if (packet.payloadLength === 0) return;

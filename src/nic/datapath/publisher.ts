@@ -1,11 +1,13 @@
 import { CompletionOpcode, Status, StatusDetail } from '../../model/codes.js';
 import { Batch, Fifo } from '../../model/collections.js';
 import { Gid } from '../../model/gid.js';
-import { type Word64, WorkCompletion } from '../../model/work.js';
+import { Word64, WorkCompletion } from '../../model/work.js';
 import { type Psn, psnDistance } from '../../wire/psn.js';
 import type { CompletionQueue } from '../queues/completion-queue.js';
 import type { QueuePair } from '../queues/queue-pair.js';
 import type { DeviceCompletion } from '../seam.js';
+
+const NO_REQUEST = new Word64();
 
 export class StagedCompletion extends WorkCompletion implements DeviceCompletion {
   qp: QueuePair | undefined = undefined;
@@ -14,6 +16,7 @@ export class StagedCompletion extends WorkCompletion implements DeviceCompletion
   psnSpace: object | undefined = undefined;
   isSend = false;
   solicited = false;
+  report: object | undefined = undefined;
   firstPsn: Psn = 0;
   lastPsn: Psn = 0;
   source = Gid.ZERO;
@@ -56,7 +59,16 @@ export class Publisher {
     completion.solicited = false;
     completion.detail = StatusDetail.None;
     completion.isUnsolicited = false;
+    completion.report = undefined;
     completion.frameFlags = 0;
+    return completion;
+  }
+
+  /** A completion that ends no request, and only carries an adapter's `report`. */
+  stageReport(qp: QueuePair, isSend: boolean, report: object): StagedCompletion {
+    const completion = this.stage(qp, isSend, NO_REQUEST, Status.Success);
+    completion.psnSpace = undefined;
+    completion.report = report;
     return completion;
   }
 

@@ -3,6 +3,7 @@ import { CopyBatch, CopyField } from '../../os/copy.js';
 import { Arena } from '../../os/memory.js';
 import type { Copier, DmaClient } from '../../transport/port.js';
 import type { Psn } from '../../wire/psn.js';
+import { Converters, isConverted, type Place } from './converters.js';
 
 const MAX_COPIES = 1024;
 const SCRATCH_BYTES = 16_384;
@@ -18,11 +19,13 @@ export interface CopyDelegate {
 /** The NIC's one way into memory: a list of copies that the addon carries out in one call. */
 export class Dma implements Copier {
   delegate: CopyDelegate | undefined = undefined;
+  readonly converters = new Converters();
   private readonly batch = new CopyBatch(MAX_COPIES);
   private readonly clients = new Array<DmaClient | undefined>(MAX_COPIES).fill(undefined);
   private readonly psns = new Int32Array(MAX_COPIES);
   private readonly scratch = new Arena(SCRATCH_BYTES);
   private readonly inScratch = new Extents();
+  private transit = new Arena(8);
   private scratchUsed = 0;
   private faults: { client: DmaClient; psn: Psn }[] = [];
   private hasLoadFaulted = false;
@@ -34,11 +37,18 @@ export class Dma implements Copier {
     for (let fromIndex = 0, toIndex = 0; fromIndex < from.count && toIndex < to.count; ) {
       if (batch.count === MAX_COPIES) this.run();
       const length = Math.min(from.length(fromIndex) - fromDone, to.length(toIndex) - toDone);
-      this.clients[batch.count] = client;
-      this.psns[batch.count] = psn;
-      const row = batch.addRow(from.space(fromIndex), to.space(toIndex), length);
-      batch.rows[row + CopyField.From] = from.address(fromIndex) + fromDone;
-      batch.rows[row + CopyField.To] = to.address(toIndex) + toDone;
+      const fromSpace = from.space(fromIndex);
+      const toSpace = to.space(toIndex);
+      if (isConverted(fromSpace) || isConverted(toSpace)) {
+        const source = { space: fromSpace, address: from.address(fromIndex) + fromDone };
+        this.convert(source, { space: toSpace, address: to.address(toIndex) + toDone }, length, client, psn);
+      } else {
+        this.clients[batch.count] = client;
+        this.psns[batch.count] = psn;
+        const row = batch.addRow(fromSpace, toSpace, length);
+        batch.rows[row + CopyField.From] = from.address(fromIndex) + fromDone;
+        batch.rows[row + CopyField.To] = to.address(toIndex) + toDone;
+      }
       fromDone += length;
       toDone += length;
       if (fromDone === from.length(fromIndex)) {
@@ -76,6 +86,20 @@ export class Dma implements Copier {
     return !this.hasLoadFaulted;
   }
 
+  /** Copies now, by way of this process, so that both sides may lie in others. False if that faults. */
+  move(from: Extents, to: Extents, length: number, client: DmaClient): boolean {
+    if (this.transit.bytes.length < length) this.transit = new Arena(length);
+    const own = new Extents();
+    own.setWithin(this.transit, 0, length);
+    const mover: DmaClient = { onMemoryFault() {}, onSignatureError: (error) => client.onSignatureError?.(error) };
+    const copyNow = (source: Extents, target: Extents): boolean => {
+      this.copy(source, target, mover, 0);
+      this.run();
+      return this.faults.every((fault) => fault.client !== mover);
+    };
+    return copyNow(from, own) && copyNow(own, to);
+  }
+
   /** Carries out all copies, and reports faults. Only here, so that no state machine is interrupted by one. True if there was one. */
   finish(): boolean {
     this.run();
@@ -85,6 +109,16 @@ export class Dma implements Copier {
     this.faults = [];
     for (const { client, psn } of faults) client.onMemoryFault(psn);
     return true;
+  }
+
+  private convert(from: Place, to: Place, length: number, client: DmaClient | undefined, psn: Psn): void {
+    this.run();
+    if (!this.converters.copy(from, to, length, client)) this.noteFault(client, psn);
+  }
+
+  private noteFault(client: DmaClient | undefined, psn: Psn): void {
+    if (client === undefined) this.hasLoadFaulted = true;
+    else this.faults.push({ client, psn });
   }
 
   private reserve(length: number): number {
@@ -105,10 +139,7 @@ export class Dma implements Copier {
 
   private collectFaults(count: number): void {
     for (let index = 0; index < count; index++) {
-      if (!this.batch.hasFaultedAt(index)) continue;
-      const client = this.clients[index];
-      if (client === undefined) this.hasLoadFaulted = true;
-      else this.faults.push({ client, psn: this.psns[index] });
+      if (this.batch.hasFaultedAt(index)) this.noteFault(this.clients[index], this.psns[index]);
     }
   }
 }

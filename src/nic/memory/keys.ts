@@ -33,6 +33,15 @@ export class QueuePairKeys implements Keys {
     return this.findInList(this.receivePd, list, offset, length, Access.LocalWrite, into);
   }
 
+  /** The target of a copy, which has an lkey. */
+  findCopyTarget(target: KeyedAddress, length: number, into: Extents): boolean {
+    const region = this.table.findLocal(target.key);
+    if (region === undefined) return this.refuseUnknown('lkey', target.key);
+    return (
+      this.opens('lkey', region, this.pd, Access.LocalWrite) && this.locate('lkey', region, target, 0, length, into)
+    );
+  }
+
   findRemote(target: KeyedAddress, offset: number, length: number, access: number, into: Extents | undefined): boolean {
     into?.clear();
     if (length === 0) return true;

@@ -1,14 +1,7 @@
-/** Where the bytes behind a key lie. A layout never changes, so one that is built on others holds no loop. */
 import type { Extents } from '../../model/extents.js';
-import type { AddressSpace, DirectMemory, Segment } from '../../model/mapping.js';
+import type { AddressSpace, DirectMemory, Layout, Segment } from '../../model/mapping.js';
 
-export interface Layout {
-  readonly length: number;
-  /** How many layouts lie between it and memory. */
-  readonly depth: number;
-  /** Adds a range within `length` to `into`, or without that only looks. False if some of it has gone. */
-  gather(offset: number, length: number, into: Extents | undefined): boolean;
-}
+export type { Layout };
 
 /** Where each of a list of pieces begins, if they are laid end to end. */
 class Offsets {

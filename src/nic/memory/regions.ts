@@ -168,7 +168,8 @@ function indirectLayout(table: KeyTable, pd: ProtectionDomain, memory: IndirectM
 
 function layoutOf(table: KeyTable, pd: ProtectionDomain, mapping: Mapping): Layout {
   checkRegionAccess(mapping.access);
-  return 'segments' in mapping ? new DirectLayout(mapping) : indirectLayout(table, pd, mapping, mapping.access);
+  const memory = 'segments' in mapping ? new DirectLayout(mapping) : indirectLayout(table, pd, mapping, mapping.access);
+  return mapping.convert?.(memory) ?? memory;
 }
 
 export class Region extends Keyed {

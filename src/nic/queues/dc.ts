@@ -12,8 +12,16 @@ import { copyMarking, UNMARKED } from '../../model/marking.js';
 import { hex } from '../../model/text.js';
 import { type ReceiveWork, type SendWork, Word64 } from '../../model/work.js';
 import type { InitiatorPort } from '../../transport/dc-requester.js';
-import type { Copier, DmaClient, Keys, PendingCompletion, ResponderPort, Timer } from '../../transport/port.js';
-import { ReliableResponder } from '../../transport/reliable-responder.js';
+import type {
+  Copier,
+  DmaClient,
+  Keys,
+  PendingCompletion,
+  ResponderPort,
+  SignatureError,
+  Timer,
+} from '../../transport/port.js';
+import type { ReliableResponder } from '../../transport/reliable-responder.js';
 import { Verdict } from '../../transport/responder.js';
 import type { Service } from '../../wire/opcodes.js';
 import type { Packet } from '../../wire/packet.js';
@@ -89,7 +97,7 @@ export class DcInitiator extends DcQueuePair implements InitiatorPort {
 }
 
 /** A target's responder for one initiator. An error ends the episode, and the target goes on serving. */
-class Channel implements ResponderPort, Transmitter {
+export class Channel implements ResponderPort, Transmitter {
   isReady = false;
   wasHeard = true;
   readonly service: Service;
@@ -103,7 +111,7 @@ class Channel implements ResponderPort, Transmitter {
   private hasFailed = false;
 
   constructor(
-    private readonly target: DcTarget,
+    readonly target: DcTarget,
     private readonly engine: Engine,
     private readonly peer: Gid,
     readonly initiatorQpn: number,
@@ -115,7 +123,7 @@ class Channel implements ResponderPort, Transmitter {
     this.portCounters = target.portCounters;
     this.keys = target.keys;
     this.copier = target.copier;
-    this.responder = new ReliableResponder(this);
+    this.responder = new target.transport.Responder(this as never) as ReliableResponder;
     this.episode = (firstEpisode - 1) | 0;
   }
 
@@ -173,6 +181,10 @@ class Channel implements ResponderPort, Transmitter {
 
   failCompletion(_isSend: boolean, psn: Psn): boolean {
     return this.engine.publisher.failStaged(this, false, psn);
+  }
+
+  reportSignatureError(isSend: boolean, error: SignatureError): void {
+    this.target.reportSignatureError(isSend, error);
   }
 
   setCause(cause: string): void {

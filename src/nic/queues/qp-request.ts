@@ -5,10 +5,13 @@ import type { ProtectionDomain } from '../resources.js';
 import type { ReceiveSource, SendSource } from '../seam.js';
 import type { CompletionQueue } from './completion-queue.js';
 import type { SharedReceiveQueue } from './shared-receive-queue.js';
+import type { Transport } from './transports.js';
 
 /** What a queue pair is made of. A target has no sends, and an initiator no receives; nor has an XRC target. */
 export interface QpRequest {
   readonly type: TransportName;
+  /** In the place of its type's row, for an adapter whose queue pairs do more. */
+  readonly transport?: Transport;
   /** Of a DC target. */
   readonly accessKey?: bigint;
   /** Of a DC initiator: it fails once so many of its streams have. By default, with the first. */

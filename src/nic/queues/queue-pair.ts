@@ -7,14 +7,16 @@ import {
   type QpType,
   type TransportName,
 } from '../../model/attributes.js';
-import { type EventType, SendFlag, Status } from '../../model/codes.js';
+import { Access, type EventType, SendFlag, Status } from '../../model/codes.js';
 import { addCounters, Counter, type Counters, newCounters } from '../../model/counters.js';
 import { invalid, VerbsError } from '../../model/errors.js';
+import { Extents } from '../../model/extents.js';
 import { Gid } from '../../model/gid.js';
 import { copyMarking, type Marking, markingOf, UNMARKED } from '../../model/marking.js';
 import { ATOMIC_BYTES, isAtomic, operationOf } from '../../model/operations.js';
 import { hex } from '../../model/text.js';
 import type { ReceiveWork, SendWork } from '../../model/work.js';
+import { MEMORY_GONE } from '../../transport/causes.js';
 import type {
   CaughtUp,
   Copier,
@@ -25,6 +27,7 @@ import type {
   RequestHandler,
   ResponderPort,
   SendQueueHandler,
+  SignatureError,
   Timer,
 } from '../../transport/port.js';
 import { ReliableRequester } from '../../transport/reliable-requester.js';
@@ -85,6 +88,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   cause: string | undefined = undefined;
   /** Kept only for queries. */
   migrationState = 0;
+  drainsOnSignatureError = false;
   isReady = false;
   isDirty = false;
   srq: SharedReceiveQueue | undefined;
@@ -173,6 +177,11 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     return this.attributes.state === 'sqd' && !this.requester.isIdle;
   }
 
+  /** Whether the last request that it has read has not started. */
+  get isHoldingSend(): boolean {
+    return this.requester.isHolding === true;
+  }
+
   modify(changes: QpChanges): void {
     const { attributes } = this;
     // A program must be able to wind down on a device that has failed.
@@ -188,6 +197,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.migrationState = migrationState;
     if (values.path) this.marking = markingOf(values.path);
     if (peer) this.connectTo(peer);
+    if (from === 'sqd' && state === 'rts' && this.drainsOnSignatureError && this.requester.isIdle) this.rereadSends();
     if (state !== from) this.enter(state);
     if (from === 'init' && state === 'rtr') this.responder.start(attributes.receivePsn);
     if (from === 'rtr' && state === 'rts') this.requester.start(attributes.sendPsn);
@@ -316,12 +326,33 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     return true;
   }
 
+  copyLocally({ list, remote, length }: SendWork, client: DmaClient): string | undefined {
+    const { keys } = this;
+    const { dma, outbox } = this.nic.engine;
+    const [from, to] = [new Extents(), new Extents()];
+    outbox.charge(length);
+    if (!keys.findLocal(list, 0, length, Access.LocalRead, from) || !keys.findCopyTarget(remote, length, to))
+      return keys.refusal;
+    return dma.move(from, to, length, client) ? undefined : MEMORY_GONE;
+  }
+
+  reportSignatureError(isSend: boolean, { cause, report }: SignatureError): void {
+    const { attributes } = this;
+    this.run.explain(`${this.name} reports a signature error: ${cause}`);
+    this.nic.engine.publisher.stageReport(this, isSend, report);
+    if (!isSend || !this.drainsOnSignatureError || attributes.state !== 'rts') return;
+    attributes.notifyDrained = true;
+    this.enter('sqd');
+    if (this.requester.isIdle) this.onDrained();
+  }
+
   completeSend(work: NumberedWork, status: Status): void {
     const { publisher } = this.nic.engine;
     const isSignaled = status !== Status.Success || (work.flags & SendFlag.Signaled) !== 0;
     this.unretired++;
     // A card tells the driver nothing of an unsignalled send, so its slot comes free with the next completion.
-    if (isSignaled || !this.run.strict) for (; this.unretired > 0; this.unretired--) this.sends?.retire(work.id);
+    if (isSignaled || !this.run.strict || work.effect)
+      for (; this.unretired > 0; this.unretired--) this.sends?.retire(work.id);
     publisher.touch(this);
     if (status === Status.Success) this.counters[Counter.Sends]++;
     else this.noteFailedSend(work, status);
@@ -337,9 +368,14 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   takeReceive(into: ReceiveWork): boolean {
     if (!(this.srq ?? this.receives)?.take(into)) return false;
     this.postedReceives?.onTaken(into);
-    const rule = this.attributes.state === 'error' ? undefined : this.run.faults?.injectError(this, into, 'recv');
-    if (rule) this.setCause(causeFromRule(rule));
+    this.injectReceiveError(into);
     return true;
+  }
+
+  /** Lets the run's rules fail a receive that a message is about to fill. */
+  injectReceiveError(work: ReceiveWork): void {
+    const rule = this.attributes.state === 'error' ? undefined : this.run.faults?.injectError(this, work, 'recv');
+    if (rule) this.setCause(causeFromRule(rule));
   }
 
   completeReceive(
@@ -398,7 +434,10 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   }
 
   onDrained(): void {
-    if (this.attributes.notifyDrained) this.request.onEvent('sq_drained');
+    if (!this.attributes.notifyDrained) return;
+    // Its program looks for the report of the error as soon as it hears of the event.
+    if (this.drainsOnSignatureError) this.nic.engine.publisher.afterwards(() => this.request.onEvent('sq_drained'));
+    else this.request.onEvent('sq_drained');
   }
 
   get hasSharedReceives(): boolean {
@@ -451,7 +490,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     if (packet.traits & (Trait.Write | Trait.AtomicEth)) this.receiveCq?.poller?.noteProgress();
   }
 
-  private noteFailedSend(work: NumberedWork, status: Status): void {
+  protected noteFailedSend(work: NumberedWork, status: Status): void {
     this.counters[Counter.RequesterError]++;
     if (status === Status.RemoteInvalidRequest) this.counters[Counter.RequesterInvalid]++;
     if (status === Status.RemoteAccess) this.counters[Counter.RequesterDenied]++;
@@ -481,6 +520,11 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.request.onStateChange?.(state);
   }
 
+  private rereadSends(): void {
+    this.sends?.reread?.(this.isHoldingSend);
+    this.requester.dropHeld?.();
+  }
+
   private flushIfFailed(): void {
     const { state } = this.attributes;
     if (state === 'error' || state === 'sqe') this.requester.flush();
@@ -497,6 +541,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.receives?.clear();
     this.postedReceives?.clear();
     this.hasHeardPeer = false;
+    this.drainsOnSignatureError = false;
     Object.assign(this.attributes, initialAttributes());
   }
 

@@ -1,6 +1,6 @@
 import type { FrameCopy } from '../../links/frame-copy.js';
 import type { RingWriter } from '../../links/rings.js';
-import type { DmaClient, LatenessCheck } from '../../transport/port.js';
+import type { DmaClient, LatenessCheck, SignatureError } from '../../transport/port.js';
 import type { SendWindow } from '../../transport/send-window.js';
 import { Packet } from '../../wire/packet.js';
 import type { Psn } from '../../wire/psn.js';
@@ -37,5 +37,9 @@ export class OutgoingPacket implements DmaClient {
   onMemoryFault(psn: Psn): void {
     if (!this.isLost) this.sender?.onMemoryFault(psn);
     this.isLost = true;
+  }
+
+  onSignatureError(error: SignatureError): void {
+    this.sender?.onSignatureError?.(error);
   }
 }

@@ -17,6 +17,10 @@ export const GENERAL_CAPABILITIES = at(0x80, {
   log_bf_reg_size: [0x26b, 5], max_wqe_sz_sq: [0x290, 16], max_wqe_sz_rq: [0x2b0, 16], max_wqe_sz_sq_dc: [0x2d0, 16],
   log_max_pd: [0x32b, 5], basic_cyclic_rcv_wqe: [0x380, 1], log_max_rmp: [0x383, 5], log_max_wq_sz: [0x3db, 5],
   general_obj_types: [0x400, 64], device_frequency_mhz: [0x4c0, 32], device_frequency_khz: [0x4e0, 32],
+  log_dma_mmo_max_size: [0x6b, 5], sig_crc32c: [0x148, 1], dma_mmo_sq: [0x153, 1], sig_block_4048: [0x1f0, 1],
+  drain_sigerr: [0x20f, 1], sigerr_cqe: [0x212, 1], sho: [0x217, 1], sigerr_domain_and_sig_type: [0x480, 1],
+  tag_matching: [0x5f0, 1], rndv_offload_rc: [0x5f1, 1], rndv_offload_dc: [0x5f2, 1], log_tag_matching_list_sz: [0x5f3, 5],
+  log_max_xrq: [0x5fb, 5],
   log_max_dci_stream_channels: [0x58b, 5], log_max_dci_errored_streams: [0x593, 5],
 });
 export const GENERAL_CAPABILITIES_2 = at(0x80, { log_max_num_reserved_qpn: [0x8b, 5] });
@@ -46,6 +50,7 @@ export const KEY = at(0x80, {
   free: [1, 1], access_mode_4_2: [3, 3], umr_en: [0x10, 1], a: [0x11, 1], rw: [0x12, 1], rr: [0x13, 1], lw: [0x14, 1],
   lr: [0x15, 1], access_mode_1_0: [0x16, 2], qpn: [0x20, 24], mkey_7_0: [0x38, 8], length64: [0x60, 1], bsf_en: [0x61, 1],
   pd: [0x68, 24], start_addr: [0x80, 64], len: [0xc0, 64], translations_octword_size: [0x1a0, 32], log_entity_size: [0x1da, 6],
+  crypto_en: [0x1e3, 2],
 });
 export const CREATE_KEY = {
   input_mkey_index: [0x48, 24], ...KEY, translations_octword_actual_size: [0x300, 32], mkey_umem_id: [0x320, 32],
@@ -55,6 +60,9 @@ export const CREATE_KEY = {
 export const KEY_LIST_AT = 0x110;
 export const QUERY_KEY = { mkey_index: [0x48, 24] } as const;
 
+export const CREATE_PSV = { num_psv: [0x40, 4], pd: [0x48, 24] } as const;
+export const CREATED_PSV = { psv0_index: [0x88, 24] } as const;
+
 export const CQ = at(0x80, {
   status: [0, 4], cqe_sz: [8, 3], cc: [0xb, 1], oi: [0xe, 1], cqe_comp_en: [0x11, 1], dbr_umem_id: [0x20, 32],
   log_cq_size: [0x63, 5], uar_page: [0x68, 24], c_eqn: [0xb8, 8], consumer_counter: [0x148, 24],
@@ -63,7 +71,7 @@ export const CQ = at(0x80, {
 export const CREATE_CQ = { ...CQ, cq_umem_offset: [0x280, 64], cq_umem_id: [0x2c0, 32] } as const;
 export const QUERY_CQ = { cqn: [0x48, 24] } as const;
 
-const WORK_QUEUE = {
+export const WORK_QUEUE = {
   wq_type: [0, 4], wq_signature: [4, 1], lwm: [0x30, 16], pd: [0x48, 24], dbr_addr: [0x80, 64], hw_counter: [0xc0, 32],
   log_wq_stride: [0x10c, 4], log_wq_sz: [0x11b, 5], dbr_umem_id: [0x140, 32], wq_umem_id: [0x160, 32], wq_umem_offset: [0x180, 64],
 } as const;
@@ -71,12 +79,20 @@ export const RMP = at(0x100, { state: [8, 4], basic_cyclic_rcv_wqe: [0x20, 1], .
 export const QUERY_RMP = { rmpn: [0x48, 24] } as const;
 export const MODIFY_RMP = { ...QUERY_RMP, modify_lwm: [0xbf, 1], ...RMP } as const;
 
+export const XRQ = at(0x80, {
+  state: [0, 4], topology: [0x14, 4], offload: [0x1c, 4], cqn: [0x48, 24], log_matching_list_sz: [0x100, 4],
+  append_next_index: [0x110, 16], sw_phase_cnt: [0x120, 16], hw_phase_cnt: [0x130, 16], ...at(0x400, WORK_QUEUE),
+});
+export const NAMED_XRQ = { xrqn: [0x48, 24] } as const;
+export const XRQ_DC_PARAMETERS = { ...NAMED_XRQ, ack_timeout: [0x83, 5], mtu: [0x8d, 3], pkey_table_index: [0x90, 16] } as const;
+
 const PATH = {
   pkey_index: [0x10, 16], ack_timeout: [0x40, 5], src_addr_index: [0x48, 8], hop_limit: [0x58, 8], tclass: [0x64, 8],
   flow_label: [0x6c, 20], rgid_rip: [0x80, 128], dscp: [0x10a, 6], eth_prio: [0x121, 3], vhca_port_num: [0x128, 8],
 } as const;
 export const QP = at(0xc0, {
   state: [0, 4], st: [8, 8], pm_state: [0x13, 2], offload_type: [0x18, 4], wq_signature: [0x20, 1], block_lb_mc: [0x21, 1],
+  drain_sigerr: [0x25, 1],
   pd: [0x28, 24], mtu: [0x40, 3], log_msg_max: [0x43, 5], log_rq_size: [0x49, 4], log_rq_stride: [0x4d, 3], no_sq: [0x50, 1],
   log_sq_size: [0x51, 4], uar_page: [0x68, 24], send_dbr_mode: [0x80, 2], user_index: [0x88, 24], remote_qpn: [0xa8, 24],
   ...at(0xc0, PATH), log_sra_max: [0x388, 3], retry_count: [0x38d, 3], rnr_retry: [0x390, 3], next_send_psn: [0x3c8, 24],

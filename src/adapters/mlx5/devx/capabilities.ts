@@ -1,4 +1,5 @@
 /** What the firmware says of the device. Whatever is not set here is not advertised. */
+
 import { PAGED_RELIABLY } from '../../../host/uverbs/device-commands.js';
 import { LIMITS } from '../../../model/limits.js';
 import { ATOMIC_BYTES } from '../../../model/operations.js';
@@ -8,7 +9,8 @@ import { guidOf, macOf } from '../../../nic/port.js';
 import { ROCE_PORT } from '../../../wire/ip.js';
 import { TICKS_PER_MILLISECOND } from '../completion-entries.js';
 import { LARGEST_RING, LOG_MAX_STREAMS } from '../device.js';
-import { LARGEST_RECEIVE_ENTRY, LARGEST_SEND_ENTRY, SEND_REGISTER_BYTES } from '../layout.js';
+import { LARGEST_COPY, LARGEST_RECEIVE_ENTRY, LARGEST_SEND_ENTRY, SEND_REGISTER_BYTES } from '../layout.js';
+import { LOG_LIST_SIZE } from '../tags/layout.js';
 import type { Mlx5Context } from '../uverbs/context.js';
 import * as abi from './abi.js';
 import { type FirmwareCommand, general } from './command.js';
@@ -26,6 +28,10 @@ const GENERAL = encode(abi.GENERAL_CAPABILITIES, {
   ...{ rc: true, uc: true, ud: true, dct: true, atomic: true, pg: true, block_lb_mc: true, qpc_extension: true },
   ...{ cqe_version: 1, cq_oi: true, basic_cyclic_rcv_wqe: true, fixed_buffer_size: true },
   ...{ bf: true, log_bf_reg_size: log2(2 * SEND_REGISTER_BYTES), log_pg_sz: 12 },
+  ...{ sho: true, sigerr_cqe: true, sigerr_domain_and_sig_type: true, drain_sigerr: true },
+  ...{ sig_crc32c: true, sig_block_4048: true, dma_mmo_sq: true, log_dma_mmo_max_size: log2(LARGEST_COPY) },
+  ...{ tag_matching: true, rndv_offload_rc: true, rndv_offload_dc: true, log_tag_matching_list_sz: LOG_LIST_SIZE },
+  log_max_xrq: log2(LIMITS.maxSrq),
   log_max_pd: log2(LIMITS.maxPd),
   log_max_qp: log2(LIMITS.maxQp),
   log_max_cq: log2(LIMITS.maxCq),

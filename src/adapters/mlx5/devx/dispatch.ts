@@ -94,7 +94,8 @@ export function execute(context: Mlx5Context, call: Call, order: Order): { answe
     if (command.method === 'general') return { answer: command.run(request) ?? Buffer.alloc(0) };
     if (command.method === 'create') {
       const object = command.run(request);
-      return { answer: encode(ANSWER, { number: object.number }), handle: context.devx.objects.add(object) };
+      const { answer = encode(ANSWER, { number: object.number }) } = object.parts;
+      return { answer, handle: context.devx.objects.add(object) };
     }
     const object = findObject(context, command.kind, handle);
     const answer = command.run({ ...request, object, handle: object?.handle ?? handle });

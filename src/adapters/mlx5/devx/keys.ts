@@ -1,4 +1,5 @@
 /** Protection domains and keys. A key lies over a umem (MTT), or lists other keys: of any sizes (KLM) or of one (KSM). */
+
 import { Access } from '../../../model/codes.js';
 import type { IndirectElement, Mapping } from '../../../model/mapping.js';
 import { hex } from '../../../model/text.js';
@@ -6,6 +7,8 @@ import { MAX_INDIRECT_ELEMENTS, type Region } from '../../../nic/memory/regions.
 import type { ProtectionDomain } from '../../../nic/resources.js';
 import { presetKey } from '../key-entries.js';
 import { DataAt, NUMBER_MASK } from '../layout.js';
+import { SignatureKey } from '../signatures/key.js';
+import { Psv } from '../signatures/psv.js';
 import * as abi from './abi.js';
 import { checkNumber, creating, type FirmwareCommand, querying, type Request } from './command.js';
 import { encode, FirmwareRefusal, FirmwareStatus, type Mailbox } from './mailbox.js';
@@ -102,7 +105,7 @@ function createChangeable({ context, input }: KeyRequest, pd: ProtectionDomain, 
 function createKey(request: KeyRequest): FirmwareObject {
   const { context, input } = request;
   input.refuseAny({
-    bsf_en: 'keys with signatures or encryption',
+    crypto_en: 'keys that encrypt',
     input_mkey_index: 'way to choose the index of a key',
     access_mode_4_2: 'such access mode',
     length64: 'keys of 2^64 bytes',
@@ -114,6 +117,7 @@ function createKey(request: KeyRequest): FirmwareObject {
   if (isFree && !isChangeable) throw input.refusal('umr_en', 'nothing could give a free key its memory');
   if (isChangeable && mode !== AccessMode.Klm)
     throw input.unsupported('umr_en', 'UMR entries but for keys in KLM mode');
+  if (input.get('bsf_en') && !isChangeable) throw input.unsupported('bsf_en', 'signatures but those of UMR entries');
   if (mode !== AccessMode.Mtt) input.within('translations_octword_size', 0, MAX_INDIRECT_ELEMENTS);
 
   const umems: Umem[] = [];
@@ -122,6 +126,7 @@ function createKey(request: KeyRequest): FirmwareObject {
     ? createChangeable(request, pd, isFree ? undefined : map())
     : context.nic.createRegion(pd, { ...map(), hasOneKey: true, locksNothing: true });
   region.takeLowByteOf(input.get('mkey_7_0'));
+  const signed = input.get('bsf_en') ? new SignatureKey(context.nic.engine.dma.converters, region) : undefined;
   const table = context.regions;
   return new FirmwareObject({
     kind: 'key',
@@ -130,7 +135,15 @@ function createKey(request: KeyRequest): FirmwareObject {
     table,
     handle: table.add(region),
     umems,
+    onDestroyed: () => signed?.close(),
   });
+}
+
+function createPsv(request: Request<keyof typeof abi.CREATE_PSV>): FirmwareObject {
+  if (request.input.get('num_psv') !== 1) throw request.input.unsupported('num_psv', 'way to make several at once');
+  const resource = new Psv(request.context.nic.quotas.region, findPd(request));
+  const { number } = resource;
+  return new FirmwareObject({ kind: 'PSV', number, resource, answer: encode(abi.CREATED_PSV, { psv0_index: number }) });
 }
 
 export const KEY_COMMANDS: readonly FirmwareCommand[] = [
@@ -139,6 +152,8 @@ export const KEY_COMMANDS: readonly FirmwareCommand[] = [
     const handle = pds.add(resource);
     return new FirmwareObject({ kind: 'protection domain', number: handle, resource, table: pds, handle });
   }),
+
+  creating('CREATE_PSV', 0x600, abi.CREATE_PSV, createPsv),
 
   creating('CREATE_MKEY', 0x200, abi.CREATE_KEY, createKey),
 

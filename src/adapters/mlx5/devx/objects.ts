@@ -11,7 +11,14 @@ const FIRST_HANDLE = 2 ** 24;
 export const isFirmwareHandle = (handle: number): boolean => handle >= FIRST_HANDLE;
 
 interface Parts {
-  readonly kind: 'protection domain' | 'key' | 'completion queue' | 'shared receive queue' | 'queue pair' | 'other';
+  readonly kind:
+    | 'protection domain'
+    | 'key'
+    | 'completion queue'
+    | 'shared receive queue'
+    | 'queue pair'
+    | 'PSV'
+    | 'other';
   /** What commands name it by. */
   readonly number: number;
   readonly resource: Resource;
@@ -21,6 +28,9 @@ interface Parts {
   /** What it lies in. */
   readonly umems?: readonly Umem[];
   readonly events?: Subscriptions;
+  /** In the place of the usual answer, which has its number. */
+  readonly answer?: Buffer;
+  onDestroyed?(): void;
 }
 
 /** An object of the NIC that a firmware command has made. */
@@ -31,7 +41,7 @@ export class FirmwareObject {
   readonly handle: number;
   readonly events: Subscriptions | undefined;
 
-  constructor(private readonly parts: Parts) {
+  constructor(readonly parts: Parts) {
     ({ kind: this.kind, number: this.number, resource: this.resource, events: this.events } = parts);
     this.handle = parts.handle ?? 0;
     for (const umem of parts.umems ?? []) umem.users++;
@@ -42,6 +52,7 @@ export class FirmwareObject {
     const { resource, table, umems = [] } = this.parts;
     if (!resource.isDestroyed) table ? table.destroy(this.handle) : resource.destroy();
     for (const umem of umems) umem.users--;
+    this.parts.onDestroyed?.();
   }
 }
 
@@ -52,6 +63,13 @@ export class DevxObjects {
   readonly umems = new Handles<Umem>('umem');
   /** To the events of the whole device. */
   readonly events = new Subscriptions();
+
+  /** A PSV is in no other table, and holds its protection domain. */
+  *destroyPsvs(): Steps {
+    for (const { kind, resource } of [...this.objects.values()]) {
+      if (kind === 'PSV') yield resource.destroy();
+    }
+  }
 
   /** Call this after the context's tables have been emptied. */
   *close(): Steps {

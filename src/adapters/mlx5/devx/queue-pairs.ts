@@ -64,11 +64,16 @@ function adopt(
   });
 }
 
+/** The device serves rendezvous requests wherever it can, and the field must say so. */
+function checkOffload({ input }: Request<'offload_type'>, servesRendezvous: boolean): void {
+  if (input.get('offload_type') === Number(servesRendezvous)) return;
+  throw input.refusal('offload_type', 'it must be 1 with an XRQ and no send queue, and 0 otherwise');
+}
+
 function createQp(request: Request<keyof typeof abi.CREATE_QP>): FirmwareObject {
   const { context, input } = request;
   input.refuseAny({
     input_qpn: 'way to choose the number of a queue pair',
-    offload_type: 'tag matching',
     send_dbr_mode: 'send queues without a doorbell record',
     cd_master: 'cross-channel',
     cd_slave_send: 'cross-channel',
@@ -107,10 +112,14 @@ function createQp(request: Request<keyof typeof abi.CREATE_QP>): FirmwareObject 
     ignoresOwnMulticast: input.get('block_lb_mc') === 1,
     maxFailedStreams: 2 ** input.within('log_num_dci_errored_streams', 0, LOG_MAX_STREAMS),
   };
-  return adopt(context, init, ring ? [ring.umem, record.umem] : [record.umem]);
+  checkOffload(request, init.srq?.tags !== undefined && sendCount === 0);
+  const object = adopt(context, init, ring ? [ring.umem, record.umem] : [record.umem]);
+  context.qps.get(object.handle).qp.drainsOnSignatureError = input.get('drain_sigerr') === 1;
+  return object;
 }
 
-function describeRings(context: Mlx5Context, { request, sends, receives }: Mlx5Qp): Values<typeof abi.QP> {
+function describeRings(context: Mlx5Context, { request, sends, receives, qp }: Mlx5Qp): Values<typeof abi.QP> {
+  const { ring } = sends;
   const { count, entryBytes, userIndex } = request.receives;
   const ofOwn = { rq_type: Receives.Own, log_rq_size: log2(count), log_rq_stride: log2(entryBytes / DataAt.End) };
   const ofShared = { rq_type: Receives.Shared, srqn_rmpn_xrqn: request.srq?.srq.number };
@@ -118,7 +127,7 @@ function describeRings(context: Mlx5Context, { request, sends, receives }: Mlx5Q
     ...(request.srq ? ofShared : count > 0 ? ofOwn : { rq_type: Receives.None }),
     ...(request.sends.count > 0 ? { log_sq_size: log2(request.sends.count) } : { no_sq: true }),
     ...{ pd: context.numberOfPd(request.pd), cqn_snd: request.sendCq.number, cqn_rcv: request.receiveCq.number },
-    ...{ hw_sq_wqebb_counter: sends.ring.retired, sw_sq_wqebb_counter: sends.ring.posted },
+    ...{ hw_sq_wqebb_counter: qp.isHoldingSend ? ring.lastFetched : ring.fetched, sw_sq_wqebb_counter: ring.posted },
     ...{ hw_rq_counter: receives?.taken, user_index: userIndex },
   };
 }
@@ -133,6 +142,7 @@ function queryQp(request: ObjectRequest<'qpn'>): Buffer {
     state: STATES.indexOf(state),
     st: qp.type.startsWith('xrc') ? XRC : TRANSPORTS.indexOf(qp.type),
     pm_state: MIGRATED,
+    drain_sigerr: qp.drainsOnSignatureError,
     mtu: mtuCode(attributes.mtu),
     log_msg_max: log2(LIMITS.maxMessageSize),
     remote_qpn: attributes.remoteQpn,
@@ -155,8 +165,8 @@ function queryQp(request: ObjectRequest<'qpn'>): Buffer {
 /** A target has no states to go through: it receives as soon as it is made. */
 function createDct(request: Request<keyof typeof abi.DCT>): FirmwareObject {
   const { context, input } = request;
-  input.refuseAny({ offload_type: 'tag matching' });
   const [cq, srq, mtu] = [findCq(request, 'cqn'), findSrq(request, 'srqn_xrqn'), readMtu(request)];
+  checkOffload(request, srq.tags !== undefined);
   const port = Math.max(1, input.within('port', 0, 1));
   const pkeyIndex = input.within('pkey_index', 0, 0);
   const path = {

@@ -1,17 +1,30 @@
-/** Completion queues, and shared receive queues, which the firmware calls receive memory pools (RMP). */
+/** Completion queues, and shared receive queues, which the firmware calls RMP, or XRQ if they match tags. */
+
 import { addCq } from '../../../host/uverbs/cq-commands.js';
 import { addSrq } from '../../../host/uverbs/srq-commands.js';
 import { LIMITS } from '../../../model/limits.js';
 import { LARGEST_RING, type Mlx5Cq, Mlx5Srq } from '../device.js';
 import { CqeAt, DataAt, LARGEST_RECEIVE_ENTRY, LinkAt } from '../layout.js';
 import { NO_USER_INDEX } from '../receive-ring.js';
+import { LOG_LIST_SIZE } from '../tags/layout.js';
+import type { TagQueue, TagRequest } from '../tags/queue.js';
+import type { Mlx5Context } from '../uverbs/context.js';
 import { listSrq } from '../uverbs/flushing.js';
 import * as abi from './abi.js';
-import { checkNumber, creating, type FirmwareCommand, modifying, querying, type Request } from './command.js';
+import {
+  checkNumber,
+  creating,
+  type FirmwareCommand,
+  modifying,
+  type ObjectRequest,
+  querying,
+  type Request,
+} from './command.js';
 import { EventCode, Subscriptions } from './events.js';
 import { findPd } from './keys.js';
-import { encode } from './mailbox.js';
+import { encode, FirmwareStatus, type Values } from './mailbox.js';
 import { FirmwareObject } from './objects.js';
+import { readMtu } from './transitions.js';
 import { findRange, findRecord } from './umem.js';
 
 const { log2 } = Math;
@@ -22,6 +35,7 @@ export const EQ_NUMBER = 1;
 const CQ_OVERFLOWED = 9;
 const RMP_READY = 1;
 const [LINKED, CYCLIC] = [0, 1];
+const [MATCHES_TAGS, RENDEZVOUS] = [1, 1];
 const COMPLETION = { type: EventCode.Completion };
 
 export const findCq = <Name extends string>({ context, input }: Request<Name>, name: NoInfer<Name>): Mlx5Cq =>
@@ -60,13 +74,16 @@ function createCq(request: Request<keyof typeof abi.CREATE_CQ>): FirmwareObject 
   });
 }
 
-function createRmp(request: Request<keyof typeof abi.RMP>): FirmwareObject {
+/** With `mayBeBasic`, the entries of a cyclic queue lack the room for a link that they otherwise begin with. */
+function createShared(
+  request: Request<keyof typeof abi.WORK_QUEUE>,
+  mayBeBasic: boolean,
+  tags?: TagRequest,
+): FirmwareObject {
   const { context, input } = request;
-  input.within('state', RMP_READY, RMP_READY);
   if (input.get('wq_type') > CYCLIC) throw input.unsupported('wq_type', 'striding receive queues');
   const isLinked = input.get('wq_type') === LINKED;
-  // Even a cyclic queue's entries begin with the room for a link, unless they are basic.
-  const isBasic = !isLinked && input.get('basic_cyclic_rcv_wqe') === 1 && input.get('wq_signature') === 0;
+  const isBasic = !isLinked && mayBeBasic && input.get('wq_signature') === 0;
   const headerBytes = isBasic ? 0 : LinkAt.End;
   const count = 2 ** input.within('log_wq_sz', 0, log2(LARGEST_RING));
   const entryBytes = 2 ** input.within('log_wq_stride', log2(headerBytes + DataAt.End), log2(LARGEST_RECEIVE_ENTRY));
@@ -76,7 +93,7 @@ function createRmp(request: Request<keyof typeof abi.RMP>): FirmwareObject {
   const place = { space: ring.umem.space, address: ring.address, record: record.address, count, entryBytes };
   const events = new Subscriptions();
   const receives = { ...place, isLinked, headerBytes, userIndex: NO_USER_INDEX };
-  const device = new Mlx5Srq(context.nic, findPd(request), receives, events.listener);
+  const device = new Mlx5Srq(context.nic, findPd(request), receives, events.listener, { tags });
   listSrq(context.directory, device, undefined);
   device.srq.limit = limit;
   events.number = device.srq.number;
@@ -85,6 +102,31 @@ function createRmp(request: Request<keyof typeof abi.RMP>): FirmwareObject {
     ...{ table: context.srqs, handle: addSrq(context, device), umems: [ring.umem, record.umem] },
   });
 }
+
+function createRmp(request: Request<keyof typeof abi.RMP>): FirmwareObject {
+  request.input.within('state', RMP_READY, RMP_READY);
+  return createShared(request, request.input.get('basic_cyclic_rcv_wqe') === 1);
+}
+
+function createXrq(request: Request<keyof typeof abi.XRQ>): FirmwareObject {
+  const { input } = request;
+  if (input.get('topology') !== MATCHES_TAGS) throw input.unsupported('topology', 'XRQs but for tag matching');
+  if (input.get('offload') !== RENDEZVOUS) throw input.unsupported('offload', 'XRQs but with rendezvous offload');
+  const logListSize = input.within('log_matching_list_sz', 1, LOG_LIST_SIZE);
+  return createShared(request, false, { logListSize, cq: findCq(request, 'cqn') });
+}
+
+function findXrq({ context, input, handle }: ObjectRequest<'xrqn'>): [Mlx5Srq, TagQueue] {
+  const { device } = context.srqs.get(handle);
+  checkNumber(input, 'xrqn', device.srq.number);
+  if (device.tags) return [device, device.tags];
+  throw input.refusal('xrqn', 'that queue does not match tags', FirmwareStatus.BadResource);
+}
+
+const describeShared = (context: Mlx5Context, { srq, ring }: Mlx5Srq): Values<typeof abi.WORK_QUEUE> => ({
+  ...{ wq_type: ring.place.isLinked ? LINKED : CYCLIC, pd: context.numberOfPd(srq.pd), lwm: srq.limit },
+  ...{ hw_counter: ring.taken, log_wq_sz: log2(ring.place.count), log_wq_stride: log2(ring.place.entryBytes) },
+});
 
 export const QUEUE_COMMANDS: readonly FirmwareCommand[] = [
   creating('CREATE_CQ', 0x400, abi.CREATE_CQ, createCq),
@@ -114,13 +156,25 @@ export const QUEUE_COMMANDS: readonly FirmwareCommand[] = [
   }),
 
   querying('QUERY_RMP', 0x90f, 'shared receive queue', abi.QUERY_RMP, ({ context, input, handle }) => {
-    const { srq, ring } = context.srqs.get(handle).device;
-    const { isLinked, headerBytes, count, entryBytes } = ring.place;
-    checkNumber(input, 'rmpn', srq.number);
-    return encode(abi.RMP, {
-      ...{ state: RMP_READY, wq_type: isLinked ? LINKED : CYCLIC, basic_cyclic_rcv_wqe: headerBytes === 0 },
-      ...{ pd: context.numberOfPd(srq.pd), lwm: srq.limit, hw_counter: ring.taken },
-      ...{ log_wq_sz: log2(count), log_wq_stride: log2(entryBytes) },
+    const { device } = context.srqs.get(handle);
+    checkNumber(input, 'rmpn', device.srq.number);
+    const isBasic = device.ring.place.headerBytes === 0;
+    return encode(abi.RMP, { ...describeShared(context, device), state: RMP_READY, basic_cyclic_rcv_wqe: isBasic });
+  }),
+
+  creating('CREATE_XRQ', 0x717, abi.XRQ, createXrq),
+
+  querying('QUERY_XRQ', 0x719, 'shared receive queue', abi.NAMED_XRQ, (request) => {
+    const [device, { list, cq }] = findXrq(request);
+    return encode(abi.XRQ, {
+      ...describeShared(request.context, device),
+      ...{ topology: MATCHES_TAGS, offload: RENDEZVOUS, cqn: cq.number, log_matching_list_sz: log2(list.size) },
+      ...{ append_next_index: list.nextIndex, sw_phase_cnt: list.seen, hw_phase_cnt: list.delivered },
     });
+  }),
+
+  modifying('SET_XRQ_DC_PARAMS_ENTRY', 0x726, 'shared receive queue', abi.XRQ_DC_PARAMETERS, (request) => {
+    request.input.within('pkey_table_index', 0, 0);
+    findXrq(request)[1].startInitiator(readMtu(request), request.input.get('ack_timeout'));
   }),
 ];

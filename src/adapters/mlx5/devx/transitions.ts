@@ -1,4 +1,5 @@
 /** The firmware has a command for each move of a queue pair. The NIC's table of transports says what each move takes. */
+import { awaitPeer } from '../../../host/uverbs/resolution.js';
 import type { UserQp } from '../../../host/uverbs/user-qp.js';
 import {
   type Mtu,
@@ -45,6 +46,7 @@ const OPTIONS: Partial<Record<AttributeName, number>> = {
 
 /** The state of migration, which has no effect without an alternate path, and the one set of counters. */
 const IDLE_OPTIONS = (1 << 10) | (1 << 25);
+const DRAIN_ON_ERROR = 1 << 11;
 const RESET_STREAM = 1n;
 
 /** With `options`, the rights that it does not name stay as in `before`. */
@@ -128,14 +130,17 @@ function move(request: Modify, from: QpState, state: QpState): void {
     throw new FirmwareRefusal(FirmwareStatus.BadQpState, `${name} is in ${attributes.state}, not in ${from}`);
   const { required = [], optional = [] } = transitionsFrom(from, transport.attributes)[state] ?? {};
   const options = input.get('opt_param_mask');
-  if (Object.values(OPTIONS).reduce((left, bits) => left & ~bits, options & ~IDLE_OPTIONS) !== 0)
+  const drainOption = state === 'init' ? DRAIN_ON_ERROR : 0;
+  if (Object.values(OPTIONS).reduce((left, bits) => left & ~bits, options & ~IDLE_OPTIONS & ~drainOption) !== 0)
     throw input.unsupported('opt_param_mask', 'alternate paths, bonds, or way to change the queues of a queue pair');
   // Options that the transport has no use for are passed over, as the rights of a DC initiator are.
   const chosen = optional.filter((attribute) => options & (OPTIONS[attribute] ?? 0));
   const changes: QpChanges = Object.fromEntries([...required, ...chosen].map((key) => [key, READERS[key]?.(request)]));
   if (chosen.includes('access')) changes.access = readRights(input, options, attributes.access);
   if (from === 'rts' && input.big('opt_param_mask_95_32') !== 0n) resetStream(request, userQp);
+  awaitPeer(context, call, userQp.qp, changes);
   context.moveQp(userQp, { ...changes, state }, call);
+  if (options & drainOption) userQp.qp.drainsOnSignatureError = input.get('drain_sigerr') === 1;
 }
 
 const moving = (name: string, opcode: number, from: QpState, to: QpState): FirmwareCommand =>

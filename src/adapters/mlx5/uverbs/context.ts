@@ -6,7 +6,7 @@ import { type Command, unsupported } from '../../../host/uverbs/command.js';
 import { Context, type ContextInit, type CqInit, type QpInit, type SrqInit } from '../../../host/uverbs/context.js';
 import type { UserQp } from '../../../host/uverbs/user-qp.js';
 import type { OpenTarget } from '../../../host/uverbs/xrc-commands.js';
-import { acceptsSends, type QpChanges } from '../../../model/attributes.js';
+import { acceptsSends, type Path, type QpChanges } from '../../../model/attributes.js';
 import { NumberTable } from '../../../model/collections.js';
 import { checkRange } from '../../../model/errors.js';
 import { macOf } from '../../../nic/port.js';
@@ -49,6 +49,7 @@ import { Registers } from './registers.js';
 import { newUars } from './uars.js';
 
 const ALLOCATES_UARS = 2n;
+const LEAVES_DRAINED_STATE = 8;
 const CQ_IGNORES_OVERRUN = 2;
 const CQ_HAS_TIMESTAMPS = 1;
 
@@ -68,6 +69,7 @@ const KNOWN_QP_FLAGS =
 
 const CONTEXT = {
   response_length: MLX5_CONTEXT.size,
+  comp_mask: LEAVES_DRAINED_STATE,
   qp_tab_size: 2 ** 18,
   num_ports: 1,
   cache_line_size: 64,
@@ -166,7 +168,7 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
     this.cqsByNumber.delete(cq.number);
   }
 
-  createSrq({ pd, xrc, size, maxSge, onEvent }: SrqInit<Mlx5Cq>, command: Command): Mlx5Srq {
+  createSrq({ pd, xrc, tags, size, maxSge, onEvent }: SrqInit<Mlx5Cq>, command: Command): Mlx5Srq {
     const { buf_addr, db_addr, uidx } = command.readProviderPart(MLX5_CREATE_SRQ);
     const place = checkPlace(command, {
       address: buf_addr,
@@ -177,7 +179,10 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
       headerBytes: LinkAt.End,
       userIndex: xrc ? uidx & NUMBER_MASK : NO_USER_INDEX,
     });
-    const srq = new Mlx5Srq(this.nic, pd, place, onEvent, xrc && { domain: xrc.domain, cq: xrc.cq.cq });
+    const srq = new Mlx5Srq(this.nic, pd, place, onEvent, {
+      xrc: xrc && { domain: xrc.domain, cq: xrc.cq.cq },
+      tags: tags && { logListSize: 32 - Math.clz32(tags.count), cq: tags.cq },
+    });
     listSrq(this.directory, srq, xrc?.cq);
     command.providerResponse = MLX5_NUMBER.encode({ pdn: srq.srq.number });
     return srq;
@@ -233,6 +238,13 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
     });
   }
 
+  /** libmlx5 makes such a one for the list operations of each queue that matches tags. */
+  override pathOfInternalQp({ qp, device }: UserQp<AnyQp>, remoteQpn: number): Path | undefined {
+    if (!(device instanceof Mlx5Qp && device.sends.tags) || remoteQpn !== qp.number) return undefined;
+    const [sourceGidIndex] = this.run.addressIndexes;
+    return { gid: qp.address, sourceGidIndex, hopLimit: 1, trafficClass: 0, flowLabel: 0, serviceLevel: 0 };
+  }
+
   override onDoorbell({ qp, device }: UserQp): void {
     if (device instanceof Mlx5Qp && acceptsSends(qp.attributes.state)) device.ring();
   }
@@ -283,6 +295,7 @@ export class Mlx5Context extends Context<Mlx5Cq, Mlx5Srq, AnyQp> {
   }
 
   protected override *destroyKeys(): Steps {
+    yield* this.devx.destroyPsvs();
     yield* super.destroyKeys();
     yield* this.deviceMemories.destroyAll();
   }

@@ -20,6 +20,7 @@ import { listCq, MLX5_FLUSHING } from './flushing.js';
 import { IMPORTED_QUEUE_METHODS } from './imported-queues.js';
 import { IMPORT_METHODS } from './importing.js';
 import { checkPlace } from './places.js';
+import { withTagMatching } from './tag-matching.js';
 import { UAR_METHODS } from './uars.js';
 
 /** The provider's part says which end of DC it is. */
@@ -53,45 +54,47 @@ const COMMANDS: Handlers<Mlx5Context> = {
 };
 
 /** A ConnectX-5. */
-export const MLX5: Family = withXrc({
-  node: 'uverbs1',
-  deviceName: 'mlx5_0',
-  providerAbi: 1,
-  firmware: '16.35.4030',
-  addressIndexes: ADDRESS_INDEXES,
-  driver: 'mlx5_core',
-  driverId: 1,
-  pci: {
-    vendor: 0x15b3,
-    device: 0x1017,
-    subsystem: { vendor: 0x15b3, device: 0x0006 },
-    link: { generation: 3, lanes: 16 },
-  },
-  sysfs: { hca_type: 'MT4119', hw_rev: '0', board_id: 'verbwire' },
-  counters: MLX5_COUNTERS,
-  device: {
-    vendor_id: 0x02c9,
-    vendor_part_id: 0x1017,
-    max_qp_wr: MAX_QUEUE_SIZE,
-    max_srq_sge: MAX_SRQ_SGE,
-    max_mr_size: 2n ** 64n - 1n,
-    page_size_cap: 2n ** 64n - 4096n,
-    local_ca_ack_delay: 16,
-  },
-  extendedDevice: {
-    ...ETHERNET_DEVICE,
-    odp_caps: onDemandPaging(),
-    xrc_odp_caps: PAGED_RELIABLY,
-    timestamp_mask: 2n ** 63n - 1n,
-    // In kHz.
-    hca_core_clock: TICKS_PER_MILLISECOND,
-    max_dm_size: DEVICE_MEMORY_BYTES,
-  },
-  capabilities: COMMON_CAPABILITIES | ETHERNET_CAPABILITIES,
-  commands: { ...COMMANDS, ...ETHERNET_COMMANDS },
-  otherQps: { ...ETHERNET_QPS, [DRIVER_QP_TYPE]: createDcQp },
-  methods: [...DEVICE_MEMORY_METHODS, ...UAR_METHODS, ...IMPORT_METHODS, ...MATCHER_METHODS, ...DEVX_METHODS],
-  methodsOnceImported: IMPORTED_QUEUE_METHODS,
-  flushing: MLX5_FLUSHING,
-  open: Mlx5Context.open,
-});
+export const MLX5: Family = withTagMatching(
+  withXrc({
+    node: 'uverbs1',
+    deviceName: 'mlx5_0',
+    providerAbi: 1,
+    firmware: '16.35.4030',
+    addressIndexes: ADDRESS_INDEXES,
+    driver: 'mlx5_core',
+    driverId: 1,
+    pci: {
+      vendor: 0x15b3,
+      device: 0x1017,
+      subsystem: { vendor: 0x15b3, device: 0x0006 },
+      link: { generation: 3, lanes: 16 },
+    },
+    sysfs: { hca_type: 'MT4119', hw_rev: '0', board_id: 'verbwire' },
+    counters: MLX5_COUNTERS,
+    device: {
+      vendor_id: 0x02c9,
+      vendor_part_id: 0x1017,
+      max_qp_wr: MAX_QUEUE_SIZE,
+      max_srq_sge: MAX_SRQ_SGE,
+      max_mr_size: 2n ** 64n - 1n,
+      page_size_cap: 2n ** 64n - 4096n,
+      local_ca_ack_delay: 16,
+    },
+    extendedDevice: {
+      ...ETHERNET_DEVICE,
+      odp_caps: onDemandPaging(),
+      xrc_odp_caps: PAGED_RELIABLY,
+      timestamp_mask: 2n ** 63n - 1n,
+      // In kHz.
+      hca_core_clock: TICKS_PER_MILLISECOND,
+      max_dm_size: DEVICE_MEMORY_BYTES,
+    },
+    capabilities: COMMON_CAPABILITIES | ETHERNET_CAPABILITIES,
+    commands: { ...COMMANDS, ...ETHERNET_COMMANDS },
+    otherQps: { ...ETHERNET_QPS, [DRIVER_QP_TYPE]: createDcQp },
+    methods: [...DEVICE_MEMORY_METHODS, ...UAR_METHODS, ...IMPORT_METHODS, ...MATCHER_METHODS, ...DEVX_METHODS],
+    methodsOnceImported: IMPORTED_QUEUE_METHODS,
+    flushing: MLX5_FLUSHING,
+    open: Mlx5Context.open,
+  }),
+);
