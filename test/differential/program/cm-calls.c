@@ -275,6 +275,9 @@ void exchange_message(struct id *id)
 			peer = ids[i].id->qp;
 	if (!peer || attr.qp_state != IBV_QPS_RTS || query(peer).qp_state != IBV_QPS_RTS)
 		return;
+	/* An id that connected before it had its queue pair gets no acknowledgement, and would wait out every retry. */
+	if (query(peer).dest_qp_num != qp->qp_num)
+		return;
 	int half = sizeof bytes / 2;
 	struct ibv_sge from = { (uintptr_t)bytes, between(1, half), mr->lkey }, to = { (uintptr_t)bytes + half, half, mr->lkey };
 	struct ibv_recv_wr receive = { .sg_list = &to, .num_sge = 1 }, *bad_receive;
