@@ -11,7 +11,6 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "shim.h"
@@ -177,14 +176,14 @@ __asm__(".symver mmap64, mmap@GLIBC_2.2.5");
 __asm__(".symver mmap64, mmap@GLIBC_2.17");
 #endif
 
-// libibverbs wants a character device with the number that sysfs gives. Ours all have that of /dev/null.
+// libibverbs wants a character device with the number that sysfs gives. Ours all have 0: see NODE_NUMBER.
 #define DISGUISE(name, parameters, arguments)              \
   EXPORT int name parameters;                              \
   int name parameters {                                    \
     int result = NEXT(name) arguments;                     \
     if (result == 0 && has_device_mode(status->st_mode)) { \
       status->st_mode = S_IFCHR | 0666;                    \
-      status->st_rdev = makedev(1, 3);                     \
+      status->st_rdev = 0;                                 \
     }                                                      \
     return result;                                         \
   }

@@ -9,6 +9,11 @@ import type { Family } from './uverbs/family.js';
 /** The connection manager's file in /dev/infiniband. */
 export const CM_DEVICE = 'rdma_cm';
 export const CM_ABI = 4;
+/**
+ * The device number of every node, in netlink, sysfs and the shim's `fstat`; `ibv_import_device` compares them.
+ * Given any other, a library that is refused a node would wait 5 s for it in /dev/char, and lose the errno.
+ */
+export const NODE_NUMBER = 0;
 
 /** Of one run. */
 const MAX_DEVICES = 16;

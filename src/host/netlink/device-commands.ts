@@ -3,14 +3,11 @@ import { PORT_NUMBER } from '../../model/attributes.js';
 import { invalid, quote, VerbsError } from '../../model/errors.js';
 import { guidOf } from '../../nic/port.js';
 import type { RunDevice } from '../devices.js';
-import { CM_ABI, CM_DEVICE } from '../devices.js';
+import { CM_ABI, CM_DEVICE, NODE_NUMBER } from '../devices.js';
 import { describePort, firmwareOf, nodeTypeOf } from '../uverbs/device-commands.js';
 import { Attr, Type } from './abi.js';
 import { binary, byte, long, text, word } from './attributes.js';
 import { type Handler, identify, type Request } from './request.js';
-
-/** Given the nodes' real number, a library that is refused one would open /dev/null in its place, by /dev/char. */
-const FILE_NUMBER = 0;
 
 function describeDevice(device: RunDevice): Buffer[] {
   const { family, host } = device;
@@ -43,7 +40,7 @@ function describeLink(device: RunDevice): Buffer[] {
 }
 
 const describeNode = (name: string, abi: number): Buffer[] => [
-  long(Attr.FileNumber, FILE_NUMBER),
+  long(Attr.FileNumber, NODE_NUMBER),
   long(Attr.FileAbi, abi),
   text(Attr.FileName, name),
 ];

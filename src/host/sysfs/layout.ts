@@ -3,14 +3,11 @@ import { existsSync } from 'node:fs';
 import { PORT_NUMBER } from '../../model/attributes.js';
 import { Gid } from '../../model/gid.js';
 import { guidOf } from '../../nic/port.js';
-import { CM_ABI, CM_DEVICE, type Device, type RunDevice } from '../devices.js';
+import { CM_ABI, CM_DEVICE, type Device, NODE_NUMBER, type RunDevice } from '../devices.js';
 import { firmwareOf, nodeTypeOf } from '../uverbs/device-commands.js';
 import { Entries, type Files } from './file-tree.js';
 import { addPciFunction, pciFolderOf } from './pci.js';
 import { addLivePortFiles, addPort } from './port.js';
-
-/** That of /dev/null, which stands in for every node. */
-const [MAJOR, MINOR] = [1, 3];
 
 const VIRTUAL = '/sys/devices/virtual';
 
@@ -20,8 +17,8 @@ const folderOf = ({ family, index, name }: Device): string =>
 const portFolderOf = (device: Device): string => `${folderOf(device)}/ports/${PORT_NUMBER}`;
 
 const nodeFiles = (node: string): Files => ({
-  dev: `${MAJOR}:${MINOR}`,
-  uevent: `MAJOR=${MAJOR}\nMINOR=${MINOR}\nDEVNAME=infiniband/${node}`,
+  dev: `0:${NODE_NUMBER}`,
+  uevent: `MAJOR=0\nMINOR=${NODE_NUMBER}\nDEVNAME=infiniband/${node}`,
 });
 
 /** `folder` ends in the class and the member's name. */
