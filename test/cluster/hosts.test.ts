@@ -96,6 +96,16 @@ test("librdmacm follows each host's routes, and a port its interface", needsClus
   assert.deepEqual(linesOf(ended), ['0', 'PORT_ACTIVE PORT_ACTIVE', 'PORT_ACTIVE PORT_DOWN']);
 });
 
+test('it works within another, and with a TMPDIR in /dev/shm', needsCluster('ibv_devices'), async () => {
+  const inner =
+    'touch $TMPDIR/own; ssh host2 "hostname; mktemp >/dev/null; ls $TMPDIR | wc -l; ibv_devices | grep -c rxe"';
+  const ended = await script(
+    '--hosts 2 --nics 2',
+    `export TMPDIR=/dev/shm/job; mkdir $TMPDIR; verbwire cluster --hosts 2 -- sh -ec '${inner}'; ls $TMPDIR`,
+  );
+  assert.deepEqual(linesOf(ended), ['host2', '1', '1']);
+});
+
 test('signals reach the command, and one that kills it kills the cluster', needsCluster(), async () => {
   const inner = 'trap "echo caught" USR1; echo ready; while :; do sleep 0.05; done';
   const cluster = startCluster(['--hosts', 1, 'sh', '-c', inner]);

@@ -2,9 +2,10 @@ import { spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { existsSync, mkdirSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
 import { CLUSTER_FOLDER, type HostPlan } from '../../model/cluster.js';
-import { bind, graft, type Mount, mountAll } from './mounts.js';
+import { bind, fresh, graft, type Mount, mountAll } from './mounts.js';
 import { interfaceCommands } from './network.js';
 import { onHost, runTool, tool } from './tools.js';
 
@@ -30,6 +31,9 @@ export class ClusterHost {
     await runTool([...enter, tool('hostname'), this.plan.name]);
     await runTool([...enter, tool('ip'), '-batch', '-'], interfaceCommands(this.plan, all));
     await mountAll(this.ownMounts(), enter);
+    // The host's own /dev/shm has covered it.
+    const temporary = resolve(tmpdir());
+    if (temporary.startsWith('/dev/shm/')) mkdirSync(`/proc/${this.pid}/root${temporary}`, { recursive: true });
   }
 
   /** Programs that bypass libc, and so the shim, find the devices' files too. */
@@ -50,9 +54,9 @@ export class ClusterHost {
       '/etc/hostname': name,
     };
     const mounts: Mount[] = [
-      [name, '/dev/shm', 'tmpfs', 'mode=1777'],
-      [name, '/dev/mqueue', 'mqueue', 'defaults'],
-      [name, sys, 'sysfs', 'ro'],
+      fresh('tmpfs', '/dev/shm', 'mode=1777'),
+      fresh('mqueue', '/dev/mqueue', 'defaults'),
+      fresh('sysfs', sys, 'ro'),
       ...['class/net', 'devices/virtual/net'].map((path) => bind(join(sys, path), join('/sys', path))),
       ...Object.entries(identity).map(([path, text], index) => {
         writeFileSync(join(folder, String(index)), `${text}\n`);

@@ -1,4 +1,5 @@
 /** A cluster's view of /dev and /sys. Nothing is made on a disk: all that is new lies in one tmpfs. */
+import { randomUUID } from 'node:crypto';
 import {
   closeSync,
   lstatSync,
@@ -19,6 +20,9 @@ import { runTool, tool } from './tools.js';
 export type Mount = readonly [source: string, target: string, type: string, options: string];
 
 export const bind = (source: string, target: string): Mount => [source, target, 'none', 'rbind'];
+
+/** A new file system. `mount --all` would skip one whose source and target it has seen, as in a cluster within a cluster. */
+export const fresh = (type: string, target: string, options: string): Mount => [randomUUID(), target, type, options];
 
 /** `before` is the command that enters their mount namespace. */
 export async function mountAll(mounts: readonly Mount[], before: readonly string[] = []): Promise<void> {
@@ -48,7 +52,7 @@ export async function replaceDev(): Promise<void> {
   for (const folder of [CLUSTER_FOLDER, '/dev/infiniband', '/dev/pts']) mkdirSync(folder);
   // A ptmx that is mounted by itself cannot find its pts.
   symlinkSync('pts/ptmx', '/dev/ptmx');
-  const terminals: Mount = ['verbwire', '/dev/pts', 'devpts', 'ptmxmode=666'];
+  const terminals = fresh('devpts', '/dev/pts', 'ptmxmode=666');
   await mountAll([...mirror(`/proc/${process.pid}/fd/${real}`, '/dev', readdirSync('/dev')), terminals]);
   closeSync(real);
 }
