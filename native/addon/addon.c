@@ -10,6 +10,7 @@ NAPI_MODULE_INIT() {
       EXPORT("copyRows", copy_rows),
       EXPORT("crc32Rows", crc32_rows),
       EXPORT("forwardSignals", forward_signals),
+      EXPORT("lendPages", lend_pages),
       EXPORT("map", map_file),
       EXPORT("mapGuarded", map_guarded),
       EXPORT("readClock", read_clock),

@@ -39,6 +39,7 @@ FUNCTION(buffer_at);
 FUNCTION(copy_rows);
 FUNCTION(crc32_rows);
 FUNCTION(forward_signals);
+FUNCTION(lend_pages);
 FUNCTION(map_file);
 FUNCTION(map_guarded);
 FUNCTION(read_clock);

@@ -121,3 +121,18 @@ FUNCTION(unmap_file) {
   if (size > 0 && napi_detach_arraybuffer(env, argv[0]) == napi_ok) munmap(data, size);
   return NULL;
 }
+
+static void return_pages(napi_env env, void *start, void *hint) {
+  (void)env;
+  int32_t *size = hint;
+  madvise(start, *size, MADV_REMOVE);
+  *size = 0;
+}
+
+FUNCTION(lend_pages) {
+  ARGUMENTS(3);
+  napi_value buffer = NULL;
+  napi_create_external_arraybuffer(env, pointer(integer(env, argv[0])), integer(env, argv[1]), return_pages,
+                                   pointer(integer(env, argv[2])), &buffer);
+  return buffer;
+}

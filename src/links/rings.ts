@@ -9,8 +9,10 @@ import type { Gid } from '../model/gid.js';
 import { DEFAULT_HOP_LIMIT, type Marking } from '../model/marking.js';
 import { Arena } from '../os/memory.js';
 import { loadAcquire, storeRelease } from '../os/ordering.js';
+import type { SharedHeap } from '../os/shared-heap.js';
 import { SleepFlag } from '../os/sleep-flag.js';
 import { MAX_PAYLOAD_BYTES } from '../wire/codec.js';
+import { ReferenceReader, ReferenceWriter } from './references.js';
 
 const LINE_BYTES = 64;
 const WORD_BYTES = 4;
@@ -41,6 +43,8 @@ export const enum FrameMark {
   Withdrawn = 1 << 18,
   /** It has a `Marking`: the hop limit in the word's next byte, and the rest where the ICRC would be. */
   Marked = 1 << 19,
+  /** Its payload may be in the writer's heap, as `references.ts` describes. */
+  Referenced = 1 << 31,
 }
 
 export const HARMED = FrameMark.Damaged | FrameMark.Withdrawn;
@@ -55,6 +59,7 @@ function batchAfter(end: number): number {
 }
 
 export class RingWriter extends Arena {
+  readonly references: ReferenceWriter;
   private readonly words: Int32Array;
   private readonly sleeping: SleepFlag;
   private batchAt = FIRST_BATCH;
@@ -65,10 +70,12 @@ export class RingWriter extends Arena {
   constructor(
     buffer: ArrayBuffer,
     private readonly wakeReader: () => void,
+    offerHeap: (heap: SharedHeap) => void,
   ) {
     super(buffer);
     this.words = new Int32Array(buffer);
     this.sleeping = new SleepFlag(this.words, Word.Sleeping);
+    this.references = new ReferenceWriter(this, this.words, offerHeap);
     this.words[Word.ReadAt] = FIRST_BATCH;
   }
 
@@ -128,6 +135,7 @@ export class RingReader extends Arena {
   /** Of the frame that `next` found. */
   length = 0;
   marks = 0;
+  readonly references: ReferenceReader;
   private readonly words: Int32Array;
   private readonly sleeping: SleepFlag;
   private batchAt = FIRST_BATCH;
@@ -141,6 +149,7 @@ export class RingReader extends Arena {
     super(buffer);
     this.words = new Int32Array(buffer);
     this.sleeping = new SleepFlag(this.words, Word.Sleeping);
+    this.references = new ReferenceReader(this.words);
     this.words[Word.IsMapped] = 1;
   }
 
@@ -170,7 +179,7 @@ export class RingReader extends Arena {
 
   /** Of the frame that `next` found, or 0 if that is one packet. */
   get burstMtu(): number {
-    const code = this.marks >>> BURST_MTU_SHIFT;
+    const code = (this.marks >> BURST_MTU_SHIFT) & 7;
     return code === 0 ? 0 : Math.min(128 << code, MAX_PAYLOAD_BYTES);
   }
 
@@ -183,6 +192,7 @@ export class RingReader extends Arena {
 
   /** Gives back the batches that were opened. */
   release(): void {
+    this.references.release();
     storeRelease(this.words, Word.ReadAt, this.batchAt);
   }
 

@@ -3,12 +3,13 @@ import { Gid } from '../model/gid.js';
 import { errorCodeOf } from '../os/addon.js';
 import { softLimit } from '../os/limits.js';
 import { closeAll, LocalSocket, type Message, ownUid } from '../os/local-socket.js';
-import { SharedMemory, unmap } from '../os/memory.js';
+import { Arena, SharedMemory, unmap } from '../os/memory.js';
 import { ReadinessSet } from '../os/readiness.js';
+import { HEAP_BYTES } from '../os/shared-heap.js';
 import { RING_BYTES, RingReader, RingWriter } from './rings.js';
 
 /** Of the greeting and of the rings. NICs of different versions do not find each other, and use datagrams. */
-const VERSION = 4;
+const VERSION = 5;
 
 /** How long an address at which no NIC answered is not tried again. */
 const ASK_AGAIN_MS = 1000;
@@ -26,8 +27,8 @@ const isWelcome = (socket: LocalSocket | undefined): boolean =>
 
 /**
  * The way to the NICs of the same user in the same network namespace. A NIC that has something to send connects to
- * the peer's local socket, and hands over its own address and a ring. The socket then serves only to wake the peer,
- * and to tell either side that the other has gone.
+ * the peer's local socket, and hands over its own address and a ring. The socket then serves to wake the peer, to
+ * hand over the shared heap, and to tell either side that the other has gone.
  */
 export class SharedMemoryLinks {
   /** Called from the event loop when frames may wait. */
@@ -42,7 +43,7 @@ export class SharedMemoryLinks {
   private readonly peers = new Map<string, RingWriter | number>();
   private lastAddress = Gid.ZERO;
   private lastWriter: RingWriter | undefined = undefined;
-  private writers = 0;
+  private readonly writers = new Set<RingWriter>();
   /** The peers that it has accepted, with a ring yet or not. */
   private acceptedPeers = 0;
   private stopListening: (() => void) | undefined = undefined;
@@ -83,8 +84,14 @@ export class SharedMemoryLinks {
     for (let index = 0; index < this.readers.length; index++) this.readers[index].stayAwake();
   }
 
+  /** Call this before memory that was sent from may change without an acknowledgement. */
+  resolveReferences(): void {
+    for (const writer of this.writers) writer.references.resolve();
+  }
+
   close(): void {
     this.isStarted = false;
+    this.resolveReferences();
     for (const close of this.closers) close();
   }
 
@@ -104,7 +111,7 @@ export class SharedMemoryLinks {
   private connect(address: Gid): RingWriter | undefined {
     const name = address.toString();
     const writer =
-      this.isStarted && this.writers < MAX_PEERS && !address.isMulticast ? this.tryConnect(address) : undefined;
+      this.isStarted && this.writers.size < MAX_PEERS && !address.isMulticast ? this.tryConnect(address) : undefined;
     if (this.peers.size > 16 * MAX_PEERS) this.forgetAbsent();
     this.peers.set(name, writer ?? this.clock.now + ASK_AGAIN_MS);
     return writer;
@@ -133,9 +140,13 @@ export class SharedMemoryLinks {
 
   private offerRing(socket: LocalSocket, address: Gid, memory: SharedMemory): RingWriter {
     const mapping = memory.map(0, RING_BYTES);
-    const writer = new RingWriter(mapping, () => socket.send(WAKE));
+    const writer = new RingWriter(
+      mapping,
+      () => socket.send(WAKE),
+      (heap) => socket.send(WAKE, [heap.file.fd]),
+    );
     socket.send(this.address.bytes, [memory.fd]);
-    this.writers++;
+    this.writers.add(writer);
     // The peer never writes, so the socket is ready only when it has gone.
     const close = this.keep(
       socket,
@@ -147,7 +158,7 @@ export class SharedMemoryLinks {
           this.onRefused(address, new RingReader(mapping, this.address));
         }
         this.lastWriter = undefined;
-        this.writers--;
+        this.writers.delete(writer);
         unmap(mapping);
       },
     );
@@ -188,7 +199,8 @@ export class SharedMemoryLinks {
       const message = socket.receive();
       if (message === undefined) return;
       if (message !== 'closed') {
-        reader ??= this.takeRing(message);
+        if (reader) takeHeap(reader, message);
+        else reader = this.takeRing(message);
         closeAll(message.fds);
         if (reader) return;
       }
@@ -197,7 +209,7 @@ export class SharedMemoryLinks {
     };
     const close = this.keep(socket, onReady, () => {
       this.readers = this.readers.filter((other) => other !== reader);
-      if (reader) unmap(reader.bytes.buffer as ArrayBuffer);
+      for (const arena of [reader, reader?.references.heap]) if (arena) unmap(arena.bytes.buffer as ArrayBuffer);
       this.acceptedPeers--;
       this.listen();
     });
@@ -215,5 +227,14 @@ export class SharedMemoryLinks {
     } catch {
       return undefined;
     }
+  }
+}
+
+function takeHeap({ references }: RingReader, { fds: [fd] }: Message): void {
+  if (fd === undefined || references.heap || !SharedMemory.isSealed(fd, HEAP_BYTES)) return;
+  try {
+    references.useHeap(new Arena(new SharedMemory(fd).map(0, HEAP_BYTES)));
+  } catch {
+    // The peer then goes on copying into the ring.
   }
 }

@@ -36,6 +36,8 @@ export interface Provider extends Destroyable {
   /** The whole table, with its empty slots. */
   gids(): readonly (Gid | undefined)[];
   counters(): CounterValues;
+  /** Zeroed memory that it moves faster than any other, if it has some of this length. */
+  allocate?(length: number): ArrayBuffer | undefined;
   createPd(): ProviderPd;
   createCq(size: number, onNotify: () => void, onEvent: EventListener): ProviderCq;
   /** With the feature `connections`. */

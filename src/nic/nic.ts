@@ -72,7 +72,7 @@ export class Nic {
   ) {
     this.port = new Port(link);
     this.engine = new Engine(link, memoryLinks, clock, this.counters, this.demultiplexer);
-    this.keys = new KeyTable(random);
+    this.keys = new KeyTable(random, () => this.engine.resolveReferences());
     this.router = new Router(this, link, memoryLinks);
     this.ethernet = new EthernetSwitch(this.engine, this.counters);
     this.multicast = new MulticastGroups(link);

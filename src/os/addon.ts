@@ -61,6 +61,8 @@ interface Addon {
   unmapGuarded(address: number): void;
   /** A buffer over memory at an address. It must not be used once that memory is unmapped. */
   bufferAt(address: number, length: number): ArrayBuffer;
+  /** The same in a shared mapping. Once it is collected, the pages are discarded, by the 32-bit size at `sizeAt`, which is cleared. */
+  lendPages(address: number, length: number, sizeAt: number): ArrayBuffer;
   readClock(milliseconds: Float64Array): void;
   /** Puts the errno in the length of each row that was refused, and returns how many were. */
   sendDatagrams(fd: number, data: Uint8Array, rows: Int32Array, count: number): number;

@@ -10,6 +10,7 @@ import { PortSpace } from '../nic/cm/types.js';
 import type { Nic } from '../nic/nic.js';
 import type { Run } from '../nic/run.js';
 import type { AddressSpace } from '../nic/seam.js';
+import { allocateShared } from '../os/shared-heap.js';
 import { HostedCmId } from './hosted-cm.js';
 
 /** How a driver in the NIC's own thread makes it run. */
@@ -44,6 +45,10 @@ export abstract class HostedDriver {
 
   counters(): CounterValues {
     return this.host.nic.totals();
+  }
+
+  allocate(length: number): ArrayBuffer | undefined {
+    return this.host.nic.engine.mayUseRings ? allocateShared(length) : undefined;
   }
 
   createCmId(): ProviderCmId {

@@ -51,10 +51,10 @@ function bytesOf(memory: ArrayBufferLike | ArrayBufferView): Buffer {
     : Buffer.from(memory, 0, memory.byteLength);
 }
 
-function allocate(length: number): ArrayBuffer {
+function allocate({ provider }: Device, length: number): ArrayBuffer {
   checkRange('the length of a region', length, 1, constants.MAX_LENGTH);
   try {
-    return new ArrayBuffer(length);
+    return provider.allocate?.(length) ?? new ArrayBuffer(length);
   } catch {
     throw new VerbsError('ENOMEM', `cannot allocate ${length} bytes`);
   }
@@ -76,7 +76,7 @@ export class ProtectionDomain extends Resource {
 
   /** Registers new memory, filled with zeros. */
   alloc(length: number, options?: RegionOptions): Region {
-    return this.register(allocate(length), options);
+    return this.register(allocate(this.device, length), options);
   }
 
   /** Registers the caller's memory. If it is transferred or shrunk later, requests that touch it fail. */
@@ -136,7 +136,7 @@ export class ProtectionDomain extends Resource {
 
   /** @internal This works on a closed domain too, which the child keeps alive. */
   allocForChild(length: number): Region {
-    const bytes = Buffer.from(allocate(length));
+    const bytes = Buffer.from(allocate(this.device, length));
     return new Region(this, bytes, BigInt(addressOf(bytes)), Access.LocalWrite);
   }
 

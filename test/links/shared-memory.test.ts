@@ -20,7 +20,14 @@ test('a ring gives back every frame that it took, in order, however the two side
   });
   const property = fc.property(fc.array(turn, { minLength: 60, maxLength: 120 }), (turns) => {
     const buffer = new ArrayBuffer(RING_BYTES);
-    const [writer, reader] = [new RingWriter(buffer, () => {}), new RingReader(buffer, Gid.ZERO)];
+    const [writer, reader] = [
+      new RingWriter(
+        buffer,
+        () => {},
+        () => {},
+      ),
+      new RingReader(buffer, Gid.ZERO),
+    ];
     const lengths = [];
     let read = 0;
     const readBatch = () => {

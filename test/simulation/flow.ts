@@ -8,7 +8,10 @@ const ALL_RIGHTS = ['local_write', 'remote_write', 'remote_read', 'remote_atomic
 
 /** Memory between guards that nothing may touch. A region cannot be empty, so it has a byte to spare. */
 function guarded(pd, length, seed) {
-  const whole = fillPattern(Buffer.alloc(length + 1 + 2 * GUARD), seed);
+  const size = length + 1 + 2 * GUARD;
+  // From the device if it offers any, since that may go another way.
+  const memory = pd.device.provider.allocate?.(size);
+  const whole = fillPattern(memory ? Buffer.from(memory) : Buffer.alloc(size), seed);
   const before = Buffer.from(whole);
   const slice = pd.register(whole.subarray(GUARD, -GUARD), { access: ALL_RIGHTS }).slice(0, length);
   const checkGuards = () => {

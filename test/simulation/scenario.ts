@@ -8,7 +8,7 @@ const MTUS = [256, 512, 1024, 2048, 4096];
 const QUEUE_SIZE = 32;
 const LONGEST_RUN_MS = 600_000;
 
-class Dice {
+export class Dice {
   constructor(simulator) {
     this.random = () => simulator.random();
   }
@@ -39,7 +39,7 @@ const harshFault = (dice) =>
     `device-fatal,after=${dice.between(1, 300)}us`,
   ]);
 
-function createEnd(device, type, dice) {
+export function createEnd(device, type, dice) {
   const pd = device.createPd();
   const [cq, receiveCq] = [device.createCq({ size: 64 }), device.createCq({ size: 64 })];
   const srq = dice.chance(0.2) ? pd.createSrq({ size: QUEUE_SIZE, maxSge: 3 }) : undefined;
@@ -48,7 +48,7 @@ function createEnd(device, type, dice) {
   return { device, pd, cq, receiveCq, qp, receives: srq ?? qp, psn };
 }
 
-function connect(ends, dice) {
+export function connect(ends, dice) {
   const mtu = dice.pick(MTUS);
   const depth = dice.pick([1, 2, 16]);
   const isReliable = ends[0].qp.type === 'rc';
@@ -69,7 +69,7 @@ async function cutOffForAWhile(simulator, device, dice, longest) {
   simulator.heal();
 }
 
-function drain(cq) {
+export function drain(cq) {
   const batch = new CompletionBatch(2 * QUEUE_SIZE);
   cq.poll(batch);
   return [...batch];

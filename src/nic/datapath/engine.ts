@@ -61,6 +61,10 @@ export class Engine {
     transmitter.isReady = true;
   }
 
+  get mayUseRings(): boolean {
+    return this.memoryLinks !== undefined;
+  }
+
   /** Whether peers write to rings of ours, which are cheap to poll. */
   get hasRings(): boolean {
     return this.memoryLinks !== undefined && this.memoryLinks.readers.length > 0;
@@ -73,6 +77,11 @@ export class Engine {
 
   stayAwake(): void {
     this.memoryLinks?.stayAwake();
+  }
+
+  /** Peers on shared memory stop copying from memory that was sent from, so that it may change. */
+  resolveReferences(): void {
+    this.memoryLinks?.resolveReferences();
   }
 
   /** The event loop has found the link readable. */
@@ -116,8 +125,9 @@ export class Engine {
     for (let index = 0; memoryLinks !== undefined && index < memoryLinks.readers.length; index++) {
       const ring = memoryLinks.readers[index];
       if (!inbox.takeFrom(ring)) continue;
-      this.settle();
+      this.dma.finish();
       ring.release();
+      this.publisher.publish();
       hadRingFrames = true;
     }
     if (isCatchingUp) catchUp.noteInput(hadDatagrams, hadRingFrames);

@@ -30,8 +30,8 @@ export class Inbox {
       const { offset, length, source, destination } = frame;
       this.packet.flowInfo = frame.flowInfo;
       this.packet.hopLimit = frame.hopLimit;
-      if (length > 0) this.take(frames.arena, offset, length, source, destination, 0);
-      else this.demultiplexer.onUnreadable(source);
+      if (length === 0) this.demultiplexer.onUnreadable(source);
+      else if (this.decode(frames.arena, offset, length, source, 0)) this.deliver(destination);
     }
     return true;
   }
@@ -47,7 +47,7 @@ export class Inbox {
         const harm = ring.marks & HARMED;
         ring.readMarking(this.packet);
         this.packet.count = 1;
-        if (harm === 0) this.take(ring, at, ring.length, ring.source, this.link.address, ring.burstMtu);
+        if (harm === 0) this.takeFrame(ring, at);
         else if (harm === FrameMark.Damaged) this.drop(Counter.BadIcrc, ring.source);
         this.counters[Counter.SharedReceived] += this.packet.count;
       }
@@ -55,17 +55,34 @@ export class Inbox {
     return taken > 0;
   }
 
-  private take(arena: Arena, offset: number, length: number, source: Gid, destination: Gid, burstMtu: number): void {
+  private takeFrame(ring: RingReader, at: number): void {
+    const { packet } = this;
+    const inHeap = ring.marks & FrameMark.Referenced ? ring.references.take() : -1;
+    if (!this.decode(ring, at, ring.length, ring.source, ring.burstMtu)) return;
+    if (inHeap >= 0) {
+      const { heap } = ring.references;
+      if (heap === undefined || inHeap + packet.payloadLength > heap.bytes.length) {
+        this.drop(Counter.Malformed, ring.source);
+        return;
+      }
+      packet.payload.setWithin(heap, inHeap, packet.payloadLength);
+    }
+    this.deliver(this.link.address);
+  }
+
+  /** False if it is malformed. */
+  private decode(arena: Arena, offset: number, length: number, source: Gid, burstMtu: number): boolean {
     const { packet } = this;
     const payloadAt = decodeFrame(arena.view, offset, length, packet, burstMtu);
-    if (payloadAt < 0) {
-      this.drop(Counter.Malformed, source);
-      return;
-    }
     packet.source = source;
-    packet.destination = destination;
-    packet.payload.setWithin(arena, payloadAt, packet.payloadLength);
-    this.demultiplexer.deliver(packet, undefined);
+    if (payloadAt < 0) this.drop(Counter.Malformed, source);
+    else packet.payload.setWithin(arena, payloadAt, packet.payloadLength);
+    return payloadAt >= 0;
+  }
+
+  private deliver(destination: Gid): void {
+    this.packet.destination = destination;
+    this.demultiplexer.deliver(this.packet, undefined);
   }
 
   private drop(counter: Counter, source: Gid): void {

@@ -30,7 +30,11 @@ export class KeyTable {
   private readonly entries = new Map<number, Keyed>();
   private shortKeys = 0;
 
-  constructor(private readonly random: Random) {}
+  constructor(
+    private readonly random: Random,
+    /** A key no longer opens what it did. */
+    readonly onRevoked: () => void,
+  ) {}
 
   checkRoomForShortKey(): void {
     if (this.shortKeys >= MAX_SHORT_KEYS)
@@ -114,6 +118,7 @@ export abstract class Keyed extends Resource {
 
   /** From now on the key opens nothing. */
   free(): void {
+    if (this.layout !== undefined) this.table.onRevoked();
     this.layout = undefined;
   }
 
@@ -198,6 +203,7 @@ export class Region extends Keyed {
   remap(mapping: Mapping, pd = this.pd): void {
     if (this.users > 0) throw new VerbsError('EBUSY', 'a window is bound to the region');
     this.adopt(layoutOf(this.table, pd, mapping), mapping);
+    this.table.onRevoked();
     this.changeParents([pd]);
     this.pd = pd;
   }

@@ -220,6 +220,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.acknowledgeNow();
     super.destroy();
     this.requester.reset();
+    this.nic.engine.resolveReferences();
     for (const timer of this.timers) timer.dispose();
     if (this.tryLinger()) this.nic.engine.timers.create(() => this.releaseNumber()).startFromNow(LINGER_MS);
     else this.releaseNumber();
@@ -510,6 +511,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.attributes.state = state;
     if (state === 'reset' || state === 'rts') this.cause = undefined;
     this.onEntered();
+    if (state === 'reset' || state === 'error') this.nic.engine.resolveReferences();
     if (state === 'reset') this.resetQueues();
     if (state === 'rts') this.wake();
     this.flushIfFailed();

@@ -4,9 +4,11 @@ import type { SharedMemoryLinks } from '../../links/shared-memory.js';
 import { Counter } from '../../model/counters.js';
 import type { Gid } from '../../model/gid.js';
 import { isMarked } from '../../model/marking.js';
+import { sharedHeap } from '../../os/shared-heap.js';
 import type { CaughtUp } from '../../transport/port.js';
 import { SendWindow } from '../../transport/send-window.js';
 import { encodeFrame, frameLength } from '../../wire/codec.js';
+import { Service } from '../../wire/opcodes.js';
 import type { Nic } from '../nic.js';
 import type { DatagramRoute } from './datagram.js';
 import type { OutgoingPacket, Route } from './route.js';
@@ -48,7 +50,11 @@ export class SharedMemoryRoute implements Route {
     outgoing.ring = ring;
     outgoing.frame = at;
     if (at < 0) return;
-    this.nic.engine.outbox.gather(outgoing, packet, ring, encodeFrame(ring.view, at, packet));
+    const payloadAt = encodeFrame(ring.view, at, packet);
+    // Only on RC does the memory stay as it is until the peer has had the payload.
+    const mayRefer = packet.count > 1 && (packet.opcode & Service.Mask) === Service.Rc;
+    if (mayRefer && ring.references.add(sharedHeap, packet.payload, payloadAt)) ring.mark(at, FrameMark.Referenced);
+    else this.nic.engine.outbox.gather(outgoing, packet, ring, payloadAt);
     if (packet.count > 1) ring.setBurstMtu(at, packet.mtu);
     if (isMarked(packet)) ring.setMarking(at, frameBytes, packet);
   }
