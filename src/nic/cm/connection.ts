@@ -220,6 +220,14 @@ export class Connection extends Exchange {
     else if (message.kind === 'rej') this.onRejection(message);
   }
 
+  /** For a fault rule: as if both sides had disconnected at once. False if it is not connected. */
+  sever(): boolean {
+    if (this.state !== 'established' && this.state !== 'replySent') return false;
+    this.disconnect();
+    this.onPeerLeft(this.transaction);
+    return true;
+  }
+
   protected onTimeout(): void {
     if (this.state === 'disconnectSent')
       this.endAs('disconnected', { type: CmEventType.Disconnected, status: TIMED_OUT });
@@ -281,8 +289,13 @@ export class Connection extends Exchange {
     const { state } = this;
     if (request.remoteQpn !== this.qpn) return;
     if (ENDED.includes(state)) this.manager.answer(this.peer, request, 'drep', {}, this.run);
+    this.onPeerLeft(request.transaction);
+  }
+
+  private onPeerLeft(transaction: bigint): void {
+    const { state } = this;
     if (state !== 'replySent' && state !== 'established' && state !== 'disconnectSent') return;
-    this.transaction = request.transaction;
+    this.transaction = transaction;
     this.state = 'disconnectReceived';
     this.stopResending();
     this.releaseRemoteQpn();

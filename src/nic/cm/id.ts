@@ -256,6 +256,11 @@ export class CmId extends Resource {
     this.connection().disconnect();
   }
 
+  /** Ends its connection behind its owner's back. False if it has none. */
+  sever(): boolean {
+    return this.exchange instanceof Connection && this.exchange.sever();
+  }
+
   establish(): void {
     this.connection().establish();
   }

@@ -10,7 +10,6 @@ import type { Trigger } from './trigger.js';
 import { isAmong } from './verbs.js';
 
 const CM_TYPES = {
-  disconnected: CmEventType.Disconnected,
   addr_change: CmEventType.AddressChange,
   timewait_exit: CmEventType.TimewaitExit,
 } as const;
@@ -42,8 +41,8 @@ function raiseOnQueues(type: (typeof OF_QUEUES)[number], qps: readonly QueuePair
 }
 
 function raiseOnIds(type: (typeof OF_IDS)[number], all: readonly CmId[]): number {
-  const needsPeer = type === 'disconnected' || type === 'timewait_exit';
-  const ids = all.filter((id) => (needsPeer ? id.state === 'talking' : id.hasDevice));
+  if (type === 'disconnected') return all.filter((id) => id.sever()).length;
+  const ids = all.filter((id) => (type === 'timewait_exit' ? id.state === 'talking' : id.hasDevice));
   for (const id of ids) {
     if (type === 'device_removal') id.onDeviceRemoved();
     else id.onEvent({ type: CM_TYPES[type] });
