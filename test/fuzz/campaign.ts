@@ -105,6 +105,8 @@ export class Campaign {
       sizes: [1, 5000],
     });
     const [near, far] = [String(FUZZED), BYSTANDER].map((address) => ({ address, link: 'udp', seconds: 86_400 }));
+    // The daemon keeps a tree of files for each run that it has had at once: the transfer's, an episode's and the last.
+    for (const { connection } of await Promise.all([0, 1, 2].map(() => beginRun(FUZZED, {})))) connection.close();
     this.idle = await holdingsOf(this.pid);
     this.resident = residentBytes(this.pid);
     Object.assign(this, await startPair(transfer, near, far, { input: null }));

@@ -14,6 +14,7 @@ import { SharedMemory, unmap } from '../../dist/os/memory.js';
 import { Client } from './client.js';
 import { CmSession } from './connections.js';
 import { MutatingLink, randomPsn, Talker } from './packets.js';
+import { LiveRules } from './rules.js';
 import { Session } from './session.js';
 import { Station } from './station.js';
 import { COUNTERPARTS, randomReceive, randomSend, stepsFor } from './work.js';
@@ -74,7 +75,7 @@ class Episode {
   unpaced = 0;
 
   /** Rounds take turns with the rates of `entries` and `packets`, so that some connections live long enough to work. */
-  constructor(run, dice, tally, { commands = 0, entries = [0], packets = [0] }) {
+  constructor(run, dice, tally, { commands = 0, entries = [0], packets = [0], hasLiveRules }) {
     Object.assign(this, { dice, tally, rates: { entries, packets }, isMutatingCommands: commands > 0 });
     this.udp = new UdpLink(PEER);
     this.ringLink = packets[0] > 0 && dice.chance(0.4) ? new RingLink(this.udp, dice, tally) : undefined;
@@ -82,6 +83,7 @@ class Episode {
     this.clock = { now: 0, refresh() {} };
     this.station = new Station(new Nic(this.link, this.clock, dice.word));
     this.client = Object.assign(new Client(FUZZED, run, dice, tally), { rate: commands });
+    this.rules = hasLiveRules && new LiveRules(FUZZED, run, dice, tally);
   }
 
   play(rounds) {
@@ -104,7 +106,10 @@ class Episode {
         round === 0 ? pairs : pairs.filter(({ other }) => other.qp.attributes.state === 'error' || dice.chance(0.7)),
       );
       if (session.workQueue) this.#post(session, session.workQueue.receives, () => randomReceive(dice, session.region));
-      for (const pair of pairs) this.#exchange(session, pair);
+      for (const pair of pairs) {
+        this.#exchange(session, pair);
+        this.rules?.change(pair.end.remote.qpn);
+      }
       for (let left = 2; left > 0; left--) {
         station.settle();
         session.query(dice.pick(pairs).end);
@@ -131,6 +136,7 @@ class Episode {
 
   close() {
     this.client.close();
+    this.rules?.close();
     this.ringLink?.close();
     this.udp.close();
   }
@@ -198,4 +204,5 @@ const episodeOf = (rounds, chooseRates) => (dice, tally, run) => {
 
 export const commandEpisode = episodeOf(3, (dice) => ({ commands: dice.pick([0.2, 2, 20, 60]) }));
 export const entryEpisode = episodeOf(60, () => ({ entries: [0.03, 0.3, 1, 1] }));
+export const liveRuleEpisode = episodeOf(12, () => ({ hasLiveRules: true }));
 export const datagramEpisode = episodeOf(30, () => ({ packets: [0.1, 4, 16, 48] }));

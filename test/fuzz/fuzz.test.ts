@@ -46,6 +46,11 @@ describe('mutated input harms neither the daemon nor a transfer beside it', need
     reached('end', ['daemon shm_rcvd_pkts', 'daemon out_of_seq_request', 'daemon resp_cqe_error']);
   });
 
+  test('and while rules of every action come and go', () => {
+    const actions = ['drop', 'delay', 'link-down', 'device-fatal', 'unplug', 'event', 'fail', 'complete'];
+    reached('live', [...actions.map((action) => `${action} fired`), 'changes refused', 'rxe rc sent']);
+  });
+
   test('some mutated rules and control messages are taken', () => {
     reached('rules', ['rules taken']);
     reached('messages', ['runs begun']);

@@ -5,7 +5,7 @@ import { parseArgs } from 'node:util';
 import { inNamespace } from '../support/processes.js';
 import { Campaign } from './campaign.js';
 import { Tally, withSeed } from './dice.js';
-import { commandEpisode, datagramEpisode, entryEpisode } from './episodes.js';
+import { commandEpisode, datagramEpisode, entryEpisode, liveRuleEpisode } from './episodes.js';
 import { messageEpisode, ruleEpisode } from './messages.js';
 import { packetEpisode } from './packets.js';
 
@@ -14,6 +14,7 @@ const TARGETS = {
   rules: { episode: ruleEpisode, counts: 'rules', share: 0.005 },
   simulated: { episode: packetEpisode, counts: 'packets', share: 0.02 },
   messages: { episode: messageEpisode, counts: 'control messages', share: 0.001, needsDaemon: true },
+  live: { episode: liveRuleEpisode, counts: 'rule changes', share: 0.002, needsDaemon: true },
   commands: { episode: commandEpisode, counts: 'commands', share: 0.05, needsDaemon: true },
   rings: { episode: entryEpisode, counts: 'ring entries', share: 0.2, needsDaemon: true },
   packets: { episode: datagramEpisode, counts: 'packets', share: 0.75, needsDaemon: true },

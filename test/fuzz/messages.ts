@@ -11,34 +11,7 @@ import { createMemoryFile, SharedMemory } from '../../dist/os/memory.js';
 import { inProject } from '../support/tools.js';
 import { awaitMessage } from './client.js';
 import { connectAsNic, FUZZED, PEER } from './episodes.js';
-
-const RULES = [
-  'drop=2%',
-  'drop,opcode=ack,nth=3,direction=in',
-  'delay=5ms,every=2',
-  'corrupt=0.1%,after=1s',
-  'link-down,after=2s,for=500ms',
-  'fail,verb=create_qp,nth=3,errno=ENOMEM',
-  'complete,status=rem_access_err,nth=100',
-  'device-fatal,after=5s',
-];
-const PIECES = [
-  ...RULES.flatMap((rule) => rule.split(/\b/)),
-  '__proto__',
-  'constructor',
-  '1e-400',
-  '9'.repeat(30),
-  'İ',
-  '\0',
-];
-
-function mutatedRule(dice) {
-  const parts = dice.pick(RULES).split(dice.pick([/\b/, /\b/, '']));
-  for (let left = 1 + dice.below(2); left > 0; left--) {
-    parts.splice(dice.below(parts.length + 1), dice.below(3), ...(dice.chance(0.8) ? [dice.pick(PIECES)] : []));
-  }
-  return parts.join('');
-}
+import { mutatedRule, RULES } from './rules.js';
 
 export function ruleEpisode(dice, tally) {
   for (let left = 500; left > 0; left--) {
@@ -88,7 +61,7 @@ function someFile(dice) {
   return fileWith(capture);
 }
 
-function mutatedRequest(dice, type) {
+function mutatedRequest(dice, type, run) {
   const settings = { maxQp: 4, maxCq: 4 };
   const files = [dice.pick(['capture', 'replay', 'tap', 'socket'])];
   const faults = [dice.chance(0.5) ? mutatedRule(dice) : dice.pick(RULES)];
@@ -102,7 +75,10 @@ function mutatedRequest(dice, type) {
     explain: true,
     settings,
     files,
+    run,
+    command: dice.pick([{ type: 'add', rules: faults }, { type: 'remove', ids: [1] }, { type: 'clear' }]),
   };
+  if (dice.chance(0.3)) request.command[dice.pick(['type', 'rules', 'ids'])] = dice.pick(ODD);
   if (dice.chance(0.7)) request[dice.pick(Object.keys(request))] = dice.pick(ODD);
   const text = Buffer.from(JSON.stringify(request));
   return dice.chance(0.1) ? dice.mutate(text) : text;
@@ -115,32 +91,29 @@ function sendWithFiles(dice, socket, data) {
 }
 
 /** The daemon must go on answering on the same connection. */
-function talkControl(dice, tally) {
+function talkControl(dice, tally, run) {
   const socket = LocalSocket.connect(socketNameFor(FUZZED));
   socket.send(Buffer.from(JSON.stringify({ version: VERSION })));
-  for (const type of ['run', dice.pick(['run', 'attach', 'stat', 'dump']), 'end']) {
-    sendWithFiles(dice, socket, mutatedRequest(dice, type));
+  for (const type of ['run', dice.pick(['run', 'attach', 'stat', 'dump', 'runs']), 'fault', 'end']) {
+    sendWithFiles(dice, socket, mutatedRequest(dice, type, run));
     tally.add('control messages');
   }
   socket.send(Buffer.from(JSON.stringify({ type: 'stat', version: VERSION })));
   socket.send(Buffer.from('{"version":"none"}'));
-  for (
-    let [type, hasSnapshot] = ['', false];
-    type !== 'other-version' || !hasSnapshot;
-    hasSnapshot ||= type === 'snapshot'
-  ) {
+  for (const awaited = new Set(['other-version', 'snapshot']); awaited.size > 0; ) {
     const message = awaitMessage(socket);
     assert.notEqual(message, 'closed', 'the daemon has died');
     closeAll(message.fds);
-    ({ type } = JSON.parse(message.data));
+    const { type } = JSON.parse(message.data);
+    awaited.delete(type);
     if (type === 'running') tally.add('runs begun');
   }
   socket.close();
 }
 
-export function messageEpisode(dice, tally) {
+export function messageEpisode(dice, tally, run) {
   for (let left = 20; left > 0; left--) {
-    talkControl(dice, tally);
+    talkControl(dice, tally, run);
     const [shim, link] = [LocalSocket.connect(socketNameFor(FUZZED)), connectAsNic()];
     sendWithFiles(dice, shim, dice.mutate(REQUEST.encode({ kind: 1, version: PROTOCOL_VERSION, address: 64 })));
     sendWithFiles(dice, link, Buffer.concat([dice.mutate(Buffer.from(PEER.bytes))], dice.pick([16, 16, 16, 1, 17])));
