@@ -5,7 +5,7 @@ inputs:
   archive:
     description: The path of a .tar.gz from `npm run package`. Without one, verbwire is built with the runner's Node.
     required: false
-    default: ''
+    default: ""
 
 runs:
   using: composite

@@ -33,3 +33,13 @@ export async function checkFirstSteps(project) {
   assert.match(stdout, /^user [1-9].*hca_id:\s+rxe0.*PORT_ACTIVE/s);
   assert.equal((await succeedAsUser(project, 'tsx', 'hello.ts')).stdout, 'hello\nworld\n');
 }
+
+export const YAML = '/usr/lib/python3/dist-packages/yaml';
+
+export async function actionSteps() {
+  const convert = 'import json, sys, yaml; json.dump(yaml.safe_load(sys.stdin), sys.stdout)';
+  const { stdout } = await succeed(['/usr/bin/python3', '-c', convert], {
+    input: readFileSync(inProject('action.yml')),
+  });
+  return JSON.parse(stdout).runs.steps;
+}
