@@ -70,11 +70,11 @@ export async function report(capture: string, { out }: { out: string }): Promise
   // On a machine with much memory, V8 would let garbage grow to several times what is in use.
   setFlagsFromString('--heap-growing-percent=50');
   const stream = isPiped ? process.stdin : fs.createReadStream('', { fd, highWaterMark: 1 << 18 });
-  const { report, flaw } = await attempt(`read ${name}`, () => analyse(basename(name), unpacked(stream)));
+  const { report, warnings } = await attempt(`read ${name}`, () => analyse(basename(name), unpacked(stream)));
   const page = renderPage(report);
   await attempt(`write ${out}`, () => write(page));
 
-  if (flaw) warn(flaw);
+  for (const warning of warnings) warn(warning);
   const broken = report.connections.filter(({ health }) => health === Health.Broken).length;
   const isAll = broken < report.connections.length || broken === report.connectionCount;
   const contents = `${plural(report.packets, 'RoCE packet')} in ${plural(report.connectionCount, 'connection')}`;

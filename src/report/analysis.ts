@@ -1,4 +1,5 @@
 /** Reads a capture once, from start to end, in a fixed amount of memory. */
+import { nameLinkType } from '../wire/capture/link-layer.js';
 import { type CapturedPacket, CaptureError } from '../wire/capture/packet.js';
 import { CaptureReader } from '../wire/capture/reader.js';
 import { HeaderBytes } from '../wire/headers.js';
@@ -7,7 +8,7 @@ import type { End } from './connection.js';
 import { ConnectionTable } from './connection-table.js';
 import { type Content, Datagram } from './datagram.js';
 import { describeConnection } from './findings.js';
-import { Handshakes } from './handshakes.js';
+import { FIELD_BYTES, Handshakes, ID_BYTES } from './handshakes.js';
 import { InterfaceCopies } from './interface-copies.js';
 import { Pairing } from './pairing.js';
 import { plainText, Row } from './row.js';
@@ -20,11 +21,15 @@ const PAGE_CONNECTIONS = 500;
 const PAGE_ROWS = 16_000;
 const PAGE_INTERFACES = 8;
 
-const NOTICES: Record<Exclude<Content, 'roce'> | 'copy' | 'split' | 'bundle', (count: number) => string> = {
+type Counted = Exclude<Content, 'roce'> | 'partial' | 'copy' | 'split' | 'bundle';
+
+const NOTICES: Record<Counted, (count: number, link: string) => string> = {
   other: (count) => `Left out: ${plural(count, 'packet')} of other traffic than RoCE.`,
   pause: (count) => `Left out: ${plural(count, 'pause frame')}, with which a port holds its neighbour back.`,
   cut: (count) => `Left out: ${plural(count, 'packet')} cut too short to read. Capture 200 bytes of each, or more.`,
-  unknownLink: (count) => `Left out: ${plural(count, 'packet')} of a link type that is not supported.`,
+  partial: (count) =>
+    `Read in part: ${plural(count, 'packet')} cut within the headers. Capture 200 bytes of each, or more.`,
+  unknownLink: (count, link) => `Left out: ${plural(count, 'packet')} of ${link}, which cannot be read.`,
   copy: (count) => `Left out: ${plural(count, 'repeated sighting')} of a packet at another interface.`,
   bundle: (count) => `Counted as one packet each: ${plural(count, 'segmented send')} that the capture cut short.`,
   split: (count) => `Split into packets, which share a number: ${plural(count, 'segmented send')}.`,
@@ -38,8 +43,10 @@ class Analysis {
   private readonly pairing = new Pairing(this.table);
   private readonly handshakes = new Handshakes(this.table);
   private readonly stats = new Statistics();
-  private readonly counts = { other: 0, pause: 0, cut: 0, unknownLink: 0, copy: 0, split: 0, bundle: 0 };
+  private readonly counts = { other: 0, pause: 0, cut: 0, partial: 0, unknownLink: 0, copy: 0, split: 0, bundle: 0 };
   private readonly interfaces = new Set<string>();
+  private unknownLinkType = 0;
+  private hasKnownLink = false;
   private origin: { seconds: number; nanoseconds: number } | undefined = undefined;
 
   get hasBegun(): boolean {
@@ -52,6 +59,8 @@ class Analysis {
     this.origin ??= { seconds, nanoseconds };
     if (record.interface.name && interfaces.size < PAGE_INTERFACES) interfaces.add(record.interface.name);
     const content = datagram.find(record);
+    if (content === 'unknownLink') this.unknownLinkType = record.interface.linkType;
+    else this.hasKnownLink = true;
     if (content !== 'roce') {
       counts[content]++;
       return;
@@ -63,19 +72,34 @@ class Analysis {
       const isLastSeen = at + size + HeaderBytes.Bth > datagram.captured;
       frame.read(record, datagram, at, isLastSeen ? datagram.length - at : size);
       if (frame.shape === Shape.Bundle) counts.bundle++;
-      if (this.copies.isCopy(frame, record, datagram)) counts.copy++;
-      else this.place(frame);
+      const madBytes = frame.mad?.captured ?? FIELD_BYTES;
+      if (madBytes < ID_BYTES) {
+        counts.cut++;
+      } else if (this.copies.isCopy(frame, record, datagram)) {
+        counts.copy++;
+      } else {
+        if (frame.shape === Shape.Cut || madBytes < FIELD_BYTES) counts.partial++;
+        this.place(frame);
+      }
     }
+  }
+
+  /** The notices that put the whole page in doubt. */
+  get warnings(): string[] {
+    return (['cut', 'partial', 'unknownLink'] as const).flatMap((key) => this.noticeOf(key));
   }
 
   finish(name: string, flaw: string | undefined): ReportData {
     const { table, stats, counts } = this;
+    if (this.hasBegun && !this.hasKnownLink) {
+      throw new CaptureError(`it has ${nameLinkType(this.unknownLinkType)}, and only Ethernet and IP can be read`);
+    }
     const [connectionCount, wasCrowded] = [table.size + table.forgotten, table.forgotten > 0];
     const connections = table.finish(PAGE_CONNECTIONS, PAGE_ROWS).map(describeConnection);
     const drawn = connections.flatMap(({ rows }) => rows).reduce((sum, row) => sum + row.packets, 0);
     const notices = [
       flaw,
-      stats.packets === 0 && 'The capture holds no RoCE packet.',
+      stats.packets + counts.cut === 0 && 'The capture holds no RoCE packet.',
       connections.length < connectionCount &&
         `Left out: ${plural(connectionCount - connections.length, 'connection')}. Listed are the worst, then the busiest.`,
       wasCrowded &&
@@ -84,7 +108,7 @@ class Analysis {
       drawn < stats.packets &&
         `Left out of the diagrams: ${grouped(stats.packets - drawn)} of ${plural(stats.packets, 'packet')}. ` +
           'Each keeps its start, its end and its earliest trouble. The counts and the charts cover them all.',
-      ...(Object.keys(counts) as (keyof typeof counts)[]).map((key) => counts[key] > 0 && NOTICES[key](counts[key])),
+      ...(Object.keys(counts) as Counted[]).flatMap((key) => this.noticeOf(key)),
     ].filter((notice) => typeof notice === 'string');
     return {
       ...stats.toData(),
@@ -97,11 +121,15 @@ class Analysis {
     };
   }
 
+  private noticeOf(key: Counted): string[] {
+    return this.counts[key] > 0 ? [NOTICES[key](this.counts[key], nameLinkType(this.unknownLinkType))] : [];
+  }
+
   private place(frame: CapturedFrame): void {
     const { end, row } = this.handshakes.read(frame) ?? this.readTransport(frame);
     const bytes = frame.isDuplicate ? 0 : row.bytes;
-    end.connection.stats.add(row.time, bytes, row.marks);
-    this.stats.add(row.time, bytes, row.marks);
+    end.connection.stats.add(row, bytes);
+    this.stats.add(row, bytes);
     this.table.append(end.connection, row);
   }
 
@@ -114,11 +142,11 @@ class Analysis {
   }
 }
 
-/** Damage after the first packet ends the reading and is returned as the `flaw`. Earlier, it is a `CaptureError`. */
+/** Damage after the first packet ends the reading and is one of the `warnings`. Earlier, it is a `CaptureError`. */
 export async function analyse(
   name: string,
   chunks: AsyncIterable<Uint8Array> | Iterable<Uint8Array>,
-): Promise<{ report: ReportData; flaw: string | undefined }> {
+): Promise<{ report: ReportData; warnings: string[] }> {
   const [reader, analysis] = [new CaptureReader(), new Analysis()];
   let flaw: string | undefined;
   try {
@@ -132,5 +160,5 @@ export async function analyse(
     if (!(error instanceof CaptureError) || !analysis.hasBegun) throw error;
     flaw = `The rest of the capture cannot be read: ${error.message}.`;
   }
-  return { report: analysis.finish(name, flaw), flaw };
+  return { report: analysis.finish(name, flaw), warnings: [...(flaw ? [flaw] : []), ...analysis.warnings] };
 }

@@ -2,7 +2,7 @@ import type { CapturedPacket } from '../wire/capture/packet.js';
 import { GSI_QPN, MAD_BYTES } from '../wire/cm.js';
 import { decodeFrame, MAX_FRAME_BYTES, MAX_PAYLOAD_BYTES } from '../wire/codec.js';
 import { HeaderBytes, readBth } from '../wire/headers.js';
-import { Service, Trait } from '../wire/opcodes.js';
+import { PacketKind, Service, Trait } from '../wire/opcodes.js';
 import { Packet } from '../wire/packet.js';
 import type { Datagram } from './datagram.js';
 import { Hash, KeyKind } from './keys.js';
@@ -65,6 +65,8 @@ export class CapturedFrame {
       this.marks |= packet.opcode === CNP_OPCODE ? Mark.Congestion : Mark.Unreadable;
     } else {
       this.shape = isBundle ? Shape.Bundle : this.payloadAt > this.captured ? Shape.Cut : Shape.Whole;
+      // It may be a NAK, so its connection cannot be called clean.
+      if (this.shape === Shape.Cut && packet.kind === PacketKind.Acknowledge) this.marks |= Mark.Unreadable;
       if (isBundle) packet.payloadLength += length - MAX_PAYLOAD_BYTES;
     }
     this.readComment(record.comment);

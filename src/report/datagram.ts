@@ -1,14 +1,19 @@
 /** Finds RoCE in a captured packet: version 2 over IPv4, IPv6 or VXLAN, or version 1. */
 import { FrameFlag } from '../model/frame-flags.js';
+import { IPV4_HEADER_BYTES } from '../model/grh.js';
 import { isKnownLinkType, NetworkLayer } from '../wire/capture/link-layer.js';
 import type { CapturedPacket } from '../wire/capture/packet.js';
-import { ETHER_TYPE_AT, ETHERNET_HEADER_BYTES } from '../wire/ethernet.js';
+import { ETHER_TYPE_AT, ETHERNET_HEADER_BYTES, EtherType } from '../wire/ethernet.js';
 import { FrameHeaders } from '../wire/frame-headers.js';
 import { HeaderBytes } from '../wire/headers.js';
 import { IPV6_HEADER_BYTES, ROCE_PORT, UDP_HEADER_BYTES } from '../wire/ip.js';
 
 const ROCE_V1: number = 0x8915;
 const MAC_CONTROL: number = 0x8808;
+const IP_HEADER_BYTES = new Map([
+  [EtherType.Ipv4, IPV4_HEADER_BYTES],
+  [EtherType.Ipv6, IPV6_HEADER_BYTES],
+]);
 const CONGESTION_EXPERIENCED = 3;
 
 export type Content = 'roce' | 'other' | 'pause' | 'cut' | 'unknownLink';
@@ -49,6 +54,8 @@ export class Datagram {
       this.readAddresses(ipAt + 8, 16);
       return this.place(ipAt + IPV6_HEADER_BYTES, view.getUint16(ipAt + 4));
     }
+    const ipBytes = IP_HEADER_BYTES.get(headers.etherType);
+    if (ipBytes && ipAt + ipBytes + UDP_HEADER_BYTES > end && packet.length < packet.originalLength) return 'cut';
     if ((flags & FrameFlag.L4Type) !== FrameFlag.Udp || view.getUint16(portsAt + 2) !== ROCE_PORT) return 'other';
     this.isCongested = ((head[ipAt + 1] >> (flags & FrameFlag.Ipv6 ? 4 : 0)) & 3) === CONGESTION_EXPERIENCED;
     this.hasChecksum = view.getUint16(portsAt + 6) !== 0;

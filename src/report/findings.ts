@@ -96,7 +96,7 @@ function* troubleFindings({ stats, rows, service, marks }: Connection): Generato
     [Mark.Resent, 'packet', ' had to be sent again.'],
     [Mark.Late, 'packet', ' came out of order.'],
     [Mark.Congestion, 'CNP or ECN mark', ': a switch on the path is congested.'],
-    [Mark.Unreadable, 'packet', ' with an unknown opcode or a wrong length.'],
+    [Mark.Unreadable, 'packet', ' with an unknown opcode, a wrong length, or cut before it says ACK or NAK.'],
     [Mark.Fault, 'packet', ' met a fault rule.'],
   ];
   for (const [mark, noun, rest] of texts) {

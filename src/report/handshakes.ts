@@ -12,7 +12,7 @@ import { Mark } from './view/data.js';
 import { timeText } from './view/format.js';
 
 /** How much of a datagram holds its ids, and how much all the fields that are read here. */
-const [ID_BYTES, FIELD_BYTES] = [32, 120];
+export const [ID_BYTES, FIELD_BYTES] = [32, 120];
 
 const REJECT_REASONS = new Map([
   [RejectReason.Timeout, 'it timed out'],
@@ -49,11 +49,12 @@ function detailOf(message: CmView): string {
   return [...parts, `responder resources ${responderResources}`, `initiator depth ${initiatorDepth}`].join(' · ');
 }
 
-function refusalIn(message: CmView): string | undefined {
+function refusalIn(message: CmView, isWhole: boolean): string | undefined {
   if (message.kind === 'sidrRep' && message.status !== SidrStatus.Success) {
     return `the lookup failed (status ${message.status})`;
   }
   if (message.kind !== 'rej') return undefined;
+  if (message.reason === 0 && !isWhole) return 'the capture cut off its reason';
   return `${REJECT_REASONS.get(message.reason) ?? 'rejected'} (reason ${message.reason})`;
 }
 
@@ -62,10 +63,10 @@ export class Handshakes {
 
   constructor(private readonly table: ConnectionTable) {}
 
-  /** Nothing if the packet is no message of the connection manager. */
+  /** Nothing if the packet is no message of the connection manager. One that is must have its `ID_BYTES`. */
   read(frame: CapturedFrame): { end: End; row: Row } | undefined {
     const { mad } = frame;
-    const message = mad && mad.captured >= ID_BYTES ? this.reader.read(mad.bytes) : undefined;
+    const message = mad && this.reader.read(mad.bytes, mad.captured);
     if (!mad || !message) return undefined;
     const isWhole = mad.captured >= FIELD_BYTES;
     const end = this.senderOf(message, frame);
@@ -77,7 +78,7 @@ export class Handshakes {
     row.cm = { label: `CM ${NAMES[message.kind]}${port}`, detail };
     row.bytes = 0;
     end.connection.handshake ??= { seen: {} };
-    if (!frame.isDuplicate) follow(end.connection.handshake, message, row);
+    if (!frame.isDuplicate) follow(end.connection.handshake, message, row, isWhole);
     return { end, row };
   }
 
@@ -110,7 +111,7 @@ export class Handshakes {
   }
 }
 
-function follow(handshake: Handshake, message: CmView, row: Row): void {
+function follow(handshake: Handshake, message: CmView, row: Row, isWhole: boolean): void {
   const { kind } = message;
   const earlier = handshake.seen[row.side + kind];
   handshake.seen[row.side + kind] = row;
@@ -118,7 +119,7 @@ function follow(handshake: Handshake, message: CmView, row: Row): void {
     row.marks |= Mark.Resent;
     row.note = `sent again after ${timeText(row.time - earlier.time)}`;
   }
-  const refusal = refusalIn(message);
+  const refusal = refusalIn(message, isWhole);
   if (refusal) {
     row.marks |= Mark.Rejected;
     row.note = refusal;

@@ -9,7 +9,7 @@ import { PAGE_STYLE } from './view/style.js';
 /** Joined into one module, so each follows those that it imports, and no two may declare the same name. */
 const MODULES = [
   ...['data', 'format', 'markup', 'chart', 'diagram', 'filter', 'panels'].map((name) => `view/${name}`),
-  ...['elements', 'sequence-view', 'main'].map((name) => `browser/${name}`),
+  ...['elements', 'scrolling', 'sequence-view', 'main'].map((name) => `browser/${name}`),
 ];
 
 const sourceOf = (name: string): string =>

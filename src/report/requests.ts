@@ -4,6 +4,7 @@ import { PacketKind, Service, Trait } from '../wire/opcodes.js';
 import { type Psn, packetCount, psnAdd, psnDistance } from '../wire/psn.js';
 import { type CapturedFrame, Shape } from './captured-frame.js';
 import { type Row, rnrText } from './row.js';
+import { UnseenPsns } from './unseen-psns.js';
 import { Mark } from './view/data.js';
 import { plural, timeText } from './view/format.js';
 
@@ -11,7 +12,6 @@ const NONE = -1;
 /** A PSN this far from the expected one means that the queue pair was reset or reused. */
 const FAR = 1 << 17;
 const MAX_SEGMENTS = 128;
-const MAX_HOLES = 16;
 
 /** Follows the PSNs of one end's requests, and of the answers to them. It marks the rows that are out of sequence. */
 export class Requests {
@@ -29,8 +29,8 @@ export class Requests {
   private previous: Psn = NONE;
   private previousTime = 0;
   private episode = 0;
-  /** PSNs that were skipped and may yet come. */
-  private holes: { psn: Psn; count: number }[] | undefined = undefined;
+  private readonly unseen = new UnseenPsns();
+  private unseenResponses: UnseenPsns | undefined = undefined;
   private isRefusalNew = false;
   private nextResponse: Psn = NONE;
   private isWithinResponse = false;
@@ -52,7 +52,10 @@ export class Requests {
       this.episode = episode;
       this.slack = 0;
     }
-    if (this.next === NONE || this.isFarFrom(psn)) this.next = psn;
+    if (this.next === NONE || this.isFarFrom(psn)) {
+      this.next = psn;
+      this.unseen.add(psn, FAR, false);
+    }
     const ahead = psnDistance(this.next, psn);
     if (ahead < 0) {
       this.onOldRequest(row, frame);
@@ -100,18 +103,18 @@ export class Requests {
   }
 
   private onGap(row: Row, count: number): void {
-    const psn = psnAdd(row.psn, -count);
-    markGap(row, psn, count);
-    this.holes ??= [];
-    if (this.holes.push({ psn, count }) > MAX_HOLES) this.holes.shift();
+    markGap(row, psnAdd(row.psn, -count), count);
+    this.unseen.add(row.psn, count, true);
   }
 
   private onOldRequest(row: Row, { service, isReordered }: CapturedFrame): void {
     const { psn } = row;
     const refusal = this.isRefusalNew ? this.refusal : undefined;
-    const isFirstSight = this.fillsHole(psn);
+    const range = this.unseen.take(psn);
+    const isFirstSight = range?.isGap ?? false;
+    row.fillsGap = range !== undefined;
     const goesBack = psnDistance(this.previous, psn) <= 0;
-    if (service === Service.Uc || (isFirstSight && goesBack && !refusal)) {
+    if (service === Service.Uc || (isFirstSight && goesBack && !refusal && this.refusal?.psn !== psn)) {
       row.marks |= Mark.Late;
       row.note = isFirstSight ? 'late: higher PSNs came first' : 'an old PSN again';
       return;
@@ -126,17 +129,12 @@ export class Requests {
     else row.note = `sent again after an RNR wait of ${timeText(row.time - refusal.time)}`;
   }
 
-  private fillsHole(psn: Psn): boolean {
-    const hole = this.holes?.find((each) => psnDistance(each.psn, psn) >>> 0 < each.count);
-    if (!hole) return false;
-    hole.count -= psnDistance(hole.psn, psn) + 1;
-    hole.psn = psnAdd(psn, 1);
-    return true;
-  }
-
   private onReadResponse(row: Row, traits: number, isReordered: boolean): void {
     const ahead = this.nextResponse === NONE ? 0 : psnDistance(this.nextResponse, row.psn);
+    this.unseenResponses ??= new UnseenPsns();
+    if (ahead > 0 || this.nextResponse === NONE) this.unseenResponses.add(row.psn, ahead || FAR, false);
     if (ahead < 0) {
+      row.fillsGap = this.unseenResponses.take(row.psn) !== undefined;
       row.marks |= isReordered && !this.retry ? Mark.Late : Mark.Resent;
       return;
     }

@@ -42,6 +42,8 @@ export class Row {
   packets = 1;
   skipped = 0;
   note = '';
+  /** The capture has not shown its PSN before, although it was sent again. */
+  fillsGap = false;
   /** For a message of the connection manager. */
   cm: { readonly label: string; readonly detail: string } | undefined = undefined;
 

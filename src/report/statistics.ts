@@ -1,3 +1,4 @@
+import type { Row } from './row.js';
 import { type Bin, MARKS, Mark, type Totals } from './view/data.js';
 
 const MAX_BINS = 160;
@@ -12,8 +13,8 @@ export class Statistics {
   private width = 1;
   private bins: Bin[] = [];
 
-  add(time: number, bytes: number, marks: number): void {
-    const resent = marks & Mark.Resent ? bytes : 0;
+  add({ time, marks, fillsGap }: Row, bytes: number): void {
+    const resent = marks & Mark.Resent && !fillsGap ? bytes : 0;
     this.packets++;
     this.bytes += bytes - resent;
     this.cover(time, time);

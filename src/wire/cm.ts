@@ -7,7 +7,7 @@ export const MAD_BYTES = 256;
 
 /** Base version 1, the CM's class 7 in its version 2, and the method Send. */
 const CM_SEND = 0x01070203;
-const MAD_HEADER_BYTES = 24;
+export const MAD_HEADER_BYTES = 24;
 const TRANSACTION_AT = 8;
 const ATTRIBUTE_AT = 16;
 

@@ -125,8 +125,32 @@ test('a NAK shows a loss behind the point of capture, and a gap one before it', 
   assert.deepEqual(countsOf(atSender), { 'lost packet': 1, NAK: 1, retransmission: 2 });
   const [atReceiver] = await connectionsOf([...sends(0xffffff, 1), ...recovery]);
   assert.deepEqual(countsOf(atReceiver), { 'PSN gap': 1, NAK: 1, retransmission: 2 });
+  assert.deepEqual([atSender.bytes, atReceiver.bytes], [24, 24]);
   const [missed] = await connectionsOf([...sends(1, 3), back(ack(9, 3))]);
   assert.match(missed.findings[0].text, /the capture missed them/);
+});
+
+test('whatever is lost before the point of capture, each PSN counts as payload once', async () => {
+  const kinds = {
+    sends: (psn) => there(send(7, psn, 64)),
+    reads: (psn) => back(frame(0x10, 9, psn, [0x1f000000], 64)),
+  };
+  const losses = fc.array(fc.boolean(), { maxLength: 150, size: 'max' });
+  const property = fc.asyncProperty(fc.constantFrom(...Object.values(kinds)), losses, async (packetOf, isLost) => {
+    const [first, count, packets] = [0xffffe0, 60, []];
+    // Go back N: each round begins at the first PSN that has not arrived in its turn.
+    for (let [expected, sent] = [0, 0]; expected < count; ) {
+      for (let psn = expected; psn < count; psn++) {
+        if (isLost[sent++]) continue;
+        packets.push(packetOf(first + psn));
+        if (psn === expected) expected++;
+      }
+      if (expected < count && packetOf === kinds.sends) packets.push(back(ack(9, first + expected, 0x60)));
+    }
+    const { bytes, timeline } = await reportOf(pcap(packets));
+    assert.deepEqual([bytes, timeline.bins.reduce((sum, [, fresh]) => sum + fresh, 0)], [64 * count, 64 * count]);
+  });
+  await fc.assert(property, { seed: 5, numRuns: 100 });
 });
 
 test('directions are paired by PSNs in mid-stream, and a guess is called one', async () => {

@@ -5,6 +5,7 @@ import { Filter } from '../view/filter.js';
 import { grouped, plural } from '../view/format.js';
 import { listEntry, summary } from '../view/panels.js';
 import { element, fill, onClick } from './elements.js';
+import { measureToolbar, revealFindings } from './scrolling.js';
 import { SequenceView } from './sequence-view.js';
 
 const report: ReportData = JSON.parse(element('data').textContent ?? '');
@@ -34,11 +35,19 @@ function showConnection(index: number): void {
   }
   const connection = connections[index];
   const rows = filter.rowsOf(connection);
-  fill('summary', summary(connection));
-  sequence.show(connection, rows);
-  drawCharts();
   const among = `${grouped(listed.length)} of ${plural(connections.length, 'connection')}`;
   element('status').textContent = filter.isEmpty ? '' : `${plural(rows.length, 'row')} here · ${among}`;
+  measureToolbar();
+  fill('summary', summary(connection));
+  drawCharts();
+  sequence.show(connection, rows);
+}
+
+function chooseConnection(index: number): void {
+  sequence.chosenRow = undefined;
+  showConnection(index);
+  element('list').querySelectorAll('button')[listed.indexOf(index)].focus();
+  revealFindings();
 }
 
 function applyFilter(): void {
@@ -47,22 +56,28 @@ function applyFilter(): void {
   listed = [...connections.keys()].filter((index) => filter.rowsOf(connections[index]).length > 0);
   fill('list', ...listed.map((index) => listEntry(connections[index], index)));
   element('main').style.display = listed.length > 0 ? '' : 'none';
-  if (listed.length > 0) showConnection(listed.includes(current) ? current : listed[0]);
+  // The chosen row outlasts filters that hide it, as those do that arise while one is deleted letter by letter.
+  const chosenIn = connections.findIndex(({ rows }) => sequence.chosenRow && rows.includes(sequence.chosenRow));
+  if (listed.length > 0) showConnection([chosenIn, current].find((index) => listed.includes(index)) ?? listed[0]);
   else element('status').textContent = filter.isEmpty ? 'There is nothing to draw.' : 'Nothing fits the filter.';
 }
 
+function returnToChoice(): void {
+  if (filter.isEmpty && sequence.hasChoice) sequence.step(0);
+}
+
 function clearFilter(): void {
-  if (filter.isEmpty) return;
+  const wasInList = element('list').contains(document.activeElement);
   input.value = '';
   for (const tile of tiles) tile.ariaPressed = 'false';
-  applyFilter();
+  if (!filter.isEmpty) applyFilter();
+  if (wasInList) element('list').querySelectorAll('button')[current].focus();
+  returnToChoice();
 }
 
 function stepConnection(by: number): void {
-  const place = listed.indexOf(current) + by;
-  if (listed[place] === undefined) return;
-  showConnection(listed[place]);
-  element('list').querySelectorAll('button')[place].focus();
+  const next = listed[Math.max(0, Math.min(listed.length - 1, listed.indexOf(current) + by))];
+  if (next !== undefined && next !== current) chooseConnection(next);
 }
 
 const KEYS: Record<string, (() => void) | undefined> = {
@@ -77,7 +92,7 @@ const KEYS: Record<string, (() => void) | undefined> = {
 const STEPS: Record<string, number | undefined> = { ArrowDown: 1, ArrowUp: -1, Home: -Infinity, End: Infinity };
 
 function actionFor(key: string, target: Element): (() => void) | undefined {
-  if (target === input) return key === 'Enter' ? () => sequence.step(1) : key === 'Escape' ? clearFilter : undefined;
+  if (target === input) return key === 'Enter' ? () => sequence.step(0) : key === 'Escape' ? clearFilter : undefined;
   const by = STEPS[key];
   if (by && target.closest('#diagram')) return () => sequence.step(by);
   if (by && target.closest('#list')) return () => stepConnection(by);
@@ -91,18 +106,25 @@ addEventListener('keydown', (event) => {
   action();
 });
 addEventListener('resize', () => {
+  measureToolbar();
   drawCharts();
-  sequence.draw();
+  sequence.resize();
 });
-input.addEventListener('input', applyFilter);
+input.addEventListener('input', (event) => {
+  applyFilter();
+  // The field's own button clears it with no `inputType`. One who deletes the text may be about to type another.
+  if (!(event as InputEvent).inputType) returnToChoice();
+});
 onClick('tiles', 'button', (tile) => {
   tile.ariaPressed = String(tile.ariaPressed !== 'true');
   applyFilter();
+  returnToChoice();
 });
 onClick('tools', '[data-key]', ({ dataset }) => KEYS[String(dataset.key)]?.());
-onClick('list', 'button', ({ dataset }) => showConnection(Number(dataset.index)));
+onClick('list', 'button', ({ dataset }) => chooseConnection(Number(dataset.index)));
 onClick('local', '.bin', ({ dataset }) => sequence.seek((row) => row.time >= Number(dataset.time)));
 onClick('summary', '.link', ({ dataset }) => {
+  sequence.chosenRow = undefined;
   clearFilter();
   sequence.seek((row) => row.lastNumber >= Number(dataset.number));
 });

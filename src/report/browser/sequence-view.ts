@@ -4,19 +4,22 @@ import { plural } from '../view/format.js';
 import { markup } from '../view/markup.js';
 import { rowDetails } from '../view/panels.js';
 import { element, fill, onClick } from './elements.js';
+import { revealRow } from './scrolling.js';
 
 const ROWS_AT_ONCE = 400;
-const LEAST_WIDTH = 820;
 
 /** Draws a stretch of a connection's rows, and moves the stretch along with the chosen row. */
 export class SequenceView {
   private connection: ConnectionData | undefined = undefined;
   private rows: readonly RowData[] = [];
   private start = 0;
+  /** The index in `rows` of `chosenRow`, or -1 while there is none or the filter hides it. */
   private chosen = -1;
+  chosenRow: RowData | undefined = undefined;
 
   constructor() {
     onClick('diagram', '.row', (row) => this.choose(this.start + this.drawnRows.indexOf(row)));
+    element('diagram').addEventListener('keyup', ({ key }) => key === 'Tab' && this.step(0));
     onClick('earlier', 'button', () => this.choose(this.start - 1));
     onClick('later', 'button', () => this.choose(this.start + ROWS_AT_ONCE));
   }
@@ -24,16 +27,29 @@ export class SequenceView {
   show(connection: ConnectionData, rows: readonly RowData[]): void {
     this.connection = connection;
     this.rows = rows;
-    this.start = 0;
-    this.chosen = -1;
+    this.chosen = this.chosenRow ? rows.indexOf(this.chosenRow) : -1;
+    this.start = Math.max(0, this.chosen - ROWS_AT_ONCE / 2);
     this.draw();
-    fill('details', markup`<span class="dim">Choose an arrow to see its headers.</span>`);
+    const hint = markup`<span class="dim">Choose an arrow to see its headers.</span>`;
+    fill('details', this.hasChoice ? rowDetails(rows[this.chosen]) : hint);
+    if (this.hasChoice) revealRow(this.highlight());
   }
 
-  draw(): void {
+  get hasChoice(): boolean {
+    return this.chosen >= 0;
+  }
+
+  /** Draws anew, and leaves the focus on the row that has it. */
+  resize(): void {
+    const hadFocus = element('diagram').contains(document.activeElement);
+    this.draw();
+    if (hadFocus) this.step(0);
+  }
+
+  private draw(): void {
     const { connection, rows, start } = this;
     if (!connection) return;
-    const width = Math.max(LEAST_WIDTH, element('sequence').clientWidth);
+    const width = element('sequence').clientWidth;
     const stretch = rows.slice(start, start + ROWS_AT_ONCE);
     fill('heads', drawHeads(connection, width));
     fill('diagram', drawDiagram(stretch, width, rows.length === connection.rows.length).picture);
@@ -44,6 +60,7 @@ export class SequenceView {
     this.highlight();
   }
 
+  /** With nothing chosen, it chooses the first row. */
   step(by: number): void {
     this.choose(this.chosen + by);
   }
@@ -65,18 +82,16 @@ export class SequenceView {
   private choose(index: number): void {
     if (this.rows.length === 0) return;
     this.chosen = Math.max(0, Math.min(this.rows.length - 1, index));
+    this.chosenRow = this.rows[this.chosen];
     const isDrawn = this.chosen >= this.start && this.chosen < this.start + ROWS_AT_ONCE;
     if (!isDrawn) {
       this.start = Math.max(0, this.chosen - ROWS_AT_ONCE / 2);
       this.draw();
     }
-    fill('details', rowDetails(this.rows[this.chosen]));
+    fill('details', rowDetails(this.chosenRow));
     const row = this.highlight();
     row.focus({ preventScroll: true });
-    const { top, bottom } = row.getBoundingClientRect();
-    const isCovered =
-      top < element('heads').getBoundingClientRect().bottom || bottom > element('details').getBoundingClientRect().top;
-    if (isCovered || top < 0 || bottom > innerHeight) scrollBy(0, top - innerHeight / 2);
+    revealRow(row);
   }
 
   /** Returns the one row that Tab stops at. */

@@ -74,7 +74,7 @@ export interface TimelineData {
 
 export interface Totals {
   readonly packets: number;
-  /** Bytes of payload, without retransmissions. */
+  /** Bytes of payload, with each PSN counted once. */
   readonly bytes: number;
   readonly duration: number;
   /** Packets for each of `MARKS`. */

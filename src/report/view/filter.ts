@@ -1,11 +1,16 @@
-import { type ConnectionData, MARKS, type RowData } from './data.js';
+import { type ConnectionData, MARKS, Mark, type RowData } from './data.js';
 
 const PSN_CIRCLE = 2 ** 24;
 
-function textOf({ label, note, detail, marks }: RowData): string {
+/** Notes speak of other packets too, as in "sent again, as the NAK asked", so these words are not sought there. */
+const PACKET_NAME = /^(ack|nak|rnr|send|write|read)s?$/;
+
+function namesOf({ label, marks }: RowData): string {
   const names = MARKS.map(({ mark, noun }) => (marks & mark ? `${noun}s` : ''));
-  return [label, note, detail, ...names].join(' ').toLowerCase();
+  return [label, ...names, marks & Mark.Resent ? 'retransmitted resent' : ''].join(' ').toLowerCase();
 }
+
+const textOf = (row: RowData): string => `${namesOf(row)} ${row.note} ${row.detail}`.toLowerCase();
 
 /** A row passes if it has one of the marks, and if it or its connection fits every word. */
 export class Filter {
@@ -32,12 +37,17 @@ export class Filter {
 }
 
 function testFor(word: string): (row: RowData) => boolean {
-  const [, field, digits] = word.match(/^(psn:|#)(\d+|0x[\da-f]+)$/) ?? [];
+  const [, field, digits] = word.match(/^(psn:|#)?(\d+|0x[\da-f]+)$/) ?? [];
   const value = Number(digits);
+  const hasPsn = (row: RowData): boolean =>
+    row.psn >= 0 && value < PSN_CIRCLE && (value - row.psn + PSN_CIRCLE) % PSN_CIRCLE < row.packets;
   if (field === '#') return (row) => row.number <= value && value <= row.lastNumber;
-  if (field) return (row) => row.psn >= 0 && (value - row.psn + PSN_CIRCLE) % PSN_CIRCLE < row.packets;
-  const pattern = patternFor(word);
-  return (row) => pattern.test(textOf(row));
+  if (field) return hasPsn;
+  const [, name] = word.match(PACKET_NAME) ?? [];
+  const pattern = patternFor(name ?? word);
+  if (name) return (row) => pattern.test(namesOf(row));
+  // Hexadecimal numbers are queue pairs and keys.
+  return (row) => (/^\d+$/.test(word) && hasPsn(row)) || pattern.test(textOf(row));
 }
 
 /** A word fits the start of one in the text, so that `ack` is not found in "packets". A number must fit whole. */

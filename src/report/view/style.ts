@@ -32,6 +32,7 @@ text, tspan { fill: currentColor; font-size: 12px; font-variant-numeric: tabular
 
 export const PAGE_STYLE = `${PICTURE_STYLE}
 * { box-sizing: border-box; }
+html { scrollbar-gutter: stable; overflow-anchor: none; }
 body { margin: 0 auto; padding: 18px 20px; max-width: 1680px; background: var(--page); overflow-wrap: anywhere; }
 h1 { font-size: 21px; margin: 0; } h2 { font-size: 16px; margin: 0; }
 p { margin: 2px 0 10px; } ul { margin: 0; padding: 0; } svg { display: block; }
@@ -45,11 +46,11 @@ button:disabled { color: var(--dim); }
 .tile b { font-size: 18px; margin-right: 2px; }
 .tile[aria-pressed='true'] { border-color: currentColor; box-shadow: inset 0 0 0 1px; background: none; }
 #notices { margin: 10px 0 10px 18px; }
-#tools { position: sticky; top: 0; z-index: 2; min-height: 50px; background: var(--page); }
+#tools { position: sticky; top: 0; z-index: 2; min-height: 50px; padding: 4px 0; background: var(--page); }
 #filter::placeholder { color: var(--dim); }
 #filter { flex: 1; min-width: 220px; }
-main { display: grid; grid-template-columns: 290px 1fr; gap: 12px; align-items: start; }
-nav.card { position: sticky; top: 50px; max-height: calc(100vh - 62px); overflow-y: auto; padding: 4px; }
+main { display: grid; grid-template-columns: 290px minmax(0, 1fr); gap: 12px; align-items: start; }
+nav.card { position: sticky; top: var(--tools); max-height: calc(100vh - var(--tools) - 12px); overflow-y: auto; padding: 4px; }
 nav button { display: flex; gap: 9px; width: 100%; text-align: left; border-color: transparent; padding: 7px 8px;
   content-visibility: auto; contain-intrinsic-size: auto 76px; }
 nav button[aria-current='true'] { background: var(--page); border-color: var(--rule); }
@@ -60,19 +61,24 @@ nav small span { display: inline-block; margin-right: 6px; }
 .verdict { font-weight: 600; }
 .link { border: 0; padding: 0; color: var(--again); text-decoration: underline; }
 #local { margin: 10px 0; }
-#heads { position: sticky; top: 50px; background: var(--card); }
-.row { scroll-margin: 110px 0 90px; outline: none; }
+#heads { position: sticky; top: var(--tools); background: var(--card); }
+.row { outline-offset: -2px; }
 .row:hover .band, .bin:hover .band { fill-opacity: 0.14; }
 .row[aria-selected='true'] .band { stroke: currentColor; stroke-width: 1.5; fill-opacity: 0.14; }
 #earlier, #later { width: 100%; margin: 6px 0; }
-#details { position: sticky; bottom: 0; min-height: 54px; padding: 7px 0; background: var(--card);
+#details { position: sticky; bottom: 0; min-height: 54px; max-height: 30vh; overflow-y: auto; padding: 7px 0; background: var(--card);
   border-top: 1px solid var(--rule); }
 @media (max-width: 1180px) {
-  main { grid-template-columns: 1fr; }
+  main { grid-template-columns: minmax(0, 1fr); }
   nav.card { position: static; max-height: 190px; }
 }
-@media (max-width: 890px) {
-  #sequence { overflow-x: auto; }
-  #heads { position: static; }
+@media (max-width: 640px) {
+  body { padding: 10px 6px; }
+  section.card, #overall { padding: 10px 6px; }
+  #filter { flex-basis: 100%; }
+  #status { order: 1; }
+}
+@media (max-height: 420px) {
+  #tools, #heads { position: static; }
 }
 `;

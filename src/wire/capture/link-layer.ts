@@ -12,8 +12,11 @@ export const enum LinkType {
   Raw = 101,
   Loop = 108,
   LinuxCooked = 113,
+  /** The reader turns those of its records that are Ethernet into that. */
+  Erf = 197,
   Ipv4 = 228,
   Ipv6 = 229,
+  InfiniBand = 247,
   LinuxCooked2 = 276,
 }
 
@@ -41,6 +44,14 @@ const HEADERS = new Map<LinkType, LinkHeader>([
 const PACKET_OUTGOING = 4;
 
 export const isKnownLinkType = (linkType: number): boolean => HEADERS.has(linkType);
+
+const UNREAD_LINKS = new Map([
+  [LinkType.Erf, 'ERF records that are not Ethernet, such as native InfiniBand'],
+  [LinkType.InfiniBand, 'native InfiniBand'],
+]);
+
+export const nameLinkType = (linkType: number): string =>
+  `link type ${linkType}${UNREAD_LINKS.has(linkType) ? ` (${UNREAD_LINKS.get(linkType)})` : ''}`;
 
 /** What a captured packet carries behind its link's header and its VLAN tags. */
 export class NetworkLayer {

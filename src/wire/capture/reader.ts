@@ -1,3 +1,5 @@
+import { ErfRecords } from './erf.js';
+import { LinkType } from './link-layer.js';
 import { CapturedPacket, CaptureError, type Format, MAX_RECORD_BYTES } from './packet.js';
 import { Pcap } from './pcap.js';
 import { Pcapng } from './pcapng.js';
@@ -22,6 +24,7 @@ const COMPRESSORS = [
  */
 export class CaptureReader {
   private readonly packet = new CapturedPacket();
+  private readonly erf = new ErfRecords();
   private format: Format | undefined = undefined;
   /** The unread bytes of the packet's buffer. */
   private start = 0;
@@ -86,6 +89,7 @@ export class CaptureReader {
       this.consume(size);
       if (isPacket) {
         packet.number++;
+        if (packet.interface.linkType === LinkType.Erf) this.erf.unwrap(packet);
         return packet;
       }
     }
