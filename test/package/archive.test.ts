@@ -67,6 +67,13 @@ describe('npm run package', needs('dpkg-deb', 'objdump', 'ibv_devinfo'), () => {
     assert.match((await succeed(asUser().wrap(command))).stdout, /^host2\n.*PORT_ACTIVE/s);
   });
 
+  test("a cluster's hosts have names in a root with no /etc/hosts", needs(NAMESPACES, 'ip'), async () => {
+    const script = 'mount --types tmpfs none /etc; echo kept > /etc/file; exec "$@"';
+    const command = [verbwire, 'cluster', '--hosts', 2, '--', 'sh', '-c', 'getent hosts host2; cat /etc/file'];
+    const { stdout } = await succeed(inNamespace('unshare', '--mount', 'sh', '-ec', script, 'sh', ...command));
+    assert.match(stdout, /^10\.0\.0\.2 +host2\nkept\n$/);
+  });
+
   test('a copy of the command alone says what is missing', async () => {
     const copy = join(scratchFolder(), 'bin/verbwire');
     cpSync(verbwire, copy);

@@ -4,21 +4,31 @@ import { basename, join } from 'node:path';
 import { CLUSTER_FOLDER, type HostPlan } from '../../model/cluster.js';
 import { findProgram } from '../../os/executable.js';
 import type { ClusterHost } from './host.js';
-import { bind, mountAll } from './mounts.js';
+import { bind, graft, type Mount, mountAll } from './mounts.js';
 import { onHost } from './tools.js';
 
 export const SSH_FOLDER = join(CLUSTER_FOLDER, 'bin');
 const HOSTS_FOLDER = join(CLUSTER_FOLDER, 'hosts');
 
+/** A new root, as from debootstrap, has no /etc/hosts to mount over. */
+function namesOf(plans: readonly HostPlan[]): Mount[] {
+  const [etc, hasHosts] = [join(CLUSTER_FOLDER, 'etc'), existsSync('/etc/hosts')];
+  const lines = plans.map(({ name, addresses }) => `${addresses[0]} ${name}\n`);
+  mkdirSync(etc);
+  writeFileSync(
+    join(etc, 'hosts'),
+    lines.join('') + (hasHosts ? readFileSync('/etc/hosts', 'utf8') : '127.0.0.1 localhost\n'),
+  );
+  return hasHosts ? [bind(join(etc, 'hosts'), '/etc/hosts')] : graft(etc, '/etc', process.pid);
+}
+
 /** Some programs look for the system's ssh by its path, so that is covered too. */
 export async function installSsh(plans: readonly HostPlan[]): Promise<void> {
-  const [ssh, hosts] = [join(SSH_FOLDER, 'ssh'), join(CLUSTER_FOLDER, 'etc-hosts')];
+  const ssh = join(SSH_FOLDER, 'ssh');
   for (const folder of [SSH_FOLDER, HOSTS_FOLDER]) mkdirSync(folder);
   copyFileSync(new URL('../../../bin/cluster-ssh.sh', import.meta.url), ssh);
   chmodSync(ssh, 0o755);
-  const lines = plans.map(({ name, addresses }) => `${addresses[0]} ${name}\n`);
-  writeFileSync(hosts, lines.join('') + readFileSync('/etc/hosts', 'utf8'));
-  await mountAll([bind(hosts, '/etc/hosts'), bind(ssh, '/usr/bin/ssh')].filter(([, target]) => existsSync(target)));
+  await mountAll([...namesOf(plans), ...(existsSync('/usr/bin/ssh') ? [bind(ssh, '/usr/bin/ssh')] : [])]);
 }
 
 const quote = (word: string): string => `'${word.replaceAll("'", "'\\''")}'`;
