@@ -62,18 +62,21 @@ function compileC(folder, output, ...flags) {
 }
 
 /**
- * glibc 2.34 moved dlsym and its kin into libc, under a version that older systems lack. Linked against this stand-in
- * for the earlier libdl, the shim asks for the first version, which all of them have.
+ * glibc 2.34 moved libdl and libpthread into libc, under versions that older systems lack. Linked against this stand-in
+ * for the earlier library, a binary asks for the first version, which all of them have.
  */
-function libdl() {
-  if (process.arch !== 'x64' || !process.report.getReport().header.glibcVersionRuntime) return '-ldl';
-  mkdirSync('build/libdl', { recursive: true });
-  writeFileSync('build/libdl/versions.map', 'GLIBC_2.2.5 { dlsym; dlvsym; dladdr; };\n');
-  writeFileSync('build/libdl/dlsym.c', 'void dlsym(void) {}\nvoid dlvsym(void) {}\nvoid dladdr(void) {}\n');
-  const linking = '-Wl,-soname=libdl.so.2,--version-script=build/libdl/versions.map';
-  run(CC, '-shared', '-fPIC', linking, '-o', 'build/libdl/libdl.so', 'build/libdl/dlsym.c');
-  return 'build/libdl/libdl.so';
+function earlier(library, soname, functions) {
+  if (process.arch !== 'x64' || !process.report.getReport().header.glibcVersionRuntime) return `-l${library}`;
+  const path = `build/stand-ins/${library}`;
+  mkdirSync('build/stand-ins', { recursive: true });
+  writeFileSync(`${path}.map`, `GLIBC_2.2.5 { ${functions.join('; ')}; };\n`);
+  writeFileSync(`${path}.c`, functions.map((name) => `void ${name}(void) {}\n`).join(''));
+  run(CC, '-shared', '-fPIC', `-Wl,-soname=${soname},--version-script=${path}.map`, '-o', `${path}.so`, `${path}.c`);
+  return `${path}.so`;
 }
+
+const libdl = () => earlier('dl', 'libdl.so.2', ['dlsym', 'dlvsym', 'dladdr']);
+const libpthread = () => earlier('pthread', 'libpthread.so.0', ['pthread_create', 'pthread_detach', 'pthread_sigmask']);
 
 const compileTypeScript = (project) => (output) =>
   run('node_modules/.bin/tsc', '--project', project, '--outDir', output);
@@ -82,7 +85,7 @@ installDependencies();
 mkdirSync('build', { recursive: true });
 
 update('build/verbwire.node', treeOf('native'), (output) =>
-  compileC('native/addon', output, '-Inode_modules/node-api-headers/include', '-DNAPI_VERSION=8'),
+  compileC('native/addon', output, '-Inode_modules/node-api-headers/include', '-DNAPI_VERSION=8', libpthread()),
 );
 update('build/libverbwire-shim.so', treeOf('native'), (output) => {
   // The shim redefines libc's functions, and must accept the null paths that libc's headers rule out.
