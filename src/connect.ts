@@ -21,12 +21,17 @@ async function openAt(address: string | undefined): Promise<Device> {
 
 const defaults = new DefaultDevices(openAt);
 
-/** Listens with the standard connection manager, so a peer can be any RDMA program. */
+/**
+ * Listens with the standard connection manager, so a peer can be any RDMA program: `rdma_bind_addr` and `rdma_listen`.
+ */
 export function listen(options: ListenOptions = {}): Promise<Listener> {
   return listenOn(defaults, options);
 }
 
-/** Connects with the standard connection manager, so the peer can be any RDMA program. */
+/**
+ * Connects with the standard connection manager, so the peer can be any RDMA program: `rdma_resolve_addr`,
+ * `rdma_resolve_route` and `rdma_connect`. Rejects with a `ConnectionError` if no connection comes about.
+ */
 export function connect(options: ConnectOptions): Promise<Connection> {
   return connectFrom(defaults, options);
 }

@@ -37,7 +37,10 @@ export type ProviderName = keyof typeof PROVIDERS;
 export const PROVIDER_NAMES = Object.keys(PROVIDERS) as ProviderName[];
 export const OPEN_OPTIONS = ['provider', ...new Set(Object.values(PROVIDERS).flatMap(({ takes }) => takes))];
 
-/** Opens a device. If the one that was asked for cannot be had, it fails: it never takes another. */
+/**
+ * Opens a device, as `ibv_get_device_list` and `ibv_open_device` do. With no options it starts a software NIC on a free
+ * loopback address. If the one that was asked for cannot be had, it fails: it never takes another.
+ */
 export async function open(options: OpenOptions = {}): Promise<Device> {
   checkOptions('open', options, OPEN_OPTIONS);
   const { provider = options.device === undefined ? 'soft' : 'system', ...rest } = options;

@@ -62,10 +62,15 @@ export interface QpAttributes {
 export type QpChanges = Partial<QpAttributes> & { currentState?: QpState; migrationState?: number };
 
 export interface QpCapacity {
+  /** Requests in the send queue. */
   readonly maxSend: number;
+  /** Requests in the receive queue. */
   readonly maxReceive: number;
+  /** Elements of a send's scatter list. */
   readonly maxSendSge: number;
+  /** Elements of a receive's scatter list. */
   readonly maxReceiveSge: number;
+  /** Bytes that can go inline. */
   readonly maxInline: number;
 }
 
@@ -81,6 +86,7 @@ export interface PortAttributes {
 export const PORT_NUMBER = 1;
 export const DEFAULT_PKEY = 0xffff;
 
+/** The `qpn` of a datagram to a multicast group. */
 export const MULTICAST_QPN = 0xffffff;
 
 const RANGES: Partial<Record<keyof QpChanges, readonly [least: number, most: number]>> = {

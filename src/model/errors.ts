@@ -27,6 +27,7 @@ export class VerbsError extends Error {
   /** For a refused post: which request of the batch. Those before it were posted. */
   readonly index?: number;
 
+  /** verbwire makes these itself; the class is exported for `instanceof`. */
   constructor(code: ErrorCode, message: string, index?: number) {
     super(message);
     this.code = code;

@@ -17,8 +17,8 @@ import type { Session } from './session.js';
 import { ConnectionStream } from './stream.js';
 
 /**
- * A connected RC queue pair. Requests are posted in the order of the calls, and wait while their queue is full.
- * Bytes that are not registered are registered for as long as their request takes.
+ * A connected RC queue pair. Requests are posted in the order of the calls, and wait while their queue is full. Bytes
+ * that are not registered are registered for as long as their request takes; leave them alone until it settles.
  */
 export class Connection implements Disposable, AsyncDisposable {
   readonly address: Address;
@@ -47,43 +47,52 @@ export class Connection implements Disposable, AsyncDisposable {
     return this.qp.pd;
   }
 
-  /** Also true once the peer has disconnected, or a request has failed. */
+  /** Also true once the peer has disconnected, or a request has failed. Nothing is left to close then. */
   get closed(): boolean {
     return this.session.closed;
   }
 
-  /** Resolves when the message is in the peer's memory. It waits for as long as the peer posts no receive. */
+  /**
+   * Resolves when the message is in the peer's memory: `rdma_post_send`. It waits for as long as the peer posts no
+   * receive.
+   */
   async send(local?: Source, options?: SendOptions): Promise<void> {
     this.checkNoStream('send');
     return this.transmit(local, (source) => this.qp.send(source, options));
   }
 
-  /** Resolves when a message has filled `local`. One that is longer ends the connection. */
+  /** Resolves when a message has filled `local`: `rdma_post_recv`. One that is longer ends the connection. */
   async receive(local?: Source): Promise<Completion> {
     this.checkNoStream('receive');
     return this.perform(this.session.receives, local, (target) => this.qp.receive(target));
   }
 
+  /** Resolves when `local` is in the peer's memory: `rdma_post_write`. */
   async write(local: Source | undefined, remote: Remote, options?: WriteOptions): Promise<void> {
     if (options?.immediate !== undefined) this.checkNoStream('write with immediate data');
     return this.transmit(local, (source) => this.qp.write(source, remote, options));
   }
 
+  /** Reads as many bytes of the peer's memory as `local` has: `rdma_post_read`. */
   async read(local: Source | undefined, remote: Remote, options?: FenceOption): Promise<void> {
     return this.perform(this.session.sends, local, (target) => this.qp.read(target, remote, options));
   }
 
-  /** Returns the value that was there. The swap took place if that equals `compare`. */
+  /** On 8 aligned bytes. Returns the value that was there; the swap took place if that equals `compare`. */
   async compareAndSwap(remote: Remote, compare: bigint, swap: bigint): Promise<bigint> {
     return this.perform(this.session.sends, undefined, () => this.qp.compareAndSwap(remote, compare, swap));
   }
 
-  /** Returns the value that was there. */
+  /** On 8 aligned bytes. Returns the value that was there. A negative `add` subtracts. */
   async fetchAndAdd(remote: Remote, add: bigint): Promise<bigint> {
     return this.perform(this.session.sends, undefined, () => this.qp.fetchAndAdd(remote, add));
   }
 
-  /** The connection as a byte stream, for a peer that does the same. It takes over `send`, `receive` and closing. */
+  /**
+   * The connection as a byte stream, for a peer that does the same. It takes over closing, and `send`, `receive` and
+   * immediate data are refused from then on. Reads, writes and atomics still work; a signalled `qp.postSend` ends the
+   * stream with `EINVAL`.
+   */
   stream(): ConnectionStream {
     if (this.duplex) return this.duplex;
     if (this.session.receives.running > 0) throw invalid('a stream cannot start while a receive is pending');
@@ -100,22 +109,27 @@ export class Connection implements Disposable, AsyncDisposable {
     throw reason;
   }
 
-  /** Gives the requests in flight 2 s to finish and the peer 2 s to answer, then closes. It never rejects. */
+  /**
+   * Gives the requests in flight 2 s to finish and the peer 2 s to answer, then closes: `rdma_disconnect`. It never
+   * rejects.
+   */
   disconnect(): Promise<void> {
     this.duplex?.closeWithPeer(true);
     return this.session.disconnect();
   }
 
-  /** Rejects what is pending at once, and tells the peer without waiting for its answer. */
+  /** Rejects what is pending at once, and tells the peer without waiting for its answer: `rdma_destroy_id`. */
   close(): void {
     this.duplex?.closeWithPeer(true);
     this.session.close();
   }
 
+  /** As `close`. */
   [Symbol.dispose](): void {
     this.close();
   }
 
+  /** As `disconnect`. */
   [Symbol.asyncDispose](): Promise<void> {
     return this.disconnect();
   }

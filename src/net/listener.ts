@@ -9,21 +9,27 @@ import { Connection } from './connection.js';
 import { type ConnectionOptions, type PrivateData, privateBytes, type Settings, settingsOf } from './options.js';
 import { Session } from './session.js';
 
-/** A peer that wants to connect. The last `accept` or `reject` counts, and one after `onRequest` has ended throws. */
+/**
+ * A peer that wants to connect. The last `accept` or `reject` counts, and one after `onRequest` has ended throws
+ * `EINVAL`.
+ */
 export interface ConnectionRequest {
   readonly peerAddress: Address;
   /** Padded with zeros to 56 bytes. */
   readonly privateData: Buffer;
-  /** With up to 196 bytes for the peer. */
+  /** Accepts, with up to 196 bytes for the peer: `rdma_accept`. */
   accept(privateData?: PrivateData): void;
-  /** With up to 148 bytes for the peer. */
+  /** Rejects, with up to 148 bytes for the peer: `rdma_reject`. */
   reject(privateData?: PrivateData): void;
 }
 
 export interface ListenOptions extends ConnectionOptions {
-  /** By default the device's address. With no device: 127.0.0.1 if `port` is given, and else a free loopback address. */
+  /**
+   * A name or an IP address; a wildcard needs a `device`. By default the device's address. With no device: 127.0.0.1 if
+   * `port` is given, and else a free loopback address.
+   */
   readonly host?: string;
-  /** By default, a free one. */
+  /** A number or its digits. By default, a free one. */
   readonly port?: number | string;
   /**
    * Decides on each request. The answer goes when it returns or its promise resolves, and by default accepts. If it
@@ -46,7 +52,10 @@ type Arrival = Connection | { readonly error: unknown };
 
 const NOTHING = Buffer.alloc(0);
 
-/** Completes handshakes by itself, as a TCP listener does, and keeps the process alive until it is closed. */
+/**
+ * Completes handshakes by itself, as a TCP listener does, and keeps the process alive until it is closed. Connections
+ * that `accept` has returned outlast it.
+ */
 export class Listener extends Resource implements AsyncIterable<Connection>, AsyncDisposable {
   /** The host and port, which can be passed to `connect`. */
   readonly address: Address;
@@ -101,6 +110,7 @@ export class Listener extends Resource implements AsyncIterable<Connection>, Asy
     return this.untilClosed(() => this.accept());
   }
 
+  /** As `close`. */
   async [Symbol.asyncDispose](): Promise<void> {
     this.close();
   }

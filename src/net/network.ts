@@ -19,12 +19,15 @@ import {
 import { Session } from './session.js';
 
 export interface ConnectOptions extends ConnectionOptions {
-  /** A name or an IP address. Default 127.0.0.1. */
+  /**
+   * A name or an IP address. Of a name's addresses it prefers the device's IP version, or else IPv4. Default 127.0.0.1.
+   */
   readonly host?: string;
+  /** A number or its digits. */
   readonly port: number | string;
   /** Up to 56 bytes for the listener. */
   readonly privateData?: PrivateData;
-  /** In milliseconds. Default 10,000. */
+  /** In milliseconds. Default 10,000. The software NIC itself gives a silent host up after about 13 s. */
   readonly timeout?: number;
   /** Gives up the attempt. It has no effect on a connection that is made. */
   readonly signal?: AbortSignal;

@@ -11,7 +11,7 @@ export type PrivateData = Uint8Array | string;
 export interface ConnectionOptions {
   /** From `open`. By default, a software NIC that this thread's listeners and connections share. */
   readonly device?: Device;
-  /** By default, one that all connections of the device share. */
+  /** By default, one that all connections of the device share. A peer that learns a key can use it on any of them. */
   readonly pd?: ProtectionDomain;
   /** Requests that are posted at once; more wait their turn. Default 126. */
   readonly maxSend?: number;
@@ -19,7 +19,11 @@ export interface ConnectionOptions {
   readonly maxReceive?: number;
   /** Milliseconds between the empty writes that find a dead peer. Default 3000; 0 sends none. */
   readonly keepAlive?: number;
-  /** At least this many milliseconds pass before a packet goes again. After 8 tries the peer is dead. Default 500. */
+  /**
+   * Milliseconds before a packet goes again, rounded up to 4.096 µs × 2ⁿ. After 8 tries the peer is dead. Default 500.
+   * When the peer disconnects, requests in flight get four times this, and at most 2 s, to be acknowledged. One that is
+   * rejected after that may still have arrived.
+   */
   readonly ackTimeout?: number;
 }
 

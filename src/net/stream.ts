@@ -14,7 +14,10 @@ const RECEIVES = WINDOW + 3;
 
 const slotOf = (memory: Region, index: number): Slice => memory.slice(index * SLOT_BYTES, (index + 1) * SLOT_BYTES);
 
-/** A `Duplex` with half-close, and with as much of `net.Socket` as `node:http` uses. */
+/**
+ * A `Duplex` with half-close, and with as much of `net.Socket` as `node:http` uses. At most 512 KiB are in flight in
+ * each direction, and it registers 1,216 KiB.
+ */
 export class ConnectionStream extends Duplex {
   readonly localAddress: string;
   readonly localPort: number;
@@ -101,16 +104,19 @@ export class ConnectionStream extends Duplex {
     return this.updateHold();
   }
 
+  /** Lets the process end while the stream waits. */
   unref(): this {
     this.isReferenced = false;
     return this.updateHold();
   }
 
+  /** For `Duplex` to call. */
   override _read(): void {
     this.wantsData = true;
     this.returnCredits();
   }
 
+  /** For `Duplex` to call. */
   override _writev(chunks: { chunk: Buffer }[], callback: (error?: Error | null) => void): void {
     if (this.session.reason !== undefined) {
       callback(this.session.reason as Error);
@@ -121,12 +127,14 @@ export class ConnectionStream extends Duplex {
     this.sendData();
   }
 
+  /** For `Duplex` to call. */
   override _final(callback: (error?: Error | null) => void): void {
     this.onEndSeen = callback;
     if (this.session.reason === undefined) this.sendEnd();
     else setImmediate(() => this.onConnectionEnd());
   }
 
+  /** For `Duplex` to call. */
   override _destroy(error: Error | null, callback: (error?: Error | null) => void): void {
     clearTimeout(this.idleTimer);
     // This is how `for await` lets go of a stream that it has read to the end.

@@ -61,6 +61,10 @@ export class Fixture implements Disposable, AsyncDisposable {
     for (const feature of features) for (const device of this.devices) skipUnlessHas(device, feature);
   }
 
+  /**
+   * Makes a queue pair on each device, and connects the two unless told otherwise. Throws a `Skip` if a device lacks
+   * the type.
+   */
   pair<Type extends QpType>(type: Type, options: PairOptions<Type> = {}): Pair<Type> {
     checkOptions('a pair', options, PAIR_OPTIONS);
     const { connect, loopback, ...forSides } = options;
@@ -82,10 +86,12 @@ export class Fixture implements Disposable, AsyncDisposable {
     if (leaks) throw new AssertionError({ message: `the test left open: ${leaks}` });
   }
 
+  /** As `close`. */
   [Symbol.dispose](): void {
     this.close();
   }
 
+  /** As `close`. */
   async [Symbol.asyncDispose](): Promise<void> {
     this.close();
   }

@@ -33,6 +33,7 @@ export class Simulator implements Disposable {
   private nextMemoryAddress = FIRST_MEMORY_ADDRESS;
   private isClosed = false;
 
+  /** A network with no NIC yet, at time 0. */
   constructor(options: { readonly seed?: number } = {}) {
     checkOptions('a simulator', options, ['seed']);
     this.seed = checkRange('seed', options.seed ?? 0, 0, 0xffffffff);
@@ -106,6 +107,7 @@ export class Simulator implements Disposable {
     this.simulation.network.sides = sides;
   }
 
+  /** Ends a `partition`. */
   heal(): void {
     this.partition();
   }
@@ -117,6 +119,7 @@ export class Simulator implements Disposable {
     for (const device of this.devices.splice(0)) device.closeAll();
   }
 
+  /** As `close`. */
   [Symbol.dispose](): void {
     this.close();
   }

@@ -5,6 +5,7 @@ import { Resource } from './resource.js';
 
 /** The path to a host or a multicast group, for datagrams: an `ibv_ah`. */
 export class AddressHandle extends Resource {
+  /** Where it leads, as an IP address. */
   readonly gid: string;
   /** @internal */
   readonly number: number;

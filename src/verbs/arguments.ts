@@ -64,6 +64,7 @@ const ACCESS_BITS = {
   zero_based: Access.ZeroBased,
 } as const;
 
+/** Remote writes and atomics need `local_write` too. `bind` lets windows be bound to the region. */
 export type RegionAccess = keyof typeof ACCESS_BITS;
 export type RemoteAccess = 'remote_write' | 'remote_read' | 'remote_atomic';
 export type WindowAccess = RemoteAccess | 'zero_based';
@@ -80,11 +81,13 @@ export function accessBits<T extends RegionAccess>(names: readonly T[], allowed:
 export const remoteAccessNames = (bits: number): RemoteAccess[] =>
   REMOTE_ACCESS.filter((name) => bits & ACCESS_BITS[name]);
 
+/** The way to a peer. One with no route is refused with `ENETUNREACH`; only `connect()` waits for a neighbour. */
 export interface PathOptions {
   /** The peer's GID, written as an IP address. */
   readonly gid: string;
   /** By default, the index of a GID that can reach the peer. */
   readonly sourceGidIndex?: number;
+  /** Default 64. */
   readonly hopLimit?: number;
   readonly trafficClass?: number;
   readonly flowLabel?: number;

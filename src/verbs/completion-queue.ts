@@ -10,7 +10,9 @@ import { cancelled, Resource } from './resource.js';
 import { Waiters, type WaitOptions } from './waiters.js';
 
 export interface CqOptions {
-  /** At least this many completions fit. One more is an overrun, which ends the queue. Default 1024. */
+  /**
+   * At least this many completions fit. One more is an overrun, which ends the queue with `EOVERFLOW`. Default 1024.
+   */
   readonly size?: number;
 }
 
@@ -22,6 +24,7 @@ export interface CqWaitOptions extends WaitOptions {
 /** Microtasks alone would starve the event loop, so after this many polls one waits for the loop. */
 const SERVICES_PER_YIELD = 64;
 
+/** An `ibv_cq` with its completion channel. The completion of a request that returns a promise never shows here. */
 export class CompletionQueue extends Resource implements AsyncIterable<Completion> {
   /** @internal */
   readonly provider: ProviderCq;
@@ -55,12 +58,13 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
     this.watchers = new Waiters(device.processRef);
   }
 
+  /** How many completions fit. */
   get size(): number {
     this.checkAlive();
     return this.provider.size;
   }
 
-  /** Fills the batch, and returns how many it found. It never waits. */
+  /** Fills the batch, and returns how many it found: `ibv_poll_cq`. It never waits, and allocates nothing. */
   poll(batch: CompletionBatch): number {
     this.checkOpen();
     if (!(batch instanceof CompletionBatch)) throw invalid(`poll takes a CompletionBatch, not ${quote(batch)}`);
@@ -76,7 +80,7 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
     return batch.count;
   }
 
-  /** Sleeps until there is something to poll. */
+  /** Sleeps until there is something to poll: `ibv_req_notify_cq`, `ibv_get_cq_event` and `ibv_ack_cq_events`. */
   async wait(options: CqWaitOptions = {}): Promise<void> {
     this.checkOpen();
     checkWaitOptions('wait', options, ['solicitedOnly']);
@@ -98,6 +102,7 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
     return this.untilClosed(() => this.next());
   }
 
+  /** Makes room for at least `size` completions: `ibv_resize_cq`. Needs the feature `cq_resize`. */
   resize(size: number): void {
     this.checkOpen();
     this.device.checkHas('cq_resize');

@@ -3,6 +3,7 @@ import { checkRange } from '../model/errors.js';
 import { LIMITS } from '../model/limits.js';
 import { WorkCompletion } from '../model/work.js';
 
+/** Such as `'rem_access_err'` for `IBV_WC_REM_ACCESS_ERR`. */
 export type CompletionStatus = (typeof STATUS_NAMES)[number];
 
 /** What each status usually means. */
@@ -45,9 +46,10 @@ const OPCODE_NAMES = new Map([
   [CompletionOpcode.ReceiveWrite, 'receive_write'],
 ] as const);
 
+/** The request's opcode, `'receive'`, or `'receive_write'`. */
 export type CompletionKind = NonNullable<ReturnType<typeof OPCODE_NAMES.get>>;
 
-/** After an error only `id`, `status` and `qpn` mean anything. */
+/** An `ibv_wc`. After an error only `id`, `status` and `qpn` mean anything. */
 export class Completion {
   /** @internal */
   readonly record = new WorkCompletion();
@@ -59,6 +61,7 @@ export class Completion {
     return completion;
   }
 
+  /** The request's `id`: `wr_id`. */
   get id(): bigint {
     return this.record.id.toBigInt();
   }
@@ -68,10 +71,12 @@ export class Completion {
     return this.record.id.toNumber();
   }
 
+  /** Whether the status is `'success'`. */
   get ok(): boolean {
     return this.record.status === Status.Success;
   }
 
+  /** How the request ended. */
   get status(): CompletionStatus {
     return STATUS_NAMES[this.record.status] ?? 'general_err';
   }
@@ -86,6 +91,7 @@ export class Completion {
     return this.record.length;
   }
 
+  /** The sender's 32 bits, in this machine's byte order. */
   get immediate(): number | undefined {
     return this.record.flags & CompletionFlag.Immediate ? this.record.immediate >>> 0 : undefined;
   }
@@ -95,6 +101,7 @@ export class Completion {
     return this.record.flags & CompletionFlag.Invalidated ? this.record.immediate >>> 0 : undefined;
   }
 
+  /** The queue pair that the request was posted to, or that took the shared receive. */
   get qpn(): number {
     return this.record.qpn;
   }
@@ -104,7 +111,7 @@ export class Completion {
     return this.record.sourceQpn;
   }
 
-  /** Throws a `CompletionError` unless it succeeded. */
+  /** Returns the completion if it succeeded, and else throws its `CompletionError`. */
   check(): this {
     if (!this.ok) throw new CompletionError(this);
     return this;
@@ -116,7 +123,7 @@ export class Completion {
   }
 }
 
-/** A request completed with an error. */
+/** A request completed with an error, and an RC queue pair is now in `error`. */
 export class CompletionError extends Error {
   override readonly name = 'CompletionError';
   readonly code: CompletionStatus;
@@ -136,6 +143,7 @@ export class CompletionBatch {
   /** @internal */
   count = 0;
 
+  /** `capacity` is the most that one poll finds. Default 64. */
   constructor(capacity = 64) {
     checkRange('the capacity of a batch', capacity, 1, LIMITS.maxCqSize);
     this.completions = Array.from({ length: capacity }, () => new Completion());
@@ -147,10 +155,12 @@ export class CompletionBatch {
     return this.count;
   }
 
+  /** One of the last poll's completions, valid until the next poll. */
   at(index: number): Completion {
     return this.completions[checkRange('the index', index, 0, this.count - 1)];
   }
 
+  /** The last poll's completions. Unlike `at`, this allocates. */
   [Symbol.iterator](): Iterator<Completion> {
     return this.completions.slice(0, this.count).values();
   }

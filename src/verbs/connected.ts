@@ -52,11 +52,15 @@ export abstract class ConnectedQp<Request extends RcRequest> extends QueuePair<R
     return { gid: device.address, qpn: this.qpn, psn: this.firstPsn, mtu: device.port.mtu };
   }
 
+  /** Writes `local` into the peer's memory: `IBV_WR_RDMA_WRITE`, or `IBV_WR_RDMA_WRITE_WITH_IMM`. */
   async write(local: Source | undefined, remote: Remote, options?: WriteOptions): Promise<void> {
     await this.perform({ opcode: 'write', local, remote, ...checkedOptions('write', options, WRITE_OPTIONS) });
   }
 
-  /** Opens `local` to the peer through `window`, and returns what the peer needs. */
+  /**
+   * Opens `local` to the peer through `window`, and returns what the peer needs: `IBV_WR_BIND_MW`, or for type 1
+   * `ibv_bind_mw`. The region needs `bind` access.
+   */
   async bind(window: MemoryWindow, local: Region | Slice, access: readonly WindowAccess[]): Promise<RemoteRange> {
     const bound = this.perform({ opcode: 'bind', window, local, access });
     const { remote } = window;
@@ -65,7 +69,7 @@ export abstract class ConnectedQp<Request extends RcRequest> extends QueuePair<R
     return remote;
   }
 
-  /** Closes a type 2 window of this side. */
+  /** Closes a type 2 window of this side: `IBV_WR_LOCAL_INV`. */
   async invalidate(rkey: number): Promise<void> {
     await this.perform({ opcode: 'invalidate', rkey });
     this.pd.releaseRegions();
@@ -100,12 +104,18 @@ export abstract class ConnectedQp<Request extends RcRequest> extends QueuePair<R
 export class UcQp extends ConnectedQp<UcRequest> {
   readonly type = 'uc';
 
-  /** Makes the queue pair ready to send to, and receive from, the peer. */
+  /**
+   * Makes the queue pair ready to send to, and receive from, the peer, by the calls of `ibv_modify_qp` that lead to
+   * `rts`. By default `mtu` is the smaller of the two ports', and `access` allows all.
+   */
   connect(peer: Endpoint, options: UcConnectOptions = {}): void {
     checkOptions('connect', options, UC_CONNECT_OPTIONS);
     this.connectWith(peer, options, {}, {});
   }
 
+  /**
+   * Sends a message to the peer's next receive: `IBV_WR_SEND`, or `IBV_WR_SEND_WITH_IMM`. Resolves when it has left.
+   */
   async send(local?: Source, options?: WriteOptions): Promise<void> {
     await this.perform({ opcode: 'send', local, ...checkedOptions('send', options, WRITE_OPTIONS) });
   }
@@ -117,7 +127,12 @@ export class RcQp extends ConnectedQp<RcRequest> {
   /** The region that receives the results of promised atomics, and its free slots. */
   private results: { region: Region; free: Slice[] } | undefined = undefined;
 
-  /** Makes the queue pair ready to send to, and receive from, the peer. */
+  /**
+   * Makes the queue pair ready to send to, and receive from, the peer, by the calls of `ibv_modify_qp` that lead to
+   * `rts`. By default `mtu` is the smaller of the two ports', `access` allows all, `timeout` is 16 (about 270 ms),
+   * `retryCount` 7, `rnrRetry` 7 (for ever), `minRnrTimer` 12 (0.64 ms), and `maxReadAtomic` and `maxDestReadAtomic`
+   * are 16.
+   */
   connect(peer: Endpoint, options: RcConnectOptions = {}): void {
     checkOptions('connect', options, [...UC_CONNECT_OPTIONS, ...Object.keys(RC_DEFAULTS)]);
     const depth = Math.min(RC_DEFAULTS.maxReadAtomic, this.pd.device.limits.maxReadAtomic);
@@ -129,25 +144,35 @@ export class RcQp extends ConnectedQp<RcRequest> {
     this.connectWith(peer, shared, { minRnrTimer, maxDestReadAtomic }, forSending);
   }
 
+  /**
+   * Sends a message to the peer's next receive: `IBV_WR_SEND`, `IBV_WR_SEND_WITH_IMM` or `IBV_WR_SEND_WITH_INV`.
+   * Resolves when the peer has acknowledged it.
+   */
   async send(local?: Source, options?: SendOptions): Promise<void> {
     await this.perform({ opcode: 'send', local, ...checkedOptions('send', options, SEND_OPTIONS) });
   }
 
+  /** Fills `local` from the peer's memory: `IBV_WR_RDMA_READ`. */
   async read(local: Local | undefined, remote: Remote, options?: FenceOption): Promise<void> {
     await this.perform({ opcode: 'read', local, remote, ...checkedOptions('read', options, FENCE_OPTION) });
   }
 
-  /** Returns the value that was there. The swap took place if that equals `compare`. */
+  /**
+   * `IBV_WR_ATOMIC_CMP_AND_SWP`, on 8 aligned bytes. Returns the value that was there; the swap took place if that
+   * equals `compare`. Operands may be negative.
+   */
   compareAndSwap(remote: Remote, compare: bigint, swap: bigint): Promise<bigint> {
     return this.performAtomic((local) => ({ opcode: 'compare_and_swap', local, remote, compare, swap }));
   }
 
-  /** Returns the value that was there. */
+  /**
+   * `IBV_WR_ATOMIC_FETCH_AND_ADD`, on 8 aligned bytes. Returns the value that was there. A negative `add` subtracts.
+   */
   fetchAndAdd(remote: Remote, add: bigint): Promise<bigint> {
     return this.performAtomic((local) => ({ opcode: 'fetch_and_add', local, remote, add }));
   }
 
-  /** Writes eight aligned bytes in one piece. */
+  /** Writes 8 aligned bytes in one piece: `IBV_WR_ATOMIC_WRITE`. */
   async atomicWrite(remote: Remote, value: bigint): Promise<void> {
     await this.perform({ opcode: 'atomic_write', remote, value });
   }

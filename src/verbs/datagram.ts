@@ -17,7 +17,10 @@ const DEFAULT_QKEY = 0x11111111;
 export class UdQp extends QueuePair<DatagramRequest> {
   readonly type = 'ud';
 
-  /** Makes the queue pair ready to send and receive. */
+  /**
+   * Makes the queue pair ready to send and receive, by the calls of `ibv_modify_qp` that lead to `rts`. The default
+   * `qkey` is 0x11111111, as in `ibv_ud_pingpong`.
+   */
   ready(options: { readonly qkey?: number } = {}): void {
     checkOptions('ready', options, ['qkey']);
     const { qkey = DEFAULT_QKEY } = options;
@@ -26,18 +29,22 @@ export class UdQp extends QueuePair<DatagramRequest> {
     this.modify({ state: 'rts', sendPsn: this.firstPsn });
   }
 
-  /** Resolves when the datagram has left. */
+  /**
+   * Resolves when the datagram has left. It arrives behind a routing header of `GRH_BYTES`, which the receive needs
+   * room for.
+   */
   async send(local: Source | undefined, to: Destination, options?: WriteOptions): Promise<void> {
     await this.perform({ opcode: 'send', local, to, ...checkedOptions('send', options, WRITE_OPTIONS) });
   }
 
-  /** Also receives what is sent to a multicast address, with `MULTICAST_QPN`. */
+  /** Also receives what is sent to a multicast address, with `MULTICAST_QPN`: `ibv_attach_mcast`. */
   attach(group: string): void {
     this.checkOpen();
     this.pd.device.checkHas('multicast');
     this.provider.attach(Gid.parse(group, 'the group'));
   }
 
+  /** Undoes `attach`: `ibv_detach_mcast`. */
   detach(group: string): void {
     this.checkOpen();
     this.pd.device.checkHas('multicast');

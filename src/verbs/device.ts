@@ -21,6 +21,7 @@ import { ProcessRef, Waiters, type WaitOptions } from './waiters.js';
 
 /** Something that no completion reports. */
 export interface DeviceEvent {
+  /** Such as `'qp_fatal'` for `IBV_EVENT_QP_FATAL`. */
   readonly type: EventType;
   /** The device, or the queue pair, completion queue or shared receive queue that it concerns. */
   readonly source: Resource;
@@ -35,10 +36,15 @@ export interface Entropy {
 /** Beyond this many unread events, the oldest are dropped. */
 const MAX_UNREAD_EVENTS = 65_536;
 
+/**
+ * An open device: an `ibv_context`. Every default of what is made from it is lowered to its limit, where that is less.
+ */
 export class Device extends Resource implements AsyncDisposable {
+  /** As `ibv_get_device_name` gives it. */
   readonly name: string;
   /** The GID that peers reach it by. */
   readonly address: string;
+  /** From `ibv_query_device`. */
   readonly limits: DeviceLimits;
   /** A call that needs any other feature is refused with `EOPNOTSUPP`. */
   readonly features: ReadonlySet<Feature>;
@@ -75,12 +81,13 @@ export class Device extends Resource implements AsyncDisposable {
     provider.watch((type) => this.raise({ type, source: this }));
   }
 
+  /** The port as it is now: `ibv_query_port`. */
   get port(): PortAttributes {
     this.checkAlive();
     return this.provider.port();
   }
 
-  /** The GID table, with its empty slots. */
+  /** The GID table, with `undefined` in its empty slots: `ibv_query_gid`. */
   get gids(): (string | undefined)[] {
     this.checkAlive();
     return this.provider.gids().map((gid) => gid?.toString());
@@ -91,18 +98,20 @@ export class Device extends Resource implements AsyncDisposable {
     return this.gids.indexOf(Gid.parse(gid, 'gid').toString());
   }
 
-  /** Packets, bytes and errors so far. */
+  /** Packets, bytes and errors so far, such as `sent_pkts` and `malformed_pkts`: `hw_counters` in sysfs. */
   counters(): CounterValues {
     this.checkAlive();
     this.checkHas('counters');
     return this.provider.counters();
   }
 
+  /** Makes a protection domain, from which memory and queue pairs come: `ibv_alloc_pd`. */
   createPd(): ProtectionDomain {
     this.checkOpen();
     return new ProtectionDomain(this);
   }
 
+  /** Makes a completion queue: `ibv_create_cq` and `ibv_create_comp_channel`. */
   createCq(options: CqOptions = {}): CompletionQueue {
     this.checkOpen();
     checkOptions('createCq', options, ['size']);
@@ -118,6 +127,7 @@ export class Device extends Resource implements AsyncDisposable {
     }
   }
 
+  /** Waits for the oldest event that has not been read: `ibv_get_async_event` and `ibv_ack_async_event`. */
   async nextEvent(options: WaitOptions = {}): Promise<DeviceEvent> {
     checkWaitOptions('nextEvent', options);
     return this.pollEvent() ?? this.readers.add(undefined, options.signal);
@@ -128,10 +138,12 @@ export class Device extends Resource implements AsyncDisposable {
     this.closeWithChildren();
   }
 
+  /** As `closeAll`. */
   override [Symbol.dispose](): void {
     this.closeAll();
   }
 
+  /** As `closeAll`. */
   async [Symbol.asyncDispose](): Promise<void> {
     this.closeAll();
   }

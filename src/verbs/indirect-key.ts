@@ -25,7 +25,10 @@ function toElement(part: IndirectPart): IndirectElement & { region: Region } {
   return { region, lkey: region.lkey, address, length, stride };
 }
 
-/** Parts of regions, which requests and peers see as one range that starts at address 0. */
+/**
+ * Parts of regions, which requests and peers see as one range that starts at address 0. It serves whole as a `Local`.
+ * Only the `soft` provider has them.
+ */
 export class IndirectKey extends Resource {
   readonly length: number;
   readonly remote: RemoteRange;

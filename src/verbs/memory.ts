@@ -29,6 +29,7 @@ export class Slice {
     this.length = bytes.length;
   }
 
+  /** What a peer needs to reach it. */
   get remote(): RemoteRange {
     return new RemoteRange(this.address, this.region.rkey, this.length);
   }
@@ -43,6 +44,7 @@ export class Slice {
 
 showSummaries(Slice);
 
+/** Registered memory: an `ibv_mr`. It keeps its buffer from being collected. */
 export class Region extends Resource {
   readonly lkey: number;
   readonly rkey: number;
@@ -71,18 +73,22 @@ export class Region extends Resource {
     return this.span.bytes;
   }
 
+  /** The address that requests know its first byte by. */
   get address(): bigint {
     return this.span.address;
   }
 
+  /** In bytes, at registration. */
   get length(): number {
     return this.span.length;
   }
 
+  /** What a peer needs to reach all of it. */
   get remote(): RemoteRange {
     return this.span.remote;
   }
 
+  /** From `start` up to `end`, which default to the whole. A range that does not fit is refused, not cut. */
   slice(start?: number, end?: number): Slice {
     return this.span.slice(start, end);
   }

@@ -33,6 +33,7 @@ export interface RegionOptions {
   readonly address?: bigint;
 }
 
+/** What `createQp` returns for each `type`. */
 export interface QpOfType {
   rc: RcQp;
   uc: UcQp;
@@ -74,12 +75,15 @@ export class ProtectionDomain extends Resource {
     this.provider = provider;
   }
 
-  /** Registers new memory, filled with zeros. */
+  /** Registers new memory, filled with zeros: `ibv_reg_mr`. */
   alloc(length: number, options?: RegionOptions): Region {
     return this.register(allocate(this.device, length), options);
   }
 
-  /** Registers the caller's memory. If it is transferred or shrunk later, requests that touch it fail. */
+  /**
+   * Registers the caller's memory: `ibv_reg_mr`, or with an `address` `ibv_reg_mr_iova`. If it is transferred or shrunk
+   * later, requests that touch it fail.
+   */
   register(memory: ArrayBufferLike | ArrayBufferView, options: RegionOptions = {}): Region {
     this.checkOpen();
     checkOptions('a region', options, ['access', 'address']);
@@ -92,13 +96,17 @@ export class ProtectionDomain extends Resource {
     return new Region(this, bytes, address.toBigInt(), access);
   }
 
-  /** One key for parts of regions: a list of them or, with `repeat`, an interleaving. */
+  /**
+   * One key for parts of regions: a list of them or, with `repeat`, an interleaving, as `mlx5dv_wr_mr_list` and
+   * `mlx5dv_wr_mr_interleaved` make.
+   */
   createIndirectKey(parts: readonly IndirectPart[], options: IndirectKeyOptions = {}): IndirectKey {
     this.checkOpen();
     this.device.checkHas('indirect_keys');
     return new IndirectKey(this, parts, options);
   }
 
+  /** Makes a window, by default of type 2, for a queue pair to `bind`: `ibv_alloc_mw`. */
   createWindow(options: { readonly type?: 1 | 2 } = {}): MemoryWindow {
     this.checkOpen();
     checkOptions('createWindow', options, ['type']);
@@ -107,12 +115,16 @@ export class ProtectionDomain extends Resource {
     return new MemoryWindow(this, type);
   }
 
+  /** Makes the `ah` of a datagram's `Destination`: `ibv_create_ah`. */
   createAddressHandle(path: PathOptions): AddressHandle {
     this.checkOpen();
     return new AddressHandle(this, toPath(path, this.device.provider.gids()));
   }
 
-  /** An address handle for the sender of the datagram in `received`. Its queue pair is the completion's `sourceQpn`. */
+  /**
+   * An address handle for the sender of the datagram in `received`: `ibv_create_ah_from_wc`. The sender's queue pair is
+   * the completion's `sourceQpn`.
+   */
   createReplyHandle(received: Region | Slice | Uint8Array): AddressHandle {
     const bytes = received instanceof Uint8Array ? received : received?.bytes;
     const sender = bytes instanceof Uint8Array && grhSource(bytes);
@@ -120,6 +132,7 @@ export class ProtectionDomain extends Resource {
     return this.createAddressHandle({ gid: sender.toString() });
   }
 
+  /** Makes a shared receive queue: `ibv_create_srq`. */
   createSrq(options: SrqOptions = {}): SharedReceiveQueue {
     this.checkOpen();
     checkOptions('createSrq', options, ['size', 'maxSge']);
@@ -127,6 +140,7 @@ export class ProtectionDomain extends Resource {
     return new SharedReceiveQueue(this, options);
   }
 
+  /** Makes a queue pair and moves it to `init`: `ibv_create_qp`. */
   createQp<Type extends QpType>(options: QpOptions<Type>): QpOfType[Type] {
     this.checkOpen();
     checkOptions('createQp', options, QP_OPTIONS);

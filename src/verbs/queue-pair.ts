@@ -30,11 +30,13 @@ import type { DatagramRequest, Local, RcRequest, ReceiveRequest } from './reques
 import { cancelled, Resource } from './resource.js';
 import type { Scratch } from './scratch.js';
 
+/** By default each queue holds 255 requests of 3 elements, and 48 bytes can go inline. */
 export interface QpOptions<Type extends QpType = QpType> extends Partial<QpCapacity> {
   readonly type: Type;
   /** For sends, and for receives unless `receiveCq` is given. */
   readonly cq: CompletionQueue;
   readonly receiveCq?: CompletionQueue;
+  /** It takes its receives from there. */
   readonly srq?: SharedReceiveQueue;
 }
 
@@ -142,11 +144,13 @@ export abstract class QueuePair<
     }
   }
 
+  /** The state as it is now. A failed request moves it to `error`, or to `sqe` if it is not reliable. */
   get state(): QpState {
     this.checkOpen();
     return this.provider.state;
   }
 
+  /** Its attributes as they are now: `ibv_query_qp`. */
   query(): QpSettings {
     this.checkOpen();
     this.pd.device.checkHas('query');
@@ -154,7 +158,10 @@ export abstract class QueuePair<
     return { ...rest, access: remoteAccessNames(access), path: path && { ...path, gid: path.gid.toString() } };
   }
 
-  /** One step of the state machine. The keys that are given are the attribute mask. */
+  /**
+   * One step of the state machine: `ibv_modify_qp`. The keys that are given are the attribute mask. A refusal names the
+   * missing and the forbidden ones.
+   */
   modify(settings: Partial<QpSettings> & { currentState?: QpState }): void {
     this.checkOpen();
     checkOptions('modify', settings, SETTINGS);
@@ -180,7 +187,10 @@ export abstract class QueuePair<
     if (changes.state === 'reset') this.cancelPromises(new VerbsError('ECANCELED', 'the queue pair was reset'));
   }
 
-  /** Posts one request, an array, or the first `count` of an array. */
+  /**
+   * Posts one request, an array, or the first `count` of an array: `ibv_post_send`. It allocates nothing. If one is
+   * refused, the `VerbsError` has its `index`, and those before it were posted.
+   */
   postSend(requests: Request | readonly Request[], count?: number): void {
     this.checkCanSend();
     const length = batchLength(requests, count);
@@ -198,7 +208,7 @@ export abstract class QueuePair<
     }
   }
 
-  /** Posts one request, an array, or the first `count` of an array. */
+  /** Posts one request, an array, or the first `count` of an array: `ibv_post_recv`. It allocates nothing. */
   postReceive(requests: ReceiveRequest | readonly ReceiveRequest[], count?: number): void {
     this.receivePoster().post(requests, count);
   }

@@ -84,31 +84,33 @@ export class SharedReceiveQueue extends Resource {
     );
   }
 
+  /** How many receives fit: `ibv_query_srq`. */
   get size(): number {
     this.checkAlive();
     return this.provider.size;
   }
 
-  /** 0 when it is not armed. */
+  /** What `setLimit` set, or 0 when it is not armed. */
   get limit(): number {
     this.checkAlive();
     return this.provider.limit;
   }
 
-  /** Raises one `srq_limit_reached` event, when fewer than `limit` receives remain. */
+  /** Raises one `srq_limit_reached` event, when fewer than `limit` receives remain: `ibv_modify_srq`. */
   setLimit(limit: number): void {
     this.checkOpen();
     this.device.checkHas('srq_limit');
     this.provider.setLimit(limit);
   }
 
+  /** Makes room for at least `size` receives: `ibv_modify_srq`. Needs the feature `srq_resize`. */
   resize(size: number): void {
     this.checkOpen();
     this.device.checkHas('srq_resize');
     this.provider.resize(size);
   }
 
-  /** Posts one request, an array, or the first `count` of an array. */
+  /** Posts one request, an array, or the first `count` of an array: `ibv_post_srq_recv`. */
   postReceive(requests: ReceiveRequest | readonly ReceiveRequest[], count?: number): void {
     this.checkOpen();
     this.poster.post(requests, count);

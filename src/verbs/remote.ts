@@ -28,6 +28,7 @@ export class RemoteRange implements Remote {
   readonly rkey: number;
   readonly length: number;
 
+  /** `length` bytes of a peer's memory from `address` on, under the key `rkey`. */
   constructor(address: bigint, rkey: number, length: number) {
     setWord('address', address, new Word64());
     this.address = BigInt(address);
@@ -35,7 +36,10 @@ export class RemoteRange implements Remote {
     this.length = checkRange('length', length, 0, Number.MAX_SAFE_INTEGER);
   }
 
-  /** Reads what `toBytes` or `toJSON` made. Bytes that follow, such as the padding of private data, are ignored. */
+  /**
+   * Reads what `toBytes` or `toJSON` made, or a structured clone. Bytes that follow, such as the padding of private
+   * data, are ignored.
+   */
   static from(source: Uint8Array | RemoteJson | Required<Remote>): RemoteRange {
     if (typeof source !== 'object' || source === null) {
       throw invalid(`a remote range is read from bytes, or from address, rkey and length, not from ${quote(source)}`);
@@ -52,6 +56,7 @@ export class RemoteRange implements Remote {
     return new RemoteRange(this.address + BigInt(start), this.rkey, end - start);
   }
 
+  /** `RemoteRange.BYTES` bytes, for private data or a message. */
   toBytes(): Buffer {
     const bytes = Buffer.alloc(RemoteRange.BYTES);
     bytes.writeBigUInt64BE(this.address, 0);
@@ -60,6 +65,7 @@ export class RemoteRange implements Remote {
     return bytes;
   }
 
+  /** What `JSON.stringify` writes, and `RemoteRange.from` reads. */
   toJSON(): RemoteJson {
     return { address: `0x${this.address.toString(16)}`, rkey: this.rkey, length: this.length };
   }

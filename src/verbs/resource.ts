@@ -22,11 +22,15 @@ export abstract class Resource implements Disposable {
     for (const parent of parents) parent.children.add(this);
   }
 
+  /** Whether it refuses calls, even if it still serves others. */
   get closed(): boolean {
     return this.isClosed;
   }
 
-  /** Closing twice does nothing. */
+  /**
+   * Rejects its pending promises with `ECANCELED`, and destroys it once nothing depends on it, as `ibv_destroy_qp`,
+   * `ibv_dereg_mr` and their kin do. Closing twice does nothing.
+   */
   close(): void {
     if (this.isClosed) return;
     this.onClose();
@@ -34,6 +38,7 @@ export abstract class Resource implements Disposable {
     this.destroyIfUnused();
   }
 
+  /** As `close`. */
   [Symbol.dispose](): void {
     this.close();
   }

@@ -1,6 +1,7 @@
 import type { Provider } from '../model/provider.js';
 
 export interface WaitOptions {
+  /** Ends the wait, which then rejects with the signal's reason. */
   readonly signal?: AbortSignal;
 }
 

@@ -6,7 +6,7 @@ import { test } from 'node:test';
 import { inProject, needs, RDMA_CORE_65, scratchFolder, VERBS_HEADER } from '../support/tools.js';
 import { brokenFlags, brokenJson, collect, flagsIn, reportFlags, reportJson } from './released/commands.js';
 import { brokenTypes } from './released/compare-types.js';
-import { reportTypes, unexportedTypes } from './released/declarations.js';
+import { reportTypes, undocumented, unexportedTypes } from './released/declarations.js';
 
 const root = inProject('.');
 const released = (name) => inProject(`test/package/released/${name}`);
@@ -15,6 +15,8 @@ const read = (name) => JSON.parse(readFileSync(released(name), 'utf8'));
 test('no released type has gone or narrowed', () => assert.deepEqual(brokenTypes(released('types.d.ts'), root), []));
 
 test('every type that a public signature names is exported', () => assert.deepEqual(unexportedTypes(root), []));
+
+test('every public function, class and method has a doc comment', () => assert.deepEqual(undocumented(root), []));
 
 test('no released command, flag, choice or default has gone', async () =>
   assert.deepEqual(brokenFlags(read('flags.json'), await reportFlags(root)), []));
@@ -83,6 +85,7 @@ test('planted removals and narrowings of types are found, and additions pass', (
   const expected = CHANGES.flatMap(([, ...lines], index) => lines.map((line) => line.replace('#', `Item${index}`)));
   assert.deepEqual(brokenTypes(report, after).sort(), expected.sort());
   assert.deepEqual(unexportedTypes(after), ['Renamed']);
+  assert.ok(undocumented(after).includes('Item4') && undocumented(after).includes('Item6.post'));
 });
 
 test('planted changes of flags and of JSON are found, and additions pass', () => {

@@ -36,6 +36,7 @@ export class StartedNic extends Host implements AsyncDisposable {
     return this.session.close();
   }
 
+  /** As `close`. */
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
   }
@@ -60,6 +61,7 @@ export class Cluster implements AsyncDisposable {
     return this.session.close();
   }
 
+  /** As `close`. */
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
   }

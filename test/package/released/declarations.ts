@@ -74,6 +74,30 @@ export const unexportedTypes = (root) =>
     return [...new Set(missing.map(({ name }) => name))].sort();
   });
 
+const CALLABLE = SymbolFlags.Function | SymbolFlags.Class | SymbolFlags.Method | SymbolFlags.Accessor;
+
+/** The public functions, classes, methods and accessors that have no doc comment. */
+export const undocumented = (root) =>
+  withProject(filesOf(root), (project) => {
+    const { checker } = project;
+    const exported = entriesOf(project, root).flatMap(([, names]) => names);
+    const membersOf = (symbol) =>
+      [checker.getDeclaredTypeOfSymbol(symbol), checker.getTypeOfSymbol(symbol)].flatMap((type) =>
+        type.getProperties(),
+      );
+    const lacksComment = ({ declarations }) =>
+      declarations
+        .map((each) => each.resolve())
+        .every((node) => !node.jsDoc?.length && !node.getText().startsWith('private '));
+    return exported
+      .flatMap(({ name, symbol }) => [
+        [name, symbol],
+        ...membersOf(symbol).map((member) => [`${name}.${member.name}`, member]),
+      ])
+      .filter(([, symbol]) => symbol.flags & CALLABLE && isOwn(symbol) && lacksComment(symbol))
+      .map(([name]) => name);
+  });
+
 /** A union of literals is spelled out, since the source may derive it from an internal table. */
 function spelledOut(checker, symbol) {
   if (!(symbol.flags & SymbolFlags.TypeAlias)) return undefined;

@@ -56,6 +56,7 @@ export class SendEntryBuilder {
   private readonly driver: SendDriver;
   private readonly word = new Word64();
 
+  /** Takes a send queue that nothing has been posted to, from `takeSendQueue` or `mlx5dv_init_obj`. */
   constructor({ qpn, ring, record, register }: SendQueueMemory) {
     if (!(ring instanceof Uint8Array) || ring.length < 2 * BLOCK_BYTES || ring.length & (ring.length - 1)) {
       throw invalid(`ring must be a Uint8Array whose length is a power of two, from ${2 * BLOCK_BYTES}`);

@@ -84,6 +84,7 @@ export class Receiver implements Disposable {
     this.undo();
   }
 
+  /** As `close`. */
   [Symbol.dispose](): void {
     this.close();
   }
