@@ -1,6 +1,6 @@
 import { survey } from '../host/launcher/survey.js';
 import type { Gid } from '../model/gid.js';
-import type { EntryDump, RingDump } from '../model/ring-dump.js';
+import type { EntryDump, RingDump, TagsDump } from '../model/ring-dump.js';
 import { hex } from '../model/text.js';
 import type { Dump, FlowDump, QpDump, QueueDump } from '../nic/observation/dump.js';
 import { jsonOfNics, table, warn } from './output.js';
@@ -22,12 +22,20 @@ function renderEntry({ index, fields, hex: digits }: EntryDump): string[] {
   return [`next, in slot ${index}:`, ...indent([...table(values, 2).split('\n'), ...rows])];
 }
 
+const renderTags = ({ waiting, unexpected, seen }: TagsDump): string[] => [
+  `${unexpected} unexpected messages, of which the program has seen ${seen}`,
+  ...waiting.map(
+    ({ tag, mask, length, active }) => `tag ${tag} mask ${mask}: ${length} bytes${active ? '' : ', not active yet'}`,
+  ),
+];
+
 function renderRing(title: string, ring: RingDump | null): string[] {
   if (!ring) return [];
-  const { family, entries, entryBytes, producer, consumer, next } = ring;
+  const { family, entries, entryBytes, producer, consumer, next, tags } = ring;
   return [
     `${title}: ${family}, ${entries} entries of ${entryBytes} bytes, producer ${producer}, consumer ${consumer}`,
     ...indent(next ? renderEntry(next) : []),
+    ...indent(tags ? renderTags(tags) : []),
   ];
 }
 

@@ -27,6 +27,7 @@ export const COUNTER_NAMES = [
   'wire_rcvd_pkts',
   'shm_sent_pkts',
   'shm_rcvd_pkts',
+  'tag_matches',
 ] as const;
 
 export const enum Counter {
@@ -57,6 +58,7 @@ export const enum Counter {
   WireReceived,
   SharedSent,
   SharedReceived,
+  TagMatches,
   // The rest have no public name. Only a family's table of counters shows them.
   MulticastSent,
   MulticastReceived,

@@ -8,6 +8,14 @@ export interface EntryDump {
   readonly hex: string;
 }
 
+export interface TagsDump {
+  /** Oldest first. One that is not active waits for the program to see the unexpected messages. */
+  readonly waiting: readonly { tag: string; mask: string; length: number; active: boolean }[];
+  /** How many unexpected messages were delivered, and how many the program says it has seen. */
+  readonly unexpected: number;
+  readonly seen: number;
+}
+
 export interface RingDump {
   readonly family: string;
   readonly entries: number;
@@ -17,6 +25,8 @@ export interface RingDump {
   readonly consumer: number;
   /** What the consumer would read next, or null if nothing waits. */
   readonly next: EntryDump | null;
+  /** Of a shared receive queue that matches tags. */
+  readonly tags?: TagsDump;
 }
 
 /** A word of 1, 2, 4 or 8 bytes, or only `bits` of its bits from `shift` up. */

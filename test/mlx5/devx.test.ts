@@ -10,6 +10,7 @@ const SCENARIOS = [
   'shared_receives',
   'events',
   'dc_with_streams',
+  'tags_on_dc',
   'key_lists',
   'reserved_numbers',
   'imports',
@@ -48,6 +49,19 @@ describe('DEVX', { ...needs(VERBS_HEADER, RDMA_CORE_65), concurrency: 3 }, () =>
       program,
       'meets_faults',
     ));
+
+  test('stat counts matches, and dump shows the tags that wait', async () => {
+    const waiting = startOn(side, [program, 'tags_on_dc', 'waits'], { input: null });
+    await waiting.printed(/ready/);
+    assert.ok((await statOf(side)).counters.tag_matches >= 3);
+    const { stdout } = await succeed([...VERBWIRE, 'dump', '--address', side.address]);
+    assert.match(
+      stdout,
+      /1 unexpected messages, of which the program has seen 0\n +tag 0x68 mask 0xf{16}: 16384 bytes, not active/,
+    );
+    waiting.child.stdin.end();
+    await waiting.succeeded();
+  });
 
   test("stat and dump show its queues, which are flushed at the daemon's death", async () => {
     const own = { ...side, address: freshAddress() };

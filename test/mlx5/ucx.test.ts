@@ -3,6 +3,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { before, describe, test } from 'node:test';
 import { condaFolder } from '../../scripts/test-tools.js';
+import { countDuring } from '../support/nic.js';
 import { runPair } from '../support/pairs.js';
 import { newHosts } from '../support/places.js';
 import { NAMESPACES, needs, scratchFolder } from '../support/tools.js';
@@ -20,14 +21,23 @@ const TESTS = {
   compare_and_swap: 'ucp_cswap -s 8',
 };
 
-async function runAll(hosts, program, env) {
+/** UCX offloads no tag below 1 kB. These are eager in one packet and in several, a rendezvous, and an unexpected one. */
+const TAG_TESTS = {
+  one_packet: 'tag_lat -s 2000',
+  synchronous: 'tag_sync_lat -s 2000',
+  several_packets: 'tag_bw -s 7000',
+  rendezvous: 'tag_lat -s 300000',
+  unexpected: 'tag_bw -s 300000 -U',
+};
+
+async function runAll(hosts, program, env, tests = TESTS) {
   const batch = join(scratchFolder(), 'tests');
-  const lines = Object.entries(TESTS).map(([name, flags]) => `${name} -t ${flags} -n 20 -w 2\n`);
+  const lines = Object.entries(tests).map(([name, flags]) => `${name} -t ${flags} -n 20 -w 2\n`);
   writeFileSync(batch, lines.join(''));
   const server = (port) => [program, '-p', port, '-b', batch, '-f'];
   const sides = hosts.map((host) => ({ ...host, adapter: 'mlx5', env, explain: true }));
   const ends = await runPair({ server, client: (port, host) => [...server(port), host] }, ...sides);
-  for (const name of Object.keys(TESTS)) assert.match(ends.client.stdout, new RegExp(`${name}\\s+20\\s`));
+  for (const name of Object.keys(tests)) assert.match(ends.client.stdout, new RegExp(`${name}\\s+20\\s`));
   for (const { output } of Object.values(ends)) assert.doesNotMatch(output, /UCX\s+ERROR|fails with/);
 }
 
@@ -43,4 +53,13 @@ describe('UCX between two NICs', needs(NAMESPACES, 'ucx_perftest', NEWEST), () =
   }
   test('the newest, which must use DEVX', () =>
     runAll(hosts, NEWEST, { UCX_TLS: 'rc_x,dc_x', UCX_IB_MLX5_DEVX: 'yes' }));
+
+  for (const UCX_TLS of ['rc_x', 'dc_x']) {
+    test(`the NIC matches the newest's tags on ${UCX_TLS}`, async () => {
+      const [server] = await countDuring(hosts, () =>
+        runAll(hosts, NEWEST, { UCX_TLS, UCX_RC_TM_ENABLE: 'y' }, TAG_TESTS),
+      );
+      assert.ok(server.tag_matches >= 20, `${server.tag_matches}`);
+    });
+  }
 });

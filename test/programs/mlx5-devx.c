@@ -1,4 +1,5 @@
 // The objects of DEVX, used directly; and what came with them: streams, reserved numbers, imports and matchers.
+#include <infiniband/tm_types.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
@@ -148,7 +149,7 @@ static uint8_t write_on_stream(struct qp *dci, struct object dct, uint16_t strea
 static void dc_with_streams(char **arguments) {
   begin_with(NULL, RC);
   struct rmp rmp = create_rmp(false, false);
-  struct object dct = create_dct(&far_cq, &rmp, 99);
+  struct object dct = create_dct(&far_cq, &rmp, 99, false);
   struct box in = qp_command(DCI, &cq, NULL, take(PAGE));
   set(&in, QPC + 0x3e3, 5, 2), set(&in, QPC + 0x403, 5, 1);
   struct qp dci = qp_from(in);
@@ -167,6 +168,77 @@ static void dc_with_streams(char **arguments) {
   struct mlx5dv_devx_event_channel *channel = subscribed(dct, 0x1c, false);
   MUST(modify(dct, command(0x712, dct.number)) == 0 && query(dct, 0x713, CONTEXT + 4, 4) == 2);
   expect_event(channel, 0x1c, dct.number);
+}
+
+enum { APPEND = 1, CONSUMED = 1, DATA_ARRIVED = 2, UNEXPECTED = 3, APPENDED = 5, CONSUMED_WITH_DATA = 0xa, CANCELLED = 0xc };
+
+// A list operation is an entry of any queue pair of the XRQ. `next` is the place for the append after it.
+static uint8_t operate(struct qp *qp, uint8_t operation, uint16_t next, uint64_t tag, unsigned segments) {
+  struct entry e = {0};
+  *(struct mlx5_wqe_tm_seg *)add(&e, 2 * SEGMENT) = (struct mlx5_wqe_tm_seg){operation << 4, 0x80, htobe16(next), .append_tag = htobe64(tag), -1};
+  add_pointer(&e, target, 4 * PAGE, key_of(d.key));
+  e.segments = segments;
+  return outcome(qp, &e, MLX5_OPCODE_TAG_MATCHING);
+}
+
+static struct mlx5_cqe64 expect_tag_event(uint8_t event) {
+  struct mlx5_cqe64 cqe = next_cqe(&far_cq.reader);
+  MUST(syndrome_of(cqe) == 0 && cqe.app == 1 && cqe.app_op == event);
+  return cqe;
+}
+
+static struct qp started(unsigned type, struct rmp *rmp) {
+  struct qp qp = create_qp(type, &cq, rmp);
+  start_qp(&qp, qp.object.number);
+  return qp;
+}
+
+// On DC, a rendezvous request names the target through which the sender's data can be read.
+static void send_tag(struct qp *dci, struct object to, uint8_t operation, uint64_t tag, struct object own, uint64_t access_key) {
+  struct entry e = {0};
+  struct {
+    struct ibv_tmh header;
+    struct ibv_rvh data;
+    uint32_t target, unused;
+    uint64_t access_key;
+  } message = {{operation, .tag = htobe64(tag)}, {htobe64((uintptr_t)source), htobe32(key_of(d.key)), htobe32(9000)}, htobe32(own.number), 0, htobe64(access_key)};
+  add_address(&e, 99, to.number, own_gid(d.context)), add_inline(&e, &message, sizeof message);
+  MUST(outcome(dci, &e, MLX5_OPCODE_SEND) == 0);
+}
+
+static void tags_on_dc(char **arguments) {
+  begin_with(NULL, RC);
+  struct cq notices = create_cq();
+  struct rmp xrq = create_xrq(&far_cq), rmp = create_rmp(false, false);
+  struct box in = command(0x726, xrq.object.number);
+  set(&in, 0x83, 5, 14), set(&in, 0x8d, 3, IBV_MTU_1024);
+  MUST(modify(xrq.object, in) == 0 && modify(xrq.object, in) == EREMOTEIO);
+  struct object dct = create_dct(&far_cq, &xrq, 99, true), own = create_dct(&notices, &rmp, 55, false);
+  struct qp dci = started(DCI, NULL), lists = started(RC, &xrq);
+  for (int next = 1; next <= 3; next++) MUST(operate(&lists, APPEND, next, 100 + next, 4) == 0), expect_tag_event(APPENDED);
+
+  send_tag(&dci, dct, IBV_TMH_EAGER, 102, own, 0);
+  struct mlx5_cqe64 cqe = expect_tag_event(CONSUMED_WITH_DATA);
+  MUST(be16toh(cqe.app_info) == 1 && be32toh(cqe.byte_cnt) == 32);
+
+  // One sender that cannot be read does not keep the device from the next.
+  send_tag(&dci, dct, IBV_TMH_RNDV, 101, own, 56);
+  expect_tag_event(CONSUMED), expect_tag_event(CANCELLED);
+  offer(&rmp.receiver, target + 3 * PAGE, 100, key_of(d.key));
+  send_tag(&dci, dct, IBV_TMH_RNDV, 103, own, 55);
+  expect_tag_event(CONSUMED);
+  MUST(be32toh(expect_tag_event(DATA_ARRIVED).byte_cnt) == 9000 && memcmp(target, source, 9000) == 0);
+  MUST(syndrome_of(next_cqe(&notices.reader)) == 0 && target[3 * PAGE] == IBV_TMH_FIN);
+
+  offer(&xrq.receiver, target, 100, key_of(d.key));
+  send_tag(&dci, dct, IBV_TMH_EAGER, 102, own, 0), expect_tag_event(UNEXPECTED);
+  MUST(operate(&lists, APPEND, 0, 104, 4) == 0), expect_tag_event(APPENDED);
+  MUST(query(xrq.object, 0x719, CONTEXT + 0x130, 16) == 1 && get(&d.answer, CONTEXT + 0x110, 32) == 0);
+
+  // An index past the list, an unknown operation, an entry without its buffer, and a queue pair of no XRQ.
+  struct qp wrong[] = {started(RC, &xrq), started(RC, &xrq), started(RC, &xrq), started(RC, NULL)};
+  for (int i = 0; i < 4; i++) MUST(operate(&wrong[i], i == 1 ? 9 : APPEND, i ? 1 : 4, 0, i == 2 ? 3 : 4) == MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
+  if (arguments[0]) say("ready"), getchar();
 }
 
 static void key_lists(char **arguments) {
@@ -340,5 +412,5 @@ static void matchers(char **arguments) {
 }
 
 MAIN(SCENARIO(connected), SCENARIO(unreliable), SCENARIO(shared_receives), SCENARIO(events), SCENARIO(dc_with_streams),
-     SCENARIO(key_lists), SCENARIO(refusals), SCENARIO(meets_faults), SCENARIO(waits_for_receive), SCENARIO(reserved_numbers),
+     SCENARIO(tags_on_dc), SCENARIO(key_lists), SCENARIO(refusals), SCENARIO(meets_faults), SCENARIO(waits_for_receive), SCENARIO(reserved_numbers),
      SCENARIO(imports), SCENARIO(matchers))

@@ -3,7 +3,7 @@
 #include "mlx5-by-hand.h"
 
 enum { RING = 16, PAGE = 4096, MIB = 1 << 20 };
-enum { QPC = 0xc0, PATH = QPC + 0xc0, CONTEXT = 0x80, RMPC = 0x100, WQ = RMPC + 0x180 };
+enum { QPC = 0xc0, PATH = QPC + 0xc0, CONTEXT = 0x80, XRQ_WQ = CONTEXT + 0x400, RMPC = 0x100, WQ = RMPC + 0x180 };
 enum { RC = 0, UC = 1, UD = 2, DCI = 5 };
 enum { MTT = 1, KLM = 2, KSM = 3 };
 enum { BAD_OPERATION = 2, BAD_PARAMETER = 3, BAD_RESOURCE = 5, BAD_QP_STATE = 0x10, BAD_INPUT_LENGTH = 0x50 };
@@ -141,13 +141,25 @@ struct rmp {
   struct receiver receiver;
 };
 
-static inline struct rmp create_rmp(bool is_cyclic, bool is_basic) {
+// `wq` is where the command has its work queue.
+static inline struct rmp shared_from(struct box in, unsigned wq, bool is_basic) {
   size_t ring = take(PAGE);
-  struct box in = command(0x90c, 0);
-  set(&in, RMPC + 8, 4, 1), set(&in, RMPC + 0x20, 1, is_basic), set(&in, WQ, 4, is_cyclic), set(&in, WQ + 0x48, 24, d.pd.number);
-  set(&in, WQ + 0x80, 64, ring + 2048), set(&in, WQ + 0x10c, 4, is_basic ? 4 : 5), set(&in, WQ + 0x11b, 5, 4);
-  set(&in, WQ + 0x140, 32, d.umem->umem_id), set(&in, WQ + 0x160, 32, d.umem->umem_id), set(&in, WQ + 0x180, 64, ring);
+  set(&in, wq + 0x48, 24, d.pd.number), set(&in, wq + 0x80, 64, ring + 2048), set(&in, wq + 0x10c, 4, is_basic ? 4 : 5), set(&in, wq + 0x11b, 5, 4);
+  set(&in, wq + 0x140, 32, d.umem->umem_id), set(&in, wq + 0x160, 32, d.umem->umem_id), set(&in, wq + 0x180, 64, ring);
   return (struct rmp){create(in), {d.memory + ring, (void *)(d.memory + ring + 2048), is_basic ? 16 : 32, is_basic ? 0 : 16}};
+}
+
+static inline struct rmp create_rmp(bool is_cyclic, bool is_basic) {
+  struct box in = command(0x90c, 0);
+  set(&in, RMPC + 8, 4, 1), set(&in, RMPC + 0x20, 1, is_basic), set(&in, WQ, 4, is_cyclic);
+  return shared_from(in, WQ, is_basic);
+}
+
+// Its list has four places.
+static inline struct rmp create_xrq(struct cq *cq) {
+  struct box in = command(0x717, 0);
+  set(&in, CONTEXT + 0x14, 4, 1), set(&in, CONTEXT + 0x1c, 4, 1), set(&in, CONTEXT + 0x48, 24, cq->object.number), set(&in, CONTEXT + 0x100, 4, 2);
+  return shared_from(in, XRQ_WQ, false);
 }
 
 struct qp {
@@ -193,8 +205,9 @@ static inline void start_qp(struct qp *qp, uint32_t peer) {
   for (unsigned opcode = 0x502; opcode <= 0x504; opcode++) MUST(modify(qp->object, transition(opcode, qp, peer)) == 0);
 }
 
-static inline struct object create_dct(struct cq *cq, struct rmp *rmp, uint64_t key) {
+static inline struct object create_dct(struct cq *cq, struct rmp *rmp, uint64_t key, bool matches_tags) {
   struct box in = command(0x710, 0);
+  set(&in, CONTEXT + 0x18, 4, matches_tags);
   set(&in, CONTEXT + 0x48, 24, cq->object.number), set(&in, CONTEXT + 0x6c, 3, 7), set(&in, CONTEXT + 0x93, 5, 1);
   set(&in, CONTEXT + 0xa8, 24, rmp->object.number), set(&in, CONTEXT + 0xc8, 24, d.pd.number), set(&in, CONTEXT + 0x100, 64, key);
   set(&in, CONTEXT + 0x145, 3, IBV_MTU_1024), set(&in, CONTEXT + 0x148, 8, 1), set(&in, CONTEXT + 0x168, 8, 1);

@@ -110,6 +110,7 @@ export class Mlx5Srq {
     });
     this.srq = nic.createSrq(pd, this.ring, onEvent, xrc);
     this.tags = tags && new TagQueue(nic, this.srq, tags);
+    this.ring.tags = this.tags?.list;
   }
 
   destroy(): void {

@@ -6,6 +6,7 @@ import type { MirroredRing } from '../../os/mirrored-ring.js';
 import { dumpReceives } from './dump.js';
 import { COUNTER_MASK, DataAt, END_OF_LIST, LinkAt, RecordAt } from './layout.js';
 import { mirrorOf, type RingPlace, readRecord, recordOf } from './ring-place.js';
+import type { TagList } from './tags/list.js';
 
 /** Entries are read ahead, this many bytes at a time. */
 const WINDOW_BYTES = 1024;
@@ -23,6 +24,8 @@ export interface ReceivePlace extends RingPlace {
 
 /** A request's id is the queue's user index, above the counter that its completion must carry. */
 export class ReceiveRing implements ReceiveSource {
+  /** Only to be shown with it. */
+  tags: TagList | undefined = undefined;
   posted = 0;
   taken = 0;
   retired = 0;
@@ -85,7 +88,7 @@ export class ReceiveRing implements ReceiveSource {
   }
 
   dump(): RingDump {
-    return dumpReceives(this.place, this.taken, this.head);
+    return { ...dumpReceives(this.place, this.taken, this.head), ...(this.tags && { tags: this.tags.dump() }) };
   }
 
   private refresh(): void {

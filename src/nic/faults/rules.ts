@@ -18,7 +18,17 @@ import {
 } from './values.js';
 import { isAmong, ON_QUEUE_PAIR, type Verb } from './verbs.js';
 
-const REQUEST_NAMES = ['send', 'write', 'read', 'compare_and_swap', 'fetch_and_add', 'bind', 'invalidate', 'recv'];
+const REQUEST_NAMES = [
+  'send',
+  'write',
+  'read',
+  'compare_and_swap',
+  'fetch_and_add',
+  'bind',
+  'invalidate',
+  'copy',
+  'recv',
+];
 
 export interface FaultRule {
   /** As the user wrote it. */

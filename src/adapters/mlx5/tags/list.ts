@@ -1,3 +1,4 @@
+import type { TagsDump } from '../../../model/ring-dump.js';
 import { hex } from '../../../model/text.js';
 import type { KeyedAddress } from '../../../model/work.js';
 import { COUNTER_MASK } from '../layout.js';
@@ -56,6 +57,14 @@ export class TagList {
 
   countUnexpected(change: number): void {
     this.delivered = (this.delivered + change) & COUNTER_MASK;
+  }
+
+  dump(): TagsDump {
+    const waiting = this.buffers.map(({ tag, mask, length }, position) => ({
+      ...{ tag: hex(tag), mask: hex(mask), length },
+      active: position < this.active,
+    }));
+    return { waiting, unexpected: this.delivered, seen: this.seen };
   }
 
   /** Takes out the oldest buffer that a message with this tag is for. */

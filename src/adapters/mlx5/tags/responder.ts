@@ -1,4 +1,5 @@
 import { Status } from '../../../model/codes.js';
+import { Counter } from '../../../model/counters.js';
 import { isInOwnSpace } from '../../../nic/memory/dma.js';
 import { Channel } from '../../../nic/queues/dc.js';
 import type { QueuePair } from '../../../nic/queues/queue-pair.js';
@@ -116,6 +117,7 @@ export class TagResponder extends ReliableResponder {
       element.isInline = true;
       element.address.setNumber(discarded.address);
     };
+    qp.counters[Counter.TagMatches]++;
     this.holdsReceive = true;
     this.index = buffer.index;
     this.skipped = isEager ? HeaderAt.End : 0;
