@@ -23,6 +23,9 @@ const ROCE_V2 = 2;
 const [IPV4, IPV6] = [0, 1];
 const [COMPARE_AND_SWAP, FETCH_AND_ADD] = [1, 2];
 
+/** As on a ConnectX-5, since programs take this many for granted. The NIC could have more under way. */
+const DC_READS = 16;
+
 const GENERAL = encode(abi.GENERAL_CAPABILITIES, {
   ...{ hca_cap_2: true, port_type: ETHERNET, num_ports: 1, roce: true, local_ca_ack_delay: ACK_DELAY },
   ...{ rc: true, uc: true, ud: true, dct: true, atomic: true, pg: true, block_lb_mc: true, qpc_extension: true },
@@ -48,8 +51,8 @@ const GENERAL = encode(abi.GENERAL_CAPABILITIES, {
   max_indirection: MAX_INDIRECT_DEPTH,
   log_max_ra_req_qp: log2(LIMITS.maxReadAtomic),
   log_max_ra_res_qp: log2(LIMITS.maxReadAtomic),
-  log_max_ra_req_dc: log2(LIMITS.maxReadAtomic),
-  log_max_ra_res_dc: log2(LIMITS.maxReadAtomic),
+  log_max_ra_req_dc: log2(DC_READS),
+  log_max_ra_res_dc: log2(DC_READS),
   max_wqe_sz_sq: LARGEST_SEND_ENTRY,
   max_wqe_sz_sq_dc: LARGEST_SEND_ENTRY,
   max_wqe_sz_rq: LARGEST_RECEIVE_ENTRY,
