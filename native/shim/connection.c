@@ -182,7 +182,7 @@ static void take_delivered(struct call_log *log, int socket) {
 
 // As with a system call, no signal handler runs in the middle of it: one that cleans up would wait for its own lock.
 // With no request it only connects.
-static int ask(const struct request *request, const struct call_stack *stack, struct reply *reply, int *fd, bool is_quiet) {
+static int ask(const struct request *request, int lent, const struct call_stack *stack, struct reply *reply, int *fd, bool is_quiet) {
   int fds[MAX_DESCRIPTORS] = {-1}, cancel_state;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   sigset_t all, mask;
@@ -195,7 +195,8 @@ static int ask(const struct request *request, const struct call_stack *stack, st
   if (!error && request) {
     if (own.log) own.log->command = stack ? *stack : (struct call_stack){0};
     int socket = begin_use(own.connection);
-    error = exchange(socket, request, reply, fds, 0);
+    fds[0] = lent;
+    error = exchange(socket, request, reply, fds, lent >= 0);
     if (own.log) take_delivered(own.log, socket);
     end_use(own.connection);
   } else if (error && !is_quiet && check_root()) {
@@ -212,19 +213,21 @@ bool is_awaiting_daemon(long call, uintptr_t argument) {
   return (call == SYS_futex && argument == (uintptr_t)&own.lock) || (call == SYS_recvmsg && own.connection && (int)argument == own.connection->in_use);
 }
 
-int ask_daemon(const struct request *request, struct reply *reply, int *fd) {
+int ask_daemon_lending(const struct request *request, int lent, struct reply *reply, int *fd) {
   // Only the answer to the greeting tells whether stacks are wanted.
-  int error = own.doorbell ? 0 : ask(NULL, NULL, reply, fd, false);
+  int error = own.doorbell ? 0 : ask(NULL, -1, NULL, reply, fd, false);
   if (error) return error;
   struct call_stack stack, *walked = own.log ? &stack : NULL;
   if (walked) walk_stack(walked, false);
-  return ask(request, walked, reply, fd, false);
+  return ask(request, lent, walked, reply, fd, false);
 }
+
+int ask_daemon(const struct request *request, struct reply *reply, int *fd) { return ask_daemon_lending(request, -1, reply, fd); }
 
 struct call_log *own_call_log(void) { return own.log; }
 
 bool catch_up(void) {
-  if (own.log && ask(&CATCH_UP, NULL, &(struct reply){0}, &(int){0}, true)) own.log = NULL;
+  if (own.log && ask(&CATCH_UP, -1, NULL, &(struct reply){0}, &(int){0}, true)) own.log = NULL;
   return own.log;
 }
 
@@ -259,7 +262,7 @@ EXPORT void pthread_exit(void *result) {
   struct request hello = {REQUEST_HELLO, PROTOCOL_VERSION, .file = run_id()};
   struct reply reply;
   int none;
-  if (syscall(SYS_gettid) == getpid()) ask(&hello, NULL, &reply, &none, true);
+  if (syscall(SYS_gettid) == getpid()) ask(&hello, -1, NULL, &reply, &none, true);
   NEXT(pthread_exit)(result);
   __builtin_unreachable();
 }

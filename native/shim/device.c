@@ -42,9 +42,9 @@ static int fail(int error) { return errno = error, -1; }
 // Has the daemon carry out a call on a device, and does for it what only this process can.
 static int carry_out(int device, const struct private_fd *held, uint32_t kind, const void *address, size_t length) {
   struct request request = {kind, PROTOCOL_VERSION, held->inode, (uintptr_t)address, length, 0};
-  for (;;) {
+  for (int lent = -1;;) {
     struct reply reply;
-    int fd, error = ask_daemon(&request, &reply, &fd);
+    int fd, error = ask_daemon_lending(&request, lent, &reply, &fd);
     if (error) return fail(error);
     if (reply.action == REPLY_DONE) return (error = install_hooks(device, &reply)) ? fail(error) : 0;
     if (reply.action == REPLY_INSTALL) {
@@ -52,6 +52,9 @@ static int carry_out(int device, const struct private_fd *held, uint32_t kind, c
       return fd < 0 ? fail(EMFILE) : 0;
     }
     if (reply.action == REPLY_IDENTIFY) request.identified = inode_of(reply.value) ?: UINT64_MAX;
+    // A daemon that asks twice has had no room for it.
+    if (reply.action == REPLY_LEND && lent >= 0) return fail(EMFILE);
+    if (reply.action == REPLY_LEND && !inode_of(lent = reply.value)) return fail(EBADF);
     if (reply.action == REPLY_YIELD) yield_to_threads(reply.value);
     if (reply.action == REPLY_SLEEP) syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = 1000 * reply.value}, NULL);
     char token;

@@ -24,6 +24,8 @@
 
 // Sends one request and waits for its reply. Returns 0 or an errno. `*fd` is the descriptor that came with it, or -1.
 int ask_daemon(const struct request *request, struct reply *reply, int *fd);
+// The same, and sends the descriptor `lent` along unless that is -1.
+int ask_daemon_lending(const struct request *request, int lent, struct reply *reply, int *fd);
 
 // Whether a thread that sleeps in this system call, with this first argument, is in `ask_daemon`.
 bool is_awaiting_daemon(long call, uintptr_t argument);

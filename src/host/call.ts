@@ -101,6 +101,7 @@ export class Call {
     readonly client: Client,
     private readonly host: Pick<Host, 'openFile' | 'findFile'>,
     private readonly identified: bigint,
+    private readonly lent?: number,
   ) {}
 
   /** The shim makes it a second time, having been asked about a descriptor. */
@@ -117,6 +118,12 @@ export class Call {
     if (this.identified === 0n) throw new Retry(ReplyAction.Identify, fd >>> 0);
     if (this.identified === NO_INODE) throw new VerbsError('EBADF', `descriptor ${fd} is not open`);
     return this.identified;
+  }
+
+  /** Our copy of one of the caller's descriptors, which is closed when the call ends. */
+  borrow(fd: number): number {
+    if (this.lent === undefined) throw new Retry(ReplyAction.Lend, fd >>> 0);
+    return this.lent;
   }
 
   /** The file behind one of the caller's descriptors. */

@@ -1,6 +1,6 @@
 /** A daemon inherits the hard resource limits of the run that starts it, and serves later runs under them too. */
 import { constants } from 'node:os';
-import { closeDescriptor, errorCodeOf, SystemError, syscall } from '../os/addon.js';
+import { closeDescriptor, errorCodeOf, F_DUPFD_CLOEXEC, SystemError, syscall } from '../os/addon.js';
 import {
   describeLimit,
   hardLimits,
@@ -20,7 +20,6 @@ const THREADS = 12;
 const SPARE_DESCRIPTORS = 8;
 /** Every process has these two limits. From here on they are unlikely to be anyone's trouble. */
 const USUAL: Partial<Limits> = { n: 1024, u: 1024 };
-const F_DUPFD_CLOEXEC = 1030;
 
 /** What keeps this process from starting a daemon. */
 export function limitInTheWay(): string | undefined {

@@ -63,6 +63,8 @@ export const enum ReplyAction {
   Yield,
   /** Ask again after `value` microseconds, which are less than a second. */
   Sleep,
+  /** Ask again, and send the descriptor `value` along. */
+  Lend,
 }
 
 /** As `identified`, for a descriptor that is not open. */

@@ -123,3 +123,4 @@ export const closeDescriptor = (fd: number): number => syscall('close', fd);
 /** The same bits serve open, pipe2, socket, accept4 and eventfd. */
 export const CLOSE_ON_EXEC = 0o2000000;
 export const NON_BLOCKING = 0o4000;
+export const F_DUPFD_CLOEXEC = 1030;

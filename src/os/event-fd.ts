@@ -1,14 +1,16 @@
 import { readlinkSync } from 'node:fs';
-import { CLOSE_ON_EXEC, closeDescriptor, NON_BLOCKING, syscall, trySyscall } from './addon.js';
+import { CLOSE_ON_EXEC, closeDescriptor, F_DUPFD_CLOEXEC, NON_BLOCKING, syscall, trySyscall } from './addon.js';
 
 const F_SETFL = 4;
-const POLLIN = 1;
+const [POLLIN, POLLOUT] = [1, 4];
 const ONE = BigUint64Array.of(1n);
 const drained = new BigUint64Array(1);
 
-/** Also true of the end of a pipe, which can be used in the same way. */
-export const isEventFd = (fd: number): boolean =>
-  /^(anon_inode:\[eventfd\]|pipe:)/.test(readlinkSync(`/proc/self/fd/${fd}`));
+/** The end of a pipe can be used in the same way. */
+export function isEventFd(fd: number, orPipe = true): boolean {
+  const name = readlinkSync(`/proc/self/fd/${fd}`);
+  return name === 'anon_inode:[eventfd]' || (orPipe && name.startsWith('pipe:'));
+}
 
 /** A counter by which two processes wake each other. */
 export class EventFd {
@@ -38,6 +40,25 @@ export class EventFd {
   private transfer(call: 'read' | 'write', count: BigUint64Array): number {
     if (this.isForeign) trySyscall('fcntl', this.fd, F_SETFL, NON_BLOCKING);
     return trySyscall(call, this.fd, count, count.byteLength);
+  }
+}
+
+/** A copy of a program's eventfd. Its flags stay as they are, since the program may block on it. */
+export class LentEventFd {
+  private readonly fd: number;
+
+  constructor(fd: number) {
+    this.fd = syscall('fcntl', fd, F_DUPFD_CLOEXEC, 0);
+  }
+
+  /** A counter that is full would block us. */
+  signal(): void {
+    const hasRoom = trySyscall('ppoll', Int32Array.of(this.fd, POLLOUT), 1, BigInt64Array.of(0n, 0n), 0, 0) === 1;
+    if (hasRoom) trySyscall('write', this.fd, ONE, ONE.byteLength);
+  }
+
+  close(): void {
+    closeDescriptor(this.fd);
   }
 }
 

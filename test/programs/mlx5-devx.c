@@ -1,5 +1,6 @@
 // The objects of DEVX, used directly; and what came with them: streams, reserved numbers, imports and matchers.
 #include <infiniband/tm_types.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
@@ -119,9 +120,14 @@ static void shared_receives(char **arguments) {
 static void events(char **arguments) {
   begin_with(NULL, RC);
   struct mlx5dv_devx_event_channel *whole = subscribed(far_cq.object, 0, false), *brief = subscribed(far_cq.object, 0, true);
+  int counter = eventfd(0, 0);
+  MUST(mlx5dv_devx_subscribe_devx_event_fd(brief, counter, far_cq.object.handle, 0) == 0);
+  MUST(mlx5dv_devx_subscribe_devx_event_fd(brief, 1, cq.object.handle, 0) == EINVAL && mlx5dv_devx_subscribe_devx_event_fd(brief, 999, cq.object.handle, 0) == EBADF);
   for (int round = 0; round < 3; round++) {
+    eventfd_t count;
     arm(&far_cq, round);
     deliver(&near, &far.receiver, 8, 0, 0, 0);
+    MUST(eventfd_read(counter, &count) == 0 && count == 1);
   }
   // Each read gives one event, however many wait.
   for (int round = 0; round < 3; round++) {

@@ -67,7 +67,9 @@ export class ShimSession {
     };
     let reply: Reply;
     try {
-      reply = this.client ? this.serve(this.client, readRequest(message), pass) : this.serveHello(message);
+      reply = this.client
+        ? this.serve(this.client, readRequest(message), pass, message.fds[0])
+        : this.serveHello(message);
     } catch (error) {
       if (error instanceof Unfinished) {
         setImmediate(() => this.answer(message));
@@ -138,7 +140,7 @@ export class ShimSession {
     return withDefaultSettings(daemon.trees.devicesOf(runId) ?? devicesOf(daemon.familyNamed(undefined), [nic]));
   }
 
-  private serve(client: Client, request: Request, pass: (fd: number) => number[]): Reply {
+  private serve(client: Client, request: Request, pass: (fd: number) => number[], lent?: number): Reply {
     client.run.caller = client.owner;
     const passFile = ({ pipe }: OpenFile): number[] => pass(pipe.takeReadEnd());
     client.log?.drain();
@@ -155,11 +157,11 @@ export class ShimSession {
       case RequestKind.CatchUp:
         return {};
       default:
-        return this.serveOnFile(client, request, passFile);
+        return this.serveOnFile(client, request, passFile, lent);
     }
   }
 
-  private serveOnFile(client: Client, request: Request, passFile: (file: OpenFile) => number[]): Reply {
+  private serveOnFile(client: Client, request: Request, passFile: (file: OpenFile) => number[], lent?: number): Reply {
     const { kind, address } = request;
     const file = this.daemon.findFile(request.file) as Partial<DeviceFile> | undefined;
     // It was opened on a daemon that has died since.
@@ -171,7 +173,7 @@ export class ShimSession {
 
     // What was posted before the command comes before it.
     this.daemon.scheduler.onWake(client.doorbell);
-    const call = new Call(client, this.daemon, request.identified);
+    const call = new Call(client, this.daemon, request.identified, lent);
     call.isWarmingUp = this.daemon.warmUp.isUnderWay;
     let fds: number[] | undefined;
     try {

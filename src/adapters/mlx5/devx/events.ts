@@ -1,10 +1,12 @@
 /** An object that DEVX has made tells its events to the channels that have subscribed, and to no other descriptor. */
+import { checkDescriptorsLeft } from '../../../host/daemon-limits.js';
 import { EventFile, EventSource } from '../../../host/uverbs/events.js';
 import type { Ioctl, Method } from '../../../host/uverbs/ioctl.js';
 import { PORT_NUMBER } from '../../../model/attributes.js';
 import type { EventListener, EventType } from '../../../model/codes.js';
 import { checkRange, invalid, VerbsError } from '../../../model/errors.js';
 import { hex } from '../../../model/text.js';
+import { isEventFd, LentEventFd } from '../../../os/event-fd.js';
 import type { OutgoingPipe } from '../../../os/pipe.js';
 import type { Mlx5Context } from '../uverbs/context.js';
 import { EVENT } from './abi.js';
@@ -53,11 +55,23 @@ export class RecordFile extends EventFile {
 }
 
 class EventChannel extends RecordFile {
+  /** Of its subscriptions that signal an eventfd in its place. */
+  readonly signals = new Set<LentEventFd>();
+
   constructor(
     pipe: OutgoingPipe,
     readonly omitsData: boolean,
   ) {
     super(pipe);
+  }
+
+  release(signal: LentEventFd): void {
+    if (this.signals.delete(signal)) signal.close();
+  }
+
+  override close(): undefined {
+    super.close();
+    for (const signal of this.signals) this.release(signal);
   }
 }
 
@@ -65,6 +79,7 @@ interface Subscription {
   readonly type: number;
   readonly channel: EventChannel;
   readonly cookie: Buffer;
+  readonly signal?: LentEventFd;
 }
 
 /** To the events of one object, or of the device. */
@@ -78,29 +93,45 @@ export class Subscriptions {
     if (event) this.raise(event);
   };
 
-  add(more: readonly Subscription[]): void {
-    const list = [...this.list.filter(({ channel }) => !channel.isClosed), ...more];
-    if (list.length > MAX_SUBSCRIPTIONS)
+  /** `make` is called only if there is room. */
+  add(count: number, make: (index: number) => Subscription): void {
+    this.list = this.list.filter(({ channel }) => !channel.isClosed);
+    if (this.list.length + count > MAX_SUBSCRIPTIONS)
       throw new VerbsError('ENOMEM', `an object has at most ${MAX_SUBSCRIPTIONS} subscriptions`);
-    this.list = list;
+    this.list.push(...Array.from({ length: count }, (_, index) => make(index)));
+  }
+
+  close(): void {
+    for (const { channel, signal } of this.list.splice(0)) if (signal) channel.release(signal);
   }
 
   raise(event: Values<typeof EVENT>): void {
     const field = event.type === EventCode.CqError ? 'failed_cqn' : 'number';
-    for (const { type, channel, cookie } of this.list) {
-      if (type !== event.type) continue;
-      channel.send(cookie, channel.omitsData ? undefined : encode(EVENT, { ...event, [field]: this.number }));
+    for (const { type, channel, cookie, signal } of this.list) {
+      if (type !== event.type || channel.isClosed) continue;
+      if (signal) signal.signal();
+      else channel.send(cookie, channel.omitsData ? undefined : encode(EVENT, { ...event, [field]: this.number }));
     }
   }
 }
 
 const OMIT_DATA = 1;
 const [CHANNEL, FLAGS] = [0x1000, 0x1001];
-const [OBJECT, TYPES, COOKIE] = [0x1001, 0x1002, 0x1004];
+const [OBJECT, TYPES, EVENTFD, COOKIE] = [0x1001, 0x1002, 0x1003, 0x1004];
 
 function openChannel(_context: Mlx5Context, ioctl: Ioctl): void {
   const omitsData = checkRange('the flags', ioctl.number(FLAGS), 0, OMIT_DATA) === OMIT_DATA;
   ioctl.call.install(ioctl.descriptorAddress(CHANNEL), (pipe) => new EventChannel(pipe, omitsData));
+}
+
+function borrowEventFd(channel: EventChannel, ioctl: Ioctl, count: number): LentEventFd {
+  if (count > 1 || ioctl.has(COOKIE)) throw invalid('an eventfd takes one kind of event, and no cookie');
+  const fd = ioctl.call.borrow(ioctl.number(EVENTFD));
+  if (!isEventFd(fd, false)) throw invalid(`descriptor ${ioctl.number(EVENTFD)} is no eventfd`);
+  checkDescriptorsLeft();
+  const signal = new LentEventFd(fd);
+  channel.signals.add(signal);
+  return signal;
 }
 
 function subscribe({ devx }: Mlx5Context, ioctl: Ioctl): void {
@@ -110,15 +141,15 @@ function subscribe({ devx }: Mlx5Context, ioctl: Ioctl): void {
   const list = ioctl.input(TYPES);
   const count = checkRange('the number of events', list.length / 2, 1, MAX_TYPES);
   const cookie = Buffer.concat([ioctl.input(COOKIE)], 8);
-  const subscriptions = Array.from({ length: count }, (_, index) => {
+  events.add(count, (index) => {
     const type = checkRange('the number of an event', list.readUInt16LE(2 * index), 0, LAST_TYPE);
-    if ((type === EventCode.PortChange) === (events === devx.events)) return { type, channel, cookie };
-    throw invalid(`event ${hex(type)} is not one of ${events === devx.events ? 'the device' : 'an object'}`);
+    if ((type === EventCode.PortChange) !== (events === devx.events))
+      throw invalid(`event ${hex(type)} is not one of ${events === devx.events ? 'the device' : 'an object'}`);
+    return { type, channel, cookie, signal: ioctl.has(EVENTFD) ? borrowEventFd(channel, ioctl, count) : undefined };
   });
-  events.add(subscriptions);
 }
 
 export const EVENT_METHODS: readonly Method<Mlx5Context>[] = [
   { object: 0x1005, method: 0x1000, attributes: [CHANNEL, FLAGS], run: openChannel },
-  { object: 0x1000, method: 0x1003, attributes: [CHANNEL, OBJECT, TYPES, COOKIE], run: subscribe },
+  { object: 0x1000, method: 0x1003, attributes: [CHANNEL, OBJECT, TYPES, EVENTFD, COOKIE], run: subscribe },
 ];

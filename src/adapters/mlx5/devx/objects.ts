@@ -52,6 +52,7 @@ export class FirmwareObject {
     const { resource, table, umems = [] } = this.parts;
     if (!resource.isDestroyed) table ? table.destroy(this.handle) : resource.destroy();
     for (const umem of umems) umem.users--;
+    this.events?.close();
     this.parts.onDestroyed?.();
   }
 }
@@ -73,6 +74,7 @@ export class DevxObjects {
 
   /** Call this after the context's tables have been emptied. */
   *close(): Steps {
+    this.events.close();
     yield* this.objects.destroyAll();
     yield* this.umems.destroyAll();
   }
