@@ -18,7 +18,7 @@ import * as cm from '../../dist/host/ucma/abi.js';
 import { EXTENDED_HEADER, HEADER, IOCTL_ATTRIBUTE, IOCTL_HEADER } from '../../dist/host/uverbs/abi.js';
 import { CommandCode } from '../../dist/host/uverbs/command.js';
 import { PROVIDER_IN, PROVIDER_OUT } from '../../dist/host/uverbs/ioctl.js';
-import { awaitReadable } from '../../dist/os/event-fd.js';
+import { awaitReadable, EventFd } from '../../dist/os/event-fd.js';
 import { closeAll, LocalSocket } from '../../dist/os/local-socket.js';
 import { createMemoryFile, SharedMemory, unmap } from '../../dist/os/memory.js';
 import { alignUp } from '../../dist/os/struct.js';
@@ -213,7 +213,12 @@ export class Client {
     const request = this.#place(file, kind, build);
     let reply = this.#ask(request);
     if (reply.action === ReplyAction.Identify && this.#fds.includes(Number(reply.value))) {
-      reply = this.#ask({ ...request, identified: fstatSync(Number(reply.value), { bigint: true }).ino });
+      request.identified = fstatSync(Number(reply.value), { bigint: true }).ino;
+      reply = this.#ask(request);
+    }
+    if (reply.action === ReplyAction.Lend) {
+      this.#fds.push(new EventFd().fd);
+      reply = this.#ask(request, [this.#fds.at(-1)]);
     }
     if (reply.action === ReplyAction.Install) this.installed = reply.fds[0];
     return reply.error === 0 && (reply.action === ReplyAction.Done || reply.action === ReplyAction.Install);

@@ -1,6 +1,7 @@
 /** A short run of the fuzzer, and the evidence that its inputs get past the first checks. */
 import assert from 'node:assert/strict';
 import { before, describe, test } from 'node:test';
+import { FIRMWARE_COMMANDS } from '../../dist/adapters/mlx5/devx/dispatch.js';
 import { succeed } from '../support/processes.js';
 import { inProject, NAMESPACES, needs, VERBS_HEADER } from '../support/tools.js';
 import { withSeed } from './dice.js';
@@ -40,6 +41,13 @@ describe('mutated input harms neither the daemon nor a transfer beside it', need
 
   test('every family still moves data among mutated ring entries', () =>
     reached('rings', [...TRAFFIC, 'ring indices']));
+
+  test("every command of mlx5's firmware is obeyed and refused, and its offloads work among mutants", () => {
+    const commands = FIRMWARE_COMMANDS.flatMap(({ name }) => [`${name} obeyed`, `${name} refused`]);
+    const opcodes = ['SetPsv', 'Umr', 'TagList', 'Mmo'].flatMap((name) => [`${name} done`, `${name} failed`]);
+    const events = ['Consumed', 'DataArrived', 'Unexpected', 'Removed', 'ConsumedWithData', 'ConsumedWithRequest'];
+    reached('devx', [...commands, ...opcodes, ...events, 'signature errors']);
+  });
 
   test('and among mutated packets, which come by socket and by shared memory', () => {
     reached('packets', [...TRAFFIC, 'connections']);

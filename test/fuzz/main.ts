@@ -4,6 +4,7 @@ import { randomInt } from 'node:crypto';
 import { parseArgs } from 'node:util';
 import { inNamespace } from '../support/processes.js';
 import { Campaign } from './campaign.js';
+import { devxEpisode } from './devx/episode.js';
 import { Tally, withSeed } from './dice.js';
 import { commandEpisode, datagramEpisode, entryEpisode, liveRuleEpisode } from './episodes.js';
 import { messageEpisode, ruleEpisode } from './messages.js';
@@ -17,6 +18,7 @@ const TARGETS = {
   live: { episode: liveRuleEpisode, counts: 'rule changes', share: 0.002, needsDaemon: true },
   commands: { episode: commandEpisode, counts: 'commands', share: 0.05, needsDaemon: true },
   rings: { episode: entryEpisode, counts: 'ring entries', share: 0.2, needsDaemon: true },
+  devx: { episode: devxEpisode, counts: 'inputs', share: 0.01, needsDaemon: true },
   packets: { episode: datagramEpisode, counts: 'packets', share: 0.75, needsDaemon: true },
 };
 const INSIDE = 'VERBWIRE_FUZZ_NAMESPACE';

@@ -187,7 +187,9 @@ export class Session {
     const pd_handle = this.pd;
     this.#undoLater(Code.DeallocatePd, abi.HANDLE, { handle: pd_handle });
     const { address } = client.allocate(REGION_BYTES);
-    const access_flags = this.family.access ?? ALL_ACCESS | this.dice.pick([0, Access.OnDemand]);
+    // Only rxe can flush.
+    const rights = this.adapter === 'rxe' ? ALL_ACCESS : ALL_ACCESS & ~Access.FlushGlobal;
+    const access_flags = this.family.access ?? rights | this.dice.pick([0, Access.OnDemand]);
     this.registration = { start: address, hca_va: address, length: REGION_BYTES, pd_handle, access_flags };
     const {
       mr_handle,
@@ -254,7 +256,16 @@ export class Session {
         [2, 0],
       ]).handle ?? 0;
     this.#undoing.push(() => method(ObjectId.DeviceMemory, 1, [[0, memory]]));
-    const region = [0, 0, 4096, this.pd, ALL_ACCESS | Access.ZeroBased, memory, room(0, 4), room(4, 4)];
+    const region = [
+      0,
+      0,
+      4096,
+      this.pd,
+      (ALL_ACCESS & ~Access.FlushGlobal) | Access.ZeroBased,
+      memory,
+      room(0, 4),
+      room(4, 4),
+    ];
     const { handle } = method(
       ObjectId.Region,
       0,
