@@ -5,6 +5,7 @@ import { type CapturedFrame, Shape } from './captured-frame.js';
 import { excerpt } from './excerpt.js';
 import { Requests } from './requests.js';
 import type { Row } from './row.js';
+import { markSrdRefusal, SrdFlow } from './srd-flow.js';
 import { Statistics } from './statistics.js';
 import { Health, Mark } from './view/data.js';
 
@@ -17,6 +18,8 @@ export class End {
   qpn = UNKNOWN_QPN;
   packets = 0;
   requests: Requests | undefined = undefined;
+  /** In the place of `requests`, on SRD. */
+  flow: SrdFlow | undefined = undefined;
   /** Its keys in the `ConnectionTable`. */
   keys: readonly number[] = [];
 
@@ -48,7 +51,7 @@ export class Connection {
   mtu = 0;
   pairing: 'none' | 'cm' | 'headers' | 'psn' | 'guess' = 'none';
   handshake: Handshake | undefined = undefined;
-  /** The first NAK that ends a connection, and the request that it refused. */
+  /** The first NAK that ends a connection or fails a request of SRD, and the request that it refused. */
   failure: { nak: Row; request: Row | undefined } | undefined = undefined;
   /** The union of its rows' `Mark` bits. */
   marks = 0;
@@ -67,6 +70,7 @@ export class Connection {
     this.service ||= SERVICE_NAMES.get(service) ?? '';
     // A datagram's receiver ignores PSNs.
     if (service === Service.Ud || frame.isDuplicate) return undefined;
+    if (service === Service.Srd) return shape === Shape.Cut ? undefined : this.followSrd(row, frame);
     if (!(packet.traits & Trait.Last) && MTUS.includes(packet.payloadLength as Mtu)) this.mtu = packet.payloadLength;
 
     const requester = this.ends[frame.isResponse ? 1 - row.side : row.side];
@@ -115,7 +119,8 @@ export class Connection {
   }
 
   /** The request that this end was still retransmitting when the capture ended. */
-  stallOf({ requests }: End): { row: Row; sends: number } | undefined {
+  stallOf({ requests, flow }: End): { row: Row; sends: number } | undefined {
+    if (flow) return flow.stall;
     const retry = requests?.retry;
     if (!retry || retry.sends < 3) return undefined;
     // With no answers in the capture, only new PSNs tell that a retry worked.
@@ -125,18 +130,36 @@ export class Connection {
   get health(): Health {
     const { handshake } = this;
     const isStuck = (end: End): boolean =>
-      this.stallOf(end) !== undefined || ((end.requests?.refusal?.marks ?? 0) & Mark.Rnr) !== 0;
+      this.stallOf(end) !== undefined || (((end.requests ?? end.flow)?.refusal?.marks ?? 0) & Mark.Rnr) !== 0;
     if (this.failure || handshake?.rejection || (handshake?.waiting?.sends ?? 0) > 1) return Health.Broken;
     if (this.marks === 0) return Health.Clean;
     return this.ends.some(isStuck) ? Health.Broken : Health.Troubled;
+  }
+
+  private followSrd(row: Row, frame: CapturedFrame): Row | undefined {
+    const { nonce, oldestPsn } = frame.packet;
+    if (frame.isResponse) {
+      if (!frame.isCorrupted) markSrdRefusal(row, frame);
+      // A queue pair that sends to itself has its answers on its own side.
+      this.ends.find(({ flow }) => flow?.nonce === nonce)?.flow?.onResponse(row, frame);
+      return row.marks & Mark.Nak ? this.onNak(row) : undefined;
+    }
+    const end = this.ends[row.side];
+    if (end.flow?.nonce !== nonce && !frame.isCorrupted) end.flow = new SrdFlow(nonce, oldestPsn);
+    end.flow?.onRequest(row, frame);
+    return undefined;
   }
 
   private onNak(nak: Row): Row | undefined {
     const request = this.requestBefore((row) => row.side !== nak.side && row.covers(nak.psn));
     if (nak.syndrome !== Syndrome.SequenceError) {
       const isItsStart = (row: Row): boolean => row.side !== nak.side && row.beginsMessage;
-      const start = request && this.requestBefore((row) => row.number <= request.number && isItsStart(row));
-      this.failure ??= { nak, request: start ?? request };
+      // Each packet of SRD names its whole target.
+      const start =
+        request &&
+        this.service !== 'SRD' &&
+        this.requestBefore((row) => row.number <= request.number && isItsStart(row));
+      this.failure ??= { nak, request: start || request };
       return undefined;
     }
     // A packet out of order did arrive, and was thrown away.

@@ -30,6 +30,16 @@ const NAK_CAUSES = new Map([
   [Syndrome.RemoteOperation, "The sender gets rem_op_err (status 11). Check the lkey and range of the peer's receive."],
 ]);
 
+/** Statuses as libefa gives them. */
+const SRD_NAK_CAUSES = new Map([
+  [Syndrome.InvalidRequest, 'rem_inv_req_err (status 9). Check the length of the receive, and both MTUs.'],
+  [Syndrome.RemoteAccess, 'rem_access_err (status 10). Check the rkey, the range, and the access flags of the region.'],
+  [Syndrome.RemoteOperation, "rem_abort_err (status 16). Check the lkey and range of the peer's receive."],
+  [Syndrome.BadQueuePair, 'rem_inv_rd_req_err (status 15). Check the number, the state and the Q_Key of the peer.'],
+  [Syndrome.UnknownPeer, 'rem_op_err (status 11). Reads and writes need an address handle for their sender.'],
+  [Syndrome.FeatureMismatch, 'rem_inv_req_err (status 9). Only the sender has unsolicited writes.'],
+]);
+
 function addressOf({ address }: End): string {
   const bytes = Buffer.from(address, 'latin1');
   return String(bytes.length === 4 ? Gid.ofIpv4(bytes) : new Gid(bytes));
@@ -50,12 +60,30 @@ function* handshakeFindings({ handshake, ends }: Connection): Generator<Finding>
   }
 }
 
-function* failureFindings({ failure, ends }: Connection): Generator<Finding> {
+function* failureFindings({ failure, ends, service }: Connection): Generator<Finding> {
   if (!failure) return;
   const { nak, request } = failure;
   const what = request ? `a ${request.name}${request.target && ` of ${request.target}`}` : 'a request';
   const text = `${nameOf(ends[nak.side])} refused ${what} (PSN ${nak.psn}): ${nakName(nak.syndrome)}.`;
-  yield broken(`${text} ${NAK_CAUSES.get(nak.syndrome) ?? ''}`.trim(), nak);
+  const srdCause = SRD_NAK_CAUSES.get(nak.syndrome);
+  const cause = service === 'SRD' ? srdCause && `That request alone gets ${srdCause}` : NAK_CAUSES.get(nak.syndrome);
+  yield broken(`${text} ${cause ?? ''}`.trim(), nak);
+}
+
+function* srdEndingFindings(end: End): Generator<Finding> {
+  const { refusal, stall, isAnswered } = end.flow ?? {};
+  if (refusal) {
+    const text = `${nameOf(end.peer)} had no receive posted for PSN ${refusal.psn}, and acknowledges nothing after it.`;
+    yield broken(`${text} When the RNR retries run out, that request gets rnr_retry_exc_err (status 13).`, refusal);
+  }
+  if (stall) {
+    const text = `${nameOf(end)} sent PSN ${stall.row.psn} ${grouped(stall.sends)} times, and no answer came.`;
+    const advice = isAnswered ? 'The peer had answered before.' : 'The peer has never answered.';
+    yield broken(
+      `${text} When the retries run out, that request gets resp_timeout_err (status 20). ${advice}`,
+      stall.row,
+    );
+  }
 }
 
 function* endingFindings(end: End): Generator<Finding> {
@@ -112,7 +140,7 @@ export function describeConnection(connection: Connection): ConnectionData {
   const findings = [
     ...handshakeFindings(connection),
     ...failureFindings(connection),
-    ...ends.flatMap((end) => [...endingFindings(end)]),
+    ...ends.flatMap((end) => [...endingFindings(end), ...srdEndingFindings(end)]),
     ...troubleFindings(connection),
   ].sort((a, b) => b.health - a.health);
   if (health === Health.Clean) findings.unshift({ health, text: 'No loss, NAK or retransmission is seen.' });

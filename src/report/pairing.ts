@@ -1,6 +1,6 @@
 /** A connected packet names only the queue pair that it goes to. This finds the one that it comes from. */
 import { isAck } from '../wire/aeth.js';
-import { PacketKind, Service } from '../wire/opcodes.js';
+import { PacketKind, Service, Trait } from '../wire/opcodes.js';
 import { psnAdd } from '../wire/psn.js';
 import { Cache } from './cache.js';
 import { type CapturedFrame, Shape } from './captured-frame.js';
@@ -21,7 +21,8 @@ export class Pairing {
   constructor(private readonly table: ConnectionTable) {}
 
   senderOf(frame: CapturedFrame): End {
-    if (frame.shape !== Shape.Opaque && frame.service === Service.Ud) return this.datagramSender(frame);
+    if (frame.shape !== Shape.Opaque && frame.packet.traits & (Trait.Deth | Trait.SrdEth))
+      return this.datagramSender(frame);
     if (frame.shape !== Shape.Opaque && frame.service === Service.Dc) return this.dynamicSender(frame);
     const { source, destination, packet, shape, isResponse } = frame;
     const key = keyOf(KeyKind.Flow, source, destination, packet.qpn);

@@ -21,6 +21,9 @@ const NAK_NAMES = new Map([
   [Syndrome.InvalidRequest, 'invalid request'],
   [Syndrome.RemoteAccess, 'remote access error'],
   [Syndrome.RemoteOperation, 'remote operation error'],
+  [Syndrome.BadQueuePair, 'bad queue pair'],
+  [Syndrome.UnknownPeer, 'unknown peer'],
+  [Syndrome.FeatureMismatch, 'feature mismatch'],
 ]);
 
 export const nakName = (syndrome: number): string => NAK_NAMES.get(syndrome) ?? `syndrome ${hex(syndrome)}`;
@@ -81,7 +84,8 @@ export class Row {
     this.low = packet.remote.address.low;
     this.key = packet.remote.key;
     this.length = packet.remoteLength;
-    this.extra = traits & Trait.Aeth ? packet.msn : traits & Trait.Deth ? packet.qkey : packet.remoteSrq;
+    this.extra =
+      traits & Trait.Aeth ? packet.msn : traits & (Trait.Deth | Trait.SrdEth) ? packet.qkey : packet.remoteSrq;
   }
 
   get isRequest(): boolean {
@@ -154,8 +158,14 @@ export class Row {
     return { side, time, number, lastNumber, packets, psn, kind, label, note, detail, marks, skipped };
   }
 
+  /** It has the number of its PSNs in the MSN's place. */
+  private get isSrdVerdict(): boolean {
+    return this.opcode === (Service.Srd | PacketKind.Acknowledge) && this.shape === Shape.Whole;
+  }
+
   private get label(): string {
-    const { traits, psn, packets } = this;
+    const { traits, psn } = this;
+    const packets = this.isSrdVerdict ? Math.max(1, this.extra) : this.packets;
     if (this.opcode === CNP_OPCODE) return this.name;
     const place = traits & Trait.First ? ' first' : traits & Trait.Last ? ' last' : ' middle';
     const isPart = traits !== 0 && (traits & Trait.Only) !== Trait.Only;
@@ -172,8 +182,8 @@ export class Row {
       `opcode ${hex(this.opcode)} to queue pair ${hex(this.qpn)}`,
       this.packets > 1 && `${grouped(this.packets)} packets`,
       this.target,
-      traits & Trait.Aeth && `syndrome ${hex(this.syndrome)}, MSN ${extra}`,
-      traits & Trait.Deth && `Q_Key ${hex(extra)}`,
+      traits & Trait.Aeth && `syndrome ${hex(this.syndrome)}${this.isSrdVerdict ? '' : `, MSN ${extra}`}`,
+      traits & (Trait.Deth | Trait.SrdEth) && this.isRequest && `Q_Key ${hex(extra)}`,
       traits & Trait.XrcEth && `SRQ ${hex(extra)}`,
       traits & Trait.Immediate && `immediate ${hex(immediate)}`,
       traits & Trait.Invalidate && `invalidates ${hex(immediate)}`,

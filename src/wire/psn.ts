@@ -10,3 +10,8 @@ export const psnDistance = (from: Psn, to: Psn): number => ((to - from) << 8) >>
 
 /** How many packets, and so PSNs, a message takes. An empty one takes one. */
 export const packetCount = (length: number, mtu: number): number => (length === 0 ? 1 : (((length - 1) / mtu) | 0) + 1);
+
+/** The open PSNs of a flow of SRD lie within this many from the oldest. */
+export const FLOW_PSNS = 256;
+
+export const slotOf = (psn: Psn): number => psn & (FLOW_PSNS - 1);

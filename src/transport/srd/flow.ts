@@ -6,12 +6,12 @@ import type { Gid } from '../../model/gid.js';
 import { isAck, isRnr } from '../../wire/aeth.js';
 import { kindAt, MESSAGE_KINDS, PacketKind, Service } from '../../wire/opcodes.js';
 import type { Packet } from '../../wire/packet.js';
-import { type Psn, psnAdd } from '../../wire/psn.js';
+import { FLOW_PSNS, type Psn, psnAdd } from '../../wire/psn.js';
 import { NO_RECEIVE } from '../causes.js';
 import type { Timer } from '../port.js';
 import { bufferCost, WindowShare } from '../send-window.js';
 import { OpenPsns } from './open-psns.js';
-import { FLOW_PSNS, type FlowName, type SrdPort } from './port.js';
+import type { FlowName, SrdPort } from './port.js';
 import { refusalOf } from './refusals.js';
 import type { Carrier, SrdRequest } from './request.js';
 

@@ -1,5 +1,4 @@
-import { type Psn, psnAdd, psnDistance } from '../../wire/psn.js';
-import { FLOW_PSNS, slotOf } from './port.js';
+import { FLOW_PSNS, type Psn, psnAdd, psnDistance, slotOf } from '../../wire/psn.js';
 import type { SrdRequest } from './request.js';
 
 /** In the place of a serial number: the packet counts as lost, and is to be sent again. */

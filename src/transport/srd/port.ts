@@ -12,11 +12,6 @@ import type { Psn } from '../../wire/psn.js';
 import type { CaughtUp, PendingCompletion, RequesterPort, ResponderPort, TimerSource } from '../port.js';
 import type { SendWindow } from '../send-window.js';
 
-/** A flow's open PSNs lie within this many from the oldest. */
-export const FLOW_PSNS = 256;
-
-export const slotOf = (psn: Psn): number => psn & (FLOW_PSNS - 1);
-
 /** Either end forgets a flow that has been silent for one to two of these, which outlasts all retries. */
 export const FORGET_MS = 60_000;
 

@@ -1,7 +1,7 @@
 import type { Gid } from '../../model/gid.js';
-import { type Psn, psnDistance } from '../../wire/psn.js';
+import { FLOW_PSNS, type Psn, psnDistance, slotOf } from '../../wire/psn.js';
 import type { DmaClient } from '../port.js';
-import { FLOW_PSNS, type FlowName, slotOf } from './port.js';
+import type { FlowName } from './port.js';
 
 /** No syndrome that we send is 0. */
 export const UNDECIDED = 0;
