@@ -50,13 +50,9 @@ export class CompletionRing implements CompletionSink {
     protected written = 0,
   ) {}
 
-  /** As far as the doorbell tells, whose count is too short for a larger ring. */
+  /** As far as the doorbell tells, which is exact at an arming. */
   get unread(): number {
     return (this.written - this.queue.words[PageWord.Doorbell]) & COUNT_MASK;
-  }
-
-  hasRoom(): boolean {
-    return this.unread < this.queue.entries;
   }
 
   write(completion: DeviceCompletion): boolean {

@@ -83,7 +83,6 @@ export class EfaCq extends CompletionRing {
   /** The driver numbers its armings, and goes on to the next number once it has read the event. */
   private answeredSequence = -1;
   private armedSequence = 0;
-  private hasWarned = false;
 
   static create(nic: Nic, memory: QueueMemory, request: EfaCqRequest): EfaCq {
     checkEntries('the size of a completion queue', request.entries, 1, EFA_LIMITS.maxCqSize);
@@ -102,18 +101,8 @@ export class EfaCq extends CompletionRing {
     this.cq = nic.createCq({ run: request.run, sink: this, onNotify: () => {}, onEvent: request.onEvent });
   }
 
-  /**
-   * A driver tells how far it has read only at the end of a poll, so a queue that seems full may not be. It is written
-   * over, unless the run is strict.
-   */
+  /** The doorbell may lag by any number, since a poll that drains the queue does not ring it. So no overrun can be seen. */
   override write(completion: DeviceCompletion): boolean {
-    const { run } = this.request;
-    if (!this.hasRoom()) {
-      if (run.strict) return false;
-      if (!this.hasWarned)
-        run.explain('a completion queue is full, and may lose completions; poll it sooner, or make it larger');
-      this.hasWarned = true;
-    }
     count(this.nic.counters, completion);
     return super.write(completion);
   }

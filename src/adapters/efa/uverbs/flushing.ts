@@ -32,10 +32,19 @@ function passReceives(queue: Queue): (id: Word64) => boolean {
   };
 }
 
+/** The doorbell may be far behind, so what came before the failure counts as read. */
+class FlushedCq extends CompletionRing {
+  private readonly first = this.written;
+
+  hasRoom(): boolean {
+    return Math.min(this.unread, (this.written - this.first) >>> 0) < this.queue.entries;
+  }
+}
+
 export const EFA_FLUSHING: RingFlushing = {
   openCq(listed) {
     const queue = mapQueue(listed);
-    return new CompletionRing(queue, queue.words[PageWord.Progress]);
+    return new FlushedCq(queue, queue.words[PageWord.Progress]);
   },
 
   openWorkQueue: (listed) => (listed.kind === RingKind.Sends ? passSends : passReceives)(mapQueue(listed)),
