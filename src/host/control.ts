@@ -104,7 +104,7 @@ export type ControlMessage =
   | { type: 'refused'; text: string }
   /** The run has been given a rule since it began, so it has counts to report. */
   | { type: 'has-faults' }
-  | { type: 'ended'; report: RunReport }
+  | { type: 'ended'; report: RunReport; hasShuffled: boolean }
   | { type: 'warning'; text: string };
 
 export const isControl = (data: Buffer): boolean => data[0] === '{'.charCodeAt(0);

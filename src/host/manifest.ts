@@ -8,6 +8,8 @@ export interface Manifest {
   readonly name: string;
   /** Its device has raw Ethernet queues, which `--replay` and `--tap` need. */
   readonly hasRawEthernet?: boolean;
+  /** What a cluster sets, over its own defaults, so that MPI uses this device. */
+  readonly clusterEnvironment?: Readonly<Record<string, string>>;
   /** Loads the device that stock programs get from `run --adapter NAME`. */
   loadUverbs?(): Promise<Family>;
   /** Loads the way to serve a device on a socket, in the family's own protocol. */

@@ -1,4 +1,4 @@
-import { seededRandom } from '../model/environment.js';
+import { type Random, seededRandom } from '../model/environment.js';
 import type { Gid } from '../model/gid.js';
 import type { Stack } from '../model/stack.js';
 import type { Timers } from './datapath/timers.js';
@@ -38,8 +38,9 @@ export class RunGroup {
   rules = new RuleSet(this.members);
   /** The process whose call is being served. */
   caller = new Owner();
-  /** Seeds the order in which each SRD queue pair of a strict run sends. */
-  orderSeeds = seededRandom(0);
+  /** A queue pair has been told to reorder, so the seed matters even with no rule. */
+  hasShuffled = false;
+  private orderSeeds = seededRandom(0);
   readonly passed = new PassedPackets();
   readonly usage = new Usage();
   wantsStacks = false;
@@ -66,6 +67,12 @@ export class RunGroup {
 
   get isExplaining(): boolean {
     return this.explainer !== undefined;
+  }
+
+  /** For a transport without order. In a strict run it reorders by these numbers. */
+  newShuffle(): Random | undefined {
+    this.hasShuffled ||= this.strict;
+    return this.strict ? seededRandom(this.orderSeeds()) : undefined;
   }
 
   memberAt(address: Gid): Run | undefined {

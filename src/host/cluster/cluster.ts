@@ -22,9 +22,13 @@ function leaveClosedFolder(): void {
 
 /** Hosts on a private network. Only an enclosed process can build them, and they go with it. */
 export class Cluster {
-  private constructor(private readonly hosts: readonly ClusterHost[]) {}
+  private constructor(
+    private readonly hosts: readonly ClusterHost[],
+    private readonly environment: NodeJS.ProcessEnv,
+  ) {}
 
-  static async build(size: ClusterSize): Promise<Cluster> {
+  /** `environment` has the adapter's defaults. */
+  static async build(size: ClusterSize, environment: NodeJS.ProcessEnv = {}): Promise<Cluster> {
     const plans = planHosts(size);
     leaveClosedFolder();
     await replaceDev();
@@ -34,7 +38,7 @@ export class Cluster {
     const cables = hosts.flatMap(({ plan, pid }) => cableCommands(plan, pid));
     await runTool([tool('ip'), '-batch', '-'], [...bridgeCommands(plans[0]), ...cables]);
     await Promise.all(hosts.map((host) => host.configure(plans)));
-    return new Cluster(hosts);
+    return new Cluster(hosts, environment);
   }
 
   /** For the daemon, which gives each its NICs. */
@@ -53,7 +57,7 @@ export class Cluster {
     // `nsenter` would report a missing program in its own name.
     const isMissing = findProgram(program) === undefined;
     const [file, ...words] = [...(isMissing ? [] : onHost(this.hosts[0].pid)), program, ...args];
-    const child = spawn(file, words, { ...options, env: { ...ENVIRONMENT_DEFAULTS, ...env } });
+    const child = spawn(file, words, { ...options, env: { ...ENVIRONMENT_DEFAULTS, ...this.environment, ...env } });
     reapOrphans(child.pid ?? 0);
     return child;
   }

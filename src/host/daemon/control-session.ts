@@ -128,7 +128,8 @@ export class ControlSession {
       else if (fd !== undefined) closeSync(fd);
     } else if (type === 'end') {
       const report = { ...this.run.usage.report(), faults: this.run.end() };
-      Promise.resolve(this.run.captured).then(() => this.tell({ type: 'ended', report }));
+      const { hasShuffled } = this.run;
+      Promise.resolve(this.run.captured).then(() => this.tell({ type: 'ended', report, hasShuffled }));
     } else if (type === 'stat' || type === 'dump') {
       const { teardown, inspection } = this.daemon;
       teardown.afterwards(() => inspection.add(this.sendSnapshot(type)));

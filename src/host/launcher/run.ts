@@ -87,10 +87,10 @@ export class LaunchedRun {
 
   /** Waits until the capture is complete and all explanations are out, and says how often each rule fired. */
   async end(wantsReport = false): Promise<RunReport | undefined> {
-    const { fault = [], capture, replay, explain } = this.options;
+    const { fault = [], capture, replay, explain, strict } = this.options;
     this.connection.drain();
     const hasFaults = fault.length > 0 || this.hasLiveFaults;
-    const isPlain = !hasFaults && (capture ?? replay) === undefined && !explain && !wantsReport;
+    const isPlain = !hasFaults && (capture ?? replay) === undefined && !explain && !strict && !wantsReport;
     if (this.hasDied || isPlain) return undefined;
     await new Promise<void>((resolve) => {
       this.onEnded = resolve;
@@ -109,6 +109,7 @@ export class LaunchedRun {
     } else if (message?.type === 'ended') {
       this.report = message.report;
       for (const line of describeCounts(message.report.faults, seed)) warn(line);
+      if (message.hasShuffled) warn(`SRD was reordered by --seed ${seed}`);
       this.onEnded?.();
     } else {
       this.hasDied = message === undefined;

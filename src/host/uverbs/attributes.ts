@@ -34,7 +34,7 @@ export function decodeChanges(fields: Fields, { isSoftware }: Family, path?: Pat
 
 export function decodePath(fields: Omit<ValuesOf<typeof DESTINATION>, 'reserved'>): Path {
   checkRange('port_num', fields.port_num, PORT_NUMBER, PORT_NUMBER);
-  if (!fields.is_global) throw invalid('RoCE addresses by GID: set is_global and the GRH');
+  if (!fields.is_global) throw invalid('the device addresses by GID: set is_global and the GRH');
   const gid = new Gid(fields.dgid);
   return {
     gid,

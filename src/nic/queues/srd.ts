@@ -1,7 +1,7 @@
 import { isReceiving } from '../../model/attributes.js';
 import { Status } from '../../model/codes.js';
 import { Counter } from '../../model/counters.js';
-import { type Random, seededRandom } from '../../model/environment.js';
+import type { Random } from '../../model/environment.js';
 import type { Gid } from '../../model/gid.js';
 import { hex } from '../../model/text.js';
 import { type ReceiveWork, type SendWork, Word64 } from '../../model/work.js';
@@ -32,7 +32,7 @@ export function nameFlow(packet: Packet, flow: FlowName, qpn: number): void {
 /** It has any number of peers, and no error of a request or a receive stops it. */
 export class SrdQueuePair extends QueuePair implements SrdPort {
   readonly hasUnsolicitedWrites = this.request.hasUnsolicitedWrites === true;
-  readonly shuffle: Random | undefined = this.run.strict ? seededRandom(this.run.group.orderSeeds()) : undefined;
+  readonly shuffle: Random | undefined = this.run.group.newShuffle();
   readonly flowTimers: TimerSource = this.nic.engine.timers;
   readonly knowsPeer = this.request.knowsPeer ?? ((): boolean => true);
 

@@ -11,8 +11,8 @@ import { EFA_COMMANDS, EFA_METHODS } from './commands.js';
 import { EfaContext } from './context.js';
 import { EFA_FLUSHING } from './flushing.js';
 
-/** Amazon's number, and the first part on which libfabric reads and writes without being told to. */
-const PCI = { vendor: 0x1d0f, device: 0xefa2 };
+/** Amazon's number, and the last part that Debian 12's perftest knows. On any other it cannot post a read. */
+const PCI = { vendor: 0x1d0f, device: 0xefa1 };
 
 const CONTEXT = EFA_CONTEXT.encode({
   cmds_supp_udata_mask: DESCRIBES_DEVICE_AND_HANDLES,
