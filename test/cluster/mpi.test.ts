@@ -1,32 +1,12 @@
 import assert from 'node:assert/strict';
-import { execFileSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { ENVIRONMENT_DEFAULTS } from '../../dist/host/cluster/defaults.js';
-import { condaFolder } from '../../scripts/test-tools.js';
 import { compile, inProject } from '../support/tools.js';
+import { LIBRARIES } from './libraries.js';
 import { countersIn, linesOf, needsCluster, printCounters, script, untilListening } from './support.js';
 
 const HOSTS = ['host1', 'host2', 'host3', 'host4'];
-
-const debianFlags = () =>
-  ['compile', 'link'].flatMap((step) =>
-    execFileSync('mpicc', [`--showme:${step}`], { encoding: 'utf8' })
-      .trim()
-      .split(/\s+/),
-  );
-
-function fromConda(name, hostsFlag) {
-  const folder = condaFolder(name);
-  const flags = () => [`-I${folder}/include`, `-L${folder}/lib`, `-Wl,-rpath,${folder}/lib`, '-lmpi'];
-  return { mpirun: `${folder}/bin/mpirun`, hostsFlag, flags };
-}
-
-const LIBRARIES = {
-  "Debian's Open MPI": { mpirun: '/usr/bin/mpirun.openmpi', hostsFlag: '--host', flags: debianFlags },
-  "conda-forge's Open MPI": fromConda('openmpi', '--host'),
-  "conda-forge's MPICH": fromConda('mpich', '-hosts'),
-};
 
 /** The least that each host must receive: its share of the longest vector, and six of the longest blocks. */
 const [REDUCED_BYTES, PUT_BYTES] = [2 << 20, 6 << 20];
