@@ -22,6 +22,7 @@ napi_value syscall_numbers(napi_env env) {
   } calls[] = {
       CALL(accept4), CALL(bind), CALL(close), CALL(connect), CALL(eventfd2), CALL(fallocate), CALL(fcntl),
       CALL(getsockname), CALL(getsockopt), CALL(getxattr), CALL(ioctl), CALL(listen), CALL(madvise), CALL(memfd_create), CALL(mlock),
+      CALL(prctl), CALL(tgkill),
       CALL(pidfd_open), CALL(pipe2), CALL(ppoll), CALL(prlimit64), CALL(read), CALL(sched_yield), CALL(setpgid),
       CALL(setsockopt), CALL(socket), CALL(socketpair), CALL(timerfd_create), CALL(timerfd_settime), CALL(waitid),
       CALL(write), CALL(exit_group), CALL(setns), CALL(futex), CALL(getpeername),

@@ -136,6 +136,7 @@ static void begin_logging(int socket, int file) {
   madvise(log, sizeof *log, MADV_DONTFORK);
   describe_checkers(log);
   own.log = log;
+  watch_signals(log);
   // Valgrind does not know the system call, and would say so at length.
   if (!log->wants_page_events || log->is_under_valgrind) return;
   int events = open_page_events();
@@ -223,6 +224,15 @@ int ask_daemon_lending(const struct request *request, int lent, struct reply *re
 }
 
 int ask_daemon(const struct request *request, struct reply *reply, int *fd) { return ask_daemon_lending(request, -1, reply, fd); }
+
+// A broken stack can kill its walk, so the signal is first told without.
+void report_signal(int number) {
+  const struct request request = {REQUEST_SIGNAL, PROTOCOL_VERSION, .address = syscall(SYS_gettid), .length = number};
+  struct call_stack stack;
+  if (ask(&request, -1, NULL, &(struct reply){0}, &(int){0}, true) || !number) return;
+  walk_stack(&stack, false);
+  ask(&request, -1, &stack, &(struct reply){0}, &(int){0}, true);
+}
 
 struct call_log *own_call_log(void) { return own.log; }
 

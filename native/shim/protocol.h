@@ -18,7 +18,7 @@
 #define NETLINK_NAME "verbwire-netlink-"
 
 enum request_kind { REQUEST_OBSTACLE, REQUEST_HELLO, REQUEST_OPEN, REQUEST_WRITE, REQUEST_IOCTL, REQUEST_MAP, REQUEST_NETLINK, REQUEST_REFRESH,
-                    REQUEST_AWAIT_NETLINK, REQUEST_CATCH_UP, REQUEST_PAGE_EVENTS };
+                    REQUEST_AWAIT_NETLINK, REQUEST_CATCH_UP, REQUEST_PAGE_EVENTS, REQUEST_SIGNAL };
 enum reply_action { REPLY_DONE, REPLY_WAIT, REPLY_IDENTIFY, REPLY_INSTALL, REPLY_YIELD, REPLY_SLEEP, REPLY_LEND };
 enum obstacle { OBSTACLE_NONE, OBSTACLE_STATIC, OBSTACLE_PRIVILEGED, OBSTACLE_OTHER_MACHINE, OBSTACLE_MUSL, OBSTACLE_SHIM_UNREADABLE };
 enum hook_effect { HOOK_RING = 1, HOOK_LATCH = 2, HOOK_ARM = 4, HOOK_START_REQUESTS = 8, HOOK_ARM_SOLICITED_FIRST = 16, HOOK_REPORT = 32,
@@ -89,7 +89,8 @@ struct call_log {
   uint32_t is_under_valgrind;
   uint64_t shadow_scale, shadow_offset;
   _Alignas(64) _Atomic uint32_t read;
-  _Atomic uint32_t asleep, spin_nanoseconds, first_ignored_opcode, ignored_opcodes, wants_page_events, delivered_count;
+  _Atomic uint32_t asleep, spin_nanoseconds, first_ignored_opcode, ignored_opcodes, wants_page_events, delivered_count, crash_signals,
+      halt_signal;
   _Alignas(64) struct iovec delivered[DELIVERED_RANGES];
   struct call_stack command;
   struct call_record records[LOG_RECORDS];

@@ -19,7 +19,7 @@ static __thread struct {
 } walks;
 
 static __typeof__(&_Unwind_Backtrace) backtrace_of_libgcc;
-static __typeof__(&_Unwind_GetIP) address_in;
+static __typeof__(&_Unwind_GetIPInfo) address_in;
 static __typeof__(&_Unwind_GetCFA) frame_in;
 
 // Linking to it would load it into every process of every run.
@@ -28,19 +28,21 @@ static bool load_unwinder(void) {
   void *library = is_loaded ? NULL : NEXT(dlopen)("libgcc_s.so.1", RTLD_NOW);
   if (!library) return is_loaded;
   backtrace_of_libgcc = dlsym(library, "_Unwind_Backtrace");
-  address_in = dlsym(library, "_Unwind_GetIP");
+  address_in = dlsym(library, "_Unwind_GetIPInfo");
   frame_in = dlsym(library, "_Unwind_GetCFA");
   return is_loaded = backtrace_of_libgcc && address_in && frame_in;
 }
 
 static _Unwind_Reason_Code add_frame(struct _Unwind_Context *context, void *argument) {
   struct walk *walk = argument;
-  uintptr_t address = address_in(context), slot = frame_in(context) - sizeof slot;
+  int is_interrupted = 0;
+  uintptr_t address = address_in(context, &is_interrupted), slot = frame_in(context) - sizeof slot;
   if (!address) return _URC_END_OF_STACK;
   // The first frame is that of `walk_stack`, whose callee has returned by the time of a check.
   if (walk->stack.depth > 0 && *(uintptr_t *)slot != address) walk->base = 0;
   walk->slots[walk->stack.depth] = slot;
-  walk->stack.frames[walk->stack.depth++] = address;
+  // The daemon takes each for a return address, which lies past its instruction.
+  walk->stack.frames[walk->stack.depth++] = address + is_interrupted;
   return walk->stack.depth == STACK_FRAMES ? _URC_END_OF_STACK : _URC_NO_REASON;
 }
 

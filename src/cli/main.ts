@@ -14,6 +14,8 @@ import {
   withVerdictOptions,
 } from './options.js';
 import { endWithOutput, warn } from './output.js';
+import { CASE_COMMAND } from './sweep/case.js';
+import type { GivenOption } from './sweep/command.js';
 
 function parseSeconds(text: string): number {
   const seconds = Number(text.trim().replace(/\s*s$/i, ''));
@@ -27,7 +29,7 @@ const program = new Command('verbwire')
   .enablePositionalOptions()
   .hook('preAction', (_, command) => {
     // The standard output of a run is its program's, and Node would change a pipe's flags by opening it.
-    if (!['run', 'cluster'].includes(command.name())) endWithOutput();
+    if (!['run', 'cluster', CASE_COMMAND].includes(command.name())) endWithOutput();
   })
   .configureOutput({
     outputError: (text) =>
@@ -47,11 +49,13 @@ const withProgram = (command: Command): Command =>
     .argument('<command...>', 'the program and its arguments')
     .passThroughOptions();
 
+const withTap = (command: Command): Command =>
+  command.option('--tap <name>', 'join the raw Ethernet queues to a TAP device');
+
 // Each command loads its own code, since `run` stands before every program and must start quickly.
-withProgram(withRunOptions(program.command('run')))
+withTap(withProgram(withRunOptions(program.command('run'))))
   .description('run a program and its children with an RDMA device')
   .usage('[options] -- <command...>')
-  .option('--tap <name>', 'join the raw Ethernet queues to a TAP device')
   .action(async (command, options) => (await import('./run.js')).run(command, { ...options, manifests: FAMILIES }));
 
 const cluster = program
@@ -64,6 +68,38 @@ withProgram(withRunSettings(cluster))
   .action(async (command, options) =>
     (await import('./cluster.js')).cluster(command, { ...options, manifests: FAMILIES }),
   );
+
+const MAX_JOBS = 256;
+const LONGEST_CASE_SECONDS = 86_400;
+
+const sweep = program
+  .command('sweep')
+  .option('--json', 'print the results as JSON')
+  .option('--junit <file>', 'write the results as JUnit XML')
+  .addOption(
+    countOption('--jobs <n>', 'how many cases run at once (default: one for each core, and at least 2)', MAX_JOBS),
+  )
+  .addOption(
+    countOption('--timeout <seconds>', 'when a case counts as hung (default: by the clean run)', LONGEST_CASE_SECONDS),
+  )
+  .addOption(countOption('--hosts <n>', 'run each case on a cluster of so many hosts', MAX_HOSTS))
+  .addOption(countOption('--nics <n>', 'how many NICs each host has', MAX_NICS));
+const givenToSweep: GivenOption[] = [];
+withTap(withProgram(withRunOptions(sweep)))
+  .description('run a command once for each call or post that can fail, and report crashes, hangs and leaks')
+  .usage('[options] -- <command...>')
+  .action(async (command, options) =>
+    (await import('./sweep/command.js')).sweep(command, { ...options, manifests: FAMILIES }, givenToSweep),
+  );
+// The commands that repeat its cases have the options as they were typed.
+for (const option of sweep.options)
+  sweep.on(`option:${option.name()}`, (value?: string) =>
+    givenToSweep.push([`--${option.name()}`, ...[value ?? []].flat()]),
+  );
+
+program
+  .command(CASE_COMMAND, { hidden: true })
+  .action(async () => (await import('./sweep/case-process.js')).serveCase(FAMILIES));
 
 const fault = program.command('fault').description('change the faults of a live run, and return once that is in force');
 

@@ -4,6 +4,7 @@ import { closeSync, fstatSync, readFileSync, readSync, writeFileSync } from 'nod
 import type { Fault, FaultCommand } from '../model/faults.js';
 import type { Gid } from '../model/gid.js';
 import type { FaultCount } from '../nic/faults/trigger.js';
+import type { CallSite, SignaledThread } from '../nic/observation/trace.js';
 import type { UsageReport } from '../nic/observation/usage.js';
 import type { Limits } from '../os/limits.js';
 import { LONGEST_MESSAGE, type LocalSocket, type Message, ownUid } from '../os/local-socket.js';
@@ -51,7 +52,7 @@ export interface RunRequest {
   readonly seed?: number;
   readonly strict?: boolean;
   readonly explain?: boolean;
-  /** Its programs tell the stack of each call. */
+  /** For a sweep: its programs tell the stack of each call and of a crash, and `trace` asks for them. */
   readonly stacks?: boolean;
   /** The run is refused if a NIC cannot have its UDP port. */
   readonly needsPort?: boolean;
@@ -64,8 +65,8 @@ export interface LiveRun {
 }
 
 export interface ControlRequest extends RunRequest {
-  readonly type: 'run' | 'attach' | 'end' | 'stat' | 'dump' | 'release' | 'runs' | 'fault';
-  /** With `fault`: the id of a run, or of one of its hosts, and what to do. */
+  readonly type: 'run' | 'attach' | 'end' | 'stat' | 'dump' | 'release' | 'runs' | 'fault' | 'trace';
+  /** With `fault` or `trace`: the id of a run, or of one of its hosts, and what to do. */
   readonly run?: number;
   readonly command?: FaultCommand;
   /** With `attach`, which brings the run a front end's `socket`. Only the family `adapter` reads them. */
@@ -80,6 +81,20 @@ export interface ControlRequest extends RunRequest {
 /** What a run has done. */
 export interface RunReport extends UsageReport {
   readonly faults: readonly FaultCount[];
+}
+
+/** What a sweep can know of a live run. */
+export interface TraceReport extends UsageReport {
+  readonly sites: readonly CallSite[];
+  readonly threads: readonly SignaledThread[];
+  /** By the name of the operation. */
+  readonly requestPackets: Readonly<Record<string, number | undefined>>;
+  /** `victim` is the process whose call or request a rule has last made fail. */
+  readonly rules: readonly (Fault & { readonly victim?: number })[];
+  /** `listens` is said of the connection manager. */
+  readonly clients: readonly { readonly pid: number; readonly hasPeer: boolean; readonly listens: boolean }[];
+  /** A NIC resends what has had no answer, and will give up by itself. */
+  readonly isRetrying: boolean;
 }
 
 export type ControlMessage =
@@ -101,6 +116,7 @@ export type ControlMessage =
   | { type: 'runs'; runs: LiveRun[] }
   /** The answer to `fault`, once the change is in force. */
   | { type: 'faults'; faults: Fault[] }
+  | { type: 'trace'; trace: TraceReport }
   | { type: 'refused'; text: string }
   /** The run has been given a rule since it began, so it has counts to report. */
   | { type: 'has-faults' }

@@ -39,7 +39,14 @@ export const enum RequestKind {
   CatchUp,
   /** It brings a userfaultfd of the process, or has in `length` the errno with which that was refused. */
   PageEvents,
+  /** The thread `address` has got the signal `length`. With 0, the program has dealt with its last one. */
+  Signal,
 }
+
+export const CRASH_SIGNALS = ['SIGSEGV', 'SIGBUS', 'SIGILL', 'SIGFPE', 'SIGABRT'] as const;
+
+/** Has a thread tell its stack, and stop for good. Linux never sends it. */
+export const HALT_SIGNAL = 'SIGSTKFLT';
 
 /** What keeps the shim out of a program. */
 export const enum Obstacle {
@@ -226,6 +233,9 @@ export const enum LogWord {
   WantsPageEvents = 21,
   /** Ranges that the shim tells valgrind of after each reply. While they fill their room, it asks for more. */
   DeliveredCount = 22,
+  /** In a sweep: a bit for each of `CRASH_SIGNALS`, and the number of `HALT_SIGNAL`. */
+  CrashSignals = 23,
+  HaltSignal = 24,
   Delivered = 32,
   /** The stack of the request under way. */
   Command = 288,

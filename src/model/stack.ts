@@ -19,3 +19,9 @@ export interface Stack {
   /** From the innermost. */
   readonly frames: readonly SourceFrame[];
 }
+
+/** It holds a program's own text. */
+export function describeFrame({ function: name, file, line, module, offset }: SourceFrame): string {
+  const place = line === undefined ? `(${module || 'no file'}+0x${offset.toString(16)})` : `${file}:${line}`;
+  return name === undefined ? place : `${name} ${place}`;
+}

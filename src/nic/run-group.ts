@@ -7,6 +7,7 @@ import { RuleSet } from './faults/rule-set.js';
 import type { FaultCount } from './faults/trigger.js';
 import type { Capture } from './observation/capture.js';
 import { Explainer } from './observation/explainer.js';
+import type { Trace } from './observation/trace.js';
 import { Usage } from './observation/usage.js';
 import { Owner } from './owner.js';
 import type { Run } from './run.js';
@@ -41,6 +42,8 @@ export class RunGroup {
   /** A queue pair has been told to reorder, so the seed matters even with no rule. */
   hasShuffled = false;
   private orderSeeds = seededRandom(0);
+  /** Only in a sweep. */
+  trace: Trace | undefined = undefined;
   readonly passed = new PassedPackets();
   readonly usage = new Usage();
   wantsStacks = false;

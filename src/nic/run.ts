@@ -145,7 +145,9 @@ export class Run {
 
   /** A verb calls this before it changes anything. It throws if a fault rule says so. */
   attempt(verb: Verb, qp?: QueuePair): void {
-    this.group.usage.countCall(verb);
+    const { usage, trace, callStack, caller } = this.group;
+    usage.countCall(verb);
+    if (callStack) trace?.onCall(verb, callStack, caller);
     if (this.faults) this.group.rules.catchUp();
     if (this.isRemoved && isAmong(NEEDING_DEVICE, verb)) this.checkPresent();
     this.faults?.attempt(verb, qp);

@@ -97,6 +97,8 @@ export interface NumberedWork extends SendWork {
 export interface SendQueueHandler {
   readonly nextPsn: Psn;
   readonly isIdle: boolean;
+  /** Whether it has resent for want of an answer, and will give up unless one comes. */
+  readonly isRetrying?: boolean;
   /** Whether it has read a request that has not started, which `dropHeld` forgets. */
   readonly isHolding?: boolean;
   dropHeld?(): void;

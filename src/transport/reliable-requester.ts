@@ -71,6 +71,10 @@ export class ReliableRequester extends Requester {
     this.timer = port.createTimer(() => this.onTimer());
   }
 
+  get isRetrying(): boolean {
+    return this.retries > 0 && this.timer.running;
+  }
+
   useWindow(window: SendWindow): void {
     this.share?.leave();
     this.share = new WindowShare(window, () => this.port.wake());

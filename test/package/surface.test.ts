@@ -38,6 +38,7 @@ const OF_A_RUN = `--address --netdev ${SETTINGS}`;
 const COMMANDS = {
   run: `${OF_A_RUN} --adapter --replay --tap --summary --expect`,
   cluster: `${SETTINGS} --adapter --replay --summary --expect --hosts --nics`,
+  sweep: `${OF_A_RUN} --adapter --replay --tap --summary --expect --hosts --nics --json --junit --jobs --timeout`,
   fault: '',
   ...Object.fromEntries(['add', 'remove', 'clear', 'list'].map((name) => [`fault ${name}`, '--run --json'])),
   bench: '--seconds --json',

@@ -17,14 +17,15 @@ type Report = { readonly pid: number } | { readonly outcome: Outcome };
 /** Within the cluster's user namespace only: for `ssh`, and for `ip`, `tc` and `tcpdump` on its interfaces. */
 const CAPABILITIES = '-all,+sys_admin,+sys_chroot,+net_admin,+net_raw';
 
-const ADVICE =
+export const ADVICE =
   'A cluster needs user namespaces. On Ubuntu: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0. ' +
   'Elsewhere: sudo sysctl user.max_user_namespaces=10000 (and kernel.unprivileged_userns_clone=1, if it exists). ' +
   'In Docker: --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined';
 
 export const isEnclosed = (): boolean => process.pid === 1 && process.send !== undefined;
 
-function enclosingCommand(): string[] {
+/** Makes `command` the first process of new namespaces. */
+export function enclosingCommand(command: readonly string[]): string[] {
   // Root is spared a user namespace, in which other users' files would be closed to it.
   const asUser = ['--map-current-user', '--keep-caps', tool('setpriv'), `--inh-caps=${CAPABILITIES}`];
   return [
@@ -32,12 +33,12 @@ function enclosingCommand(): string[] {
     ...[tool('env'), '--ignore-signal=HUP,INT,QUIT,TERM,USR1,USR2,ALRM'],
     ...[tool('unshare'), '--pid', '--fork', '--kill-child', '--mount', '--net'],
     ...(mayMakeNamespaces() ? [] : [...asUser, `--ambient-caps=${CAPABILITIES}`]),
-    ...[process.execPath, ...process.execArgv, ...process.argv.slice(1)],
+    ...command,
   ];
 }
 
 /** A run that this is started in has no business there. */
-function enclosedEnvironment(): NodeJS.ProcessEnv {
+export function enclosedEnvironment(): NodeJS.ProcessEnv {
   const { VERBWIRE_RUN, LD_PRELOAD = '', ...rest } = process.env;
   const preloaded = LD_PRELOAD.split(/[ :]/).filter((path) => !path.endsWith(SHIM_FILE));
   return { ...rest, LD_PRELOAD: preloaded.join(':'), ...HANDOVER };
@@ -46,7 +47,7 @@ function enclosedEnvironment(): NodeJS.ProcessEnv {
 /** Runs this process's command line in the namespaces, with its descriptors and its signals. */
 export async function enclose(): Promise<Outcome> {
   const fds = inheritedDescriptors();
-  const [program, ...args] = enclosingCommand();
+  const [program, ...args] = enclosingCommand([process.execPath, ...process.execArgv, ...process.argv.slice(1)]);
   holdSignals();
   const child = spawn(program, args, { stdio: [...stdioWith(fds), 'ipc'], env: enclosedEnvironment() });
   closeAll(fds);

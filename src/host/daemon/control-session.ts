@@ -6,6 +6,7 @@ import { Aim } from '../../nic/faults/aim.js';
 import { parseFaults } from '../../nic/faults/rules.js';
 import { Capture } from '../../nic/observation/capture.js';
 import { writeJson } from '../../nic/observation/json-file.js';
+import { Trace } from '../../nic/observation/trace.js';
 import { RunGroup } from '../../nic/run-group.js';
 import { hardLimits } from '../../os/limits.js';
 import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.js';
@@ -27,6 +28,7 @@ import { joinDevices, obtainHosts } from './hosts.js';
 import { takeDump, takeSnapshot } from './inspection.js';
 import { changeFaults, listRuns } from './live-faults.js';
 import { AddressTaken } from './nics.js';
+import { reportTrace } from './trace.js';
 
 const RETRY_MS = 5;
 
@@ -137,6 +139,8 @@ export class ControlSession {
       this.tell({ type, runs: listRuns(this.daemon) });
     } else if (type === 'fault' && request.command) {
       void changeFaults(this.daemon, request.run ?? 0, request.command).then((answer) => this.tell(answer));
+    } else if (type === 'trace') {
+      this.tell(reportTrace(this.daemon, request.run ?? 0));
     } else if (type === 'release') {
       this.daemon.teardown.afterwards(() => this.release());
     }
@@ -169,6 +173,8 @@ export class ControlSession {
     const capture = file === undefined ? undefined : new Capture(file, timers.clock, Date.now(), warn);
     const explain = request.explain ? warn : undefined;
     this.run = RunGroup.begin(timers, { link, seed, strict, stacks, capture, explain, advise: warn });
+    if (stacks) this.run.trace = new Trace();
+    this.run.wantsStacks ||= faults.some(({ stack }) => stack !== undefined);
     const entries = parts.map(({ runId, devices, tree, hostName }) => {
       const joined = joinDevices(this.run, devices, hostName);
       this.devices = [...this.devices, ...joined];

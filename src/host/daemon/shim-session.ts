@@ -24,6 +24,7 @@ import { PROTOCOL_VERSION, REPLY, REQUEST, ReplyAction, RequestKind } from '../s
 import { CallLog } from '../stacks/call-log.js';
 import type { Daemon } from './daemon.js';
 import { withDefaultSettings } from './device-trees.js';
+import { noteSignal } from './trace.js';
 
 type Request = ValuesOf<typeof REQUEST>;
 type Reply = GivensOf<typeof REPLY> & { fds?: number[] };
@@ -123,6 +124,7 @@ export class ShimSession {
     }
     const run = devices[0].run.group;
     const log = run.wantsStacks ? new CallLog(memory.maps) : undefined;
+    if (run.trace) log?.watchSignals();
     const doorbell = new Doorbell(this.daemon.scheduler.onWake, log);
     const poller = this.daemon.scheduler.pollers.add(memory.id, doorbell);
     // They are the memory's to close now.
@@ -153,6 +155,9 @@ export class ShimSession {
         return { fds: passFile(this.daemon.openDevice(client, inputOf(client, request).toString())) };
       case RequestKind.Netlink:
         return { fds: pass(this.daemon.netlink.open(client, this.socket.peer().uid)) };
+      case RequestKind.Signal:
+        noteSignal(client, request.address, request.length);
+        return {};
       case RequestKind.AwaitNetlink:
       case RequestKind.CatchUp:
         return {};

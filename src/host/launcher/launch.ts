@@ -33,6 +33,8 @@ export interface LaunchOptions extends RunOptions, VerdictOptions {
   onSpawnError(error: NodeJS.ErrnoException): Outcome;
   /** With this, the command runs on the first host of a cluster. */
   buildCluster?(): Promise<Cluster>;
+  /** Calls `start`, and says how the command has ended. A sweep does not wait for ever. */
+  supervise?(run: LaunchedRun, start: () => { pid?: number; ended: Promise<Outcome> }): Promise<Outcome>;
 }
 
 /** LD_PRELOAD has no way to quote its separators, so such a path is reached through the daemon's copy. */
@@ -119,10 +121,13 @@ export async function launch(options: LaunchOptions): Promise<Outcome> {
   holdSignals();
   const [program, ...args] = options.command;
   const settings = { stdio: stdioWith(fds), env: environmentFor(run) };
-  const child = cluster ? cluster.spawn(program, args, settings) : spawn(program, args, settings);
-  if (child.pid !== undefined) forwardSignalsTo(child.pid);
-  closeAll(fds);
-  const outcome = await outcomeOf(child).catch(options.onSpawnError);
+  const start = () => {
+    const child = cluster ? cluster.spawn(program, args, settings) : spawn(program, args, settings);
+    if (child.pid !== undefined) forwardSignalsTo(child.pid);
+    closeAll(fds);
+    return { pid: child.pid, ended: outcomeOf(child).catch(options.onSpawnError) };
+  };
+  const outcome = await (options.supervise?.(run, start) ?? start().ended);
   // A signal that has ended the program may come again, and must not cost the summary.
   if (options.summary === undefined) forwardSignalsTo(0);
   else holdSignals();

@@ -28,6 +28,9 @@ function openSummary(path: string): number {
   try {
     return openSync(path, constants.O_WRONLY | constants.O_CREAT | constants.O_APPEND);
   } catch (error) {
+    // A socket cannot be opened again, and Node and systemd give their children sockets.
+    const fd = ['/dev/stdout', '/dev/stderr'].indexOf(path) + 1;
+    if (fd > 0) return fd;
     throw invalid(cannotWrite(path, error));
   }
 }

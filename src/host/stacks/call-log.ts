@@ -1,9 +1,10 @@
+import { constants } from 'node:os';
 import type { Stack } from '../../model/stack.js';
 import type { PostedReceives } from '../../nic/observation/posts.js';
 import { trySyscall } from '../../os/addon.js';
 import { SharedMemory, unmap } from '../../os/memory.js';
 import { SleepFlag } from '../../os/sleep-flag.js';
-import { LOG_RECORDS, LogWord, RecordKind, RecordWord } from '../shim-protocol.js';
+import { CRASH_SIGNALS, HALT_SIGNAL, LOG_RECORDS, LogWord, RecordKind, RecordWord } from '../shim-protocol.js';
 import { StackTable } from './stack-table.js';
 
 const FUTEX_WAKE = 1;
@@ -40,6 +41,12 @@ export class CallLog {
 
   get hasUnread(): boolean {
     return this.words.length > 0 && this.written() !== this.done;
+  }
+
+  /** Has the shim report crashes, and stop a thread on demand. Call it before the shim has the log. */
+  watchSignals(): void {
+    for (const name of CRASH_SIGNALS) this.words[LogWord.CrashSignals] |= 1 << constants.signals[name];
+    this.words[LogWord.HaltSignal] = constants.signals[HALT_SIGNAL];
   }
 
   /** Of the request that the shim waits on. */

@@ -124,7 +124,8 @@ export class VerbsFile implements DeviceFile {
       return;
     }
     if (!ofContext) throw ioctl.unknown();
-    this.admit(call, ofFamily ? 'vendor' : ofContext.verb, ofContext.isDestroy);
+    const vendorVerb = ofContext.isDestroy ? 'vendor_destroy' : 'vendor';
+    this.admit(call, ofFamily ? vendorVerb : ofContext.verb, ofContext.isDestroy);
     ofContext.run(this.context, ioctl);
   }
 

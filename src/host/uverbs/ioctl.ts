@@ -52,7 +52,7 @@ export interface Method<On = Context> {
   readonly method: number;
   /** The attributes that it knows: those below a count, or a list. */
   readonly attributes: number | readonly number[];
-  /** What a fault rule calls it. A family's own are all `vendor`. */
+  /** What a fault rule calls it. A family's own are all `vendor` or `vendor_destroy`. */
   readonly verb?: Verb;
   /** It works even once the device has gone. */
   readonly isDestroy?: boolean;

@@ -73,6 +73,11 @@ export abstract class Exchange {
     this.timer = manager.timers.create(() => this.onTimer());
   }
 
+  /** A peer that has asked for time is not silent. */
+  get isRetrying(): boolean {
+    return this.timer.running && !this.hasEnded && !this.isExtended;
+  }
+
   abstract connect(id: CmId, parameters: ConnectionParameters): void;
   abstract accept(parameters: ConnectionParameters | undefined): void;
   abstract reject(privateData: Uint8Array, reason: number): void;

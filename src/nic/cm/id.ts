@@ -106,6 +106,10 @@ export class CmId extends Resource {
     return this.peer !== undefined || this.source?.ip.equals(this.manager.port.address) === true;
   }
 
+  get isRetrying(): boolean {
+    return !this.isRemoved && this.exchange?.isRetrying === true;
+  }
+
   get path(): Path {
     return pathTo(this.peer ?? Gid.ZERO, this.route);
   }

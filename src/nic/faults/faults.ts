@@ -1,16 +1,26 @@
-import type { Status } from '../../model/codes.js';
 import { VerbsError } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
+import type { Stack } from '../../model/stack.js';
+import type { ReceiveWork, SendWork } from '../../model/work.js';
 import type { HeapTimer } from '../datapath/timers.js';
 import type { Nic } from '../nic.js';
 import type { QueuePair } from '../queues/queue-pair.js';
 import type { Run } from '../run.js';
+import type { Subject } from './aim.js';
 import { ANSWERING, type Answer, isAnswer } from './event-names.js';
 import { type Action, causeFromRule, type FaultRule } from './rules.js';
 import type { Trigger } from './trigger.js';
 import { isAmong, NEEDING_DEVICE, type Verb } from './verbs.js';
 
 const SLICE_MS = 2;
+
+/** Whether a rule fires on a call or a request. */
+function firesOn(trigger: Trigger, subject: Subject, stack: Stack | undefined): boolean {
+  const { rule, aim } = trigger;
+  if ((rule.stack !== undefined && rule.stack !== stack?.id) || !aim.picks(subject) || !trigger.fires()) return false;
+  trigger.victim = subject.owner;
+  return true;
+}
 
 /** A run's rules on one device. It carries out those that do not act on packets; the interceptor does the others. */
 export class Faults {
@@ -61,8 +71,8 @@ export class Faults {
     const call = { place, qpn: qp?.number, owner: group.caller };
     this.nic.engine.clock.refresh();
     for (const trigger of this.triggers) {
-      const { rule, aim } = trigger;
-      if (rule.verb !== verb || !aim.picks(call) || !trigger.fires()) continue;
+      const { rule } = trigger;
+      if (rule.verb !== verb || !firesOn(trigger, call, group.callStack)) continue;
       if (rule.action === 'fail') throw new VerbsError(rule.errno, `${verb}: ${causeFromRule(rule)}`);
       group.rules.onMoment(trigger);
     }
@@ -74,7 +84,7 @@ export class Faults {
     for (const trigger of this.triggers) {
       const { type, text } = trigger.rule;
       if (!isAnswer(type) || ANSWERING[type] !== verb) continue;
-      if (!trigger.aim.picks({ place, peer, owner: group.caller }) || !trigger.fires()) continue;
+      if (!firesOn(trigger, { place, peer, owner: group.caller }, group.callStack)) continue;
       this.run.explain(`the fault rule "${text}" answers ${verb} with the event ${type}`);
       return type;
     }
@@ -94,11 +104,11 @@ export class Faults {
   }
 
   /** Gives a request that is about to be carried out the status that a rule has for it, and returns that rule. */
-  injectError(qp: QueuePair, request: { status: Status }, name: string): FaultRule | undefined {
+  injectError(qp: QueuePair, request: SendWork | ReceiveWork, name: string): FaultRule | undefined {
     for (const trigger of this.triggers) {
       const { status, opcode } = trigger.rule;
       if (status === undefined || (opcode === undefined ? name === 'recv' : opcode !== name)) continue;
-      if (!trigger.aim.picks(qp.subject) || !trigger.fires()) continue;
+      if (!firesOn(trigger, qp.subject, request.list.postedAt)) continue;
       request.status = status;
       return trigger.rule;
     }

@@ -59,6 +59,8 @@ export class RuleSet {
     if (!timers) throw invalid('the run has ended');
     if (triggers.length + rules.length > MAX_RULES)
       throw invalid(`the run has ${triggers.length} fault rules, and takes ${MAX_RULES}; remove some first`);
+    if (!this.members[0].group.wantsStacks && rules.some(({ stack }) => stack !== undefined))
+      throw invalid('a rule with the key stack must be given to --fault, so that programs tell their stacks');
     const places = this.members.map(({ place }) => place);
     const aims = rules.map((rule) => Aim.of(rule, places));
     timers.clock.refresh();

@@ -12,13 +12,14 @@ import {
   readEvent,
   readQpn,
   readSize,
+  readStackId,
   readStatus,
   readTime,
   readVerb,
 } from './values.js';
 import { isAmong, ON_QUEUE_PAIR, type Verb } from './verbs.js';
 
-const REQUEST_NAMES = [
+export const REQUEST_NAMES = [
   'send',
   'write',
   'read',
@@ -55,6 +56,8 @@ export interface FaultRule {
   peer?: string;
   qp?: number;
   process?: string;
+  /** The id of the stack of a call or a post. */
+  stack?: string;
 }
 
 type Key = Exclude<keyof FaultRule, 'text' | 'action'>;
@@ -83,18 +86,23 @@ const ACTIONS = {
   'link-down': { keys: OF_OUTAGE, example: 'link-down,after=2s,for=500ms' },
   'device-fatal': { keys: OF_OUTAGE, example: 'device-fatal,after=5s' },
   unplug: { keys: OF_OUTAGE, example: 'unplug,device=rxe1' },
-  event: { value: 'type', needs: 'type', keys: [...OF_MOMENT, 'every', 'chance', 'for'], example: 'event=gid_change' },
+  event: {
+    value: 'type',
+    needs: 'type',
+    keys: [...OF_MOMENT, 'every', 'chance', 'for', 'stack'],
+    example: 'event=gid_change',
+  },
   memlock: { value: 'limit', needs: 'limit', keys: ['after', 'for', 'device', 'process'], example: 'memlock=64k' },
   fail: {
     value: 'chance',
     needs: 'verb',
-    keys: ['verb', 'errno', ...PICKING, 'device', 'qp', 'process'],
+    keys: ['verb', 'errno', ...PICKING, 'device', 'qp', 'process', 'stack'],
     example: 'fail,verb=create_qp,nth=3',
   },
   complete: {
     value: 'chance',
     needs: 'status',
-    keys: ['status', 'opcode', ...PICKING, ...AIMING],
+    keys: ['status', 'opcode', ...PICKING, ...AIMING, 'stack'],
     example: 'complete,status=rem_access_err,nth=100',
   },
 } as const satisfies Record<string, Grammar>;
@@ -137,6 +145,7 @@ const READERS: { [Name in Key]: (text: string, action: Action) => FaultRule[Name
   peer: String,
   qp: readQpn,
   process: String,
+  stack: readStackId,
 };
 
 function split(term: string): [name: string, value: string | undefined] {
@@ -160,7 +169,7 @@ function checkKeysFit(rule: FaultRule, given: readonly Key[]): void {
   };
   const concernsDevice = isOutage(rule) || isAmong(OF_DEVICE, type);
   if (isAnswer(type)) refuse(['verb', 'opcode', 'direction', 'qp'], `${type} answers a call of its own`);
-  else if (action === 'event') refuse(['every', 'chance', 'for'], `${type} is raised once`);
+  else if (action === 'event') refuse(['every', 'chance', 'for', 'stack'], `${type} is raised once`);
   if (isAmong(OF_IDS, type)) refuse(['qp'], `${type} is an event of an id`);
   if (verb !== undefined) refuse(['opcode', 'direction', 'peer'], 'the rule counts calls, and not packets');
   if (verb !== undefined && !isAmong(ON_QUEUE_PAIR, verb)) refuse(['qp'], `${verb} is no call on a queue pair`);

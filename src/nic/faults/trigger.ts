@@ -1,5 +1,6 @@
 import { type Clock, type Random, seededRandom } from '../../model/environment.js';
 import type { Fault } from '../../model/faults.js';
+import type { Owner } from '../owner.js';
 import type { Aim } from './aim.js';
 import { type FaultRule, hasMoment } from './rules.js';
 
@@ -14,6 +15,8 @@ export class Trigger {
   fired = 0;
   /** Its moment has come, and there is no second one. */
   isSpent = false;
+  /** The process whose call or request it has last fired on. */
+  victim: Owner | undefined = undefined;
   readonly random: Random;
   private seen = 0;
   private readonly from: number;

@@ -89,3 +89,8 @@ export function readQpn(text: string): number {
   if (/^(\d+|0x[\da-f]+)$/.test(text) && Number(text) <= 0xffffff) return Number(text);
   throw invalid(`${quote(text)} is not the number of a queue pair; write one such as 17 or 0x11`);
 }
+
+export function readStackId(text: string): string {
+  if (/^[\da-f]{12}$/.test(text)) return text;
+  throw invalid(`${quote(text)} is not the id of a stack; take one from a rule that verbwire sweep has printed`);
+}

@@ -58,6 +58,7 @@ export const VERBS = [
   'create_rwq_ind_table',
   // Any method of a family's own, which its direct verbs are made of.
   'vendor',
+  'vendor_destroy',
   'create_event_channel',
   'get_cm_event',
   'set_option',

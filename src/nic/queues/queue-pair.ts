@@ -150,6 +150,10 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     return `queue pair ${hex(this.number)}`;
   }
 
+  get isRetrying(): boolean {
+    return this.requester.isRetrying === true;
+  }
+
   /** What a fault rule can pick it by. */
   get subject(): Subject {
     return { place: this.run.place, peer: this.peer, qpn: this.number, owner: this.owner };
@@ -324,6 +328,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
         ? this.run.faults?.injectError(this, into, operationOf(into.opcode).name)
         : undefined;
     if (rule) into.cause = causeFromRule(rule);
+    if (this.postedSends && this.attributes.state === 'rts') this.run.group.trace?.onSend(this, into);
     return true;
   }
 
@@ -377,6 +382,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   injectReceiveError(work: ReceiveWork): void {
     const rule = this.attributes.state === 'error' ? undefined : this.run.faults?.injectError(this, work, 'recv');
     if (rule) this.setCause(causeFromRule(rule));
+    if (this.attributes.state !== 'error') this.run.group.trace?.onReceive(this, work);
   }
 
   completeReceive(

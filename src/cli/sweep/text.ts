@@ -1,0 +1,69 @@
+/** The results of a sweep, for people. */
+import { describeFrame, type SourceFrame } from '../../model/stack.js';
+import { printable, table } from '../output.js';
+import { OUTCOMES } from './judge.js';
+import { FAULT_KINDS } from './plan.js';
+import { isBug, type Result } from './results.js';
+
+const LAST_LINES = 4;
+const BAR_WIDTH = 30;
+const LOG_EVERY_MS = 30_000;
+
+/** What stands below `main`, or below the function of a thread, is the C library's. */
+function stackLines(heading: string, stack: readonly SourceFrame[]): string[] {
+  const shown = stack.slice(0, stack.findIndex((frame) => frame.function === 'main') + 1 || undefined);
+  return shown.length === 0
+    ? []
+    : [heading, ...shown.map((frame, index) => `  #${index} ${printable(describeFrame(frame))}`)];
+}
+
+export function lastLines(output: string, count = LAST_LINES): string[] {
+  const lines = output.split(/\r?\n/).filter((line) => line.trim() !== '' && !/^verbwire: (the )?faults? /.test(line));
+  return lines.slice(-count).map((line) => `  ${printable(line.replaceAll('\t', ' '))}`);
+}
+
+export function describeBug({ outcome, title, reason, stack, threads, output, command }: Result): string {
+  const printed = lastLines(output);
+  const details = [
+    ...stackLines('the fault came at:', stack),
+    ...threads.flatMap(({ process, stack }) => stackLines(`${printable(process)} ${outcome} at:`, stack)),
+    ...(printed.length > 0 ? ['its last output:', ...printed] : []),
+    `to repeat it: ${command}`,
+  ];
+  return [printable(`${outcome.toUpperCase()} when ${title}: ${reason}`), ...details].join('\n  ');
+}
+
+export function describeResults(results: readonly Result[], planned: number): string {
+  const row = (name: string, some: readonly Result[]): string[] => [
+    name,
+    ...OUTCOMES.map((outcome) => String(some.filter((result) => result.outcome === outcome).length)),
+  ];
+  const kinds = FAULT_KINDS.map((kind) => [kind, results.filter((result) => result.kind === kind)] as const);
+  const rows = kinds.flatMap(([kind, some]) => (some.length > 0 ? [row(kind, some)] : []));
+  const bugs = results.filter(isBug);
+  const ofAll = results.length < planned ? ` of ${planned}` : '';
+  const total = `${bugs.length === 1 ? '1 bug' : `${bugs.length} bugs`} in ${results.length}${ofAll} cases`;
+  return [...bugs.map(describeBug), table([['', ...OUTCOMES], ...rows]), total].join('\n\n');
+}
+
+/** On standard error: a bar on a terminal, and else a line now and then. */
+export class Progress {
+  private loggedAt = performance.now();
+
+  constructor(private readonly planned: number) {}
+
+  show(done: number, bugs: number): void {
+    const bar = '#'.repeat(Math.floor((BAR_WIDTH * done) / this.planned)).padEnd(BAR_WIDTH, '-');
+    const line = `[${bar}] ${done}/${this.planned} cases, bugs: ${bugs}`;
+    if (process.stderr.isTTY) {
+      process.stderr.write(`\r${line}`);
+    } else if (done === 0 || performance.now() > this.loggedAt + LOG_EVERY_MS) {
+      process.stderr.write(`${line}\n`);
+      this.loggedAt = performance.now();
+    }
+  }
+
+  clear(): void {
+    if (process.stderr.isTTY) process.stderr.write('\r\x1b[K');
+  }
+}
