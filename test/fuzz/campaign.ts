@@ -12,6 +12,7 @@ import { FUZZED, socketOfDaemon } from './episodes.js';
 
 /** RoCE has no authentication, so the transfer's far end has an address that no small mutation makes. */
 const BYSTANDER = '127.85.170.51';
+const MOST_TREES = 16;
 const MOST_GROWTH_BYTES = 96 << 20;
 
 /** What a process has open. One may be closed while we look. */
@@ -27,9 +28,14 @@ export const descriptorsOf = (pid) =>
 async function holdingsOf(pid) {
   const { objects } = await fetchSnapshot(FUZZED);
   const maps = readFileSync(`/proc/${pid}/maps`, 'utf8');
+  // The daemon keeps the trees of files of runs that have ended, each with a socket, for the next runs.
+  const rows = readFileSync('/proc/net/unix', 'latin1').matchAll(/ 01 +(\d+) \/.*\/socket$/gm);
+  const trees = [...rows].map(([, inode]) => `socket:[${inode}]`);
+  assert.ok(trees.length <= MOST_TREES, `there are ${trees.length} trees`);
   return {
     objects,
     descriptors: descriptorsOf(pid)
+      .filter((name) => !trees.includes(name))
       .map((name) => name.replace(/\d+/, ''))
       .sort(),
     mappings: maps.split('/memfd:').length - 1,
@@ -105,8 +111,6 @@ export class Campaign {
       sizes: [1, 5000],
     });
     const [near, far] = [String(FUZZED), BYSTANDER].map((address) => ({ address, link: 'udp', seconds: 86_400 }));
-    // The daemon keeps a tree of files for each run that it has had at once: the transfer's, an episode's and the last.
-    for (const { connection } of await Promise.all([0, 1, 2].map(() => beginRun(FUZZED, {})))) connection.close();
     this.idle = await holdingsOf(this.pid);
     this.resident = residentBytes(this.pid);
     Object.assign(this, await startPair(transfer, near, far, { input: null }));
