@@ -263,7 +263,7 @@ bool ring_doorbell(uint32_t slot) {
   page->rung_top |= 1u << slot / 1024;
   // Unless the engine has run meanwhile, the caller is about to spin, perhaps on the core that the engine needs.
   // One whose calls are logged is about to wait for the engine instead.
-  if (wakes_engine(page) && page->rung_top && !own.log) sched_yield();
+  if (wakes_engine(page) && page->rung_top && !own.log && page->waiting.yields_at_doorbell) sched_yield();
   return true;
 }
 

@@ -31,8 +31,7 @@ static bool ends_round(const void *queue) {
 }
 
 static void pause_once(struct waiting *waiting) {
-  idle.pauses++;
-  if (idle.slept >= waiting->sleep_nanoseconds) {
+  if (idle.pauses++ < waiting->yields || idle.slept >= waiting->sleep_nanoseconds) {
     sched_yield();
     return;
   }

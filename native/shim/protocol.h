@@ -51,8 +51,8 @@ struct reply {
 };
 
 struct waiting {
-  _Atomic uint32_t progress, asleep, sleepers, has_polled, rounds, work_nanoseconds, sleep_nanoseconds, first_sleep_nanoseconds,
-      longest_sleep_nanoseconds, reply_nanoseconds;
+  _Atomic uint32_t progress, asleep, sleepers, has_polled, rounds, work_nanoseconds, yields, sleep_nanoseconds,
+      first_sleep_nanoseconds, longest_sleep_nanoseconds, reply_nanoseconds, yields_at_doorbell;
 };
 
 struct copy_offer {

@@ -48,6 +48,8 @@ export class Poller {
   setWait(wait: PollerWait): void {
     const { words } = this;
     words[WaitingWord.WorkNanoseconds] = wait.workNanoseconds;
+    words[WaitingWord.Yields] = wait.yields;
+    words[WaitingWord.YieldsAtDoorbell] = wait.yieldsAtDoorbell ? 1 : 0;
     words[WaitingWord.SleepNanoseconds] = wait.sleepNanoseconds;
     words[WaitingWord.FirstSleepNanoseconds] = wait.firstSleepNanoseconds;
     words[WaitingWord.LongestSleepNanoseconds] = wait.longestSleepNanoseconds;

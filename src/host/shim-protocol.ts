@@ -168,12 +168,15 @@ export const enum WaitingWord {
   Rounds,
   /** A thread that takes this long from poll to poll is doing work, and does not pause. */
   WorkNanoseconds,
-  /** Pauses are sleeps until they add up to this, and then yields. */
+  /** So many pauses are yields. The next are sleeps until they add up to this, and the rest yields again. */
+  Yields,
   SleepNanoseconds,
   FirstSleepNanoseconds,
   LongestSleepNanoseconds,
   /** How long a thread looks for the reply to a call before it sleeps. */
   ReplyNanoseconds,
+  /** 1 if a thread that has woken the daemon should yield to it. */
+  YieldsAtDoorbell,
 }
 
 /** `struct copy_offer`, in words: the arguments and the result of one `process_vm_readv` or `process_vm_writev`. */

@@ -3,7 +3,9 @@ import { runnableThreads, usableCores } from './load.js';
 
 /** The daemon spins this long for more work if a core is spare. */
 const SPARE_CORE_SPIN_MS = 0.03;
-/** If none is, it spins only for a reply, and for less time than being woken takes. */
+/** Among more programs than cores, which all yield, it looks for more work this long, and yields in between. */
+const YIELDING_SPIN_MS = 0.05;
+/** Otherwise it spins only for a reply, and for less time than being woken takes. */
 const REPLY_SPIN_MS = 0.006;
 /** Calls come in runs, so with a core to spare the daemon stays awake this long after one. */
 const CALL_SPIN_MS = 0.2;
@@ -20,22 +22,28 @@ const LOAD_WEIGHT = 0.25;
 export interface PollerWait {
   readonly rounds: number;
   readonly workNanoseconds: number;
+  readonly yields: number;
   readonly sleepNanoseconds: number;
   readonly firstSleepNanoseconds: number;
   readonly longestSleepNanoseconds: number;
   readonly replyNanoseconds: number;
+  readonly yieldsAtDoorbell: boolean;
 }
 
 const SLEEP: PollerWait = {
   rounds: 8,
   workNanoseconds: 500,
+  yields: 0,
   sleepNanoseconds: 50e6,
   firstSleepNanoseconds: 200e3,
   longestSleepNanoseconds: 1e6,
   replyNanoseconds: 0,
+  yieldsAtDoorbell: true,
 };
 /** Quicker than sleeping, but it gives a whole time slice to any thread that does not yield in its turn. */
 const YIELD: PollerWait = { ...SLEEP, sleepNanoseconds: 0 };
+/** With more pollers than cores, one that waits long leaves the queue, and the daemon gets each one's posts at once. */
+const YIELD_THEN_SLEEP: PollerWait = { ...SLEEP, rounds: 2, yields: 8, yieldsAtDoorbell: false };
 const SPIN: PollerWait = { ...SLEEP, rounds: 0, replyNanoseconds: 500e3 };
 
 /** After each attempt that has failed, twice as many are skipped as after the one before. */
@@ -76,7 +84,7 @@ export class WaitPolicy {
   }
 
   get isCrowded(): boolean {
-    return this.pollerWait === SLEEP;
+    return this.pollerWait === SLEEP || this.pollerWait === YIELD_THEN_SLEEP;
   }
 
   get isLoadCheckDue(): boolean {
@@ -91,12 +99,14 @@ export class WaitPolicy {
     this.demand += weight * (demand - this.demand);
     this.strangers += weight * (demand - pollers - 1 - this.strangers);
     if (this.demand < this.cores + 0.5) this.pollerWait = SPIN;
-    else this.pollerWait = this.strangers < 0.5 && pollers <= this.cores ? YIELD : SLEEP;
+    else if (this.strangers >= 0.5) this.pollerWait = SLEEP;
+    else this.pollerWait = pollers <= this.cores ? YIELD : YIELD_THEN_SLEEP;
   }
 
   /** How long the daemon may spin for any work, now that it has done all. With 0 it must not. */
   spinForWork(): number {
-    return this.isCoreSpare ? SPARE_CORE_SPIN_MS : 0;
+    if (this.isCoreSpare) return SPARE_CORE_SPIN_MS;
+    return this.pollerWait === YIELD_THEN_SLEEP ? YIELDING_SPIN_MS : 0;
   }
 
   /** The same for the next call, after one. */

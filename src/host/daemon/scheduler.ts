@@ -1,4 +1,4 @@
-import { Fifo } from '../../model/collections.js';
+import { Fifo, listOfObjects } from '../../model/collections.js';
 import type { Clock } from '../../model/environment.js';
 import type { Engine } from '../../nic/datapath/engine.js';
 import { EngineGroup } from '../../nic/datapath/engine-group.js';
@@ -10,6 +10,7 @@ import { Pollers } from './pollers.js';
 
 /** After so many steps, commands and other processes' doorbells get their chance. */
 const STEPS_PER_TURN = 16;
+const MOST_WAKERS = 32;
 
 /** Runs the NICs' engines for as long as doorbells and packets keep them busy. */
 export class Scheduler {
@@ -18,9 +19,8 @@ export class Scheduler {
   private engines: readonly Engine[] = [];
   private engine: Steppable;
   private loop: EngineLoop;
-  /** The last two that woke it, which may be the two ends of a conversation. */
-  private waker: Doorbell | undefined = undefined;
-  private previousWaker: Doorbell | undefined = undefined;
+  /** The last that woke it, each once and the latest first. They may well be talking to each other. */
+  private readonly wakers = listOfObjects<Doorbell>();
   private callsEnd = 0;
 
   constructor(
@@ -49,10 +49,10 @@ export class Scheduler {
   }
 
   readonly onWake = (doorbell: Doorbell): void => {
-    if (doorbell !== this.waker) this.previousWaker = this.waker;
-    this.waker = doorbell;
-    this.poll(doorbell);
-    if (this.previousWaker !== undefined) this.poll(this.previousWaker);
+    const { wakers } = this;
+    this.noteWaker(doorbell);
+    const count = Math.min(wakers.length, this.policy.isCrowded ? MOST_WAKERS : 2);
+    for (let index = 0; index < count; index++) this.poll(wakers[index]);
     this.run(false);
   };
 
@@ -99,6 +99,14 @@ export class Scheduler {
     this.loop.schedule(true);
   }
 
+  private noteWaker(doorbell: Doorbell): void {
+    const { wakers } = this;
+    let index = wakers.indexOf(doorbell);
+    if (index < 0) index = Math.min(wakers.length, MOST_WAKERS - 1);
+    for (; index > 0; index--) wakers[index] = wakers[index - 1];
+    wakers[0] = doorbell;
+  }
+
   private poll(doorbell: Doorbell): void {
     if (!doorbell.isPolled) this.polled.push(doorbell);
     doorbell.stayAwake();
@@ -120,21 +128,22 @@ export class Scheduler {
   private awaitMore(wasJustWoken: boolean): boolean {
     const { policy } = this;
     const forWork = policy.spinForWork();
-    if (forWork > 0) return this.spin(forWork, true);
-    const forReply = wasJustWoken && this.previousWaker !== undefined ? policy.spinForReply() : 0;
+    if (forWork > 0) return this.spin(forWork, true, !policy.isCoreSpare);
+    const forReply = wasJustWoken && this.wakers.length > 1 ? policy.spinForReply() : 0;
     if (forReply === 0) return false;
-    const hasCome = this.spin(forReply, false);
+    const hasCome = this.spin(forReply, false, false);
     policy.noteReply(hasCome);
     return hasCome;
   }
 
-  private spin(milliseconds: number, alsoForPackets: boolean): boolean {
+  private spin(milliseconds: number, alsoForPackets: boolean, yields: boolean): boolean {
     const { engine } = this;
     const { clock } = engine;
     if (alsoForPackets) engine.stayAwake();
     clock.refresh();
     for (const end = clock.now + milliseconds; clock.now < end; clock.refresh()) {
       if (this.collect() || (alsoForPackets && engine.step())) return true;
+      if (yields) trySyscall('sched_yield');
     }
     return false;
   }
