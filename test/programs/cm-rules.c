@@ -37,6 +37,7 @@ static int ask_for(struct rdma_cm_id *id, enum ibv_qp_state state) {
 static void states(char **arguments) {
   struct rdma_cm_id *listener = listen_anywhere(RDMA_PS_TCP), *client = new_id(RDMA_PS_TCP);
   REFUSED(rdma_listen(listener, 4), EINVAL);
+  REFUSED(rdma_bind_addr(listener, at("192.0.2.77", 0)), EINVAL);
   MUST(rdma_resolve_addr(client, NULL, at(arguments[0], PORT), 1000) == 0);
   REFUSED(rdma_resolve_route(expect(client, RDMA_CM_EVENT_ADDR_RESOLVED, 0, NULL), 0), EINVAL);
   MUST(rdma_resolve_route(client, 1) == 0 && ask_for(expect(client, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, NULL), IBV_QPS_RTS) == 0);

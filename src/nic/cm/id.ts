@@ -146,6 +146,7 @@ export class CmId extends Resource {
   }
 
   bind(address: SocketAddress): void {
+    if (this.source) throw invalid('the id is bound already');
     firstWorking(devicesFor(this.choice, address.ip)).run.attempt('bind_addr');
     this.takePort(address);
   }
@@ -314,7 +315,6 @@ export class CmId extends Resource {
   }
 
   private takePort(address: SocketAddress): void {
-    if (this.source) throw invalid('the id is bound already');
     const { ip } = address;
     const devices = devicesFor(this.choice, ip);
     const isOwn = ip.equals(devices[0].manager.port.address);
