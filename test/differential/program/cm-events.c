@@ -105,8 +105,6 @@ static void take_event(struct rdma_cm_event *event, int channel)
 	struct id *id = event->id->context;
 	if (type == RDMA_CM_EVENT_CONNECT_REQUEST) {
 		int vacant = VACANT(ids);
-		if (vacant < 0)
-			die("no room for a request");
 		*(id = event->id->context = &ids[vacant]) = (struct id){ .id = event->id };
 	}
 	int index = id - ids;
@@ -122,6 +120,14 @@ static void take_event(struct rdma_cm_event *event, int channel)
 	id->is_owed_event = id->awaits_answer = false;
 }
 
+static bool has_room(void)
+{
+	for (int i = 0; i < COUNT(ids); i++)
+		if (!ids[i].id)
+			return true;
+	return false;
+}
+
 /* False if no channel has one. Reading an event can send a message, whose effects come before the next is read. */
 static bool read_event(void)
 {
@@ -132,6 +138,12 @@ static bool read_event(void)
 			continue;
 		if (rdma_get_cm_event(cm_channels[i], &event))
 			return true;
+		if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST && !has_room()) {
+			struct rdma_cm_id *surplus = event->id;
+			rdma_ack_cm_event(event);
+			rdma_destroy_id(surplus);
+			return true;
+		}
 		/* That one comes by a timer. */
 		if (event->event != RDMA_CM_EVENT_TIMEWAIT_EXIT)
 			take_event(event, i);
