@@ -58,6 +58,16 @@ static void states(char **arguments) {
   REFUSED(rdma_bind_addr(new_id(RDMA_PS_IPOIB), at(arguments[0], 0)), EINVAL);
 }
 
+// The NIC must not be on loopback.
+static void wildcards(char **arguments) {
+  struct rdma_cm_id *id = new_id(RDMA_PS_TCP), *listener = new_id(RDMA_PS_TCP);
+  MUST(rdma_bind_addr(id, at("0.0.0.0", 7002)) == 0);
+  route(id, arguments[0]);
+  REFUSED(rdma_bind_addr(new_id(RDMA_PS_TCP), at(arguments[0], 7002)), EADDRINUSE);
+  MUST(rdma_bind_addr(listener, at("127.0.0.1", PORT)) == 0 && rdma_listen(listener, 1) == 0);
+  request(listener, id, 100);
+}
+
 static void options(char **arguments) {
   struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
   REFUSED(rdma_set_option(id, RDMA_OPTION_ID, 99, &(int){1}, sizeof(int)), ENOSYS);
@@ -225,5 +235,5 @@ static void low_ports(char **arguments) {
   MUST(rdma_bind_addr(id, at(arguments[0], 1024)) == 0);
 }
 
-MAIN(SCENARIO(states), SCENARIO(options), SCENARIO(failing), SCENARIO(stale), SCENARIO(paths), SCENARIO(datagrams),
+MAIN(SCENARIO(states), SCENARIO(wildcards), SCENARIO(options), SCENARIO(failing), SCENARIO(stale), SCENARIO(paths), SCENARIO(datagrams),
      SCENARIO(newer_commands), SCENARIO(low_ports))

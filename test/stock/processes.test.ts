@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { holdNic, startOn, statOf, succeedOn } from '../support/nic.js';
 import { ALL_OPERATIONS, checkedTransfer, perftest, rping, runPair, startPair } from '../support/pairs.js';
-import { asUser, newNetwork } from '../support/places.js';
+import { asUser, newHosts, newNetwork } from '../support/places.js';
 import { until } from '../support/processes.js';
 import { compile, NAMESPACES, needs, RDMA_CORE_65 } from '../support/tools.js';
 import { COMPILER, freshSide, scenario, TWO_AT_ONCE, untilEmpty, untilEnded } from './support.js';
@@ -148,6 +148,11 @@ describe('the connection manager', COMPILER, () => {
   };
   for (const [name, what] of Object.entries(RULES))
     test(what, () => succeedOn(side, ...scenario('cm-rules', name, side.address)));
+
+  test('counts localhost as a wildcard, and a resolved wildcard as its address', needs(NAMESPACES), async () => {
+    const [host] = await newHosts(1);
+    await succeedOn(host, ...scenario('cm-rules', 'wildcards', host.address));
+  });
 
   test("raises the events that rdma-core 65's library writes", needs(`${RDMA_CORE_65}/lib/librdmacm.so`), () => {
     const lib = `${RDMA_CORE_65}/lib`;

@@ -368,7 +368,10 @@ export class CmId extends Resource {
 
   private finishResolving(peer: Gid, destination: SocketAddress): void {
     const { ip, port } = this.source as SocketAddress;
-    if (ip.isUnspecified) this.source = { ip: this.ownAddress(ip.isIpv4), port };
+    if (ip.isUnspecified) {
+      this.source = { ip: this.ownAddress(ip.isIpv4), port };
+      this.manager.ports.narrow(this, this.source);
+    }
     this.peer = peer;
     this.destination = destination;
     this.state = 'addressResolved';

@@ -55,6 +55,11 @@ export class Ports {
     }
   }
 
+  /** Resolving has put an address in the place of the id's wildcard. */
+  narrow(id: CmId, { ip, port }: SocketAddress): void {
+    this.owners.get(keyOf(id.portSpace, port))?.set(id, ip);
+  }
+
   release(id: CmId, port: number): void {
     const key = keyOf(id.portSpace, port);
     const owners = this.owners.get(key);
@@ -64,7 +69,8 @@ export class Ports {
 
   findListener(space: PortSpace, { ip, port }: SocketAddress): CmId | undefined {
     for (const [id, bound] of this.owners.get(keyOf(space, port)) ?? []) {
-      if (id.isListening && takes(id, bound, ip)) return id;
+      const hears = takes(id, bound, ip) || (this.isWildcard(bound) && bound.isIpv4 === ip.isIpv4);
+      if (id.isListening && hears) return id;
     }
     return undefined;
   }
@@ -87,7 +93,7 @@ export class Ports {
     return end > now;
   }
 
-  /** To Linux "localhost" is one too, where ports are concerned. */
+  /** To Linux "localhost" is one too, for binding and for listening. */
   private isWildcard(ip: Gid): boolean {
     return ip.isUnspecified || (ip.isLoopback && !ip.equals(this.address));
   }
