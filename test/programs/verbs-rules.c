@@ -168,6 +168,19 @@ static void marked_datagrams(struct ibv_context *context) {
   MUST(ip->tos == 0xfc && ip->ttl == (is(context, "rxe") ? 64 : 5));
 }
 
+static void group_lids(struct ibv_context *context) {
+  struct loop l = open_loop(context);
+  struct ibv_qp *qp = datagram_qp(&l, NULL);
+  union ibv_gid group = {.raw = {[10] = 0xff, 0xff, 239, 1, 2, 3}};
+  MUST(ibv_attach_mcast(qp, &group, 0) == 0 && ibv_detach_mcast(qp, &group, 1) == EINVAL && ibv_detach_mcast(qp, &group, 0) == 0);
+}
+
+// The send finds no receive, so it stays under way.
+static void draining(struct ibv_context *context) {
+  struct loop l = open_loop(context);
+  MUST(post_send(&l, l.mr) == 0 && move(l.qps[0], IBV_QPS_SQD) == 0 && move(l.qps[0], IBV_QPS_RTS) == EINVAL);
+}
+
 static void armed_twice(struct ibv_context *context) {
   struct loop l = open_loop(context);
   struct pollfd channel = {l.channel->fd, POLLIN, 0};
@@ -218,6 +231,8 @@ static void corners(char **arguments) {
   long_datagrams(context);
   marked_datagrams(context);
   armed_twice(context);
+  group_lids(context);
+  draining(context);
   if (is(context, "rxe")) flushes(context);
 }
 

@@ -83,7 +83,8 @@ export const describeCreated = ({ handle, qp, device }: UserQp): GivensOf<typeof
 });
 
 function createQp(context: Context, command: Command, request: QpFields): GivensOf<typeof CREATED_QP> {
-  command.call.awaitWarmUp();
+  // A program that connects through librdmacm has a time-out running, which may be no longer than the warm-up.
+  if (context.nic.cm.ids.size === 0) command.call.awaitWarmUp();
   if (request.qp_type === XRC_SEND && request.is_srq) throw invalid('an XRC sender has no shared receive queue');
   const type = QP_TYPE_CODES[request.qp_type];
   const make = context.family.otherQps?.[request.qp_type] as QpFactory | undefined;
@@ -98,6 +99,7 @@ const modifyQp: Handler = (context, command) => {
   const userQp = context.qps.get(fields.qp_handle);
   const ownPath = fields.dest.is_global ? undefined : context.pathOfInternalQp?.(userQp, fields.dest_qp_num);
   const changes = decodeChanges(fields, context.family, ownPath);
+  if (changes.state === 'rts' && userQp.qp.isDraining) throw invalid('the send queue must drain before it can resume');
   awaitPeer(context, command.call, userQp.qp, changes);
   context.modifyQp(userQp, changes, command);
   if (changes.sendPsn !== undefined) adviseIfSelfConnected(userQp.qp);
@@ -144,14 +146,19 @@ export const QP_COMMANDS: Handlers = {
   },
 
   [CommandCode.AttachMulticast]({ nic, qps }, command) {
-    const { gid, qp_handle } = command.read(MULTICAST);
-    nic.multicast.attach(qps.get(qp_handle).qp, new Gid(gid));
+    const { gid, qp_handle, mlid } = command.read(MULTICAST);
+    const [{ qp, groupLids }, group] = [qps.get(qp_handle), new Gid(gid)];
+    nic.multicast.attach(qp, group);
+    groupLids.set(`${group}`, mlid);
   },
 
   [CommandCode.DetachMulticast]({ nic, qps }, command) {
-    const { gid, qp_handle } = command.read(MULTICAST);
-    const { qp } = qps.get(qp_handle);
+    const { gid, qp_handle, mlid } = command.read(MULTICAST);
+    const [{ qp, groupLids }, group] = [qps.get(qp_handle), new Gid(gid)];
     qp.run.attempt('detach_mcast', qp);
-    nic.multicast.detach(qp, new Gid(gid));
+    const lid = groupLids.get(`${group}`) ?? mlid;
+    if (lid !== mlid) throw invalid(`the queue pair joined ${group} with the LID ${lid}, not ${mlid}`);
+    nic.multicast.detach(qp, group);
+    groupLids.delete(`${group}`);
   },
 };

@@ -61,6 +61,8 @@ export class UserQp<Qp extends DeviceQp = DeviceQp> {
   readonly device: Qp;
   readonly qp: QueuePair;
   readonly handle: number;
+  /** Ethernet has no use for a group's LID, but Linux wants to be told the same one on leaving. */
+  readonly groupLids = new Map<string, number>();
   /** The doorbell pages on which its slot is allowed, so that a post needs no command. */
   private readonly doorbells = new Set<Doorbell>();
   private readonly unlog: Unlog;
