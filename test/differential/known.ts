@@ -72,6 +72,11 @@ export const KNOWN = [
     ],
   },
   {
+    name: 'a shared receive queue that shrinks',
+    why: 'It must keep room for what it holds. rxe_queue_resize rounds the size up before it looks.',
+    rules: [{ when: /^modify_srq srq\d mask=1 /, kernel: /^= ok$/, ours: '= EINVAL', parts: true }],
+  },
+  {
     name: 'memory that cannot be read',
     why: 'ib_umem_get of 6.1 forces its way in. That of 6.12 refuses, as verbwire does.',
     rules: [{ when: /^reg_mr .* access=(0|0x4) inaccessible$/m, kernel: /^= ok$/, ours: '= EFAULT' }],
@@ -133,7 +138,7 @@ export const KNOWN = [
     name: 'the rules of windows',
     why: 'By the specification a window opens only its own range, UC can invalidate one, a queue pair does not wait for a window of type 2B, and a peer that invalidates a wrong key is refused. Soft-RoCE checks the range of the region, lacks the opcode, says EBUSY, and acknowledges.',
     rules: [
-      { when: /mw\d !rkey:range/, kernel: /^memory slot/, parts: true },
+      { when: /mw\d !rkey:range/, kernel: /^memory slot|mw\d !rkey:range.*: success/, parts: true },
       { kernel: /^wc qp\d uc \[#\d+ local_inv .*: loc_qp_op_err$/, parts: true },
       { when: /^destroy_qp .* with a window$/m, kernel: /^= EBUSY$/, ours: '= ok', parts: true },
       { kernel: /(?<=send_inv .*!key.*\]: )success.*/, ours: 'rem_access_err', parts: true },
@@ -157,6 +162,14 @@ export const KNOWN = [
     name: 'a second attempt to bind',
     why: 'A call that failed has no effect. rdma_bind_addr_dst keeps its interface, and then misjudges an address that is not ours.',
     rules: [{ when: /^rdma_.* 192\.0\.2\.77\//, kernel: /^= ENODEV$/, ours: '= EADDRNOTAVAIL' }],
+  },
+  {
+    name: 'a connection that one side has ended',
+    why: 'Its queue pair number is free at once, since a NIC that starts again repeats its numbers; cm.c keeps it until the DREP. And a DREQ that crosses ours is answered, since the program has disconnected already; cm_dreq_handler lets the peer wait.',
+    rules: [
+      { when: /^rdma_(connect|accept) .* made-up\d+/, kernel: /REJECTED status=10$/, parts: true },
+      { when: /^rdma_disconnect .*DISCONNECTED/s, ours: /^event id\d on channel\d: DISCONNECTED/, parts: true },
+    ],
   },
   {
     name: 'a request for a listener that migrates',
