@@ -47,7 +47,7 @@ async function addVerbwire(root) {
 
 async function addNode(root) {
   const node = process.execPath;
-  const advice = 'run this with a Node from nodejs.org or NodeSource';
+  const advice = 'run this with another, such as Node 20 from nodejs.org or NodeSource';
   const libraries = Array.from((await run('ldd', node)).matchAll(/^\s*(\S+) => (.*?)( \(0x\w+\))?$/gm));
   const foreign = libraries.map(([, file]) => file).filter((file) => !GLIBC.test(file) && !(file in CXX_RUNTIME));
   if (foreign.length > 0) throw new Error(`${node} is not whole, since it needs ${foreign.join(', ')}; ${advice}`);
@@ -150,14 +150,13 @@ async function pack(stage) {
   }
 }
 
-let stage;
 try {
   fs.mkdirSync(out, { recursive: true });
-  stage = fs.mkdtempSync(join(out, '.stage-'));
+  const stage = fs.mkdtempSync(join(out, '.stage-'));
+  process.on('exit', () => fs.rmSync(stage, { recursive: true, force: true }));
+  for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1));
   await pack(stage);
 } catch (error) {
   console.error(`package: ${error.message}`);
   process.exitCode = 1;
-} finally {
-  if (stage) fs.rmSync(stage, { recursive: true, force: true });
 }

@@ -7,9 +7,8 @@ import { installTestTools, missingTestTools } from './test-tools.js';
 
 process.chdir(fileURLToPath(new URL('..', import.meta.url)));
 
-const QUICK = `test/wire/ simulation/behaviours simulation/connection-manager simulation/simulator api/objects
-  api/completions api/bad-input faults/rules report/analysis mana/ring-bytes stock/verbs-rules stock/refusals
-  mlx5/direct-verbs sanitizer/verdict package/surface`.split(/\s+/);
+const QUICK = `test/wire/ simulation/behaviours simulation/connection-manager api/objects api/bad-input faults/rules
+  report/analysis mana/ring-bytes stock/verbs-rules stock/refusals sanitizer/verdict package/surface`.split(/\s+/);
 
 const isQuick = process.argv.includes('--quick');
 const wanted = process.argv.slice(2).flatMap((word) => (word === '--quick' ? QUICK : word));

@@ -223,7 +223,7 @@ test('VLANs, VXLAN, RoCEv1, CNPs, ECN, unknown opcodes and other traffic', async
     ethernet('88a8 0001 8100 6002 0800', there(send(7, 1), { tos: 3 })),
     ethernet('0800', back(ack(9, 1))),
     ethernet('0800', back(frame(0x81, 9, 0, [0, 0, 0, 0]))),
-    ethernet('0800', there(frame(0xee, 7, 77))),
+    ethernet('0800', there(frame(0x9e, 7, 77))),
     ethernet('0800', there(tunnelled, { port: 4789 })),
     ethernet('8915', Buffer.concat([words(0x60000000, (24 << 16) | 0x1b01), gids, send(3, 1)])),
     ethernet('0800', there(Buffer.alloc(40), { port: 53 })),
@@ -235,7 +235,7 @@ test('VLANs, VXLAN, RoCEv1, CNPs, ECN, unknown opcodes and other traffic', async
     '> SEND · 8 B · PSN 1',
     '< ACK · PSN 1',
     '< CNP',
-    '> unknown opcode 0xee · PSN 77',
+    '> unknown opcode 0x9e · PSN 77',
     '> SEND · 8 B · PSN 2',
   ]);
   assert.deepEqual(countsOf(connections[0]), { 'congestion signal': 2, 'unreadable packet': 1 });
