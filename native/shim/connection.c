@@ -241,6 +241,14 @@ bool catch_up(void) {
   return own.log;
 }
 
+bool give_up_page_events(void) {
+  int saved = errno;
+  const struct request request = {.kind = REQUEST_PAGE_EVENTS, .version = PROTOCOL_VERSION};
+  bool has_asked = own.log && own.log->wants_page_events && ask(&request, -1, NULL, &(struct reply){0}, &(int){0}, true) == 0;
+  errno = saved;
+  return has_asked;
+}
+
 static bool wakes_engine(struct doorbell *page) {
   if (!page->sleeping || !atomic_exchange(&page->sleeping, 0)) return false;
   eventfd_write(begin_use(own.waker), 1);

@@ -2,6 +2,7 @@
 // fork, exec and exit, and refuses write, ioctl and mmap on it: only a refused call is looked at here.
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <pthread.h>
 #include <rdma/ib_user_verbs.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
@@ -120,7 +121,9 @@ EXPORT int ioctl(int fd, unsigned long operation, ...) {
   void *argument = va_arg(rest, void *);
   va_end(rest);
   if ((uint32_t)operation == RDMA_VERBS_IOCTL && is_device(fd)) return forward(fd, REQUEST_IOCTL, argument, 0);
-  return NEXT(ioctl)(fd, operation, argument);
+  int result = NEXT(ioctl)(fd, operation, argument);
+  bool is_contested = (uint32_t)operation == UFFDIO_REGISTER && result < 0 && errno == EBUSY;
+  return is_contested && give_up_page_events() ? NEXT(ioctl)(fd, operation, argument) : result;
 }
 
 static __typeof__(&mmap) next_mmap, first_mmap;

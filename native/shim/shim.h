@@ -60,6 +60,8 @@ void describe_checkers(struct call_log *log);
 void define_delivered(const struct call_log *log);
 // Returns a descriptor, or -1 and sets errno.
 int open_page_events(void);
+// A mapping can have only one userfaultfd, and the program's comes first. False if the daemon had none. It keeps errno.
+bool give_up_page_events(void);
 
 // Call this after each poll of a completion queue. It may wait a moment, or do work for the daemon.
 void after_poll(const void *queue, bool was_empty);

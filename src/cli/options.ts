@@ -96,9 +96,14 @@ function parseExpectations(text: string, earlier: readonly string[] = []): strin
   throw new InvalidArgumentError('It must be traffic, faults, or both with a comma between.');
 }
 
+const append = (value: string, earlier: string[] = []): string[] => [...earlier, value];
+
 /** Adds the options of `VerdictOptions`. */
 export const withVerdictOptions = (command: Command): Command =>
   command
+    .option('--sanitize', 'report misuse that a card would punish, and exit with 66 if there was any')
+    .option('--suppress <rule>', 'silence findings: KIND, or KIND:NAME with a function or library; repeatable', append)
+    .option('--suppressions <file>', 'a file with such a rule on each line; repeatable', append)
     .option('--summary <file>', 'write what the run did as JSON, however its program ends')
     .option(
       '--expect <what>',

@@ -1,9 +1,9 @@
+import { printable } from '../model/text.js';
+
+export { printable };
+
 /** What a shell reports of a program that SIGPIPE ended. */
 const BROKEN_PIPE_STATUS = 141;
-
-/** Escapes control characters, so that outside text cannot control the terminal. */
-export const printable = (text: string): string =>
-  text.replace(/\p{Cc}/gu, (character) => `\\x${character.charCodeAt(0).toString(16).padStart(2, '0')}`);
 
 /** One line, but for the frames of a stack trace. */
 export function warn(text: string): void {

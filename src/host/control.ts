@@ -2,6 +2,7 @@
 
 import { closeSync, fstatSync, readFileSync, readSync, writeFileSync } from 'node:fs';
 import type { Fault, FaultCommand } from '../model/faults.js';
+import type { Finding } from '../model/finding.js';
 import type { Gid } from '../model/gid.js';
 import type { FaultCount } from '../nic/faults/trigger.js';
 import type { CallSite, SignaledThread } from '../nic/observation/trace.js';
@@ -54,6 +55,7 @@ export interface RunRequest {
   readonly explain?: boolean;
   /** For a sweep: its programs tell the stack of each call and of a crash, and `trace` asks for them. */
   readonly stacks?: boolean;
+  readonly sanitize?: boolean;
   /** The run is refused if a NIC cannot have its UDP port. */
   readonly needsPort?: boolean;
 }
@@ -120,7 +122,10 @@ export type ControlMessage =
   | { type: 'refused'; text: string }
   /** The run has been given a rule since it began, so it has counts to report. */
   | { type: 'has-faults' }
-  | { type: 'ended'; report: RunReport; hasShuffled: boolean }
+  /** Its frames have no functions yet. */
+  | { type: 'finding'; finding: Finding }
+  /** `counts` are those of the findings, in their order. */
+  | { type: 'ended'; report: RunReport; hasShuffled: boolean; counts?: number[] }
   | { type: 'warning'; text: string };
 
 export const isControl = (data: Buffer): boolean => data[0] === '{'.charCodeAt(0);

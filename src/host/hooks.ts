@@ -20,8 +20,8 @@ export const enum ContextAt {
 /** The place of `wr_start` in `struct ibv_qp_ex`. */
 export const START_REQUESTS_AT = 320;
 
-/** The place of `start_poll` in `struct ibv_cq_ex`. `next_poll` follows it. */
-const START_POLL_AT = 144;
+/** Places in `struct ibv_cq_ex`. */
+const [START_POLL_AT, NEXT_POLL_AT] = [144, 152];
 const LOWEST_ADDRESS = 65_536;
 
 /** The shim ignores the bits of a hook's effects from here on. They say in a report which function has failed. */
@@ -44,6 +44,12 @@ const LOGGED: Record<number, HookEffect | undefined> = {
   [ContextAt.PostReceive]: HookEffect.LogReceives,
 };
 
+const LOGGED_POLLS: Record<number, HookEffect | undefined> = {
+  [ContextAt.PollCq]: HookEffect.LogPoll,
+  [START_POLL_AT]: HookEffect.LogCurrent,
+  [NEXT_POLL_AT]: HookEffect.LogCurrent,
+};
+
 /** Whether every way to post is wrapped, also those that need no help to reach the device. */
 export const watchesPosts = ({ client }: Call): boolean => client.run.isExplaining || client.log !== undefined;
 
@@ -55,7 +61,7 @@ function hookObject(call: Call, object: number, hooks: Hooks): void {
   for (const [place, hook] of Object.entries(hooks)) {
     const at = Number(place);
     const reports = call.client.run.isExplaining ? HookEffect.Report | (at << PLACE_SHIFT) : 0;
-    const logs = (call.client.log && LOGGED[at]) ?? 0;
+    const logs = (call.client.log && (LOGGED[at] ?? (call.client.memory.checks && LOGGED_POLLS[at]))) ?? 0;
     call.hooks.push(
       HOOK.encode({ ...hook, effects: Number(hook.effects ?? 0) | reports | logs, pointer: object + at }),
     );
@@ -72,7 +78,10 @@ export function hookPollsOf(call: Call, cq: bigint): void {
   const functions = call.client.memory.read(Number(cq) + START_POLL_AT, 16);
   // Before rdma-core 33, rxe's provider keeps a pointer and a lock there.
   if (functions.readBigUInt64LE(8) < LOWEST_ADDRESS) return;
-  hookObject(call, Number(cq), { [START_POLL_AT]: { effects: HookEffect.StartPoll } });
+  hookObject(call, Number(cq), {
+    [START_POLL_AT]: { effects: HookEffect.StartPoll },
+    ...(call.client.memory.checks && { [NEXT_POLL_AT]: {} }),
+  });
 }
 
 /**

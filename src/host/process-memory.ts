@@ -5,6 +5,7 @@ import { AS_PROTECTED, copyNow, memoryFiles, spaceOfMemoryFile } from '../os/cop
 import { closeAll } from '../os/local-socket.js';
 import { firstReadableAddress, isMapped } from '../os/mappings.js';
 import { addressOf } from '../os/memory.js';
+import type { ProcessChecks } from './sanitizer/process-checks.js';
 
 const probe = new Uint8Array(1);
 
@@ -29,6 +30,10 @@ class PagedMemory implements AddressSpace {
     return this.memory.isReachable;
   }
 
+  get checks(): ProcessChecks | undefined {
+    return this.memory.checks;
+  }
+
   hasEnded(): boolean {
     return this.memory.hasEnded();
   }
@@ -37,9 +42,11 @@ class PagedMemory implements AddressSpace {
 /** A client's memory. It is reached by its process id where the kernel allows that, and else through /proc/PID/mem. */
 export class ProcessMemory implements AddressSpace {
   isReachable = true;
+  /** Absent unless its run is sanitized. */
+  checks: ProcessChecks | undefined = undefined;
   readonly onDemand: AddressSpace = new PagedMemory(this);
   /** Those of the call under way: how far each has come, or its result. */
-  private readonly checks = new Map<string, Generator<void, boolean> | boolean>();
+  private readonly mappedChecks = new Map<string, Generator<void, boolean> | boolean>();
 
   private constructor(
     public id: number,
@@ -76,6 +83,7 @@ export class ProcessMemory implements AddressSpace {
     const { length } = data;
     if (!copyNow(OWN_SPACE, addressOf(data), this.id, address, length))
       throw fault(address, length, 'cannot be written');
+    this.checks?.onDelivered(address, length);
   }
 
   /** Refuses what the kernel could not pin. From then on, copies reach the process's pages whatever their protection. */
@@ -86,10 +94,10 @@ export class ProcessMemory implements AddressSpace {
     const isBacked = (at: number): boolean => copyNow(file, at, OWN_SPACE, addressOf(probe), probe.length);
     if (this.fds.length === 0) return;
     const name = `${address} ${length} ${forWriting}`;
-    let check = this.checks.get(name) ?? isMapped(this.fds[0], address, address + length, forWriting, isBacked);
+    let check = this.mappedChecks.get(name) ?? isMapped(this.fds[0], address, address + length, forWriting, isBacked);
     for (let left = MAPPINGS_PER_TURN; left > 0 && typeof check === 'object'; left--)
       check = check.next().value ?? check;
-    this.checks.set(name, check);
+    this.mappedChecks.set(name, check);
     if (typeof check === 'object') throw new Unfinished();
     if (check) return;
     throw fault(
@@ -100,7 +108,7 @@ export class ProcessMemory implements AddressSpace {
   }
 
   endCall(): void {
-    this.checks.clear();
+    this.mappedChecks.clear();
   }
 
   /** A dying process loses its memory a moment before its descriptors. Then no page of it can be read. */
@@ -118,6 +126,7 @@ export class ProcessMemory implements AddressSpace {
 
   close(): void {
     this.isReachable = false;
+    this.checks?.close();
     this.forgetFile();
     closeAll(this.fds);
   }

@@ -37,7 +37,10 @@ export const enum RequestKind {
   AwaitNetlink,
   /** The reply comes once the call log has been read. */
   CatchUp,
-  /** It brings a userfaultfd of the process, or has in `length` the errno with which that was refused. */
+  /**
+   * It brings a userfaultfd of the process, or has in `length` the errno with which that was refused. With neither,
+   * the program wants a mapping for a userfaultfd of its own.
+   */
   PageEvents,
   /** The thread `address` has got the signal `length`. With 0, the program has dealt with its last one. */
   Signal,

@@ -1,6 +1,20 @@
 /** What can stand behind a key. */
 import type { Extents } from './extents.js';
 
+/** What other checkers in a sanitized process know, and must be told. */
+export interface MemoryChecks {
+  /** The first address of a range that lies in freed heap memory. */
+  firstFreed(address: number, length: number): number | undefined;
+  /** Whether valgrind runs it, which must hear of each byte that the NIC writes. */
+  readonly wantsDeliveries: boolean;
+  onDelivered(address: number, length: number): void;
+}
+
+/** The pages that a card would hold since a registration. */
+export interface PinnedPages {
+  isReplaced(address: number, length: number): boolean;
+}
+
 export interface AddressSpace {
   /** What `os/copy` knows it by. */
   readonly id: number;
@@ -8,6 +22,8 @@ export interface AddressSpace {
   readonly isReachable: boolean;
   /** Whether it was a process's that has ended. It is slow, and asked only after an error. */
   hasEnded?(): boolean;
+  /** The same object for all spaces of one process. */
+  readonly checks?: MemoryChecks;
   /** For a space whose addresses are not those of `id`, such as a guest's: adds where a range lies now, if it does. */
   translate?(address: number, length: number, into: Extents | undefined): boolean;
 }
@@ -20,6 +36,8 @@ export interface Segment {
 export interface DirectMemory {
   readonly space: AddressSpace;
   readonly segments: readonly Segment[];
+  /** In a sanitized run. */
+  readonly pinned?: PinnedPages;
 }
 
 /** `length` bytes of another region. Each repetition finds them `stride` bytes further on. */
@@ -45,6 +63,8 @@ export interface Layout {
   readonly depth: number;
   /** Adds a range within `length` to `into`, or without that only looks. False if some of it has gone. */
   gather(offset: number, length: number, into: Extents | undefined): boolean;
+  /** Its region has been destroyed, invalidated or given other memory. */
+  release?(): void;
 }
 
 export type Mapping = (DirectMemory | IndirectMemory) & {

@@ -6,6 +6,10 @@ export const hex = (value: number | bigint): string =>
 
 export const describeRange = (address: bigint, length: number): string => `${length} bytes at ${hex(address)}`;
 
+/** Escapes control characters, so that outside text cannot control the terminal. */
+export const printable = (text: string): string =>
+  text.replace(/\p{Cc}/gu, (character) => `\\x${character.charCodeAt(0).toString(16).padStart(2, '0')}`);
+
 const ACCESS_NAMES = [
   [Access.LocalWrite, 'local write'],
   [Access.RemoteWrite, 'remote write'],

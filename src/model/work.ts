@@ -108,6 +108,8 @@ export class ScatterList {
   length = 0;
   /** The call that posted its request, if the run wants stacks and the program has not written the entry by hand. */
   postedAt: Stack | undefined = undefined;
+  /** The sanitizer's record of its request. */
+  request: object | undefined = undefined;
 
   copy(other: ScatterList): void {
     this.clear();
@@ -118,6 +120,7 @@ export class ScatterList {
       element.isInline = isInline;
     }
     this.postedAt = other.postedAt;
+    this.request = other.request;
   }
 
   clear(): void {

@@ -27,6 +27,7 @@ import { TRANSPORTS } from './queues/transports.js';
 import { ProtectionDomain, Quota } from './resources.js';
 import { Router } from './routes/router.js';
 import type { Run } from './run.js';
+import { CqChecks } from './sanitizer/cq-checks.js';
 import type { ReceiveSource } from './seam.js';
 
 /** The numbers below are kept for management, as on other RoCE devices. */
@@ -123,7 +124,8 @@ export class Nic {
   }
 
   createCq(request: CqRequest): CompletionQueue {
-    return new CompletionQueue(this.quotas.cq, request);
+    const { sanitizer, callStack } = request.run.group;
+    return new CompletionQueue(this.quotas.cq, request, sanitizer && new CqChecks(sanitizer, this, callStack));
   }
 
   createSrq(pd: ProtectionDomain, source: ReceiveSource, onEvent: EventListener, xrc?: XrcBinding): SharedReceiveQueue {

@@ -11,6 +11,7 @@ import type { Trace } from './observation/trace.js';
 import { Usage } from './observation/usage.js';
 import { Owner } from './owner.js';
 import type { Run } from './run.js';
+import { type FindingListener, Sanitizer } from './sanitizer/sanitizer.js';
 
 export interface RunSettings {
   /** Behave as the least forgiving hardware does. */
@@ -21,6 +22,8 @@ export interface RunSettings {
   readonly capture?: Capture;
   /** Its programs tell the stack of each call. */
   readonly stacks?: boolean;
+  /** Gets the misuse that the sanitizer finds. It implies `stacks`. */
+  readonly sanitize?: FindingListener;
   /** Gets one line for each error completion, refused call and dropped packet. */
   readonly explain?: (line: string) => void;
   /** Gets the one line that is worth saying unasked: that the NIC's address cannot serve the program. */
@@ -47,6 +50,7 @@ export class RunGroup {
   readonly passed = new PassedPackets();
   readonly usage = new Usage();
   wantsStacks = false;
+  sanitizer: Sanitizer | undefined = undefined;
   /** That of the command that is being carried out. A request has its own, in `list.postedAt`. */
   callStack: Stack | undefined = undefined;
   private explainer: Explainer | undefined = undefined;
@@ -59,7 +63,8 @@ export class RunGroup {
     group.strict = strict;
     group.orderSeeds = seededRandom(~seed);
     group.link = link;
-    group.wantsStacks = settings.stacks === true;
+    group.sanitizer = settings.sanitize && new Sanitizer(settings.sanitize);
+    group.wantsStacks = settings.stacks === true || settings.sanitize !== undefined;
     group.rules = new RuleSet(group.members, timers, seed);
     group.capture = capture;
     group.captured = capture?.file.closed;

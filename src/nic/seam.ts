@@ -2,10 +2,12 @@
  * What an adapter gives the NIC. The NIC pulls: it reads requests when it can use them, and calls `publish` once for
  * each batch, after the batch's copies are done. A ring may be hostile, so a source copies an entry before checking it.
  */
+
 import type { StatusDetail } from '../model/codes.js';
 import type { FrameReport } from '../model/frame-flags.js';
 import type { Gid } from '../model/gid.js';
 import type { RingDump } from '../model/ring-dump.js';
+import type { Stack } from '../model/stack.js';
 import type { ReceiveWork, SendWork, Word64, WorkCompletion } from '../model/work.js';
 import type { Psn } from '../wire/psn.js';
 
@@ -44,6 +46,8 @@ export interface DeviceCompletion extends WorkCompletion, Readonly<FrameReport> 
   readonly report?: object;
   /** Of a send's last packet. */
   readonly lastPsn: Psn;
+  /** Where its request was posted, if that is known. */
+  readonly postedAt?: Stack;
   /** Of a datagram that was received. */
   readonly source: Gid;
   readonly detail: StatusDetail;
@@ -52,6 +56,8 @@ export interface DeviceCompletion extends WorkCompletion, Readonly<FrameReport> 
 }
 
 export interface CompletionSink extends Dumpable {
+  /** How many completions fit, if its driver says too little of what it has read for `write` to find it full. */
+  readonly blindCapacity?: number;
   /** False if the ring is full. */
   write(completion: DeviceCompletion): boolean;
   /** Shows the driver what was written. */

@@ -13,6 +13,9 @@ const ELF_MAGIC = '\x7fELF';
 const ELF_64_BITS = 2;
 const PT_LOAD = 1;
 const PT_INTERP = 3;
+const [SHT_SYMTAB, SHT_DYNSYM] = [2, 11];
+const [SECTION_BYTES, SYMBOL_BYTES] = [64, 24];
+const LARGEST_TABLE = 64 << 20;
 /** The program headers and the loader's name lie at the start of a file. */
 const HEAD_BYTES = 65_536;
 
@@ -87,6 +90,31 @@ export function addressInFile(path: string, offset: number): number {
     if (offset >= start && offset < start + length) return offset - start + address;
   }
   return offset;
+}
+
+/** Where the functions lie that a stripped ELF file exports. Nothing if it has the table of all its symbols. */
+export function exportedRanges(path: string): { start: number; end: number }[] | undefined {
+  const fd = openSync(path, 'r');
+  const read = (at: bigint, length: number): Buffer => {
+    const data = Buffer.alloc(Math.min(length, LARGEST_TABLE));
+    return data.subarray(0, readSync(fd, data, 0, data.length, at));
+  };
+  const rowsOf = (table: Buffer, bytes: number): Buffer[] =>
+    Array.from({ length: Math.floor(table.length / bytes) }, (_, index) => table.subarray(index * bytes));
+  try {
+    const head = read(0n, SECTION_BYTES);
+    const sections = rowsOf(read(head.readBigUInt64LE(40), head.readUInt16LE(60) * SECTION_BYTES), SECTION_BYTES);
+    const [all, exported] = [SHT_SYMTAB, SHT_DYNSYM].map((type) =>
+      sections.find((row) => row.readUInt32LE(4) === type),
+    );
+    if (all || !exported) return undefined;
+    return rowsOf(read(exported.readBigUInt64LE(24), exported.readUInt32LE(32)), SYMBOL_BYTES).map((symbol) => {
+      const start = Number(symbol.readBigUInt64LE(8));
+      return { start, end: start + Number(symbol.readBigUInt64LE(16)) };
+    });
+  } finally {
+    closeSync(fd);
+  }
 }
 
 export function readExecutable(path: string): Executable {

@@ -12,10 +12,17 @@ const QUERY = new Struct('procmap_query', {
   query_addr: pointer,
   vma_start: pointer,
   vma_end: pointer,
-  _rest: bytes(64),
+  vma_flags: u64,
+  vma_page_size: u64,
+  vma_offset: pointer,
+  inode: u64,
+  device: u64,
+  _rest: bytes(24),
 });
 const READABLE = 1;
 const WRITABLE = 2;
+const SHARED = 8n;
+const OR_NEXT = 0x10;
 
 const chunk = Buffer.alloc(16_384);
 
@@ -107,4 +114,44 @@ export function codeMappings(maps: number): CodeMapping[] {
   } catch {
     return [];
   }
+}
+
+/** One line of the list. */
+export interface AreaOfMemory {
+  readonly start: number;
+  readonly end: number;
+  /** Its device and inode, if it is mapped as shared. */
+  readonly sharedFile: string | undefined;
+  /** Of `start`, in the file. */
+  readonly offset: number;
+}
+
+function listedAreasIn(maps: number, from: number, to: number): AreaOfMemory[] {
+  const areas: AreaOfMemory[] = [];
+  for (const line of linesOf(maps)) {
+    const [first, last, offset, device, inode] = line.replace(/^(\w+)-(\w+) \S+/, '$1 $2').split(' ', 5);
+    const [start, end] = [first, last].map((digits) => Number.parseInt(digits, 16));
+    if (start >= to) break;
+    const sharedFile = /^\S+ ...s/.test(line) ? `${device} ${inode}` : undefined;
+    if (end > from) areas.push({ start, end, sharedFile, offset: Number.parseInt(offset, 16) });
+  }
+  return areas;
+}
+
+/** The whole of each mapping that a range touches. There are none once the process has ended. */
+export function areasIn(maps: number, from: number, to: number): AreaOfMemory[] {
+  const areas: AreaOfMemory[] = [];
+  try {
+    for (let at = from; at < to; at = areas[areas.length - 1].end) {
+      const query = QUERY.encode({ size: QUERY.size, query_flags: OR_NEXT, query_addr: at });
+      const result = trySyscall('ioctl', maps, PROCMAP_QUERY, query);
+      if (result < 0) return result === -constants.errno.ENOENT ? areas : listedAreasIn(maps, from, to);
+      const { vma_start: start, vma_end: end, vma_flags, vma_offset: offset, inode, device } = QUERY.read(query);
+      if (start >= to) break;
+      areas.push({ start, end, sharedFile: vma_flags & SHARED ? `${device} ${inode}` : undefined, offset });
+    }
+  } catch {
+    // The process has been reaped.
+  }
+  return areas;
 }

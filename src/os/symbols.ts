@@ -1,7 +1,7 @@
 /** Finds the function, file and line of frames, with binutils' `addr2line`. */
 import { spawnSync } from 'node:child_process';
 import { statSync } from 'node:fs';
-import { addressInFile } from './executable.js';
+import { addressInFile, exportedRanges } from './executable.js';
 
 /** A return address, as an offset in a file. */
 interface Place {
@@ -44,18 +44,20 @@ export class Symbolizer {
   }
 
   private lookUp(path: string, offsets: readonly number[]): Source[][] {
-    let addresses: string[];
+    let addresses: number[];
+    let exported: ReturnType<typeof exportedRanges>;
     try {
       if (!path.startsWith('/') || !statSync(path).isFile()) return [];
       // A return address lies just past its call, and so perhaps in the next line.
-      addresses = offsets.map((offset) => `0x${addressInFile(path, offset - 1).toString(16)}`);
+      addresses = offsets.map((offset) => addressInFile(path, offset - 1));
+      exported = exportedRanges(path);
     } catch {
       return [];
     }
     const flags = ['--addresses', '--functions', '--inlines', '--demangle', '--exe', path];
     // What was preloaded for the program has no business there, and no server is asked for symbols.
     const env = { PATH: process.env.PATH, VERBWIRE_HANDOVER: String(process.pid) };
-    const { stdout, error } = spawnSync('addr2line', [...flags, ...addresses], {
+    const { stdout, error } = spawnSync('addr2line', [...flags, ...addresses.map((address) => address.toString(16))], {
       encoding: 'utf8',
       env,
       timeout: LONGEST_MS,
@@ -67,6 +69,13 @@ export class Symbolizer {
       return [];
     }
     const answers = stdout.split(/^0x[\da-f]+\n/m).slice(1);
-    return answers.map((text) => [...text.matchAll(/(.*)\n(.*)\n/g)].map(([, name, place]) => sourceOf(name, place)));
+    // In a stripped file addr2line names the nearest export, even if the address lies past its end.
+    const isNamedRightly = (address: number): boolean =>
+      exported?.some(({ start, end }) => address >= start && address < end) ?? true;
+    return answers.map((text, index) =>
+      [...text.matchAll(/(.*)\n(.*)\n/g)]
+        .map(([, name, place]) => sourceOf(name, place))
+        .map((source) => (source.line !== undefined || isNamedRightly(addresses[index]) ? source : {})),
+    );
   }
 }

@@ -102,6 +102,10 @@ export class EfaCq extends CompletionRing {
   }
 
   /** The doorbell may lag by any number, since a poll that drains the queue does not ring it. So no overrun can be seen. */
+  get blindCapacity(): number {
+    return this.queue.entries;
+  }
+
   override write(completion: DeviceCompletion): boolean {
     count(this.nic.counters, completion);
     return super.write(completion);

@@ -69,6 +69,10 @@ export class CompletionWriter implements CompletionSink {
     this.entries = queue.size / CqeAt.End;
   }
 
+  get blindCapacity(): number | undefined {
+    return this.consumed === undefined ? this.entries : undefined;
+  }
+
   hasRoom(): boolean {
     return this.consumed === undefined || ((this.written - this.consumed) | 0) !== this.entries;
   }

@@ -1,6 +1,7 @@
 import { randomInt } from 'node:crypto';
 import { closeSync, fstatSync } from 'node:fs';
 import { Fifo } from '../../model/collections.js';
+import type { Finding } from '../../model/finding.js';
 import type { Gid } from '../../model/gid.js';
 import { Aim } from '../../nic/faults/aim.js';
 import { parseFaults } from '../../nic/faults/rules.js';
@@ -130,8 +131,10 @@ export class ControlSession {
       else if (fd !== undefined) closeSync(fd);
     } else if (type === 'end') {
       const report = { ...this.run.usage.report(), faults: this.run.end() };
-      const { hasShuffled } = this.run;
-      Promise.resolve(this.run.captured).then(() => this.tell({ type: 'ended', report, hasShuffled }));
+      const { hasShuffled, sanitizer } = this.run;
+      Promise.resolve(this.run.captured).then(() =>
+        this.tell({ type: 'ended', report, hasShuffled, counts: sanitizer?.counts }),
+      );
     } else if (type === 'stat' || type === 'dump') {
       const { teardown, inspection } = this.daemon;
       teardown.afterwards(() => inspection.add(this.sendSnapshot(type)));
@@ -172,7 +175,9 @@ export class ControlSession {
     const file = takeFile('capture');
     const capture = file === undefined ? undefined : new Capture(file, timers.clock, Date.now(), warn);
     const explain = request.explain ? warn : undefined;
-    this.run = RunGroup.begin(timers, { link, seed, strict, stacks, capture, explain, advise: warn });
+    const onFinding = (finding: Finding): void => this.tell({ type: 'finding', finding });
+    const sanitize = request.sanitize ? { onFinding, warn } : undefined;
+    this.run = RunGroup.begin(timers, { link, seed, strict, stacks, sanitize, capture, explain, advise: warn });
     if (stacks) this.run.trace = new Trace();
     this.run.wantsStacks ||= faults.some(({ stack }) => stack !== undefined);
     const entries = parts.map(({ runId, devices, tree, hostName }) => {

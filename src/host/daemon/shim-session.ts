@@ -20,6 +20,7 @@ import { checkDescriptorsLeft, describeShortage } from '../daemon-limits.js';
 import { devicesOf, type RunDevice } from '../devices.js';
 import { Doorbell } from '../doorbell.js';
 import { ProcessMemory, Unfinished } from '../process-memory.js';
+import { ProcessChecks } from '../sanitizer/process-checks.js';
 import { PROTOCOL_VERSION, REPLY, REQUEST, ReplyAction, RequestKind } from '../shim-protocol.js';
 import { CallLog } from '../stacks/call-log.js';
 import type { Daemon } from './daemon.js';
@@ -68,9 +69,7 @@ export class ShimSession {
     };
     let reply: Reply;
     try {
-      reply = this.client
-        ? this.serve(this.client, readRequest(message), pass, message.fds[0])
-        : this.serveHello(message);
+      reply = this.client ? this.serve(this.client, readRequest(message), pass, message.fds) : this.serveHello(message);
     } catch (error) {
       if (error instanceof Unfinished) {
         setImmediate(() => this.answer(message));
@@ -81,6 +80,7 @@ export class ShimSession {
       if (this.client) this.client.run.callStack = undefined;
     }
     this.client?.memory.endCall();
+    this.client?.memory.checks?.tellDelivered();
     this.socket.send(REPLY.encode(reply), reply.fds);
     closeAll([...passedFds, ...message.fds]);
     this.daemon.runEngine();
@@ -125,6 +125,7 @@ export class ShimSession {
     const run = devices[0].run.group;
     const log = run.wantsStacks ? new CallLog(memory.maps) : undefined;
     if (run.trace) log?.watchSignals();
+    if (log && run.sanitizer) memory.checks = new ProcessChecks(run.sanitizer, memory, log);
     const doorbell = new Doorbell(this.daemon.scheduler.onWake, log);
     const poller = this.daemon.scheduler.pollers.add(memory.id, doorbell);
     // They are the memory's to close now.
@@ -142,7 +143,8 @@ export class ShimSession {
     return withDefaultSettings(daemon.trees.devicesOf(runId) ?? devicesOf(daemon.familyNamed(undefined), [nic]));
   }
 
-  private serve(client: Client, request: Request, pass: (fd: number) => number[], lent?: number): Reply {
+  /** `fds` have come with the request, and are closed afterwards. */
+  private serve(client: Client, request: Request, pass: (fd: number) => number[], fds: number[]): Reply {
     client.run.caller = client.owner;
     const passFile = ({ pipe }: OpenFile): number[] => pass(pipe.takeReadEnd());
     client.log?.drain();
@@ -158,11 +160,14 @@ export class ShimSession {
       case RequestKind.Signal:
         noteSignal(client, request.address, request.length);
         return {};
+      case RequestKind.PageEvents:
+        client.memory.checks?.onPageEvents(fds.shift(), request.length);
+        return {};
       case RequestKind.AwaitNetlink:
       case RequestKind.CatchUp:
         return {};
       default:
-        return this.serveOnFile(client, request, passFile, lent);
+        return this.serveOnFile(client, request, passFile, fds[0]);
     }
   }
 

@@ -68,12 +68,19 @@ function environmentFor({ root, entries }: LaunchedRun): NodeJS.ProcessEnv {
   };
 }
 
-function serveMessages(run: LaunchedRun, { manifests, adapter }: LaunchOptions, obstacles: ObstacleWarnings): void {
+function serveMessages(
+  run: LaunchedRun,
+  { manifests, adapter }: LaunchOptions,
+  obstacles: ObstacleWarnings,
+  verdict: Verdict,
+): void {
   const contexts = new OpenContexts();
   run.onMessage = (message) => {
     if (message === undefined) {
       void loadAdapter(manifests, adapter).then((family) => contexts.failAll(family));
       rmSync(run.root, { recursive: true, force: true });
+    } else if (message.type === 'finding') {
+      verdict.onFinding(message.finding);
     } else if (message.type === 'context' && message.fds.length >= 2) {
       contexts.add(message.node, message.fds);
     } else {
@@ -115,7 +122,7 @@ export async function launch(options: LaunchOptions): Promise<Outcome> {
   }
   const obstacles = new ObstacleWarnings(options.warn);
   obstacles.considerCommand(options.command);
-  serveMessages(run, options, obstacles);
+  serveMessages(run, options, obstacles, verdict);
   await cluster?.open(run.entries.map(variablesFor));
   verdict.begin();
   holdSignals();
@@ -131,5 +138,6 @@ export async function launch(options: LaunchOptions): Promise<Outcome> {
   // A signal that has ended the program may come again, and must not cost the summary.
   if (options.summary === undefined) forwardSignalsTo(0);
   else holdSignals();
-  return verdict.conclude(outcome, await run.end(verdict.needsReport));
+  const report = await run.end(verdict.needsReport);
+  return verdict.conclude(outcome, report, run.counts);
 }

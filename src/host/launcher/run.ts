@@ -30,6 +30,7 @@ export interface RunOptions extends UplinkOptions {
   readonly explain?: boolean;
   /** Its programs tell the stack of each call. */
   readonly stacks?: boolean;
+  readonly sanitize?: boolean;
   warn(text: string): void;
 }
 
@@ -41,6 +42,8 @@ export const needsPort = ({ addresses, link }: Pick<RunOptions, 'addresses' | 'l
 export class LaunchedRun {
   /** Gets each message but warnings, and nothing once the daemon has died. */
   onMessage: (message: Delivery | undefined) => void = (message) => closeAll(message?.fds ?? []);
+  /** Those of the findings, once the run has ended. */
+  counts: readonly number[] | undefined = undefined;
   private onEnded: (() => void) | undefined = undefined;
   private hasDied = false;
   private report: RunReport | undefined = undefined;
@@ -71,12 +74,24 @@ export class LaunchedRun {
       strict,
       explain,
       stacks,
+      sanitize,
     } = options;
     checkAddresses(addresses);
     parseFaults(faults);
     const files = openUplink(options);
     if (capture !== undefined) files.capture = openCaptureFile(capture);
-    const request = { hosts, adapter, link, faults, seed, strict, explain, stacks, needsPort: needsPort(options) };
+    const request = {
+      hosts,
+      adapter,
+      link,
+      faults,
+      seed,
+      strict,
+      explain,
+      stacks,
+      sanitize,
+      needsPort: needsPort(options),
+    };
     const { connection, run, root, entries, linkProblem, limits } = await beginRun(addresses, request, files).finally(
       () => closeAll(Object.values(files)),
     );
@@ -108,6 +123,7 @@ export class LaunchedRun {
       this.hasLiveFaults = true;
     } else if (message?.type === 'ended') {
       this.report = message.report;
+      this.counts = message.counts;
       for (const line of describeCounts(message.report.faults, seed)) warn(line);
       if (message.hasShuffled) warn(`SRD was reordered by --seed ${seed}`);
       this.onEnded?.();

@@ -1,10 +1,20 @@
 import { constants } from 'node:os';
+import { CompletionOpcode } from '../../model/codes.js';
 import type { Stack } from '../../model/stack.js';
 import type { PostedReceives } from '../../nic/observation/posts.js';
+import { type CqChecks, RECEIVE_OPCODES } from '../../nic/sanitizer/cq-checks.js';
 import { trySyscall } from '../../os/addon.js';
 import { SharedMemory, unmap } from '../../os/memory.js';
 import { SleepFlag } from '../../os/sleep-flag.js';
-import { CRASH_SIGNALS, HALT_SIGNAL, LOG_RECORDS, LogWord, RecordKind, RecordWord } from '../shim-protocol.js';
+import {
+  CRASH_SIGNALS,
+  HALT_SIGNAL,
+  LOG_RECORDS,
+  LogWord,
+  RECORD_COMPLETIONS,
+  RecordKind,
+  RecordWord,
+} from '../shim-protocol.js';
 import { StackTable } from './stack-table.js';
 
 const FUTEX_WAKE = 1;
@@ -17,6 +27,7 @@ const SPIN_NANOSECONDS = 20_000;
 export interface LoggedQueue {
   readonly sends?: { onPosting(stack: Stack): void; onPosted(hasFailed: boolean, stack: Stack): void };
   readonly receives?: PostedReceives;
+  readonly polls?: CqChecks;
 }
 
 /** Where a process's shim tells of each call's stack, and of the calls that need no command. */
@@ -37,6 +48,8 @@ export class CallLog {
   constructor(maps: number | undefined) {
     this.stacks = new StackTable(maps);
     this.words[LogWord.SpinNanoseconds] = SPIN_NANOSECONDS;
+    this.words[LogWord.FirstIgnoredOpcode] = CompletionOpcode.Receive;
+    this.words[LogWord.IgnoredOpcodes] = RECEIVE_OPCODES;
   }
 
   get hasUnread(): boolean {
@@ -78,16 +91,31 @@ export class CallLog {
       const at = placeOf(this.done);
       if (words[at + RecordWord.Kind] === RecordKind.Posted)
         this.queueOf(at)?.sends?.onPosted(words[at + RecordWord.Count] !== 0, this.stackOf(at));
+      else if (words[at + RecordWord.Kind] === RecordKind.Polled) this.readPolled(at);
     }
     Atomics.store(words, LogWord.Read, this.done);
     if (this.asleep.take()) trySyscall('futex', words.subarray(LogWord.Read), FUTEX_WAKE, ALL_THREADS);
     return true;
   }
 
+  /** Polls that bring only receives are not logged until this is called. */
+  logReceivePolls(): void {
+    this.words[LogWord.IgnoredOpcodes] = 0;
+  }
+
   close(): void {
     this.queues.clear();
     this.memory.close();
     unmap(this.mapping);
+  }
+
+  private readPolled(at: number): void {
+    const { words } = this;
+    const polls = this.queueOf(at)?.polls;
+    const stack = polls && this.stackOf(at);
+    const first = at + RecordWord.Completions;
+    const end = first + 3 * Math.min(words[at + RecordWord.Count], RECORD_COMPLETIONS);
+    for (let word = first; word < end; word += 3) polls?.onPolled(words[word], words[word + 1], words[word + 2], stack);
   }
 
   /** A count that cannot be true brings no records. */

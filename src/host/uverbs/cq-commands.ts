@@ -1,5 +1,7 @@
 import { checkRange } from '../../model/errors.js';
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
+import { ACKNOWLEDGED, checkAcknowledged } from '../sanitizer/unacked-events.js';
+import { logCq } from '../stacks/logged-queues.js';
 import {
   ARM_CQ,
   COMPLETION_EVENT,
@@ -25,8 +27,10 @@ export function addCq(
   notifications = events,
   channel?: CompletionChannel,
 ): number {
+  const unlog = logCq(context.opener, events.tag, device.cq);
   const destroy = (): void => {
     device.destroy();
+    unlog?.();
     context.directory.delete(device);
     context.onCqDestroyed?.(device);
   };
@@ -83,12 +87,21 @@ export const CQ_COMMANDS: Handlers = {
   },
 
   [CommandCode.DestroyCq](context, command) {
-    const { events, notifications, channel } = context.cqs.destroy(
-      command.read(RESPONSE_AND_HANDLE, DESTROYED_CQ).handle,
-    );
+    const { handle } = command.read(RESPONSE_AND_HANDLE, DESTROYED_CQ);
+    const { device, events, notifications, channel } = context.cqs.get(handle);
+    const withdrawNotices = (): number => channel?.withdraw(notifications) ?? 0;
+    const withdrawEvents = (): number => context.withdrawEvents(events);
+    const [notices, others] =
+      device.cq.users > 0
+        ? []
+        : [
+            checkAcknowledged(command.call, notifications, ACKNOWLEDGED.completions, withdrawNotices),
+            checkAcknowledged(command.call, events, ACKNOWLEDGED.cq, withdrawEvents),
+          ];
+    context.cqs.destroy(handle);
     command.respond(DESTROYED_CQ, {
-      comp_events_reported: channel?.withdraw(notifications),
-      async_events_reported: context.withdrawEvents(events),
+      comp_events_reported: notices ?? withdrawNotices(),
+      async_events_reported: others ?? withdrawEvents(),
     });
   },
 };

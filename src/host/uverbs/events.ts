@@ -44,7 +44,8 @@ export class EventFile implements OpenFile {
     this.overflow = records.filter((record) => record.readBigUInt64LE() !== source.tag);
     const withdrawn = records.length - this.overflow.length;
     this.flush();
-    return Math.max(0, source.posted - withdrawn);
+    source.posted = Math.max(0, source.posted - withdrawn);
+    return source.posted;
   }
 
   close(): undefined {

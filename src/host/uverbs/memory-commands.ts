@@ -64,7 +64,8 @@ function mappingOf(family: Family, memory: ProcessMemory, registration: Registra
     throw invalid(`a region of ${wanted} bytes is too large, or leaves the address space`);
   if (!isOnDemand) memory.checkMapped(start, length || 1, (access & (Access.LocalWrite | Access.BindWindow)) !== 0);
   const space = isOnDemand ? memory.onDemand : memory;
-  return { space, segments: [{ address: start, length }], iova, access, hasShortKey: family.hasShortKeys };
+  const pinned = isOnDemand ? undefined : memory.checks?.pin(start, length);
+  return { space, segments: [{ address: start, length }], pinned, iova, access, hasShortKey: family.hasShortKeys };
 }
 
 /** Protection domains, and the regions, windows and address handles in them. */

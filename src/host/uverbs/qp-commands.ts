@@ -3,6 +3,7 @@ import { invalid } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
 import type { GivensOf, ValuesOf } from '../../os/struct.js';
 import { hookPollsOf } from '../hooks.js';
+import { ACKNOWLEDGED, checkAcknowledged } from '../sanitizer/unacked-events.js';
 import {
   CREATE_EXTENDED_QP,
   CREATE_QP,
@@ -140,9 +141,13 @@ export const QP_COMMANDS: Handlers = {
 
   [CommandCode.DestroyQp](context, command) {
     const { handle } = command.read(RESPONSE_AND_HANDLE, EVENTS_REPORTED);
-    context.run.attempt('destroy_qp', context.qps.get(handle).qp);
-    const { events } = context.qps.destroy(handle);
-    command.respond(EVENTS_REPORTED, { events_reported: context.withdrawEvents(events) });
+    const { qp, events } = context.qps.get(handle);
+    const withdraw = (): number => context.withdrawEvents(events);
+    const reported =
+      qp.groups.length > 0 ? undefined : checkAcknowledged(command.call, events, ACKNOWLEDGED.qp, withdraw);
+    context.run.attempt('destroy_qp', qp);
+    context.qps.destroy(handle);
+    command.respond(EVENTS_REPORTED, { events_reported: reported ?? withdraw() });
   },
 
   [CommandCode.AttachMulticast]({ nic, qps }, command) {

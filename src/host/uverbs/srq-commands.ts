@@ -1,5 +1,6 @@
 import { checkRange, invalid } from '../../model/errors.js';
 import type { ValuesOf } from '../../os/struct.js';
+import { ACKNOWLEDGED, checkAcknowledged } from '../sanitizer/unacked-events.js';
 import { logSrq } from '../stacks/logged-queues.js';
 import {
   CREATE_SRQ,
@@ -82,7 +83,12 @@ export const SRQ_COMMANDS: Handlers = {
   },
 
   [CommandCode.DestroySrq](context, command) {
-    const { events } = context.srqs.destroy(command.read(RESPONSE_AND_HANDLE, EVENTS_REPORTED).handle);
-    command.respond(EVENTS_REPORTED, { events_reported: context.withdrawEvents(events) });
+    const { handle } = command.read(RESPONSE_AND_HANDLE, EVENTS_REPORTED);
+    const { device, events } = context.srqs.get(handle);
+    const withdraw = (): number => context.withdrawEvents(events);
+    const reported =
+      device.srq.users > 0 ? undefined : checkAcknowledged(command.call, events, ACKNOWLEDGED.srq, withdraw);
+    context.srqs.destroy(handle);
+    command.respond(EVENTS_REPORTED, { events_reported: reported ?? withdraw() });
   },
 };

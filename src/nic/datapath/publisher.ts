@@ -1,6 +1,7 @@
 import { CompletionOpcode, Status, StatusDetail } from '../../model/codes.js';
 import { Batch, Fifo } from '../../model/collections.js';
 import { Gid } from '../../model/gid.js';
+import type { Stack } from '../../model/stack.js';
 import { Word64, WorkCompletion } from '../../model/work.js';
 import { type Psn, psnDistance } from '../../wire/psn.js';
 import type { CompletionQueue } from '../queues/completion-queue.js';
@@ -25,6 +26,7 @@ export class StagedCompletion extends WorkCompletion implements DeviceCompletion
   frameFlags = 0;
   hash = 0;
   flowTag = 0;
+  postedAt: Stack | undefined = undefined;
 }
 
 const newCompletion = (): StagedCompletion => new StagedCompletion();
@@ -61,6 +63,7 @@ export class Publisher {
     completion.isUnsolicited = false;
     completion.report = undefined;
     completion.frameFlags = 0;
+    completion.postedAt = undefined;
     return completion;
   }
 

@@ -132,7 +132,8 @@ export class Dma implements Copier {
     return start;
   }
 
-  private run(): void {
+  /** Carries out the copies so far. Their faults wait for `finish`. */
+  run(): void {
     const { count } = this.batch;
     if (!this.batch.run()) this.collectFaults(count);
   }

@@ -12,15 +12,15 @@ const WINDOW_ACCESS = Access.RemoteRead | REMOTE_CHANGE | Access.ZeroBased | Acc
 
 const BEYOND_LIST = 'leads to memory that has gone, or beyond a key that it lists';
 
-type KeyKind = 'lkey' | 'rkey';
+export type KeyKind = 'lkey' | 'rkey';
 
 /** The rules of keys, as they apply to one queue pair. An empty range needs no key. */
 export class QueuePairKeys implements Keys {
   refusal = '';
 
   constructor(
-    private readonly table: KeyTable,
-    private readonly pd: ProtectionDomain,
+    protected readonly table: KeyTable,
+    protected readonly pd: ProtectionDomain,
     /** A shared receive queue's domain may differ from the queue pair's. */
     private readonly receivePd: ProtectionDomain,
   ) {}
@@ -107,8 +107,13 @@ export class QueuePairKeys implements Keys {
     return this.pd.space?.hasEnded?.() === true;
   }
 
+  /** For an lkey that is given as an rkey, or the other way round. */
+  protected findMixedUp(_kind: KeyKind, _key: number): Keyed | undefined {
+    return undefined;
+  }
+
   private remoteEntry(key: number, access: number): Keyed | false {
-    const entry = this.table.find(key);
+    const entry = this.table.find(key) ?? this.findMixedUp('rkey', key);
     if (entry === undefined) return this.refuseUnknown('rkey', key);
     if (entry.boundTo !== undefined && entry.boundTo !== this) {
       return this.refuseKey('rkey', key, 'is a window that another queue pair bound');
@@ -150,7 +155,7 @@ export class QueuePairKeys implements Keys {
       if (element.isInline) {
         into?.push(OWN_SPACE, element.address.toNumber() + skip, taken);
       } else {
-        const region = this.table.findLocal(element.key);
+        const region = this.table.findLocal(element.key) ?? this.findMixedUp('lkey', element.key);
         if (region === undefined) return this.refuseUnknown('lkey', element.key);
         if (!this.opens('lkey', region, pd, access) || !this.locate('lkey', region, element, skip, taken, into))
           return false;

@@ -11,7 +11,7 @@ import type { MemoryLock } from './lock.js';
 /** Keys below this index have special meanings on some cards. */
 const FIRST_INDEX = 0x100;
 
-/** A strict run's lkey is its rkey with this bit turned. */
+/** In a strict or sanitized run, an lkey is its rkey with this bit turned. */
 const STRICT_LKEY_BIT = 0x80;
 
 export const MAX_INDIRECT_DEPTH = 4;
@@ -173,7 +173,11 @@ function indirectLayout(table: KeyTable, pd: ProtectionDomain, memory: IndirectM
 
 function layoutOf(table: KeyTable, pd: ProtectionDomain, mapping: Mapping): Layout {
   checkRegionAccess(mapping.access);
-  const memory = 'segments' in mapping ? new DirectLayout(mapping) : indirectLayout(table, pd, mapping, mapping.access);
+  const { sanitizer, callStack } = pd.run.group;
+  const memory =
+    'segments' in mapping
+      ? (sanitizer?.watch(mapping, callStack) ?? new DirectLayout(mapping))
+      : indirectLayout(table, pd, mapping, mapping.access);
   return mapping.convert?.(memory) ?? memory;
 }
 
@@ -189,12 +193,13 @@ export class Region extends Keyed {
     super(quota, pd, table, mapping?.hasShortKey);
     this.isFast = mapping === undefined;
     // The driver makes up the keys of a fast region, and takes them to be equal.
-    this.lkeyBit = pd.run.strict && !this.isFast && !mapping?.hasOneKey ? STRICT_LKEY_BIT : 0;
+    this.lkeyBit =
+      (pd.run.strict || pd.run.group.sanitizer) && !this.isFast && !mapping?.hasOneKey ? STRICT_LKEY_BIT : 0;
     if (mapping && layout) this.adopt(layout, mapping);
     if (mapping && 'space' in mapping) pd.space = mapping.space;
   }
 
-  /** For scatter lists. Peers use `key`, and only in a strict run do the two differ. */
+  /** For scatter lists. Peers use `key`, and only in a strict or sanitized run do the two differ. */
   get lkey(): number {
     return this.key ^ this.lkeyBit;
   }
@@ -213,7 +218,13 @@ export class Region extends Keyed {
     this.lock?.release();
   }
 
+  override free(): void {
+    this.layout?.release?.();
+    super.free();
+  }
+
   private adopt(layout: Layout, { iova, access }: Mapping): void {
+    this.layout?.release?.();
     this.layout = layout;
     this.length = layout.length;
     this.access = access;

@@ -1,9 +1,11 @@
 /** Tells which call of the program posted each entry of a ring. A run that wants no stacks has none of this. */
+
 import { Fifo } from '../../model/collections.js';
 import { LIMITS } from '../../model/limits.js';
 import type { Stack } from '../../model/stack.js';
 import { type ReceiveWork, SendWork, type Word64 } from '../../model/work.js';
 import { prepareToFetch } from '../../transport/requester.js';
+import type { QueueChecks } from '../sanitizer/queue-checks.js';
 import type { SendSource } from '../seam.js';
 
 /** Delivers the news of each call that has begun. An entry can be in its ring before the NIC has read that news. */
@@ -20,7 +22,10 @@ export class PostedSends implements SendSource {
   private stack: Stack | undefined = undefined;
   private openCalls = 0;
 
-  constructor(private readonly source: SendSource) {}
+  constructor(
+    private readonly source: SendSource,
+    private readonly checks?: QueueChecks,
+  ) {}
 
   onPosting(stack: Stack): void {
     this.stack = stack;
@@ -64,6 +69,7 @@ export class PostedSends implements SendSource {
     }
     this.readNews?.();
     work.list.postedAt = this.openCalls > 0 ? this.stack : undefined;
+    this.checks?.onPosted(work);
     this.ahead.push(work);
     return true;
   }

@@ -1,6 +1,7 @@
 import { type EventListener, Status } from '../../model/codes.js';
 import { type Quota, Resource } from '../resources.js';
 import type { Run } from '../run.js';
+import type { CqChecks } from '../sanitizer/cq-checks.js';
 import type { CompletionSink, DeviceCompletion } from '../seam.js';
 
 export interface CqRequest {
@@ -29,6 +30,8 @@ export class CompletionQueue extends Resource {
   constructor(
     quota: Quota,
     private readonly request: CqRequest,
+    /** Absent unless its run is sanitized. */
+    readonly checks?: CqChecks,
   ) {
     super(quota);
     this.sink = request.sink;
@@ -42,9 +45,11 @@ export class CompletionQueue extends Resource {
   write(completion: DeviceCompletion): boolean {
     if (this.hasOverrun) return false;
     if (!this.sink.write(completion)) {
+      this.checks?.onOverrun(completion.postedAt);
       this.fail('it is full; poll it sooner, or make it larger');
       return false;
     }
+    this.checks?.onWritten(this.sink.blindCapacity, completion.postedAt);
     const isUrgent = completion.solicited || completion.status !== Status.Success;
     if (this.armed === 'any' || (this.armed === 'solicited' && isUrgent)) {
       this.armed = 'no';

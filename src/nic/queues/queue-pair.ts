@@ -42,7 +42,7 @@ import type { Publishable } from '../datapath/publisher.js';
 import type { HeapTimer } from '../datapath/timers.js';
 import type { Subject } from '../faults/aim.js';
 import { causeFromRule } from '../faults/rules.js';
-import { QueuePairKeys } from '../memory/keys.js';
+import type { QueuePairKeys } from '../memory/keys.js';
 import type { Nic } from '../nic.js';
 import { causeAtPeer, explainCompletion } from '../observation/diagnosis.js';
 import { PostedReceives, PostedSends } from '../observation/posts.js';
@@ -50,6 +50,8 @@ import type { Owner } from '../owner.js';
 import { type ProtectionDomain, Resource } from '../resources.js';
 import type { Route } from '../routes/route.js';
 import type { Run } from '../run.js';
+import { keysFor } from '../sanitizer/checked-keys.js';
+import { QueueChecks } from '../sanitizer/queue-checks.js';
 import type { ReceiveSource, SendSource } from '../seam.js';
 import type { CompletionQueue } from './completion-queue.js';
 import type { QpRequest } from './qp-request.js';
@@ -80,6 +82,8 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   /** Absent unless its run wants stacks. */
   readonly postedSends: PostedSends | undefined;
   readonly postedReceives: PostedReceives | undefined;
+  /** Absent unless its run is sanitized. */
+  readonly checks: QueueChecks | undefined;
   readonly sendCq: CompletionQueue | undefined;
   receiveCq: CompletionQueue | undefined;
   /** The IP address of the connected peer. */
@@ -128,13 +132,14 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.pd = pd;
     this.run = pd.run;
     this.owner = pd.run.group.caller;
-    this.keys = new QueuePairKeys(nic.keys, pd, srq?.pd ?? pd);
+    const { wantsStacks, usage, sanitizer } = this.run.group;
+    this.checks = sanitizer && new QueueChecks(sanitizer, this);
+    this.keys = keysFor(nic.keys, pd, srq?.pd ?? pd, this.checks ?? this);
     this.portCounters = nic.counters;
     this.copier = nic.engine.dma;
     this.sendCq = sendCq;
     this.receiveCq = receiveCq;
-    const { wantsStacks, usage } = this.run.group;
-    this.postedSends = wantsStacks && request.sends ? new PostedSends(request.sends) : undefined;
+    this.postedSends = wantsStacks && request.sends ? new PostedSends(request.sends, this.checks) : undefined;
     this.postedReceives = wantsStacks && !srq ? new PostedReceives() : undefined;
     this.sends = this.postedSends ?? request.sends;
     this.signalsAll = request.signalAll;
@@ -206,6 +211,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     if (from === 'init' && state === 'rtr') this.responder.start(attributes.receivePsn);
     if (from === 'rtr' && state === 'rts') this.requester.start(attributes.sendPsn);
     if (state === 'sqd' && from === 'rts' && this.requester.isIdle) this.onDrained();
+    this.checks?.onModified(changes);
     this.nic.engine.settle();
   }
 
@@ -223,6 +229,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     if (this.groups.length > 0) throw new VerbsError('EBUSY', 'the queue pair is still attached to a multicast group');
     this.acknowledgeNow();
     super.destroy();
+    this.checks?.onDestroyed();
     this.requester.reset();
     this.nic.engine.resolveReferences();
     for (const timer of this.timers) timer.dispose();
@@ -362,8 +369,10 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     publisher.touch(this);
     if (status === Status.Success) this.counters[Counter.Sends]++;
     else this.noteFailedSend(work, status);
+    this.checks?.onSendCompleted(work, status, isSignaled);
     if (!isSignaled) return;
     const completion = publisher.stage(this, true, work.id, status);
+    completion.postedAt = work.list.postedAt;
     completion.opcode = operationOf(work.opcode).completion;
     completion.length = isAtomic(work.opcode) ? ATOMIC_BYTES : work.length;
     completion.firstPsn = work.firstPsn;
@@ -374,6 +383,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   takeReceive(into: ReceiveWork): boolean {
     if (!(this.srq ?? this.receives)?.take(into)) return false;
     this.postedReceives?.onTaken(into);
+    this.checks?.onReceiveTaken(into);
     this.injectReceiveError(into);
     return true;
   }
@@ -397,6 +407,8 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.receives?.retire();
     this.nic.engine.publisher.touch(this);
     const completion = this.nic.engine.publisher.stage(this, false, work.id, status);
+    this.checks?.onReceiveCompleted(work, status);
+    completion.postedAt = work.list.postedAt;
     completion.psnSpace = psnSpace;
     completion.firstPsn = firstPsn;
     completion.lastPsn = lastPsn;
@@ -515,6 +527,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
 
   private enter(state: QpState): void {
     this.attributes.state = state;
+    if (state === 'error' || state === 'reset') this.checks?.onStopped();
     if (state === 'reset' || state === 'rts') this.cause = undefined;
     this.onEntered();
     if (state === 'reset' || state === 'error') this.nic.engine.resolveReferences();

@@ -1,10 +1,12 @@
 import type { EventListener } from '../../model/codes.js';
+import { hex } from '../../model/text.js';
 import type { ReceiveWork } from '../../model/work.js';
 import type { Publishable } from '../datapath/publisher.js';
-import { QueuePairKeys } from '../memory/keys.js';
+import type { QueuePairKeys } from '../memory/keys.js';
 import type { Nic } from '../nic.js';
 import { PostedReceives } from '../observation/posts.js';
 import { type ProtectionDomain, Resource } from '../resources.js';
+import { keysFor } from '../sanitizer/checked-keys.js';
 import type { ReceiveSource } from '../seam.js';
 import type { CompletionQueue } from './completion-queue.js';
 
@@ -33,7 +35,7 @@ export class SharedReceiveQueue extends Resource implements Publishable {
   ) {
     super(nic.quotas.srq, xrc ? [pd, xrc.domain, xrc.cq] : [pd]);
     this.number = nic.srqs.add(this);
-    this.keys = new QueuePairKeys(nic.keys, pd, pd);
+    this.keys = keysFor(nic.keys, pd, pd, { name: `shared receive queue ${hex(this.number)}` });
     this.postedReceives = pd.run.group.wantsStacks ? new PostedReceives() : undefined;
   }
 

@@ -84,7 +84,13 @@ function mapUmem(request: KeyRequest, umems: Umem[]): Mapping {
   const [access, length] = [readAccess(input), input.within('len', 1, LARGEST_KEY)];
   const { umem, address } = findRange(request, 'mkey_umem_id', 'mkey_umem_offset', length, input.get('lw') === 1);
   umems.push(umem);
-  return { space: umem.space, segments: [{ address, length }], iova: input.big('start_addr'), access };
+  return {
+    space: umem.space,
+    segments: [{ address, length }],
+    pinned: umem.pinned,
+    iova: input.big('start_addr'),
+    access,
+  };
 }
 
 /** One that UMR entries can change. They keep what they do not name. */

@@ -3,7 +3,7 @@
 import type { Method } from '../../../host/uverbs/ioctl.js';
 import { Access } from '../../../model/codes.js';
 import { checkRange, invalid } from '../../../model/errors.js';
-import type { AddressSpace } from '../../../model/mapping.js';
+import type { AddressSpace, PinnedPages } from '../../../model/mapping.js';
 import { MemoryLock } from '../../../nic/memory/lock.js';
 import { checkRegionAccess } from '../../../nic/memory/regions.js';
 import { type Quota, Resource } from '../../../nic/resources.js';
@@ -21,6 +21,8 @@ export class Umem extends Resource {
     readonly address: number,
     readonly length: number,
     readonly isWritable: boolean,
+    /** In a sanitized run. */
+    readonly pinned: PinnedPages | undefined,
   ) {
     super(quota);
   }
@@ -81,9 +83,12 @@ export const UMEM_METHODS: readonly Method<Mlx5Context>[] = [
         throw invalid('pgsz_bitmap allows no size of page');
       const isWritable = (access & Access.LocalWrite) !== 0;
       memory.checkMapped(address, length, isWritable);
+      const pinned = memory.checks?.pin(address, length);
       run.attempt('reg_mr');
       const lock = new MemoryLock(run, [{ address, length }]);
-      const handle = devx.umems.add(lock.holdFor(new Umem(nic.quotas.region, memory, address, length, isWritable)));
+      const handle = devx.umems.add(
+        lock.holdFor(new Umem(nic.quotas.region, memory, address, length, isWritable, pinned)),
+      );
       ioctl.outputHandle(HANDLE, handle);
       ioctl.outputNumber(ID, handle);
     },

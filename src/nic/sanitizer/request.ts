@@ -1,0 +1,102 @@
+import type { Stack } from '../../model/stack.js';
+import { type Access, describePiece, findLostMemory, type Piece } from './pieces.js';
+import type { Call, Misuse, Sanitizer } from './sanitizer.js';
+import { Snapshot } from './snapshot.js';
+
+/** A request's hold on its buffers, from its post until the program has polled a completion that covers it. */
+export class PostedRequest implements Access {
+  pieces: readonly Piece[] = [];
+  isReleased = false;
+  /** How many fences were posted on its queue, up to and with itself. */
+  fences = 0;
+  /** Of a read or an atomic: how many of those may be in flight once it is. */
+  depth = 0;
+  remoteKey = 0;
+  hasWrongKey = false;
+  /** The requests that its completion covers too. */
+  covers: readonly PostedRequest[] = [];
+  private snapshots: Snapshot[] = [];
+  private isLanding = false;
+  private isReported = false;
+
+  constructor(
+    private readonly sanitizer: Sanitizer,
+    readonly queue: { readonly name: string },
+    readonly operation: string,
+    /** Whether the NIC writes its buffers. */
+    readonly isFilled: boolean,
+    /** Absent if the program has written the entry by hand. */
+    readonly stack: Stack | undefined,
+  ) {}
+
+  get name(): string {
+    return `${/^[aeiou]/.test(this.operation) ? 'an' : 'a'} ${this.operation} on ${this.queue.name}`;
+  }
+
+  describe(): string {
+    return `${this.name} ${this.isFilled ? 'writes' : 'reads'}`;
+  }
+
+  call(): Call {
+    return ['posted', this.stack];
+  }
+
+  /** For one whose buffers go out. */
+  takeSnapshots(): void {
+    this.snapshots = this.pieces.map((piece) => new Snapshot(piece));
+    for (const snapshot of this.snapshots) {
+      const { layout, address, length } = snapshot.piece;
+      this.sanitizer.buffersOf(layout.memory).outgoing.add(address, length, snapshot);
+    }
+  }
+
+  /** For a read or an atomic. */
+  expectData(): void {
+    this.isLanding = true;
+    for (const { layout, address, length } of this.pieces)
+      this.sanitizer.buffersOf(layout.memory).landing.add(address, length, this);
+  }
+
+  /** One mistake has one finding: memory that was freed has changed too. */
+  check(pieces = this.pieces, noticed?: Stack): void {
+    if (this.isReported) return;
+    const misuse = findLostMemory(pieces, this);
+    this.isReported = misuse !== undefined;
+    if (misuse) this.sanitizer.report({ ...misuse, noticed });
+  }
+
+  /** Looks at the buffers for the last time. */
+  finish(noticed: Stack | undefined): void {
+    if (this.isReleased) return;
+    this.check(this.pieces, noticed);
+    const change = this.isReported ? undefined : this.findChange();
+    if (change) this.sanitizer.report({ ...change, noticed });
+    this.release();
+  }
+
+  release(): void {
+    const { sanitizer } = this;
+    for (const snapshot of this.snapshots) {
+      const { layout, address, length } = snapshot.piece;
+      sanitizer.buffersOf(layout.memory).outgoing.delete(address, length, snapshot);
+    }
+    for (const { layout, address, length } of this.isLanding ? this.pieces : [])
+      sanitizer.buffersOf(layout.memory).landing.delete(address, length, this);
+    this.isReleased = true;
+    this.snapshots = [];
+    this.pieces = [];
+  }
+
+  private findChange(): Misuse | undefined {
+    for (const snapshot of this.snapshots) {
+      const block = snapshot.findChange();
+      if (block === undefined) continue;
+      const describe = (): string =>
+        `the buffer of ${this.name} has changed, within the ${describePiece(block)}, ` +
+        'before the program polled a completion that covers it. ' +
+        'A card may read a buffer at any time until then, so the peer may get the old bytes, the new ones or a mix';
+      return { kind: 'buffer-changed', calls: [this.call()], describe };
+    }
+    return undefined;
+  }
+}
