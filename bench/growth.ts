@@ -39,9 +39,10 @@ async function idleDaemon(): Promise<{ megabytes: number; percent: number }> {
 let silence: Promise<Silence> | undefined;
 const silenceOnce = (): Promise<Silence> => (silence ??= afterSilence());
 
-async function waitByHand(quantile: number): ReturnType<Measurement> {
-  const { waits } = await silenceOnce();
-  return { ours: waits[Math.ceil(quantile * waits.length) - 1], peer: 2, unit: 'ms', atMost: 1 };
+async function byHand(figure: 'waits' | 'completions', quantile: number): ReturnType<Measurement> {
+  const times = (await silenceOnce())[figure];
+  const goal = figure === 'waits' ? { atMost: 1 } : {};
+  return { ours: times[Math.ceil(quantile * times.length) - 1], peer: 2, unit: 'ms', ...goal };
 }
 
 export const GROWTH: Record<string, Measurement> = {
@@ -76,9 +77,10 @@ export const GROWTH: Record<string, Measurement> = {
   }),
   'idle-daemon-memory': async () => ({ ours: (await idleDaemon()).megabytes, peer: 80, unit: 'MB', atMost: 1 }),
   'idle-daemon-cpu': async () => ({ ours: (await idleDaemon()).percent, peer: 1, unit: '%', atMost: 1 }),
-  'by-hand-wait-median': () => waitByHand(0.5),
-  'by-hand-wait-95th': () => waitByHand(0.95),
-  'by-hand-wait-longest': () => waitByHand(1),
+  'by-hand-wait-median': () => byHand('waits', 0.5),
+  'by-hand-wait-95th': () => byHand('waits', 0.95),
+  'by-hand-wait-longest': () => byHand('waits', 1),
+  'by-hand-completion-median': () => byHand('completions', 0.5),
   'by-hand-idle-cpu': async () => ({ ours: (await silenceOnce()).percent, peer: 2, unit: '%', atMost: 1 }),
   'cold-start': async () => ({ ...(await inTurn(coldStart, async () => 0.5)), unit: 's', atMost: 1 }),
 };

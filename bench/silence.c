@@ -1,4 +1,5 @@
-// Writes an mlx5 entry by hand after each silence, and prints how many milliseconds its completion took. Then it idles.
+// Writes an mlx5 entry by hand after each silence, and prints the milliseconds until the NIC's timestamp and until the
+// completion is seen. Then it idles.
 #include <time.h>
 
 #include "../test/programs/mlx5-by-hand.h"
@@ -20,8 +21,9 @@ int main(void) {
     usleep(SILENCE_US + rand() % (SILENCE_US / 2));
     double start = now();
     post(&sender, &(struct entry){0}, MLX5_OPCODE_NOP);
-    MUST(syndrome_of(next_cqe(&reader)) == 0);
-    if (round >= 0) printf("%.3f ", now() - start);
+    struct mlx5_cqe64 cqe = next_cqe(&reader);
+    MUST(syndrome_of(cqe) == 0);
+    if (round >= 0) printf("%.3f,%.3f ", be64toh(cqe.timestamp) / 1e6 - start, now() - start);
   }
   say("");
   getchar();

@@ -6,8 +6,9 @@ import { HeldNic, inProject, timed, VERBWIRE } from './programs.js';
 const IDLE_SECONDS = 10;
 
 export interface Silence {
-  /** In milliseconds, from the shortest. */
+  /** Milliseconds until the NIC took each entry, and until its completion was seen. From the shortest. */
   readonly waits: readonly number[];
+  readonly completions: readonly number[];
   /** The daemon's share of a core, while the program then does nothing. */
   readonly percent: number;
 }
@@ -24,6 +25,8 @@ export async function afterSilence(): Promise<Silence> {
   await sleep(1000 * IDLE_SECONDS);
   const percent = (100 * (nic.usage.cpuSeconds - before)) / IDLE_SECONDS;
   child.stdin.end();
-  const waits = String(line).trim().split(' ').map(Number);
-  return { waits: waits.sort((a, b) => a - b), percent };
+  const pairs = String(line).trim().split(' ');
+  const sorted = (column: number): number[] =>
+    pairs.map((pair) => Number(pair.split(',')[column])).sort((a, b) => a - b);
+  return { waits: sorted(0), completions: sorted(1), percent };
 }

@@ -11,8 +11,11 @@ const PAUSE_PER_SILENCE = 1 / 8;
 /** However many records there are to read, reading them takes at most a third of the time. */
 const PAUSE_PER_LOOK = 2;
 
-/** Registers are also scanned this often, so that a post after a silence is seen within 2 ms. */
-const SCAN_PAUSE_MS = 1.6;
+/** Registers are also scanned this often, so that a post after a silence is seen within 2 ms. Each scan costs about 25 µs. */
+const SCAN_PAUSE_MS = 1.45;
+
+/** While the scanner looks more often than the timer would, the timer has nothing to add. */
+const PAUSE_BESIDE_SCANS_MS = 999;
 
 /** Posts that were announced write registers too. Looks that they cause take at most one part in so many of the time. */
 const PAUSE_PER_VAIN_LOOK = 16;
@@ -33,6 +36,8 @@ export class Poll {
   private readonly watched: Polled[] = [];
   private readonly alarm = new Alarm(LONGEST_PAUSE_MS, () => this.onAlarm());
   private scanner: Scanner | undefined = undefined;
+  /** Whether the scanner sees all that is watched. */
+  private isScanned = false;
   private lastFind = Number.NEGATIVE_INFINITY;
   private pause = LONGEST_PAUSE_MS;
   /** How long the last look took. */
@@ -48,6 +53,7 @@ export class Poll {
     poll.watched.push(polled);
     if (polled.registers) poll.scanner ??= new Scanner(SCAN_PAUSE_MS, () => poll.onScan());
     poll.listRegisters();
+    if (!poll.isScanned) poll.alarm.start(poll.pause);
     return () => poll.forget(polled);
   }
 
@@ -71,6 +77,7 @@ export class Poll {
 
   private listRegisters(): void {
     this.scanner?.setWords(this.watched.flatMap(({ registers = [] }) => registers));
+    this.isScanned = this.scanner?.isRunning === true && this.watched.every(({ registers }) => registers);
   }
 
   private onScan(): void {
@@ -94,6 +101,6 @@ export class Poll {
     const least = Math.max(this.lookMs * PAUSE_PER_LOOK, SHORTEST_PAUSE_MS);
     if (engine.hasWork) host.runEngine();
     this.pause = Math.min(Math.max((start - this.lastFind) * PAUSE_PER_SILENCE, least), LONGEST_PAUSE_MS);
-    return this.pause;
+    return this.isScanned && this.pause > SCAN_PAUSE_MS ? PAUSE_BESIDE_SCANS_MS : this.pause;
   }
 }

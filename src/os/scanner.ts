@@ -17,14 +17,18 @@ export class Scanner {
     this.handle = addon.scanStart(this.signal.fd, Math.round(milliseconds * 1e6));
   }
 
+  get isRunning(): boolean {
+    return this.handle > 0;
+  }
+
   /** The earlier words may be unmapped once this returns. */
   setWords(addresses: readonly number[]): void {
-    if (this.handle > 0) addon.scanSet(this.handle, Float64Array.from(addresses));
+    if (this.isRunning) addon.scanSet(this.handle, Float64Array.from(addresses));
   }
 
   close(): void {
     this.watcher.stop();
-    if (this.handle > 0) addon.scanStop(this.handle);
+    if (this.isRunning) addon.scanStop(this.handle);
     else this.signal.close();
   }
 }
