@@ -43,7 +43,7 @@ const skips = readFileSync(skipsFile, { encoding: 'utf8', flag: 'a+' });
 rmSync(skipsFile);
 
 const chosen = files.length === all.length ? `all ${all.length}` : `${files.length} of the ${all.length}`;
-const outcome = signal ? `were cut short by ${signal}` : status === 0 ? 'had no failure' : 'had failures';
-process.stdout.write(`\ntest: ${chosen} test files ${outcome}. `);
+const outcome = signal ? `until ${signal} came` : status === 0 ? 'with no failure' : 'with failures';
+process.stdout.write(`\ntest: ran ${chosen} test files, ${outcome}. `);
 process.stdout.write(skips ? `These tests could not run:\n${skips}${advice}` : 'No test was skipped.\n');
 process.exitCode = status ?? 1;

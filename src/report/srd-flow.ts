@@ -5,8 +5,9 @@ import type { CapturedFrame } from './captured-frame.js';
 import type { Row } from './row.js';
 import { Mark } from './view/data.js';
 
-/** A slot has how often its PSN was sent, and this bit. */
+/** A slot has how often its PSN was sent, and these bits. */
 const ANSWERED = 0x80;
+const HAS_SHOWN_DATA = 0x100;
 const MOST_SENDS = ANSWERED - 1;
 const STALLED_SENDS = 3;
 
@@ -17,7 +18,7 @@ export class SrdFlow {
   /** An RNR NAK that no acknowledgement has followed. */
   refusal: Row | undefined = undefined;
   isAnswered = false;
-  private readonly slots = new Uint8Array(FLOW_PSNS);
+  private readonly slots = new Uint16Array(FLOW_PSNS);
   private next: Psn;
 
   constructor(
@@ -48,7 +49,12 @@ export class SrdFlow {
   onResponse(row: Row, { packet, isLost }: CapturedFrame): void {
     const { psn, kind, msn, syndrome } = packet;
     const isVerdict = kind === PacketKind.Acknowledge;
-    if (!isVerdict && this.covers(psn) && (this.slots[slotOf(psn)] & MOST_SENDS) > 1) row.marks |= Mark.Resent;
+    if (!isVerdict && this.covers(psn)) {
+      const slot = this.slots[slotOf(psn)];
+      if ((slot & MOST_SENDS) > 1) row.marks |= Mark.Resent;
+      row.fillsGap = !(slot & HAS_SHOWN_DATA);
+      this.slots[slotOf(psn)] |= HAS_SHOWN_DATA;
+    }
     if (isLost) return;
     const count = isVerdict ? Math.min(msn, FLOW_PSNS) : 1;
     this.isAnswered = true;

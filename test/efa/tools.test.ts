@@ -75,6 +75,8 @@ describe('on EFA', { ...LIBEFA, concurrency: 2 }, () => {
       [Health.Clean],
     );
     assert.ok(labelsOf(connections[0]).some((label) => label.startsWith('< READ response')));
+    const { bytes } = await reportOn(twoNics({ fault: 'drop,opcode=read,nth=1' }), verbs('stream', 64));
+    assert.equal(bytes, connections[0].bytes, 'the answer to a read that was sent again is payload');
   });
 
   test('it names each refusal', async () => {

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, realpathSync, symlinkSync } from 'node:fs';
-import { basename, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { before, describe, test } from 'node:test';
 import { asUser } from '../support/places.js';
 import { freshAddress, inNamespace, run, succeed } from '../support/processes.js';
@@ -72,6 +72,12 @@ describe('npm run package', needs('dpkg-deb', 'objdump', 'ibv_devinfo'), () => {
     const command = [verbwire, 'cluster', '--hosts', 2, '--', 'sh', '-c', 'getent hosts host2; cat /etc/file'];
     const { stdout } = await succeed(inNamespace('unshare', '--mount', 'sh', '-ec', script, 'sh', ...command));
     assert.match(stdout, /^10\.0\.0\.2 +host2\nkept\n$/);
+  });
+
+  test("a sweep from it names the archive's command", needs(NAMESPACES, 'ip'), async () => {
+    const sweep = ['env', `PATH=${dirname(verbwire)}:/usr/bin`, 'verbwire', 'sweep', '--json', '--', 'ibv_devinfo'];
+    const { stdout, stderr } = await run(asUser().wrap(sweep));
+    assert.match(String(JSON.parse(stdout).cases[0].command), /^verbwire\b/, stderr);
   });
 
   test('a copy of the command alone says what is missing', async () => {

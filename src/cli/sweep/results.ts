@@ -1,5 +1,7 @@
 /** The results of a sweep, as its JSON has them. */
+
 import { realpathSync } from 'node:fs';
+import { join } from 'node:path';
 import type { SourceFrame } from '../../model/stack.js';
 import { isAmong } from '../../nic/faults/verbs.js';
 import { findProgram } from '../../os/executable.js';
@@ -38,7 +40,8 @@ function fromEntry(frames: readonly SourceFrame[] = []): readonly SourceFrame[] 
 
 function ownCommand(): string[] {
   const [found, script] = [findProgram('verbwire'), process.argv[1]];
-  return found && realpathSync(found) === realpathSync(script) ? ['verbwire'] : [process.execPath, script];
+  const [own, ofArchive] = [realpathSync(script), join(script, '../../../../bin/verbwire')];
+  return found && [own, ofArchive].includes(realpathSync(found)) ? ['verbwire'] : [process.execPath, script];
 }
 
 /** `settings` are the words from `run` or `cluster` up to the fault. */
