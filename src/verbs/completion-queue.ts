@@ -7,7 +7,7 @@ import { Completion, CompletionBatch } from './completion.js';
 import type { Device } from './device.js';
 import { PromisedRequests } from './promised.js';
 import { cancelled, Resource } from './resource.js';
-import { Waiters, type WaitOptions } from './waiters.js';
+import { inMicrotask, Waiters, type WaitOptions } from './waiters.js';
 
 export interface CqOptions {
   /**
@@ -114,7 +114,7 @@ export class CompletionQueue extends Resource implements AsyncIterable<Completio
     if (this.isServiceDue) return;
     this.isServiceDue = true;
     if (++this.services % SERVICES_PER_YIELD === 0) setImmediate(this.service);
-    else queueMicrotask(this.service);
+    else inMicrotask(this.service);
   }
 
   /** @internal From now on `consumer` gets each completion that has no promise. That does not keep the process alive. */

@@ -29,6 +29,7 @@ import { batchLength, ReceivePoster, SharedReceiveQueue } from './receives.js';
 import type { DatagramRequest, Local, RcRequest, ReceiveRequest } from './requests.js';
 import { cancelled, Resource } from './resource.js';
 import type { Scratch } from './scratch.js';
+import { inMicrotask } from './waiters.js';
 
 /** By default each queue holds 255 requests of 3 elements, and 48 bytes can go inline. */
 export interface QpOptions<Type extends QpType = QpType> extends Partial<QpCapacity> {
@@ -228,7 +229,7 @@ export abstract class QueuePair<
     this.encoder.encode(request);
     cq.promised.nextId(this.scratch.send.id);
     this.push(request);
-    if (!this.isDoorbellDue) queueMicrotask(() => this.ringIfDue());
+    if (!this.isDoorbellDue) inMicrotask(() => this.ringIfDue());
     this.isDoorbellDue = true;
     cq.serviceSoon();
     return cq.promised.add(this);

@@ -5,6 +5,11 @@ export interface WaitOptions {
   readonly signal?: AbortSignal;
 }
 
+const SETTLED = Promise.resolve();
+
+/** As `queueMicrotask`, for which Node makes a costly `AsyncResource` each time. */
+export const inMicrotask = (action: () => void): void => void SETTLED.then(action);
+
 /** Keeps the process alive for as long as any promise of a device is pending. */
 export class ProcessRef {
   private pending = 0;

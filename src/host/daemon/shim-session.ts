@@ -204,9 +204,9 @@ export class ShimSession {
     if (shortage) this.launcher?.warnOnce(shortage);
     // No verb fails for the size of a file.
     const errno = ERRNO[code === 'EFBIG' ? 'ENOMEM' : code];
-    const { message, stack } = error as Error;
+    const { message } = error as Error;
     if (errno === undefined) {
-      this.client?.launcher?.tell({ type: 'warning', text: `a command failed: ${stack}` });
+      this.client?.launcher?.tell({ type: 'warning', text: `a command failed: ${(error as Error).stack}` });
       return { error: constants.errno.EIO };
     }
     // A process may exit while one of its threads is in a call, whose memory then goes from under us.

@@ -50,12 +50,12 @@ export function encodeEventParameters(id: CmId, { parameters = NO_PARAMETERS, pa
   const shared = { qp_num: qpn, qkey, private_data: privateData, private_data_len: privateData.length };
   if (id.type === 'ud') return DATAGRAM.encode({ ...shared, ah_attr: encodeAddress(path) });
   return CONNECTION.encode({
-    ...shared,
     responder_resources: parameters.responderResources,
     initiator_depth: parameters.initiatorDepth,
     retry_count: parameters.retryCount,
     rnr_retry_count: parameters.rnrRetry,
     flow_control: Number(parameters.flowControl),
     srq: Number(parameters.srq),
+    ...shared,
   });
 }

@@ -237,7 +237,7 @@ const COMMANDS: Record<number, (file: CmFile, command: Command) => void> = {
       .get(id, 'init_qp_attr')
       .id.qpChanges(checkChoice('the state', QP_STATES[qp_state], QP_STATES));
     const { mask, ...fields } = encodeChanges(changes);
-    command.respond(response, QP_ATTRIBUTES, { ...fields, qp_attr_mask: mask, ah_attr: encodeAddress(changes.path) });
+    command.respond(response, QP_ATTRIBUTES, { qp_attr_mask: mask, ah_attr: encodeAddress(changes.path), ...fields });
   },
 
   [Code.GetEvent]({ channel }, command) {

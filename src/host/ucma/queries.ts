@@ -72,7 +72,7 @@ export function encodeRoute(id: CmId, port: Port): GivensOf<typeof ROUTE> {
     packet_life_time_selector: EXACTLY,
   };
   const path = { dgid: id.path.gid.bytes, sgid: port.address.bytes, pkey: DEFAULT_PKEY, ...rest };
-  return { ...deviceOf(id, port), src_addr, dst_addr, num_paths: route ? 1 : 0, 'ib_route[0]': path };
+  return { src_addr, dst_addr, num_paths: route ? 1 : 0, 'ib_route[0]': path, ...deviceOf(id, port) };
 }
 
 export function encodeAddresses(id: CmId, port: Port, [src_addr, dst_addr] = endsOf(id)): GivensOf<typeof ADDRESSES> {

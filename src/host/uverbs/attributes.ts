@@ -23,8 +23,9 @@ export function decodeChanges(fields: Fields, { isSoftware }: Family, path?: Pat
   // As in Linux, a later path names the port too, which only RC may then change.
   if (changes.path && changes.state !== 'rtr') changes.port ??= PORT_NUMBER;
   if (changes.remoteQpn) changes.remoteQpn &= 0xffffff;
+  // A shift, since `**` gives a float, and V8 then discards all code that reads a queue pair's attributes.
   for (const name of ['maxReadAtomic', 'maxDestReadAtomic'] as const)
-    if (changes[name] && changes[name] < LIMITS.maxReadAtomic) changes[name] = 2 ** Math.ceil(Math.log2(changes[name]));
+    if (changes[name] && changes[name] < LIMITS.maxReadAtomic) changes[name] = 1 << Math.ceil(Math.log2(changes[name]));
   if (isSoftware) return changes;
   for (const name of Object.keys(FIELD_MASKS) as (keyof typeof FIELD_MASKS)[])
     if (changes[name]) changes[name] &= FIELD_MASKS[name];
@@ -63,5 +64,5 @@ export function encodeDestination(path: Path | undefined): GivensOf<typeof DESTI
 
 export function encodeAddress(path: Path | undefined): GivensOf<typeof ADDRESS> {
   const fields = encodeDestination(path);
-  return { ...fields, grh: fields };
+  return { grh: fields, ...fields };
 }

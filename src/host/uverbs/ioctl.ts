@@ -84,7 +84,7 @@ export class Ioctl {
     this.method = header.method_id;
     const list = memory.read(address + IOCTL_HEADER.size, listBytes);
     for (let at = 0; at < listBytes; at += IOCTL_ATTRIBUTE.size) {
-      const attribute = { ...IOCTL_ATTRIBUTE.read(list, at), address: address + IOCTL_HEADER.size + at };
+      const attribute = Object.assign(IOCTL_ATTRIBUTE.read(list, at), { address: address + IOCTL_HEADER.size + at });
       if (this.attributes.has(attribute.attr_id)) throw invalid(`attribute ${attribute.attr_id} comes twice`);
       this.attributes.set(attribute.attr_id, attribute);
     }

@@ -55,7 +55,6 @@ export function createUserQp(
   if (request.comp_mask || flags & ~BLOCK_OWN_MULTICAST)
     throw unsupported('such creation flags, and no indirection table for this type');
   const init = {
-    ...kind,
     capacity: {
       maxSend: request.max_send_wr,
       maxReceive: request.max_recv_wr,
@@ -69,11 +68,12 @@ export function createUserQp(
     srq: request.is_srq ? srqs.get(request.srq_handle).device : undefined,
     ignoresOwnMulticast: (flags & BLOCK_OWN_MULTICAST) !== 0,
     signalAll: request.sq_sig_all !== 0,
+    ...kind,
   };
   if (context.hasExtendedCqs)
     for (const handle of new Set([request.send_cq_handle, request.recv_cq_handle]))
       hookPollsOf(command.call, cqs.get(handle).events.tag);
-  const make = (listeners: QpListeners): DeviceQp => context.createQp({ ...init, ...listeners }, command);
+  const make = (listeners: QpListeners): DeviceQp => context.createQp(Object.assign(init, listeners), command);
   return new UserQp(context, new EventSource(request.user_handle), make, init.signalAll);
 }
 

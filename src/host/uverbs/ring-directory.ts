@@ -64,7 +64,8 @@ export class RingDirectory {
   private readonly place: { start: number; count: number };
   private readonly numbers: NumberTable<object>;
   private readonly rows = new Map<object | undefined, number>();
-  private readonly words: Int32Array;
+  /** Mapped on demand, since V8 takes each mapping for a reason to collect garbage. */
+  private words: Int32Array | undefined = undefined;
 
   /** `space` is the one process's memory that the launcher can reach. */
   constructor(
@@ -73,22 +74,24 @@ export class RingDirectory {
     private readonly publisher: Publisher,
   ) {
     this.place = placeIn(file);
-    const { start, count } = this.place;
-    this.numbers = new NumberTable(1, count - 1);
-    this.words = new Int32Array(file.map(start, count * ROW.size));
+    this.numbers = new NumberTable(1, this.place.count - 1);
   }
 
   /**
    * Lists a ring, or lists it again after it has moved. A ring that does not show the device's position gives
    * `progress`, and calls the function that is returned whenever that has changed.
    */
-  set(key: object, listing: RingListing, progress = (): number => 0): (() => void) | undefined {
-    const { rows, words } = this;
+  set(key: object, listing: RingListing, progress?: () => number): (() => void) | undefined {
+    const { rows, place } = this;
     if (listing.space && listing.space !== this.space) return undefined;
-    if (!rows.has(key) && rows.size === this.place.count - 1) return undefined;
+    if (!rows.has(key) && rows.size === place.count - 1) return undefined;
     const row = rows.get(key) ?? this.numbers.add(key);
     rows.set(key, row);
-    this.write(row, { ...listing, progress: progress(), cq: rows.get(listing.cq), srq: rows.get(listing.srq) });
+    const rowsNamed = { progress: progress?.(), cq: rows.get(listing.cq), srq: rows.get(listing.srq) };
+    this.write(row, Object.assign({}, listing, rowsNamed));
+    if (!progress) return undefined;
+    this.words ??= new Int32Array(this.file.map(place.start, place.count * ROW.size));
+    const { words } = this;
     const word = (row * ROW.size + ROW.offsets.progress) / 4;
     const record = (): void => {
       words[word] = progress();
@@ -106,7 +109,7 @@ export class RingDirectory {
   }
 
   close(): void {
-    unmap(this.words.buffer as ArrayBuffer);
+    if (this.words) unmap(this.words.buffer as ArrayBuffer);
   }
 
   private write(row: number, fields: GivensOf<typeof ROW>): void {

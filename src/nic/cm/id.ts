@@ -280,7 +280,7 @@ export class CmId extends Resource {
     const onPort = { state, port: PORT_NUMBER, pkeyIndex: 0 };
     if (this.type === 'ud') return { ...onPort, qkey: CM_QKEY };
     if (!this.exchange && !this.isListening) return { ...onPort, access: 0 };
-    return { ...(state === 'init' ? onPort : { state }), ...this.connection().qpChanges(this, state) };
+    return Object.assign(state === 'init' ? onPort : { state }, this.connection().qpChanges(this, state));
   }
 
   /** The way to a multicast group. Its packets arrive once a queue pair is attached to it. */

@@ -37,13 +37,13 @@ export function transitionsFrom(state: QpState, attributes: TransportAttributes)
   const forward = {
     reset: { init: { required: init } },
     init: { init: { optional: init }, rtr },
-    rtr: { rts: { ...rts, optional: [...sending, ...(rts.optional ?? [])] } },
+    rtr: { rts: { required: rts.required, optional: [...sending, ...(rts.optional ?? [])] } },
     rts: { rts: resume, sqd: { optional: draining } },
     sqd: { rts: resume, sqd: { optional: drained } },
     sqe: { rts: { optional: sending.filter((name) => name !== 'migrationState') } },
     error: {},
   };
-  return { ...forward[state], reset: {}, ...(state !== 'reset' && { error: {} }) };
+  return Object.assign(forward[state], state === 'reset' ? { reset: {} } : { reset: {}, error: {} });
 }
 
 /** Refuses a change that the state machine does not allow, and says all that is wrong with its mask. */

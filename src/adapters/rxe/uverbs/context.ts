@@ -31,7 +31,7 @@ export class RxeContext extends Context<RxeCq, RxeSrq, RxeQp> {
 
   createQp(init: QpInit<RxeCq, RxeSrq>, command: Command): RxeQp {
     const { rings } = this;
-    const qp = new RxeQp(this.nic, rings, { ...init, survivesLongDatagrams: true });
+    const qp = new RxeQp(this.nic, rings, { survivesLongDatagrams: true, ...init });
     const mappings = { rq_mi: rings.mappingOf(qp.receives?.ring), sq_mi: rings.mappingOf(qp.sends.ring) };
     command.providerResponse = RXE_CREATED_QP.encode(mappings);
     return qp;
@@ -65,9 +65,9 @@ export class RxeContext extends Context<RxeCq, RxeSrq, RxeQp> {
     const { sends, receives } = device;
     const { sendCq, receiveCq, srq } = device.request;
     const qpn = device.qp.number;
-    this.directory.set(sends, { ...this.placeOf(sends.ring), kind: RingKind.Sends, qpn, cq: sendCq });
+    this.directory.set(sends, { kind: RingKind.Sends, qpn, cq: sendCq, ...this.placeOf(sends.ring) });
     const place = receives && this.placeOf(receives.ring);
-    this.directory.set(device, { ...place, kind: RingKind.Receives, qpn, cq: receiveCq, srq });
+    this.directory.set(device, { kind: RingKind.Receives, qpn, cq: receiveCq, srq, ...place });
   }
 
   private placeOf(ring: Ring): RingListing {
