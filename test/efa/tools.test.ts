@@ -1,9 +1,11 @@
 // verbwire's own commands and options, on this adapter.
+
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, test } from 'node:test';
 import { Health } from '../../dist/report/view/data.js';
+import { needsCluster } from '../cluster/support.js';
 import { countsOf, labelsOf, reportOf } from '../report/support.js';
 import { startOn, statOf, succeedOn } from '../support/nic.js';
 import { succeed, VERBWIRE } from '../support/processes.js';
@@ -57,6 +59,18 @@ describe('on EFA', { ...LIBEFA, concurrency: 2 }, () => {
     const side = efaSide({ env: VERSIONS[65], fault: 'complete,status=retry_exc_err,nth=2' });
     const { stdout } = await succeedOn(side, ...verbs('three'));
     assert.equal(stdout, 'send: status 0, vendor 0\nsend: status 20, vendor 13\nsend: status 0, vendor 0\n');
+  });
+
+  test('a sweep reaches each call, post and packet', needsCluster(), async () => {
+    const { stdout } = await succeed([...VERBWIRE, 'sweep', '--adapter', 'efa', '--json', '--', ...verbs('to_itself')]);
+    const { cases } = JSON.parse(stdout);
+    assert.deepEqual(
+      cases.filter(({ outcome }) => !['failed', 'recovered'].includes(outcome)),
+      [],
+    );
+    const rules = cases.map(({ rule }) => rule.replace(/,stack=.*/, ''));
+    for (const rule of ['fail,verb=create_ah', 'complete,status=retry_exc_err,opcode=send', 'unplug,opcode=send,nth=1'])
+      assert.ok(rules.includes(rule), `${rules}`);
   });
 
   test('the report shows a lost send and its repetition', async () => {

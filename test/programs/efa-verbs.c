@@ -208,5 +208,14 @@ static void three(char **) {
   for (int i = 0; i < 3; i++) send_from(&a, 0, part_of(&a, 0, 1)), print_next("send", &a);
 }
 
+// It has few places for a sweep.
+static void to_itself(char **) {
+  a = open_end(false, (struct options){});
+  aim(&a, &a);
+  receive_into(&a, 0, part_of(&a, SLOT, SLOT)), send_from(&a, 0, part_of(&a, 0, 4096));
+  for (int i = 0; i < 2; i++) MUST(next_of(&a).status == IBV_WC_SUCCESS);
+}
+
 MAIN(SCENARIO(errors), SCENARIO(silent), SCENARIO(not_ready), SCENARIO(stream), SCENARIO(lists), SCENARIO(events),
-     SCENARIO(senders), SCENARIO(states), SCENARIO(refusals), SCENARIO(waiting), SCENARIO(drained), SCENARIO(three))
+     SCENARIO(senders), SCENARIO(states), SCENARIO(refusals), SCENARIO(waiting), SCENARIO(drained), SCENARIO(three),
+     SCENARIO(to_itself))

@@ -110,7 +110,9 @@ export class SrdQueuePair extends QueuePair implements SrdPort {
   }
 
   protected override onEntered(): void {
-    if (this.attributes.state === 'init') this.attributes.rnrRetry = RNR_FOR_EVER;
+    if (this.attributes.state !== 'init') return;
+    this.attributes.rnrRetry = RNR_FOR_EVER;
+    this.attributes.mtu = this.nic.port.mtu;
   }
 
   private stageUnsolicited(owner: object): PendingCompletion {
