@@ -71,6 +71,8 @@ export interface ControlRequest extends RunRequest {
   /** With `fault` or `trace`: the id of a run, or of one of its hosts, and what to do. */
   readonly run?: number;
   readonly command?: FaultCommand;
+  /** With `trace`. There can be thousands. */
+  readonly wantsSites?: boolean;
   /** With `attach`, which brings the run a front end's `socket`. Only the family `adapter` reads them. */
   readonly settings?: object;
   /** What each descriptor that comes with it is. */

@@ -1,5 +1,7 @@
 /** The processes below this one, as /proc shows them. Any of them may end while it is looked at. */
+
 import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
+import { constants } from 'node:os';
 import { syscall, trySyscall } from './addon.js';
 
 const PR_SET_CHILD_SUBREAPER = 36;
@@ -40,9 +42,9 @@ export function descendants(): number[] {
   return found.slice(1);
 }
 
-export function signalThread(pid: number, tid: number, signal: number): void {
-  trySyscall('tgkill', pid, tid, signal);
-}
+/** False if that is not permitted. */
+export const signalThread = (pid: number, tid: number, signal: number): boolean =>
+  trySyscall('tgkill', pid, tid, signal) !== -constants.errno.EPERM;
 
 /** Whether the thread is there, and takes the signal. */
 export function acceptsSignal(tid: number, signal: number): boolean {

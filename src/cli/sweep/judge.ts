@@ -13,7 +13,7 @@ export const OUTCOMES = ['recovered', 'failed', 'not-reached', ...BUGS] as const
 export interface Judgement {
   readonly outcome: (typeof OUTCOMES)[number];
   readonly reason: string;
-  /** Where it crashed, or where it hangs. */
+  /** Where it crashed, or where it hangs. The process that met the fault comes first. */
   readonly threads: readonly SignaledThread[];
 }
 
@@ -49,7 +49,8 @@ function findHang({ survivors, trace, milliseconds }: CaseResult, victim?: numbe
     return { outcome: 'failed', reason: `${namesOf(servers)} was left waiting for a client`, threads: [] };
   const hasEnded = victim !== undefined && survivors.every(({ pid }) => pid !== victim);
   const reason = `${namesOf(survivors)} still ran after ${Math.round(milliseconds / 1000)} s`;
-  const threads = [...trace.threads].sort((one, other) => one.tid - other.tid);
+  const rank = ({ pid }: SignaledThread): number => (pid === victim ? 0 : pid);
+  const threads = [...trace.threads].sort((one, other) => rank(one) - rank(other) || one.tid - other.tid);
   return { outcome: 'hung', reason: reason + (hasEnded ? '; the process that met the fault had ended' : ''), threads };
 }
 

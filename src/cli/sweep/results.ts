@@ -20,7 +20,11 @@ export interface Result extends Pick<JudgedCase, 'kind' | 'title' | 'rule' | 'ou
   readonly command: string;
   readonly seconds: number;
   readonly stack: readonly SourceFrame[];
-  readonly threads: readonly { readonly process: string; readonly stack: readonly SourceFrame[] }[];
+  readonly threads: readonly {
+    readonly process: string;
+    readonly pid: number;
+    readonly stack: readonly SourceFrame[];
+  }[];
 }
 
 export const isBug = ({ outcome }: Pick<Result, 'outcome'>): boolean => isAmong(BUGS, outcome);
@@ -62,7 +66,11 @@ export function toResults(cases: readonly JudgedCase[], settings: string[], comm
       command: [...start, '--fault', rule, ...summary, '--', ...command].map(shellWord).join(' '),
       seconds: Math.round(milliseconds) / 1000,
       stack: resolve(fromEntry(stack?.frames)),
-      threads: [...distinct.values()].map(({ process, stack }) => ({ process, stack: resolve(stack?.frames) })),
+      threads: [...distinct.values()].map(({ process, pid, stack }) => ({
+        process,
+        pid,
+        stack: resolve(stack?.frames),
+      })),
       output,
     };
   });

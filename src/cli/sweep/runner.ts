@@ -1,8 +1,10 @@
 /** Starts the processes of cases, each in namespaces of its own if that is allowed. */
+
 import { type ChildProcess, spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { closeSync } from 'node:fs';
 import { Socket } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { enclosedEnvironment, enclosingCommand } from '../../host/cluster/enclosure.js';
 import { tool } from '../../host/cluster/tools.js';
@@ -15,6 +17,7 @@ export interface CaseRun extends CaseResult {
 }
 
 const MAIN = fileURLToPath(new URL('../main.js', import.meta.url));
+const LAST_OUTPUT_MS = 1000;
 const KEPT_CHARACTERS = 4096;
 
 /** Its reports then count as crashes. Heap memory that an error path leaves behind does not. */
@@ -79,7 +82,11 @@ export class Runner {
       else result = message;
     });
     this.running.add(child);
-    await Promise.all([once(child, 'exit'), once(child, 'disconnect'), once(pipe, 'close')]);
+    const closed = once(pipe, 'close');
+    await Promise.all([once(child, 'exit'), once(child, 'disconnect')]);
+    // Without namespaces, a process that could not be killed may still hold the pipe.
+    await Promise.race([closed, sleep(LAST_OUTPUT_MS, undefined, { ref: false })]);
+    pipe.destroy();
     this.running.delete(child);
     if (result) return { ...result, output };
     if (this.isStopped) return undefined;

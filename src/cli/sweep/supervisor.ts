@@ -56,10 +56,10 @@ export class Supervisor {
     }
   }
 
-  /** One of them may start another meanwhile. */
+  /** One of them may start another meanwhile. One that has become another user's cannot be killed. */
   killAll(): void {
-    for (let left = this.processes(); left.length > 0; left = this.processes())
-      for (const pid of left) signalThread(pid, threadsOf(pid).at(-1) ?? pid, constants.signals.SIGKILL);
+    const kill = (pid: number): boolean => signalThread(pid, threadsOf(pid).at(-1) ?? pid, constants.signals.SIGKILL);
+    while (this.processes().filter(kill).length > 0);
   }
 
   private get elapsed(): number {
@@ -71,7 +71,7 @@ export class Supervisor {
   }
 
   private async ask(): Promise<TraceReport> {
-    const answer = await this.daemon?.ask({ type: 'trace', run: this.run.id });
+    const answer = await this.daemon?.ask({ type: 'trace', run: this.run.id, wantsSites: !this.request.rule });
     if (answer?.type !== 'trace') throw new Error('the daemon has died');
     return answer.trace;
   }

@@ -9,7 +9,7 @@ const LAST_LINES = 4;
 const BAR_WIDTH = 30;
 const LOG_EVERY_MS = 30_000;
 
-/** What stands below `main`, or below the function of a thread, is the C library's. */
+/** What stands below `main` is the C library's. */
 function stackLines(heading: string, stack: readonly SourceFrame[]): string[] {
   const shown = stack.slice(0, stack.findIndex((frame) => frame.function === 'main') + 1 || undefined);
   return shown.length === 0
@@ -26,7 +26,7 @@ export function describeBug({ outcome, title, reason, stack, threads, output, co
   const printed = lastLines(output);
   const details = [
     ...stackLines('the fault came at:', stack),
-    ...threads.flatMap(({ process, stack }) => stackLines(`${printable(process)} ${outcome} at:`, stack)),
+    ...threads.flatMap(({ process, pid, stack }) => stackLines(`${printable(process)}[${pid}] ${outcome} at:`, stack)),
     ...(printed.length > 0 ? ['its last output:', ...printed] : []),
     `to repeat it: ${command}`,
   ];

@@ -143,7 +143,7 @@ export class ControlSession {
     } else if (type === 'fault' && request.command) {
       void changeFaults(this.daemon, request.run ?? 0, request.command).then((answer) => this.tell(answer));
     } else if (type === 'trace') {
-      this.tell(reportTrace(this.daemon, request.run ?? 0));
+      this.tell(reportTrace(this.daemon, request.run ?? 0, request.wantsSites));
     } else if (type === 'release') {
       this.daemon.teardown.afterwards(() => this.release());
     }

@@ -13,7 +13,7 @@ export function noteSignal({ run, pid, owner }: Client, tid: number, signal: num
   run.trace?.onSignal({ pid, tid, signal, stack, process: owner.name });
 }
 
-export function reportTrace(daemon: Daemon, runId: number): ControlMessage {
+export function reportTrace(daemon: Daemon, runId: number, wantsSites = false): ControlMessage {
   const group = daemon.runs.get(runId)?.run;
   if (!group?.trace) return { type: 'refused', text: 'the run has ended' };
   const { trace, members, rules, usage } = group;
@@ -29,7 +29,7 @@ export function reportTrace(daemon: Daemon, runId: number): ControlMessage {
     type: 'trace',
     trace: {
       ...usage.report(),
-      sites: [...trace.sites.values()],
+      sites: wantsSites ? [...trace.sites.values()] : [],
       threads: [...trace.threads.values()],
       requestPackets: trace.packets,
       rules: rules.triggers.map(({ fault, victim }) => ({ ...fault, victim: victim?.pid })),
