@@ -2,11 +2,13 @@
 // so a handler that the program installs later takes the place of ours.
 #include <errno.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "shim.h"
 
 #define STANDARD_SIGNALS 32
+#define HANDLER_STACK_BYTES (1 << 20)
 
 // UCX has a `sigaction` of its own, which lets nobody replace its handlers.
 int __sigaction(int number, const struct sigaction *action, struct sigaction *earlier);
@@ -36,10 +38,19 @@ static void on_halt(int number) {
   for (;;) pause();
 }
 
+// So that this thread at least can tell of an overflow.
+static void add_handler_stack(void) {
+  stack_t stack;
+  if (sigaltstack(NULL, &stack) || !(stack.ss_flags & SS_DISABLE)) return;
+  void *memory = mmap(NULL, HANDLER_STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory != MAP_FAILED) sigaltstack(&(stack_t){.ss_sp = memory, .ss_size = HANDLER_STACK_BYTES}, NULL);
+}
+
 void watch_signals(const struct call_log *log) {
   static bool is_watching;
   if (is_watching || !log->halt_signal) return;
   is_watching = true;
+  add_handler_stack();
   for (int number = 1; number < STANDARD_SIGNALS; number++) {
     if (!(log->crash_signals & 1u << number) || __sigaction(number, NULL, &earlier[number])) continue;
     struct sigaction ours = earlier[number];

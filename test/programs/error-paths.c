@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define CHECK(condition) ((condition) ? (void)0 : (fputs("gave up on " #condition "\n", stderr), exit(1)))
@@ -78,21 +79,35 @@ static void serve(int fd, struct sockaddr *address) {
   CHECK(accept(fd, NULL, NULL) >= 0);
 }
 
+static int overflow(int depth) { return depth < 0 ? 0 : overflow(depth + 1) + 1; }
+
+// As a virtual machine does, it takes a SIGSEGV and goes on.
+static char *volatile guard;
+static void on_guard(int number) {
+  if (!guard || mprotect(guard, 1, PROT_WRITE)) _exit(number);
+  guard = NULL;
+}
+
+static void call(int fd, struct sockaddr *address) {
+  guard = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  *guard = 1;
+  if (!ibv_alloc_pd(context)) overflow(0);
+  CHECK(connect(fd, address, sizeof(struct sockaddr_in)) == 0);
+}
+
 int main(int count, char **words) {
   const char *role = count > 1 ? words[1] : "";
   struct sockaddr_in address = {AF_INET, htons(7471), .sin_addr.s_addr = count > 2 ? inet_addr(words[2]) : htonl(INADDR_ANY)};
   if (strcmp(role, "serve") == 0) signal(SIGSEGV, on_crash);
+  if (strcmp(role, "call") == 0) signal(SIGSEGV, on_guard);
   struct ibv_device **devices = ibv_get_device_list(NULL);
   CHECK(devices && *devices);
-  int fd = socket(AF_INET, SOCK_STREAM, 0);
   if (strcmp(role, "serve") == 0) {
     CHECK(context = ibv_open_device(*devices));
-    serve(fd, (struct sockaddr *)&address);
-  } else if (strcmp(role, "call") == 0) {
-    CHECK(context = ibv_open_device(*devices));
-    CHECK(connect(fd, (struct sockaddr *)&address, sizeof address) == 0);
+    serve(socket(AF_INET, SOCK_STREAM, 0), (struct sockaddr *)&address);
   } else {
     CHECK(context = ibv_open_device(*devices));
+    if (strcmp(role, "call") == 0) call(socket(AF_INET, SOCK_STREAM, 0), (struct sockaddr *)&address);
     if (strcmp(role, "alone") == 0) alone();
   }
 }

@@ -117,7 +117,8 @@ describe('a sweep', { ...COMPILER, ...needsCluster('python3', 'addr2line'), ...T
       stdout,
       /crashed at:\n +#0 serve .*error-paths.c:\d+\n +#1 main .*\n +to repeat it: .* run --fault fail,/,
     );
-    assert.match(stdout, /\ncall fails +0 +2 +0 +1 +0 +0\n\n1 bug in 3 cases\n$/);
+    assert.match(stdout, /crashed at:\n +#0 overflow /);
+    assert.match(stdout, /\ncall fails +0 +2 +0 +2 +0 +0\n\n2 bugs in 4 cases\n$/);
   });
 
   test('runs on a cluster, and passes a program that has no bug', async () => {
