@@ -234,6 +234,11 @@ void report_signal(int number) {
   ask(&request, -1, &stack, &(struct reply){0}, &(int){0}, true);
 }
 
+void report_exit(int status) {
+  const struct request request = {REQUEST_EXIT, PROTOCOL_VERSION, .length = (unsigned)status};
+  if (own.log) ask(&request, -1, NULL, &(struct reply){0}, &(int){0}, true);
+}
+
 struct call_log *own_call_log(void) { return own.log; }
 
 bool catch_up(void) {

@@ -51,10 +51,11 @@ int call_logged(struct call_log *log, uint32_t effects, logged_function *functio
 // Checking an earlier walk reads memory in a way that valgrind would report.
 void walk_stack(struct call_stack *into, bool may_reuse);
 
-// Installs handlers for the signals that the log names, in front of the program's.
+// Installs handlers for the signals that the log names, in front of the program's, and one for `exit`.
 void watch_signals(const struct call_log *log);
 // Tells the daemon this thread's signal and stack. 0 takes that back.
 void report_signal(int number);
+void report_exit(int status);
 
 void describe_checkers(struct call_log *log);
 void define_delivered(const struct call_log *log);

@@ -1,7 +1,8 @@
-// Tells the daemon where a thread stands when it gets one of the signals that the daemon names. No function is wrapped,
-// so a handler that the program installs later takes the place of ours.
+// Tells the daemon how a process ends, and where a thread stands when it gets one of the signals that the daemon names.
+// No function is wrapped, so a handler that the program installs later takes the place of ours.
 #include <errno.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -38,6 +39,11 @@ static void on_halt(int number) {
   for (;;) pause();
 }
 
+static void on_exiting(int status, void *unused) {
+  (void)unused;
+  report_exit(status);
+}
+
 // So that this thread at least can tell of an overflow.
 static void add_handler_stack(void) {
   stack_t stack;
@@ -51,6 +57,7 @@ void watch_signals(const struct call_log *log) {
   if (is_watching || !log->halt_signal) return;
   is_watching = true;
   add_handler_stack();
+  on_exit(on_exiting, NULL);
   for (int number = 1; number < STANDARD_SIGNALS; number++) {
     if (!(log->crash_signals & 1u << number) || __sigaction(number, NULL, &earlier[number])) continue;
     struct sigaction ours = earlier[number];

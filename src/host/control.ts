@@ -6,7 +6,7 @@ import type { Finding } from '../model/finding.js';
 import type { Gid } from '../model/gid.js';
 import type { FaultCount } from '../nic/faults/trigger.js';
 import type { CallSite, SignaledThread } from '../nic/observation/trace.js';
-import type { UsageReport } from '../nic/observation/usage.js';
+import type { ObjectCounts, UsageReport } from '../nic/observation/usage.js';
 import type { Limits } from '../os/limits.js';
 import { LONGEST_MESSAGE, type LocalSocket, type Message, ownUid } from '../os/local-socket.js';
 import { createMemoryFile } from '../os/memory.js';
@@ -91,6 +91,7 @@ export interface RunReport extends UsageReport {
 export interface TraceReport extends UsageReport {
   readonly sites: readonly CallSite[];
   readonly threads: readonly SignaledThread[];
+  readonly leftOpenBy: readonly (readonly [program: string, counts: ObjectCounts])[];
   /** By the name of the operation. */
   readonly requestPackets: Readonly<Record<string, number | undefined>>;
   /** `victim` is the process whose call or request a rule has last made fail. */

@@ -44,6 +44,8 @@ export const enum RequestKind {
   PageEvents,
   /** The thread `address` has got the signal `length`. With 0, the program has dealt with its last one. */
   Signal,
+  /** In a sweep: the process exits with the status `length`. */
+  Exit,
 }
 
 export const CRASH_SIGNALS = ['SIGSEGV', 'SIGBUS', 'SIGILL', 'SIGFPE', 'SIGABRT'] as const;

@@ -4,6 +4,8 @@ import { commandOf } from '../os/process.js';
 export class Owner {
   /** Of its regions, on all devices of its run. */
   lockedBytes = 0;
+  /** It exits with an error. Only a sweep learns that. */
+  hasFailed = false;
   private command: string | undefined = undefined;
 
   /** Without `pid`, it stands for all users of a run that are no stock programs. */

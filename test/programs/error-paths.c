@@ -69,6 +69,12 @@ static void alone(void) {
   ibv_destroy_qp(qp);
 }
 
+static void tidy(void) {
+  CHECK((pd = ibv_alloc_pd(context)) && (cq = ibv_create_cq(context, 1, NULL, NULL, 0)));
+  ibv_destroy_cq(cq);
+  ibv_dealloc_pd(pd);
+}
+
 static void on_crash(int number) { _exit(number); }
 
 // As many servers do, it handles its crashes itself.
@@ -108,6 +114,7 @@ int main(int count, char **words) {
   } else {
     CHECK(context = ibv_open_device(*devices));
     if (strcmp(role, "call") == 0) call(socket(AF_INET, SOCK_STREAM, 0), (struct sockaddr *)&address);
+    if (strcmp(role, "tidy") == 0) tidy();
     if (strcmp(role, "alone") == 0) alone();
   }
 }

@@ -121,6 +121,11 @@ describe('a sweep', { ...COMPILER, ...needsCluster('python3', 'addr2line'), ...T
     assert.match(stdout, /\ncall fails +0 +2 +0 +2 +0 +0\n\n2 bugs in 4 cases\n$/);
   });
 
+  test('takes it for no leak when a process gives up, and another takes its place', async () => {
+    const { stdout } = await startSweep(['--', 'sh', '-c', '"$0" tidy || "$0" tidy', program]).succeeded();
+    assert.match(stdout, /\ncall fails +5 +0 +0 +0 +0 +0\n/);
+  });
+
   test('runs on a cluster, and passes a program that has no bug', async () => {
     const words = ['--json', '--hosts', 2, '--expect', 'traffic', '--', 'ssh', 'host2', program];
     assert.match(

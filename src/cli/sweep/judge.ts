@@ -25,8 +25,11 @@ const crashSignal = (number: number): string | undefined =>
 
 const namesOf = (survivors: readonly Survivor[]): string => [...new Set(survivors.map(({ name }) => name))].join(', ');
 
+export const crashesIn = ({ threads }: TraceReport): SignaledThread[] =>
+  threads.filter(({ signal }) => crashSignal(signal));
+
 function findCrash({ outcome, trace }: CaseResult): Judgement | undefined {
-  const threads = trace.threads.filter(({ signal }) => crashSignal(signal));
+  const threads = crashesIn(trace);
   const [first] = threads;
   if (first) return { outcome: 'crashed', reason: `${first.process} got ${crashSignal(first.signal)}`, threads };
   const name = crashSignal(outcome.signal ? constants.signals[outcome.signal] : (outcome.code ?? 0) - KILLED);
@@ -59,24 +62,24 @@ function findFailure({ outcome: { code, signal } }: CaseResult): Judgement | und
   return { outcome: 'failed', reason: `the command ended with ${signal ?? `status ${code}`}`, threads: [] };
 }
 
-function findLeak({ trace }: CaseResult, clean: ObjectCounts): Judgement | undefined {
-  const more = Object.entries(trace.leftOpen).flatMap(([kind, count]) => {
-    const extra = count - clean[kind as keyof ObjectCounts];
-    return extra > 0 ? `${extra} ${kind}` : [];
+function findLeak({ trace }: CaseResult, clean: TraceReport): Judgement | undefined {
+  const before = new Map(clean.leftOpenBy);
+  const leaks = trace.leftOpenBy.flatMap(([program, counts]) => {
+    const more = Object.entries(counts).flatMap(([kind, count]) => {
+      const extra = count - (before.get(program)?.[kind as keyof ObjectCounts] ?? 0);
+      return extra > 0 ? `${extra} ${kind}` : [];
+    });
+    return more.length > 0 ? `${program} left open ${more.join(', ')}` : [];
   });
-  if (more.length === 0) return undefined;
-  return {
-    outcome: 'leaked',
-    reason: `it passed, and left open ${more.join(', ')} more than the clean run`,
-    threads: [],
-  };
+  if (leaks.length === 0) return undefined;
+  return { outcome: 'leaked', reason: `${leaks.join(' and ')} more than in the clean run`, threads: [] };
 }
 
 /** Nothing if the command has passed. */
 export const findProblem = (result: CaseResult, victim?: number): Judgement | undefined =>
   findCrash(result) ?? findHang(result, victim) ?? findFailure(result);
 
-export function judge({ rule, mustLeak }: Case, result: CaseResult, clean: ObjectCounts): Judgement {
+export function judge({ rule, mustLeak }: Case, result: CaseResult, clean: TraceReport): Judgement {
   const { fired = 0, victim } = result.trace.rules.find((each) => each.rule === rule) ?? {};
   const problem = findProblem(result, victim);
   if (fired > 0) {

@@ -17,6 +17,7 @@ import {
   threadsOf,
 } from '../../os/process-tree.js';
 import type { CaseRequest, CaseResult, Survivor } from './case.js';
+import { crashesIn } from './judge.js';
 
 const WATCH_MS = 500;
 const POLL_MS = 50;
@@ -87,6 +88,8 @@ export class Supervisor {
       const outcome = await Promise.race([ended, sleep(WATCH_MS)]);
       if (outcome) return outcome;
       const trace = await this.ask();
+      // Nothing that the others do can change the outcome.
+      if (crashesIn(trace).some(({ pid }) => trace.clients.every((client) => client.pid !== pid))) return undefined;
       const isCounting = trace.rules.some((each) => each.rule === rule && each.fired === 0) && trace.packets > packets;
       packets = trace.packets;
       if (trace.isRetrying || isCounting) from = this.elapsed;

@@ -1,6 +1,6 @@
 /** Runs the command cleanly, and then once for each case. */
+import type { TraceReport } from '../../host/control.js';
 import { MOST_TRACED } from '../../nic/observation/trace.js';
-import type { ObjectCounts } from '../../nic/observation/usage.js';
 import type { CaseRequest } from './case.js';
 import { findProblem, judge } from './judge.js';
 import { type Case, planCases } from './plan.js';
@@ -17,7 +17,7 @@ export class Sweep {
   private readonly judged = new Map<Case, JudgedCase>();
   /** Those that did not pass although their rule never fired. A neighbour may have disturbed them. */
   private readonly doubtful: Case[] = [];
-  private leftOpen!: ObjectCounts;
+  private clean!: TraceReport;
   private limit = 0;
 
   /** `request` is that of the clean run. */
@@ -58,12 +58,12 @@ export class Sweep {
     const problem = findProblem(clean);
     const refuse = (why: string): Error => new Error([why, ...lastLines(clean.output, QUOTED_LINES)].join('\n'));
     if (problem) throw refuse(`the clean run fails, so there is nothing to sweep: ${problem.reason}`);
-    const { sites, leftOpen } = clean.trace;
+    const { sites } = clean.trace;
     if (sites.length === 0) throw refuse('the clean run has made no RDMA call, so there is nothing to sweep');
     if (sites.length > MOST_TRACED)
       throw new Error(`the command has more than ${MOST_TRACED} places; sweep it in parts`);
     this.planned = planCases(clean.trace);
-    this.leftOpen = leftOpen;
+    this.clean = clean.trace;
     this.limit = this.request.limit ?? limitAfter(clean.milliseconds);
     return true;
   }
@@ -75,7 +75,7 @@ export class Sweep {
     const result = await this.runner.run({ ...this.request, options, rule, limit: this.limit });
     if (!result) return false;
     const { milliseconds, output, trace } = result;
-    this.judged.set(planned, { ...planned, ...judge(planned, result, this.leftOpen), milliseconds, output });
+    this.judged.set(planned, { ...planned, ...judge(planned, result, this.clean), milliseconds, output });
     const hasFired = trace.rules.some((each) => each.rule === rule && each.fired > 0);
     if (!hasFired && findProblem(result)) this.doubtful.push(planned);
     return true;

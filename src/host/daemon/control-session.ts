@@ -7,7 +7,6 @@ import { Aim } from '../../nic/faults/aim.js';
 import { parseFaults } from '../../nic/faults/rules.js';
 import { Capture } from '../../nic/observation/capture.js';
 import { writeJson } from '../../nic/observation/json-file.js';
-import { Trace } from '../../nic/observation/trace.js';
 import { RunGroup } from '../../nic/run-group.js';
 import { hardLimits } from '../../os/limits.js';
 import { closeAll, type LocalSocket, type Message } from '../../os/local-socket.js';
@@ -29,7 +28,7 @@ import { joinDevices, obtainHosts } from './hosts.js';
 import { takeDump, takeSnapshot } from './inspection.js';
 import { changeFaults, listRuns } from './live-faults.js';
 import { AddressTaken } from './nics.js';
-import { reportTrace } from './trace.js';
+import { beginTrace, reportTrace } from './trace.js';
 
 const RETRY_MS = 5;
 
@@ -178,7 +177,7 @@ export class ControlSession {
     const onFinding = (finding: Finding): void => this.tell({ type: 'finding', finding });
     const sanitize = request.sanitize ? { onFinding, warn } : undefined;
     this.run = RunGroup.begin(timers, { link, seed, strict, stacks, sanitize, capture, explain, advise: warn });
-    if (stacks) this.run.trace = new Trace();
+    if (stacks) beginTrace(this.run);
     this.run.wantsStacks ||= faults.some(({ stack }) => stack !== undefined);
     const entries = parts.map(({ runId, devices, tree, hostName }) => {
       const joined = joinDevices(this.run, devices, hostName);

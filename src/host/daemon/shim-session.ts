@@ -160,6 +160,9 @@ export class ShimSession {
       case RequestKind.Signal:
         noteSignal(client, request.address, request.length);
         return {};
+      case RequestKind.Exit:
+        client.owner.hasFailed = (request.length & 0xff) !== 0;
+        return {};
       case RequestKind.PageEvents:
         client.memory.checks?.onPageEvents(fds.shift(), request.length);
         return {};

@@ -1,11 +1,18 @@
 /** The daemon's side of `verbwire sweep`. */
 
 import type { QpState } from '../../model/attributes.js';
+import { Trace } from '../../nic/observation/trace.js';
+import type { RunGroup } from '../../nic/run-group.js';
 import type { Client } from '../call.js';
 import type { ControlMessage } from '../control.js';
 import type { Daemon } from './daemon.js';
 
 const UNCONNECTED: readonly QpState[] = ['reset', 'init'];
+
+export function beginTrace(group: RunGroup): void {
+  group.trace = new Trace();
+  group.usage.abandonedBy = new Map();
+}
 
 export function noteSignal({ run, pid, owner }: Client, tid: number, signal: number): void {
   // The first frame is the C library's way back from the handler.
@@ -30,6 +37,7 @@ export function reportTrace(daemon: Daemon, runId: number, wantsSites = false): 
     trace: {
       ...usage.report(),
       sites: wantsSites ? [...trace.sites.values()] : [],
+      leftOpenBy: usage.leftOpenByProgram(),
       threads: [...trace.threads.values()],
       requestPackets: trace.packets,
       rules: rules.triggers.map(({ fault, victim }) => ({ ...fault, victim: victim?.pid })),

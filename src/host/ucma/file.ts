@@ -334,7 +334,7 @@ export class CmFile implements DeviceFile {
     this.channel = new Channel(pipe);
     this.choice = { devices: withManagers, byRoute: (destination) => deviceByRoute(withManagers, destination) };
     this.usage = devices[0].run.group.usage;
-    this.usage.onOpened(this);
+    this.usage.onOpened(this, devices[0].run.group.caller);
   }
 
   /** A request for a connection is the program's only once it has accepted that. */

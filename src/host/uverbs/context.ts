@@ -156,7 +156,7 @@ export abstract class Context<
       for (const { file } of this.eventFiles) postEvent(file, source, type);
     });
     this.qps = slots.createHandles();
-    run.group.usage.onOpened(this);
+    run.group.usage.onOpened(this, opener.owner);
   }
 
   abstract createCq(init: CqInit, command: Command): Cq;
