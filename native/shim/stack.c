@@ -39,7 +39,8 @@ static _Unwind_Reason_Code add_frame(struct _Unwind_Context *context, void *argu
   uintptr_t address = address_in(context, &is_interrupted), slot = frame_in(context) - sizeof slot;
   if (!address) return _URC_END_OF_STACK;
   // The first frame is that of `walk_stack`, whose callee has returned by the time of a check.
-  if (walk->stack.depth > 0 && *(uintptr_t *)slot != address) walk->base = 0;
+  // One that a signal has interrupted has no slot, and perhaps no stack left.
+  if (is_interrupted || (walk->stack.depth > 0 && *(uintptr_t *)slot != address)) walk->base = 0;
   walk->slots[walk->stack.depth] = slot;
   // The daemon takes each for a return address, which lies past its instruction.
   walk->stack.frames[walk->stack.depth++] = address + is_interrupted;

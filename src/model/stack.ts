@@ -1,3 +1,5 @@
+import { printable } from './text.js';
+
 /** A return address, as a place in a file, so that it is the same wherever the file was loaded. */
 export interface Frame {
   /** The file's path, or empty for code that lies in none. */
@@ -20,8 +22,7 @@ export interface Stack {
   readonly frames: readonly SourceFrame[];
 }
 
-/** It holds a program's own text. */
 export function describeFrame({ function: name, file, line, module, offset }: SourceFrame): string {
   const place = line === undefined ? `(${module || 'no file'}+0x${offset.toString(16)})` : `${file}:${line}`;
-  return name === undefined ? place : `${name} ${place}`;
+  return printable(name === undefined ? place : `${name} ${place}`);
 }

@@ -69,8 +69,20 @@ static void alone(void) {
   ibv_destroy_qp(qp);
 }
 
-static void tidy(void) {
+// Only the sanitizer sees that the flushed receives do not fit.
+static void overrun(void) {
   CHECK((pd = ibv_alloc_pd(context)) && (cq = ibv_create_cq(context, 1, NULL, NULL, 0)));
+  struct ibv_qp *qp = ibv_create_qp(pd, &(struct ibv_qp_init_attr){.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC, .cap = {1, 64, 1, 1, 0}});
+  connect_to_itself(qp);
+  for (int i = 0; i < 64; i++) ibv_post_recv(qp, &(struct ibv_recv_wr){0}, &(struct ibv_recv_wr *){0});
+  ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+  ibv_destroy_qp(qp);
+  exit(1);
+}
+
+static void tidy(void) {
+  if (!(pd = ibv_alloc_pd(context))) overrun();
+  CHECK(cq = ibv_create_cq(context, 1, NULL, NULL, 0));
   ibv_destroy_cq(cq);
   ibv_dealloc_pd(pd);
 }

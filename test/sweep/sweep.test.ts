@@ -121,9 +121,10 @@ describe('a sweep', { ...COMPILER, ...needsCluster('python3', 'addr2line'), ...T
     assert.match(stdout, /\ncall fails +0 +2 +0 +2 +0 +0\n\n2 bugs in 4 cases\n$/);
   });
 
-  test('takes it for no leak when a process gives up, and another takes its place', async () => {
-    const { stdout } = await startSweep(['--', 'sh', '-c', '"$0" tidy || "$0" tidy', program]).succeeded();
-    assert.match(stdout, /\ncall fails +5 +0 +0 +0 +0 +0\n/);
+  test('counts a finding of the sanitizer, and no leak where a process gives up and another takes its place', async () => {
+    const { stdout } = await startSweep(['--sanitize', '--', 'sh', '-c', '"$0" tidy || "$0" tidy', program]).ended;
+    assert.match(stdout, /^CRASHED when alloc_pd fails in error-paths: the sanitizer found cq-overrun: /);
+    assert.match(stdout, /\ncall fails +4 +0 +0 +1 +0 +0\n/);
   });
 
   test('runs on a cluster, and passes a program that has no bug', async () => {

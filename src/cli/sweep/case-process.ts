@@ -1,4 +1,5 @@
 /** The process of one case. It is a launcher, as `run` or `cluster` is, and it ends with the sweep. */
+
 import { once } from 'node:events';
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
@@ -38,6 +39,7 @@ export async function serveCase(manifests: readonly Manifest[]): Promise<never> 
     result = await supervisor.watch(ended);
     return result.outcome;
   };
+  let findings: CaseResult['findings'];
   const outcome = await runToEnd(request.command, {
     ...options,
     ...(hosts && { link: 'udp', buildCluster: () => buildCluster(hosts, nics) }),
@@ -45,7 +47,10 @@ export async function serveCase(manifests: readonly Manifest[]): Promise<never> 
     manifests,
     stacks: true,
     supervise,
+    onFindings: (all) => {
+      findings = all;
+    },
   });
-  if (result) await new Promise((resolve) => process.send?.({ ...result, outcome }, resolve));
+  if (result) await new Promise((resolve) => process.send?.({ ...result, outcome, findings }, resolve));
   return exitUnchecked(0);
 }

@@ -1,6 +1,8 @@
 /** A sweep runs its command once for each case, in a process of its own. This is what the two say to each other. */
+
 import type { TraceReport } from '../../host/control.js';
 import type { ClusterSize } from '../../model/cluster.js';
+import type { Finding } from '../../model/finding.js';
 import type { Outcome } from '../../os/process.js';
 import type { RunCommandOptions } from '../run.js';
 
@@ -30,6 +32,7 @@ export interface CaseResult {
   readonly outcome: Outcome;
   readonly milliseconds: number;
   readonly trace: TraceReport;
+  readonly findings?: readonly Finding[];
   /** Only if the command did not end by itself. */
   readonly survivors?: readonly Survivor[];
 }

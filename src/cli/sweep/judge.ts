@@ -28,10 +28,12 @@ const namesOf = (survivors: readonly Survivor[]): string => [...new Set(survivor
 export const crashesIn = ({ threads }: TraceReport): SignaledThread[] =>
   threads.filter(({ signal }) => crashSignal(signal));
 
-function findCrash({ outcome, trace }: CaseResult): Judgement | undefined {
+function findCrash({ outcome, trace, findings: [finding] = [] }: CaseResult): Judgement | undefined {
   const threads = crashesIn(trace);
   const [first] = threads;
   if (first) return { outcome: 'crashed', reason: `${first.process} got ${crashSignal(first.signal)}`, threads };
+  if (finding)
+    return { outcome: 'crashed', reason: `the sanitizer found ${finding.kind}: ${finding.message}`, threads };
   const name = crashSignal(outcome.signal ? constants.signals[outcome.signal] : (outcome.code ?? 0) - KILLED);
   return name ? { outcome: 'crashed', reason: `the command ended with ${name}`, threads } : undefined;
 }

@@ -78,8 +78,8 @@ export class Supervisor {
   }
 
   /**
-   * The limit does not count what is no fault of the command: the wait for a processor, the NIC's retries, and traffic
-   * that a rule slows while it counts the packets.
+   * The limit does not count what is no fault of the command: the wait for a processor, the NIC's retries, traffic that
+   * a rule slows while it counts the packets, and a program's own retries on a link that is down.
    */
   private async awaitInTime(ended: Promise<Outcome>): Promise<Outcome | undefined> {
     const { limit, rule } = this.request;
@@ -90,9 +90,10 @@ export class Supervisor {
       const trace = await this.ask();
       // Nothing that the others do can change the outcome.
       if (crashesIn(trace).some(({ pid }) => trace.clients.every((client) => client.pid !== pid))) return undefined;
-      const isCounting = trace.rules.some((each) => each.rule === rule && each.fired === 0) && trace.packets > packets;
+      const isWaiting = trace.rules.some((each) => each.rule === rule && each.fired === 0);
+      const isSending = trace.packets > packets && (isWaiting || rule?.startsWith('link-down'));
       packets = trace.packets;
-      if (trace.isRetrying || isCounting) from = this.elapsed;
+      if (trace.isRetrying || isSending) from = this.elapsed;
       if (this.elapsed > latestEnd(limit)) return undefined;
       if (this.elapsed < from + limit) continue;
       if (this.elapsed > from + limit + Math.max(0, ...descendants().map(millisecondsStarved))) return undefined;

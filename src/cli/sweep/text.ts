@@ -12,9 +12,7 @@ const LOG_EVERY_MS = 30_000;
 /** What stands below `main` is the C library's. */
 function stackLines(heading: string, stack: readonly SourceFrame[]): string[] {
   const shown = stack.slice(0, stack.findIndex((frame) => frame.function === 'main') + 1 || undefined);
-  return shown.length === 0
-    ? []
-    : [heading, ...shown.map((frame, index) => `  #${index} ${printable(describeFrame(frame))}`)];
+  return shown.length === 0 ? [] : [heading, ...shown.map((frame, index) => `  #${index} ${describeFrame(frame)}`)];
 }
 
 export function lastLines(output: string, count = LAST_LINES): string[] {

@@ -25,6 +25,8 @@ export interface VerdictOptions {
   /** Files of such rules. */
   readonly suppressions?: readonly string[];
   warn(text: string): void;
+  /** Gets them at the end. The status tells of them only if the program has passed. */
+  onFindings?(findings: readonly Finding[]): void;
 }
 
 const LARGEST_SUPPRESSIONS = 2 ** 20;
@@ -131,6 +133,7 @@ export class Verdict {
     });
     for (const line of [...this.findings.conclude(counts), ...unmet]) warn(line);
     const findings = this.findings.all;
+    this.options.onFindings?.(findings);
     const isWritten = this.write({ ...(report ?? UNKNOWN), findings });
     if (outcome.code !== 0) return outcome;
     return { code: unmet.length + findings.length > 0 ? FAILED_VERDICT : isWritten ? 0 : 1, signal: null };

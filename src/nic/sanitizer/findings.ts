@@ -1,17 +1,9 @@
 /** What a user sees of a run's findings. */
 import type { Finding, FindingCall } from '../../model/finding.js';
-import type { SourceFrame } from '../../model/stack.js';
-import { printable } from '../../model/text.js';
+import { describeFrame, type SourceFrame } from '../../model/stack.js';
 import { isSuppressed, type Suppression } from './suppressions.js';
 
 const WIDTH = 110;
-
-const inModule = ({ module, offset }: SourceFrame): string => `(${module || 'no file'}+0x${offset.toString(16)})`;
-
-function describeFrame(frame: SourceFrame): string {
-  const place = frame.line === undefined ? inModule(frame) : `${frame.file}:${frame.line}`;
-  return printable(frame.function === undefined ? place : `${frame.function} ${place}`);
-}
 
 const linesOf = ({ role, stack }: FindingCall): string[] =>
   stack.length === 0 ? [] : [`  ${role} at:`, ...stack.map((frame, index) => `    #${index} ${describeFrame(frame)}`)];
