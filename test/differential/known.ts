@@ -87,6 +87,16 @@ export const KNOWN = [
     rules: [{ when: /odd (path_mtu=0|path:to-group)$/m, kernel: /^= ok$/, ours: '= EINVAL' }],
   },
   {
+    name: 'a current state that is not true',
+    why: 'The transition that happens is the one to check. rxe_qp_chk_attr takes the word of cur_qp_state.',
+    rules: [{ when: /odd cur_qp_state=\d$/m, kernel: /^= ok$/, ours: '= EINVAL' }],
+  },
+  {
+    name: 'a path for a UD queue pair',
+    why: 'It is refused either way. _ib_modify_qp looks at its GID before the mask, and blames that.',
+    rules: [{ when: /^modify_qp qp\d ud .*odd path:sgid_index/, kernel: /^= ENODATA$/, ours: '= EINVAL' }],
+  },
+  {
     name: 'a send queue that is draining',
     why: 'By the specification it can be reset, and its attributes change only once it has drained. rxe_qp_chk_attr has it the other way round.',
     rules: [{ when: /^modify_qp .* sqd,draining to (reset|same) /, kernel: /^= /, parts: true }],
@@ -161,7 +171,10 @@ export const KNOWN = [
   {
     name: 'a second attempt to bind',
     why: 'A call that failed has no effect. rdma_bind_addr_dst keeps its interface, and then misjudges an address that is not ours.',
-    rules: [{ when: /^rdma_.* 192\.0\.2\.77\//, kernel: /^= ENODEV$/, ours: '= EADDRNOTAVAIL' }],
+    rules: [
+      { when: /^rdma_.* 192\.0\.2\.77\//, kernel: /^= ENODEV$/, ours: '= EADDRNOTAVAIL' },
+      { when: /^rdma_\w+ id\d ipoib fresh .*192\.0\.2\.77\//, kernel: /^= EINVAL$/, ours: '= EADDRNOTAVAIL' },
+    ],
   },
   {
     name: 'a connection that one side has ended',

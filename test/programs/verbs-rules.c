@@ -178,7 +178,8 @@ static void group_lids(struct ibv_context *context) {
 // The send finds no receive, so it stays under way.
 static void draining(struct ibv_context *context) {
   struct loop l = open_loop(context);
-  MUST(post_send(&l, l.mr) == 0 && move(l.qps[0], IBV_QPS_SQD) == 0 && move(l.qps[0], IBV_QPS_RTS) == EINVAL);
+  MUST(post_send(&l, l.mr) == 0 && move(l.qps[0], IBV_QPS_SQD) == 0);
+  MUST(move(l.qps[0], IBV_QPS_RTS) == EINVAL && move(l.qps[0], IBV_QPS_SQD) == EINVAL);
 }
 
 static void armed_twice(struct ibv_context *context) {

@@ -100,7 +100,8 @@ const modifyQp: Handler = (context, command) => {
   const userQp = context.qps.get(fields.qp_handle);
   const ownPath = fields.dest.is_global ? undefined : context.pathOfInternalQp?.(userQp, fields.dest_qp_num);
   const changes = decodeChanges(fields, context.family, ownPath);
-  if (changes.state === 'rts' && userQp.qp.isDraining) throw invalid('the send queue must drain before it can resume');
+  if (userQp.qp.isDraining && (changes.state === 'rts' || changes.state === 'sqd'))
+    throw invalid('the send queue has not drained yet');
   awaitPeer(context, command.call, userQp.qp, changes);
   context.modifyQp(userQp, changes, command);
   if (changes.sendPsn !== undefined) adviseIfSelfConnected(userQp.qp);
