@@ -34,11 +34,12 @@ const EXPORTS = {
 };
 
 const SETTINGS = '--link --fault --seed --capture --strict --explain';
+const VERDICT = '--summary --expect --sanitize --suppress --suppressions';
 const OF_A_RUN = `--address --netdev ${SETTINGS}`;
 const COMMANDS = {
-  run: `${OF_A_RUN} --adapter --replay --tap --summary --expect`,
-  cluster: `${SETTINGS} --adapter --replay --summary --expect --hosts --nics`,
-  sweep: `${OF_A_RUN} --adapter --replay --tap --summary --expect --hosts --nics --json --junit --jobs --timeout`,
+  run: `${OF_A_RUN} --adapter --replay --tap ${VERDICT}`,
+  cluster: `${SETTINGS} --adapter --replay ${VERDICT} --hosts --nics`,
+  sweep: `${OF_A_RUN} --adapter --replay --tap ${VERDICT} --hosts --nics --json --junit --jobs --timeout`,
   fault: '',
   ...Object.fromEntries(['add', 'remove', 'clear', 'list'].map((name) => [`fault ${name}`, '--run --json'])),
   bench: '--seconds --json',
