@@ -1,5 +1,6 @@
 /** The firmware's structures, with the names of `mlx5_ifc.h`. Only the fields that the device uses are stated. */
-import { at } from './mailbox.js';
+import { KEY_HAS_SIGNATURES, KEY_IS_FREE, KeyAccess, KeyContextAt } from '../layout.js';
+import { at, type Field } from './mailbox.js';
 
 export const COMMAND = { opcode: [0, 16], op_mod: [0x30, 16] } as const;
 /** Every answer begins so. One that makes an object has its number. */
@@ -45,11 +46,16 @@ export const ROCE_ADDRESS = at(0x80, {
   source_l3_address: [0, 128], source_mac: [0x90, 48], roce_l3_type: [0xd4, 4], roce_version: [0xd8, 8],
 });
 
-/** A UMR entry has the same context, which the data path reads by `KeyContextAt`. */
+const flagOf = (byte: KeyContextAt, mask: number): Field => [8 * byte + Math.clz32(mask) - 24, 1];
+
+/** A UMR entry has the same context. What that can change is stated with it. */
 export const KEY = at(0x80, {
-  free: [1, 1], access_mode_4_2: [3, 3], umr_en: [0x10, 1], a: [0x11, 1], rw: [0x12, 1], rr: [0x13, 1], lw: [0x14, 1],
-  lr: [0x15, 1], access_mode_1_0: [0x16, 2], qpn: [0x20, 24], mkey_7_0: [0x38, 8], length64: [0x60, 1], bsf_en: [0x61, 1],
-  pd: [0x68, 24], start_addr: [0x80, 64], len: [0xc0, 64], translations_octword_size: [0x1a0, 32], log_entity_size: [0x1da, 6],
+  free: flagOf(KeyContextAt.State, KEY_IS_FREE), bsf_en: flagOf(KeyContextAt.Domain, KEY_HAS_SIGNATURES),
+  a: flagOf(KeyContextAt.Access, KeyAccess.RemoteAtomic), rw: flagOf(KeyContextAt.Access, KeyAccess.RemoteWrite),
+  rr: flagOf(KeyContextAt.Access, KeyAccess.RemoteRead), lw: flagOf(KeyContextAt.Access, KeyAccess.LocalWrite),
+  mkey_7_0: [8 * KeyContextAt.Tag, 8], start_addr: [8 * KeyContextAt.Start, 64], len: [8 * KeyContextAt.Length, 64],
+  translations_octword_size: [8 * KeyContextAt.LayoutSegments, 32], access_mode_4_2: [3, 3], umr_en: [0x10, 1], lr: [0x15, 1],
+  access_mode_1_0: [0x16, 2], qpn: [0x20, 24], length64: [0x60, 1], pd: [0x68, 24], log_entity_size: [0x1da, 6],
   crypto_en: [0x1e3, 2],
 });
 export const CREATE_KEY = {
