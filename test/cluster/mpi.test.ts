@@ -32,6 +32,20 @@ for (const [name, { mpirun, hostsFlag, flags }] of Object.entries(LIBRARIES)) {
   });
 }
 
+for (const name of ["conda-forge's Open MPI", "conda-forge's MPICH"]) {
+  const { mpirun, hostsFlag, flags } = LIBRARIES[name];
+  test(`${name} sums on mlx5 through loss, with DEVX and tag matching`, needsCluster(mpirun), async () => {
+    const program = compile('test/programs/all-reduce.c', ...flags());
+    const ended = await script(
+      '--hosts 2 --adapter mlx5 --fault drop=2% --expect faults',
+      `${mpirun} ${hostsFlag} host1,host2 ${program}\n${['host1', 'host2'].map(printCounters).join('\n')}`,
+      { seconds: 300, env: { UCX_RC_TM_ENABLE: 'y', UCX_IB_MLX5_DEVX: 'yes' } },
+    );
+    assert.equal(ended.stdout.match(/rank \d of 2 has 0 wrong sums/g)?.length, 2, ended.output);
+    for (const [{ rcvd_bytes }] of countersIn(ended)) assert.ok(rcvd_bytes > REDUCED_BYTES, ended.output);
+  });
+}
+
 test('the manual lists each default, and a value of the user is kept', needsCluster(), async () => {
   const manual = readFileSync(inProject('docs/cluster.md'), 'utf8');
   const ended = await script('--hosts 2', 'ssh host2 env', { env: { UCX_TLS: 'all' } });

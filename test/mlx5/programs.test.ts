@@ -105,7 +105,7 @@ test(
     const { passed, failed, skipped } = await pyverbsSuite({ adapter: 'mlx5' });
     t.diagnostic(`${passed.length} passed, ${failed.length} failed, ${skipped.length} skipped`);
     assert.deepEqual(failed, []);
-    assert.ok(passed.length >= 150);
+    assert.ok(passed.length >= 200);
     const byKernel = readFileSync(inProject('test/tools/pyverbs-passed-by-kernel.txt'), 'utf8').trim().split('\n');
     assert.deepEqual(
       byKernel.filter((name) => !passed.includes(name)),
