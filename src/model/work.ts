@@ -215,6 +215,7 @@ export class SendWork {
     this.binding.copy(other.binding);
     this.hasRoomToSpare = other.hasRoomToSpare;
     this.mapping = other.mapping;
+    this.effect = other.effect;
     this.status = other.status;
     this.detail = other.detail;
     this.cause = other.cause;

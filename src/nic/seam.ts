@@ -17,6 +17,8 @@ export interface Dumpable {
 }
 
 export interface SendSource extends Dumpable {
+  /** Its requests are the device's own, and no program posts or polls them. */
+  readonly isInternal?: boolean;
   /** Reads the first request that it has not read before. False if there is none. */
   fetch(into: SendWork): boolean;
   /** The oldest request that was read is done with. On SRD it can be any, and `id` says which. */

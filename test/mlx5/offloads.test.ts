@@ -21,7 +21,7 @@ describe('offloads', { ...needs(VERBS_HEADER, RDMA_CORE_65), concurrency: 2 }, (
     for (const [way, side] of Object.entries({
       'on one NIC': one,
       'on libmlx5 65, strictly': { ...one, env: ON_RDMA_CORE_65, strict: true },
-      'between two NICs': two(),
+      'between two NICs, with no finding of the sanitizer': { ...two(), sanitize: true },
       'over a wire that loses packets': { ...two(), link: 'udp', fault: 'drop=2%', seed: 1 },
     })) {
       test(`${name} ${way}`, () => succeedOn(side, programs[name], 'everything'));

@@ -27,7 +27,8 @@ export function logQp(log: CallLog | undefined, userQp: UserQp): Unlog {
     onPosted(hasFailed: boolean, stack: Stack): void {
       const mayRead = acceptsSends(qp.attributes.state);
       if (mayRead) userQp.onDoorbell();
-      postedSends.onPosted(mayRead);
+      // Its program may cancel the entries that have not started.
+      postedSends.onPosted(mayRead && !qp.drainsOnSignatureError);
       if (hasFailed) qp.checks?.onRefused(stack);
     },
   };

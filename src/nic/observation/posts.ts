@@ -55,6 +55,10 @@ export class PostedSends implements SendSource {
     this.source.publish();
   }
 
+  reread(includesLast: boolean): void {
+    this.source.reread?.(includesLast);
+  }
+
   clear(): void {
     while (this.ahead.shift());
     this.source.clear();

@@ -139,7 +139,10 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.copier = nic.engine.dma;
     this.sendCq = sendCq;
     this.receiveCq = receiveCq;
-    this.postedSends = wantsStacks && request.sends ? new PostedSends(request.sends, this.checks) : undefined;
+    this.postedSends =
+      wantsStacks && request.sends && !request.sends.isInternal
+        ? new PostedSends(request.sends, this.checks)
+        : undefined;
     this.postedReceives = wantsStacks && !srq ? new PostedReceives() : undefined;
     this.sends = this.postedSends ?? request.sends;
     this.signalsAll = request.signalAll;

@@ -87,7 +87,9 @@ export class QueueChecks implements KeyUser {
     if (flow !== Flow.Local && opcode !== Opcode.Flush && !(flags & SendFlag.Inline)) this.watchBuffers(request, work);
     if (flow === Flow.Answered) this.noteReadOrAtomic(request);
     if (this.postsSinceSignal === this.maxSend) this.reportNeverSignaled(request.stack);
-    this.postsSinceSignal = flags & SendFlag.Signaled || qp.request.signalAll ? 0 : this.postsSinceSignal + 1;
+    // A request with an effect of its adapter's has a completion of another kind.
+    const isSignaled = flags & SendFlag.Signaled || qp.request.signalAll || work.effect;
+    this.postsSinceSignal = isSignaled ? 0 : this.postsSinceSignal + 1;
   }
 
   /** The provider has refused a post. */

@@ -29,6 +29,7 @@ interface Step {
 
 /** The send queue of a queue pair that belongs to the device. */
 export class RendezvousSends implements SendSource {
+  readonly isInternal = true;
   private readonly waiting = new Fifo<Step>();
   private readonly started = new Fifo<Step>();
 
