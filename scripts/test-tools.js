@@ -7,7 +7,7 @@ const DEBIAN_PACKAGES = `busybox-static cargo chromium cmake cpio ethtool fio hw
   infiniband-diags iperf3 iproute2 kmod pciutils
   libfabric-bin libibverbs-dev libjemalloc2 libmimalloc2.0 libopenmpi-dev librdmacm-dev libtcmalloc-minimal4
   openmpi-bin perftest python3-pytest python3-pyverbs python3-scapy python3-yaml
-  qemu-system-x86 rdma-core rdmacm-utils shellcheck strace time tshark ucx-utils`.split(/\s+/);
+  qemu-system-x86 rdma-core rdmacm-utils shellcheck strace time tshark ucx-utils valgrind`.split(/\s+/);
 
 /** Environments from conda-forge, by their folder in build/. */
 const CONDA_ENVIRONMENTS = {

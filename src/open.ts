@@ -1,10 +1,11 @@
 import { checkChoice, invalid } from './model/errors.js';
 import type { Provider } from './model/provider.js';
 import { NIC_OPTIONS, type NicOptions } from './providers/nic-options.js';
+import type { SanitizeOptions } from './providers/sanitized.js';
 import { checkOptions } from './verbs/arguments.js';
 import { Device } from './verbs/device.js';
 
-export interface OpenOptions extends NicOptions {
+export interface OpenOptions extends NicOptions, SanitizeOptions {
   /** Where the software NIC runs. In a `'worker'`, it serves peers while this thread is busy. Default `'caller'`. */
   readonly thread?: 'caller' | 'worker';
   /** Who drives the device. By default `'system'` if a `device` is named, and else `'soft'`, the software NIC. */
@@ -25,10 +26,12 @@ interface Choice {
 
 const choice = (takes: Choice['takes'], load: Choice['load']): Choice => ({ takes, load });
 
+const SANITIZED_NIC = [...NIC_OPTIONS, 'sanitize', 'suppress'];
+
 const PROVIDERS = {
-  soft: choice(['thread', ...NIC_OPTIONS], async () => (await import('./adapters/rxe/provider.js')).openSoft),
+  soft: choice(['thread', ...SANITIZED_NIC], async () => (await import('./adapters/rxe/provider.js')).openSoft),
   system: choice(['device'], async () => (await import('./providers/system/provider.js')).openSystem),
-  mana: choice(NIC_OPTIONS, async () => (await import('./adapters/mana/provider.js')).openMana),
+  mana: choice(SANITIZED_NIC, async () => (await import('./adapters/mana/provider.js')).openMana),
   virtio: choice(['device', ...NIC_OPTIONS], async () => (await import('./adapters/virtio/provider.js')).openVirtio),
 };
 

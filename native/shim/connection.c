@@ -254,6 +254,13 @@ bool give_up_page_events(void) {
   return has_asked;
 }
 
+__attribute__((destructor)) static void report_unload(void) {
+  if (!own.log || !own.log->wants_page_events) return;
+  struct call_stack stack;
+  walk_stack(&stack, false);
+  ask(&(struct request){REQUEST_UNLOAD, PROTOCOL_VERSION, .address = (uintptr_t)&stack}, -1, &stack, &(struct reply){0}, &(int){0}, true);
+}
+
 static bool wakes_engine(struct doorbell *page) {
   if (!page->sleeping || !atomic_exchange(&page->sleeping, 0)) return false;
   eventfd_write(begin_use(own.waker), 1);

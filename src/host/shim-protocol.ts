@@ -46,6 +46,8 @@ export const enum RequestKind {
   Signal,
   /** In a sweep: the process exits with the status `length`. */
   Exit,
+  /** A sanitized process runs its destructors. `address` lies in the stack of the thread that does. */
+  Unload,
 }
 
 export const CRASH_SIGNALS = ['SIGSEGV', 'SIGBUS', 'SIGILL', 'SIGFPE', 'SIGABRT'] as const;

@@ -1,5 +1,8 @@
 import type { SourceFrame } from './stack.js';
 
+/** The status of a run whose program has passed, and which has a finding or has not met an expectation. */
+export const FAILED_VERDICT = 66;
+
 export const FINDING_KINDS = [
   'stale-region',
   'buffer-changed',

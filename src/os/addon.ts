@@ -83,6 +83,9 @@ interface Addon {
 
 export const builtFile = (name: string): string => fileURLToPath(new URL(`../../build/${name}`, import.meta.url));
 
+/** The folder of the package's JavaScript. */
+export const PACKAGE_CODE = fileURLToPath(new URL('../', import.meta.url));
+
 function load(): Addon {
   try {
     return createRequire(import.meta.url)(builtFile('verbwire.node'));

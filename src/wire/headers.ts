@@ -32,6 +32,7 @@ export function readBth(view: DataView, at: number, packet: Packet): number {
   packet.migrated = (view.getUint8(at + 1) & MIGRATED) !== 0;
   packet.pkey = view.getUint16(at + 2);
   packet.ackRequest = (sequence & ACK_REQUEST) !== 0;
+  packet.otherReads = (sequence >> 24) & 0x7f;
   return at + HeaderBytes.Bth;
 }
 
@@ -41,7 +42,7 @@ export function writeBth(view: DataView, at: number, packet: Packet): number {
   view.setUint8(at + 1, flags | (padFor(packet.payloadLength) << 4));
   view.setUint16(at + 2, packet.pkey);
   view.setInt32(at + 4, packet.qpn);
-  view.setInt32(at + 8, (packet.ackRequest ? ACK_REQUEST : 0) | packet.psn);
+  view.setInt32(at + 8, (packet.ackRequest ? ACK_REQUEST : 0) | (packet.otherReads << 24) | packet.psn);
   return at + HeaderBytes.Bth;
 }
 

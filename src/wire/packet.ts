@@ -28,6 +28,8 @@ export class Packet {
   pkey = DEFAULT_PKEY;
   qpn = 0;
   ackRequest = false;
+  /** In the BTH's last reserved bits, from a sanitized run: how many other reads and atomics may be in flight. */
+  otherReads = 0;
   psn = 0;
 
   qkey = 0;
@@ -78,6 +80,7 @@ export class Packet {
     this.psn = psn;
     this.solicited = false;
     this.ackRequest = false;
+    this.otherReads = 0;
     this.payload.clear();
     this.payloadLength = 0;
   }

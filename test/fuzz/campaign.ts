@@ -56,7 +56,11 @@ export class Campaign {
 
   /** The daemon tells a run's launcher of every exception that is not a typed refusal. */
   async play(episode, dice, tally) {
-    const { run, connection } = await beginRun(FUZZED, { strict: dice.chance(0.2), explain: dice.chance(0.2) });
+    const { run, connection } = await beginRun(FUZZED, {
+      strict: dice.chance(0.2),
+      explain: dice.chance(0.2),
+      sanitize: dice.chance(0.2),
+    });
     this.#listenTo(connection);
     try {
       episode(dice, tally, run);

@@ -61,6 +61,7 @@ describe('mutated input harms neither the daemon nor a transfer beside it', need
 
   test('some mutated rules and control messages are taken', () => {
     reached('rules', ['rules taken']);
+    reached('suppressions', ['findings suppressed', 'findings kept']);
     reached('messages', ['runs begun']);
   });
 });

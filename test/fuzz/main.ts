@@ -7,12 +7,13 @@ import { Campaign } from './campaign.js';
 import { devxEpisode } from './devx/episode.js';
 import { Tally, withSeed } from './dice.js';
 import { commandEpisode, datagramEpisode, entryEpisode, liveRuleEpisode } from './episodes.js';
-import { messageEpisode, ruleEpisode } from './messages.js';
+import { messageEpisode, ruleEpisode, suppressionEpisode } from './messages.js';
 import { packetEpisode } from './packets.js';
 
 /** Each target has a share of `--count`, in the inputs that it `counts`. */
 const TARGETS = {
   rules: { episode: ruleEpisode, counts: 'rules', share: 0.005 },
+  suppressions: { episode: suppressionEpisode, counts: 'suppressions', share: 0.005 },
   simulated: { episode: packetEpisode, counts: 'packets', share: 0.02 },
   messages: { episode: messageEpisode, counts: 'control messages', share: 0.001, needsDaemon: true },
   live: { episode: liveRuleEpisode, counts: 'rule changes', share: 0.002, needsDaemon: true },

@@ -1,4 +1,5 @@
 /** Text and greetings: fault rules, the daemon's control messages with their files, and a shared-memory link's greeting. */
+
 import assert from 'node:assert/strict';
 import { openSync, readFileSync, writeSync } from 'node:fs';
 import { socketNameFor, VERSION } from '../../dist/host/control.js';
@@ -6,6 +7,7 @@ import { PROTOCOL_VERSION, REQUEST } from '../../dist/host/shim-protocol.js';
 import { RING_BYTES } from '../../dist/links/rings.js';
 import { VerbsError } from '../../dist/model/errors.js';
 import { parseFaults } from '../../dist/nic/faults/rules.js';
+import { isSuppressed, parseSuppressions, rulesInFile } from '../../dist/nic/sanitizer/suppressions.js';
 import { closeAll, LocalSocket } from '../../dist/os/local-socket.js';
 import { createMemoryFile, SharedMemory } from '../../dist/os/memory.js';
 import { inProject } from '../support/tools.js';
@@ -21,6 +23,28 @@ export function ruleEpisode(dice, tally) {
       const [rule] = parseFaults([text]);
       assert.ok(rule.chance >= 0 && rule.chance <= 1 && !Object.values(rule).some(Number.isNaN), text);
       tally.add('rules taken');
+    } catch (error) {
+      if (!(error instanceof VerbsError)) throw error;
+      assert.doesNotMatch(error.message, /undefined|NaN|\n/);
+    }
+  }
+}
+
+const SUPPRESSIONS = ['stale-region', '*:libucp.so', 'buffer-changed:*send*', ' Read_Depth : a::b(int) # why'];
+const SPLICED = ['', '*', '***', ':', '#', '\r\n', '\0', '\ufeff', '(', '\\', '.', '*a'.repeat(400), 'x'.repeat(2000)];
+const FRAME = { module: '/lib/libucp.so.0', offset: 1, function: `${'a'.repeat(4000)}_send` };
+
+export function suppressionEpisode(dice, tally) {
+  for (let left = 500; left > 0; left--) {
+    const rule = dice.pick(SUPPRESSIONS);
+    const at = dice.below(rule.length + 1);
+    const text = rule.slice(0, at) + dice.pick(SPLICED) + rule.slice(at + dice.below(3));
+    tally.add('suppressions');
+    try {
+      const rules = parseSuppressions(dice.chance(0.5) ? [text] : rulesInFile(text));
+      const isTaken = isSuppressed({ kind: 'buffer-changed', stack: [FRAME], related: [] }, rules);
+      assert.ok(!isTaken || rules.some(({ kind }) => kind === '*' || kind === 'buffer-changed'), text);
+      tally.add(isTaken ? 'findings suppressed' : 'findings kept');
     } catch (error) {
       if (!(error instanceof VerbsError)) throw error;
       assert.doesNotMatch(error.message, /undefined|NaN|\n/);

@@ -113,6 +113,16 @@ CASE(changed_before_destruction) {
   ++*(char *)mr->addr;
 }
 
+// The twin's buffer is on the stack, which `exit` overwrites.
+CASE(changed_before_exit) {
+  char on_stack[MESSAGE] = {0};
+  begin();
+  struct ibv_mr *mr = is_buggy ? new_region() : register_memory(on_stack, MESSAGE);
+  send_from(part(mr, MESSAGE), 0);
+  await(1);
+  if (is_buggy) ++*(char *)mr->addr;
+}
+
 CASE(unfenced) {
   begin();
   struct ibv_mr *mr = new_region();
@@ -179,7 +189,7 @@ CASE(freed_under_peer) {
   if (!is_buggy) free(mr->addr);
 }
 
-// The queue is too small for the receives. What follows a post that waits for the device is written before a later call ends.
+// The last registrations give the device time.
 CASE(overrun) {
   set_up((struct setup){.cq_size = 8});
   struct ibv_mr *mr = new_region();
@@ -336,7 +346,7 @@ static const struct {
     NAMED(fenced_elsewhere), NAMED(deep_reads), NAMED(unpaced_reads), NAMED(freed_before_send), NAMED(freed_before_poll),
     NAMED(freed_under_peer), NAMED(overrun), NAMED(unacked), NAMED(unacked_async), NAMED(never_signaled), NAMED(swapped_lkey),
     NAMED(swapped_rkey), NAMED(protected_and_forked), NAMED(grown), NAMED(on_demand), NAMED(deregistered_early), NAMED(acked_by_thread),
-    NAMED(threads_reuse_addresses), NAMED(own_userfaultfd), NAMED(delivered),
+    NAMED(threads_reuse_addresses), NAMED(own_userfaultfd), NAMED(changed_before_exit), NAMED(delivered),
 };
 
 int main(int count, char **words) {

@@ -18,6 +18,7 @@ const BUGS = {
   changed_unless_inline: 'buffer-changed 1',
   changed_beside_receive: 'buffer-changed 1',
   changed_before_destruction: 'buffer-changed 1',
+  changed_before_exit: 'buffer-changed 1',
   unfenced: 'missing-fence 1',
   unpolled_read: 'missing-fence 1',
   fenced_elsewhere: 'missing-fence 1',
@@ -57,6 +58,7 @@ const DEVICES = {
     { adapter: 'efa', env: ON_RDMA_CORE_65 },
     [
       'changed_unsignaled',
+      'changed_before_exit',
       'unfenced',
       'fenced_elsewhere',
       'deep_reads',

@@ -163,6 +163,9 @@ export class ShimSession {
       case RequestKind.Exit:
         client.owner.hasFailed = (request.length & 0xff) !== 0;
         return {};
+      case RequestKind.Unload:
+        client.memory.checks?.onExit(request.address, client.run.callStack);
+        return {};
       case RequestKind.PageEvents:
         client.memory.checks?.onPageEvents(fds.shift(), request.length);
         return {};

@@ -2,7 +2,7 @@
 
 import { closeSync, constants, fstatSync, ftruncateSync, openSync, readSync, writeFileSync } from 'node:fs';
 import { invalid } from '../../model/errors.js';
-import type { Finding, FindingCall } from '../../model/finding.js';
+import { FAILED_VERDICT, type Finding, type FindingCall } from '../../model/finding.js';
 import type { Frame } from '../../model/stack.js';
 import { reasonOf } from '../../nic/observation/capture-file.js';
 import { describeFinding, Findings } from '../../nic/sanitizer/findings.js';
@@ -10,9 +10,6 @@ import { parseSuppressions, rulesInFile, type Suppression } from '../../nic/sani
 import type { Outcome } from '../../os/process.js';
 import { Symbolizer } from '../../os/symbols.js';
 import type { RunReport } from '../control.js';
-
-/** The status of a run whose program has passed, and which has a finding or has not met an expectation. */
-export const FAILED_VERDICT = 66;
 
 export type Expectation = 'traffic' | 'faults';
 

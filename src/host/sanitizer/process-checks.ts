@@ -1,9 +1,11 @@
 import { getSystemErrorName } from 'node:util';
 import { OWN_SPACE } from '../../model/extents.js';
 import type { MemoryChecks, PinnedPages } from '../../model/mapping.js';
+import type { Stack } from '../../model/stack.js';
 import { TWO_TO_32 } from '../../model/work.js';
 import type { Sanitizer } from '../../nic/sanitizer/sanitizer.js';
 import { copyNow } from '../../os/copy.js';
+import { areasIn } from '../../os/mappings.js';
 import { Arena } from '../../os/memory.js';
 import { type ProcessMemory, Unfinished } from '../process-memory.js';
 import { DELIVERED_RANGES, LogWord } from '../shim-protocol.js';
@@ -55,6 +57,14 @@ export class ProcessChecks implements MemoryChecks {
       const reason = errno < 4096 ? getSystemErrorName(-errno) : errno;
       this.blindness = `at all, since userfaultfd is refused with ${reason}; in a container, let its seccomp profile allow that`;
     }
+  }
+
+  /** The shim's request of that name. Requests that were never polled get their last look. */
+  onExit(inStack: number, noticed: Stack | undefined): void {
+    const { maps } = this.memory;
+    const [stack] = maps === undefined ? [] : areasIn(maps, inStack, inStack + 1);
+    const isOnStack = (address: number): boolean => !stack || (address >= stack.start && address < stack.end);
+    for (const { checks } of this.log.queues.values()) checks?.onExit(isOnStack, noticed);
   }
 
   pin(start: number, length: number): PinnedPages | undefined {

@@ -3,6 +3,7 @@ import { CompletionOpcode } from '../../model/codes.js';
 import type { Stack } from '../../model/stack.js';
 import type { PostedReceives } from '../../nic/observation/posts.js';
 import { type CqChecks, RECEIVE_OPCODES } from '../../nic/sanitizer/cq-checks.js';
+import type { QueueChecks } from '../../nic/sanitizer/queue-checks.js';
 import { trySyscall } from '../../os/addon.js';
 import { SharedMemory, unmap } from '../../os/memory.js';
 import { SleepFlag } from '../../os/sleep-flag.js';
@@ -28,6 +29,7 @@ export interface LoggedQueue {
   readonly sends?: { onPosting(stack: Stack): void; onPosted(hasFailed: boolean, stack: Stack): void };
   readonly receives?: PostedReceives;
   readonly polls?: CqChecks;
+  readonly checks?: QueueChecks;
 }
 
 /** Where a process's shim tells of each call's stack, and of the calls that need no command. */

@@ -21,6 +21,10 @@ export function logQp(log: CallLog | undefined, userQp: UserQp): Unlog {
   const { postedSends, postedReceives } = qp;
   if (!log) return undefined;
   if (qp.checks) qp.checks.maxSend = userQp.device.capacity.maxSend;
+  if (qp.type === 'ud' && qp.receiveCq?.checks) {
+    qp.receiveCq.checks.seesReceives = true;
+    log.logReceivePolls();
+  }
   if (postedSends) postedSends.readNews = log.readNews;
   const sends = postedSends && {
     onPosting: (stack: Stack) => postedSends.onPosting(stack),
@@ -32,7 +36,7 @@ export function logQp(log: CallLog | undefined, userQp: UserQp): Unlog {
       if (hasFailed) qp.checks?.onRefused(stack);
     },
   };
-  return add(log, events.tag, { sends, receives: postedReceives });
+  return add(log, events.tag, { sends, receives: postedReceives, checks: qp.checks });
 }
 
 export const logSrq = (log: CallLog | undefined, tag: bigint, srq: SharedReceiveQueue): Unlog =>

@@ -327,6 +327,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     if (outbox.draft.qpn === MULTICAST_QPN) this.counters[Counter.MulticastSent]++;
     this.counters[Counter.SentPackets] += outbox.draft.count;
     this.counters[Counter.SentBytes] += wireLength(outbox.draft);
+    this.checks?.onSending(outbox.draft);
     outbox.post(this.route, sender, this.run);
   }
 
@@ -479,6 +480,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
 
   protected onRequest(packet: Packet): void {
     if (!this.hasHeardPeer) this.onFirstRequest();
+    this.checks?.onRequest(packet);
     this.responder.onRequest(packet);
   }
 

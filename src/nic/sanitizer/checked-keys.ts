@@ -50,7 +50,9 @@ export class CheckedKeys extends QueuePairKeys {
 
   override findLocal(list: ScatterList, offset: number, length: number, access: number, into?: Extents): boolean {
     const pieces = this.begin(list);
-    return this.end(super.findLocal(list, offset, length, access, into), pieces, access === Access.LocalWrite);
+    const isFound = this.end(super.findLocal(list, offset, length, access, into), pieces, access === Access.LocalWrite);
+    (list.request as PostedRequest | undefined)?.check(pieces);
+    return isFound;
   }
 
   override findReceive(list: ScatterList, offset: number, length: number, into: Extents): boolean {

@@ -31,8 +31,9 @@ const times = (count: number, noun: string): string => `${count} ${noun}${count 
 
 export class Findings {
   private readonly byPlace = new Map<string, { -readonly [Key in keyof Finding]: Finding[Key] }>();
-  /** For each that was added, its place. One that is suppressed has none. */
-  private readonly added: (string | undefined)[] = [];
+  private readonly suppressed = new Set<string>();
+  /** The place of each that was added. */
+  private readonly added: string[] = [];
 
   constructor(private readonly suppressions: readonly Suppression[]) {}
 
@@ -42,21 +43,22 @@ export class Findings {
 
   /** Its frames must have their functions. True if it is to be shown. */
   add(finding: Finding): boolean {
-    const place = isSuppressed(finding, this.suppressions) ? undefined : placeOf(finding);
+    const place = placeOf(finding);
     this.added.push(place);
-    if (place === undefined || this.byPlace.has(place)) return false;
-    this.byPlace.set(place, finding);
-    return true;
+    if (this.byPlace.has(place)) return false;
+    if (isSuppressed(finding, this.suppressions)) this.suppressed.add(place);
+    else this.byPlace.set(place, finding);
+    return this.byPlace.has(place);
   }
 
   /** Takes the sanitizer's `counts`, and returns the lines that end a run. */
   conclude(counts: readonly number[] = []): string[] {
     for (const finding of this.byPlace.values()) finding.count = 0;
     for (const [index, place] of this.added.entries()) {
-      const finding = this.byPlace.get(place ?? '');
+      const finding = this.byPlace.get(place);
       if (finding) finding.count += counts[index] ?? 1;
     }
-    const suppressed = this.added.filter((place) => place === undefined).length;
+    const suppressed = this.suppressed.size;
     const lines = this.all.map((finding) => {
       const frame = culpritOf(finding);
       return `SUMMARY: ${finding.kind}, ${times(finding.count, 'time')}${frame ? `, in ${describeFrame(frame)}` : ''}`;

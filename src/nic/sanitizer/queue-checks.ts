@@ -4,6 +4,8 @@ import { Fifo } from '../../model/collections.js';
 import { Flow, isAtomic, operationOf } from '../../model/operations.js';
 import type { Stack } from '../../model/stack.js';
 import type { ReceiveWork, SendWork } from '../../model/work.js';
+import { PacketKind, Trait } from '../../wire/opcodes.js';
+import type { Packet } from '../../wire/packet.js';
 import { REMOTE_CHANGE } from '../memory/regions.js';
 import type { QueuePair } from '../queues/queue-pair.js';
 import type { CheckedKeys, KeyUser } from './checked-keys.js';
@@ -13,6 +15,8 @@ import type { Call, Sanitizer } from './sanitizer.js';
 
 /** Past this, a program does not poll where we can see it, and its oldest requests are forgotten. */
 const MOST_OPEN = 65_536;
+
+const REFUSED = 'A card refuses the request, and the connection fails';
 
 /**
  * Follows a queue pair's requests as its program knows them: each is open from its post until a completion that covers
@@ -33,6 +37,9 @@ export class QueueChecks implements KeyUser {
   private readonly receives = new Fifo<PostedRequest>();
   /** The open reads and atomics since the last fence. */
   private readonly unfenced = new Set<PostedRequest>();
+  /** The most of those so far, for a peer in another daemon; and the most that such a peer has told. */
+  private deepest = 1;
+  private peersDeepest = 1;
   private fences = 0;
   private postsSinceSignal = 0;
 
@@ -115,6 +122,24 @@ export class QueueChecks implements KeyUser {
     if (status !== Status.Success) for (const covered of this.unsignaled.splice(0)) this.finish(covered, undefined);
   }
 
+  /** Only the requester knows how many reads are open, and only the responder its limit. */
+  onSending(packet: Packet): void {
+    const isReadOrAtomic = packet.kind === PacketKind.ReadRequest || packet.traits & Trait.AtomicEth;
+    if (this.deepest > 1 && isReadOrAtomic && !this.peer) packet.otherReads = this.deepest - 1;
+  }
+
+  onRequest({ otherReads }: Packet): void {
+    const [depth, { maxDestReadAtomic }] = [otherReads + 1, this.qp.attributes];
+    if (depth <= Math.max(this.peersDeepest, maxDestReadAtomic)) return;
+    this.peersDeepest = depth;
+    this.sanitizer.report({
+      kind: 'read-depth',
+      calls: [['the limit was set', this.limitSetAt]],
+      describe: () =>
+        `the peer of ${this.name} has ${depth} reads and atomics in flight, but max_dest_rd_atomic is ${maxDestReadAtomic} here. ${REFUSED}`,
+    });
+  }
+
   onReceiveTaken({ list }: ReceiveWork): void {
     list.request = new PostedRequest(this.sanitizer, this, 'receive', true, list.postedAt);
   }
@@ -131,16 +156,24 @@ export class QueueChecks implements KeyUser {
 
   /** The program has taken a successful completion. */
   onPolled(isSend: boolean, stack: Stack | undefined): void {
+    if (!isSend && this.qp.type === 'ud') this.onAnswered(stack);
     const request = (isSend ? this.sends : this.receives).shift();
     if (!request) return;
-    for (const covered of request.covers) this.finish(covered, stack);
-    this.finish(request, stack);
+    for (const covered of request.covers) this.finish(covered, stack, true);
+    this.finish(request, stack, true);
     request.covers = [];
   }
 
   /** From now on no card would touch the buffers, so the program may have them back without a poll. */
   onStopped(): void {
     for (const request of this.open) this.finish(request, this.qp.run.group.callStack);
+    this.forget();
+  }
+
+  /** Its process exits, and has by now overwritten the buffers on its stack. */
+  onExit(isOnStack: (address: number) => boolean, noticed: Stack | undefined): void {
+    for (const request of this.open)
+      if (!request.pieces.some(({ address }) => isOnStack(address))) this.finish(request, noticed);
     this.forget();
   }
 
@@ -157,10 +190,20 @@ export class QueueChecks implements KeyUser {
     this.sends = new Fifo();
     while (this.receives.size > 0) this.receives.shift()?.release();
     this.postsSinceSignal = 0;
+    this.deepest = 1;
+    this.peersDeepest = 1;
   }
 
-  private finish(request: PostedRequest, noticed: Stack | undefined): void {
-    request.finish(noticed);
+  /** A datagram is never sent again, so protocols rightly take their peer's answer as proof that it has been read. */
+  private onAnswered(noticed: Stack | undefined): void {
+    for (const request of this.open) {
+      if (this.running.has(request)) return;
+      this.finish(request, noticed);
+    }
+  }
+
+  private finish(request: PostedRequest, noticed: Stack | undefined, isPolled = false): void {
+    request.finish(noticed, isPolled);
     this.close(request);
   }
 
@@ -211,6 +254,7 @@ export class QueueChecks implements KeyUser {
   private noteReadOrAtomic(request: PostedRequest): void {
     this.unfenced.add(request);
     request.depth = Math.min(this.unfenced.size, Math.max(1, this.qp.attributes.maxReadAtomic));
+    if (this.qp.transport.hears === 'peer') this.deepest = Math.max(this.deepest, request.depth);
     this.checkDepth(request);
   }
 
@@ -228,7 +272,7 @@ export class QueueChecks implements KeyUser {
       describe: () =>
         `${request.name} brings the reads and atomics in flight to ${depth}, and its max_rd_atomic of ` +
         `${this.qp.attributes.maxReadAtomic} does not hold it back, but the peer's max_dest_rd_atomic is ` +
-        `${maxDestReadAtomic}. A card refuses the request, and the connection fails`,
+        `${maxDestReadAtomic}. ${REFUSED}`,
     });
   }
 

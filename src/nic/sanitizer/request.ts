@@ -58,19 +58,21 @@ export class PostedRequest implements Access {
   }
 
   /** One mistake has one finding: memory that was freed has changed too. */
-  check(pieces = this.pieces, noticed?: Stack): void {
+  check(pieces = this.pieces): void {
     if (this.isReported) return;
     const misuse = findLostMemory(pieces, this);
     this.isReported = misuse !== undefined;
-    if (misuse) this.sanitizer.report({ ...misuse, noticed });
+    if (misuse) this.sanitizer.report(misuse);
   }
 
   /** Looks at the buffers for the last time. */
-  finish(noticed: Stack | undefined): void {
+  finish(noticed: Stack | undefined, isPolled: boolean): void {
     if (this.isReleased) return;
-    this.check(this.pieces, noticed);
-    const change = this.isReported ? undefined : this.findChange();
-    if (change) this.sanitizer.report({ ...change, noticed });
+    const lost = this.isReported ? undefined : findLostMemory(this.pieces, this);
+    // Pages that go after the post do no harm on a card, unless the program then expects data in them.
+    const isHarmless = lost?.kind === 'stale-region' && !(this.isFilled && isPolled);
+    const misuse = this.isReported || isHarmless ? undefined : (lost ?? this.findChange());
+    if (misuse) this.sanitizer.report({ ...misuse, noticed });
     this.release();
   }
 
