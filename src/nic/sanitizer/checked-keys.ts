@@ -5,7 +5,7 @@ import type { KeyedAddress, ScatterList } from '../../model/work.js';
 import { type KeyKind, QueuePairKeys } from '../memory/keys.js';
 import { type Keyed, type KeyTable, REMOTE_CHANGE, Region } from '../memory/regions.js';
 import type { ProtectionDomain } from '../resources.js';
-import { findLostMemory, type Piece, WatchedLayout } from './pieces.js';
+import { findLostMemory, isUnmapped, type Piece, WatchedLayout } from './pieces.js';
 import type { PostedRequest } from './request.js';
 import type { Call, Sanitizer } from './sanitizer.js';
 import { SNAPSHOT_BYTES } from './snapshot.js';
@@ -59,7 +59,8 @@ export class CheckedKeys extends QueuePairKeys {
     const pieces = this.begin(list);
     if (!this.end(super.findReceive(list, offset, length, into), pieces, true)) return false;
     const receive = list.request as PostedRequest | undefined;
-    receive?.check(pieces);
+    // Programs unmap their idle receives before they destroy the queue. A late message then does no harm on a card.
+    receive?.check(pieces.filter((piece) => !isUnmapped(piece)));
     if (receive && receive.pieces.length < MOST_PIECES) receive.pieces = joined(receive.pieces, pieces);
     return true;
   }

@@ -1,8 +1,11 @@
 /** The memory that a key leads to, and whether it is still what was registered. */
-import type { Extents } from '../../model/extents.js';
+
+import { type Extents, OWN_SPACE } from '../../model/extents.js';
 import type { AddressSpace, DirectMemory, PinnedPages } from '../../model/mapping.js';
 import type { Stack } from '../../model/stack.js';
 import { describeRange, hex } from '../../model/text.js';
+import { copyNow } from '../../os/copy.js';
+import { addressOf } from '../../os/memory.js';
 import { DirectLayout } from '../memory/layouts.js';
 import type { Call, Misuse, Sanitizer } from './sanitizer.js';
 
@@ -47,6 +50,13 @@ export class WatchedLayout extends DirectLayout {
 }
 
 export const describePiece = ({ address, length }: Piece): string => describeRange(BigInt(address), length);
+
+const probe = new Uint8Array(1);
+
+/** With nothing in its place. */
+export const isUnmapped = ({ layout, address, length }: Piece): boolean =>
+  layout.pinned?.isReplaced(address, length) === true &&
+  !copyNow(layout.memory.id, address, OWN_SPACE, addressOf(probe), 1);
 
 /** Who touches memory. */
 export interface Access {
