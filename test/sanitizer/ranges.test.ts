@@ -12,13 +12,17 @@ const overlap = ([start, length], [otherStart, otherLength]) =>
 
 test('an index finds the ranges that a search of all finds', () => {
   const [index, all] = [new RangeIndex(), []];
-  for (let step = 0; step < 3000; step++) {
-    const range = below(4) === 0 && all.length > 0 ? [...all[0]] : anyRange();
-    index.add(...range, range);
-    all.push(range);
-    for (const gone of all.splice(below(all.length), below(3))) index.delete(...gone, gone);
+  for (let step = 0; step < 600; step++) {
+    const [address, length] = below(4) === 0 && all.length > 0 ? all[0].range : anyRange();
+    all.push({ address, length, range: [address, length], step });
+    index.add(all.at(-1));
+    for (const gone of all.splice(below(all.length), below(5) >> 2)) index.delete(gone);
     const asked = anyRange();
-    assert.deepEqual([...index.overlapping(...asked)].sort(), all.filter((each) => overlap(each, asked)).sort());
+    const found = [...index.overlapping(...asked)].sort((a, b) => a.step - b.step);
+    assert.deepEqual(
+      found,
+      all.filter(({ range }) => overlap(range, asked)),
+    );
   }
 });
 

@@ -36,6 +36,7 @@ export class ProcessChecks implements MemoryChecks {
   ) {
     this.pages = new PageWatch(memory.maps, (why) => this.warnOfBlindness(why));
     log.words[LogWord.WantsPageEvents] = 1;
+    log.summer = sanitizer.summer;
   }
 
   get hasShadow(): boolean {

@@ -4,6 +4,7 @@ import type { Stack } from '../../model/stack.js';
 import type { PostedReceives } from '../../nic/observation/posts.js';
 import { type CqChecks, RECEIVE_OPCODES } from '../../nic/sanitizer/cq-checks.js';
 import type { QueueChecks } from '../../nic/sanitizer/queue-checks.js';
+import type { Summer } from '../../nic/sanitizer/sums.js';
 import { trySyscall } from '../../os/addon.js';
 import { SharedMemory, unmap } from '../../os/memory.js';
 import { SleepFlag } from '../../os/sleep-flag.js';
@@ -41,6 +42,8 @@ export class CallLog {
   /** It is empty once the log is closed. */
   readonly words = new Int32Array(this.mapping);
   private readonly asleep = new SleepFlag(this.words, LogWord.Asleep);
+  /** In a sanitized run. */
+  summer: Summer | undefined = undefined;
   private readonly stacks: StackTable;
   /** Both count records: those that `readNews` has passed, and those that are done with. */
   private noted = 0;
@@ -77,6 +80,7 @@ export class CallLog {
       const at = placeOf(this.noted);
       const kind = words[at + RecordWord.Kind];
       const count = words[at + RecordWord.Count];
+      this.summer?.forget();
       if (kind === RecordKind.Refused) this.queueOf(at)?.receives?.onRefused(count);
       if (kind !== RecordKind.Posting) continue;
       if (count === 0) this.queueOf(at)?.sends?.onPosting(this.stackOf(at));
@@ -89,12 +93,14 @@ export class CallLog {
     const { words } = this;
     if (!this.hasUnread) return false;
     this.readNews();
+    this.summer?.hold(true);
     for (const end = this.noted; this.done !== end; this.done = (this.done + 1) | 0) {
       const at = placeOf(this.done);
       if (words[at + RecordWord.Kind] === RecordKind.Posted)
         this.queueOf(at)?.sends?.onPosted(words[at + RecordWord.Count] !== 0, this.stackOf(at));
       else if (words[at + RecordWord.Kind] === RecordKind.Polled) this.readPolled(at);
     }
+    this.summer?.hold(false);
     Atomics.store(words, LogWord.Read, this.done);
     if (this.asleep.take()) trySyscall('futex', words.subarray(LogWord.Read), FUTEX_WAKE, ALL_THREADS);
     return true;

@@ -8,7 +8,7 @@ import type { ProtectionDomain } from '../resources.js';
 import { findLostMemory, isUnmapped, type Piece, WatchedLayout } from './pieces.js';
 import type { PostedRequest } from './request.js';
 import type { Call, Sanitizer } from './sanitizer.js';
-import { SNAPSHOT_BYTES } from './snapshot.js';
+import { PIECE_BYTES } from './sums.js';
 
 /** An indirect key can have a piece for each byte. The rest of such a request is not watched. */
 const MOST_PIECES = 8192;
@@ -42,10 +42,10 @@ export class CheckedKeys extends QueuePairKeys {
   /** As far as its keys are good. */
   piecesOf(list: ScatterList): Piece[] {
     const pieces = this.begin(list);
-    for (let at = 0; at < list.length && pieces.length < MOST_PIECES; at += SNAPSHOT_BYTES)
-      if (!super.findLocal(list, at, Math.min(SNAPSHOT_BYTES, list.length - at), Access.LocalRead, extents)) break;
+    for (let at = 0; at < list.length && pieces.length < MOST_PIECES; at += PIECE_BYTES)
+      if (!super.findLocal(list, at, Math.min(PIECE_BYTES, list.length - at), Access.LocalRead, extents)) break;
     this.sanitizer.pieces = undefined;
-    return pieces.slice(0, MOST_PIECES);
+    return pieces.length > MOST_PIECES ? pieces.slice(0, MOST_PIECES) : pieces;
   }
 
   override findLocal(list: ScatterList, offset: number, length: number, access: number, into?: Extents): boolean {
@@ -119,9 +119,10 @@ export class CheckedKeys extends QueuePairKeys {
   private end(isFound: boolean, pieces: readonly Piece[], isWrite: boolean): boolean {
     const { sanitizer } = this;
     sanitizer.pieces = undefined;
-    for (const piece of isFound && isWrite ? pieces : []) {
+    if (!isFound || !isWrite) return isFound;
+    for (const piece of pieces) {
       const { layout, address, length } = piece;
-      const { outgoing } = sanitizer.buffersOf(layout.memory);
+      const { outgoing } = layout.buffers;
       if (!outgoing.isEmpty) for (const snapshot of outgoing.overlapping(address, length)) snapshot.excuse(piece);
       layout.memory.checks?.onDelivered(address, length);
     }

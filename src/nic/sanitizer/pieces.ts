@@ -7,7 +7,7 @@ import { describeRange, hex } from '../../model/text.js';
 import { copyNow } from '../../os/copy.js';
 import { addressOf } from '../../os/memory.js';
 import { DirectLayout } from '../memory/layouts.js';
-import type { Call, Misuse, Sanitizer } from './sanitizer.js';
+import type { BuffersInUse, Call, Misuse, Sanitizer } from './sanitizer.js';
 
 export interface Piece {
   readonly layout: WatchedLayout;
@@ -19,6 +19,7 @@ export interface Piece {
 export class WatchedLayout extends DirectLayout {
   readonly memory: AddressSpace;
   readonly pinned: PinnedPages | undefined;
+  readonly buffers: BuffersInUse;
   private isReleased = false;
 
   constructor(
@@ -28,6 +29,7 @@ export class WatchedLayout extends DirectLayout {
   ) {
     super(memory);
     this.memory = memory.space;
+    this.buffers = sanitizer.buffersOf(memory.space);
     this.pinned = memory.pinned;
   }
 

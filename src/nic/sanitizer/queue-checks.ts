@@ -210,7 +210,7 @@ export class QueueChecks implements KeyUser {
   private close(request: PostedRequest): void {
     request.release();
     this.open.delete(request);
-    this.unfenced.delete(request);
+    if (this.unfenced.size > 0) this.unfenced.delete(request);
   }
 
   private noteFence(): void {
@@ -234,8 +234,9 @@ export class QueueChecks implements KeyUser {
 
   private checkFence(request: PostedRequest): void {
     for (const piece of request.pieces) {
-      const { landing } = this.sanitizer.buffersOf(piece.layout.memory);
-      for (const read of landing.isEmpty ? [] : landing.overlapping(piece.address, piece.length)) {
+      const { landing } = piece.layout.buffers;
+      if (landing.isEmpty) continue;
+      for (const { read } of landing.overlapping(piece.address, piece.length)) {
         const isOwn = read.queue === this;
         if (isOwn && read.fences < request.fences) continue;
         const remedy = isOwn ? 'Set IBV_SEND_FENCE, or poll' : 'No fence reaches across queue pairs, so poll';

@@ -3,9 +3,16 @@ import { type Access, describePiece, findLostMemory, type Piece } from './pieces
 import type { Call, Misuse, Sanitizer } from './sanitizer.js';
 import { Snapshot } from './snapshot.js';
 
+const NONE: readonly never[] = [];
+
+/** Where a read or an atomic puts its data. */
+export interface Landing extends Piece {
+  readonly read: PostedRequest;
+}
+
 /** A request's hold on its buffers, from its post until the program has polled a completion that covers it. */
 export class PostedRequest implements Access {
-  pieces: readonly Piece[] = [];
+  pieces: readonly Piece[] = NONE;
   isReleased = false;
   /** How many fences were posted on its queue, up to and with itself. */
   fences = 0;
@@ -14,9 +21,9 @@ export class PostedRequest implements Access {
   remoteKey = 0;
   hasWrongKey = false;
   /** The requests that its completion covers too. */
-  covers: readonly PostedRequest[] = [];
-  private snapshots: Snapshot[] = [];
-  private isLanding = false;
+  covers: readonly PostedRequest[] = NONE;
+  private snapshots: readonly Snapshot[] = NONE;
+  private landings: readonly Landing[] = NONE;
   private isReported = false;
 
   constructor(
@@ -43,18 +50,14 @@ export class PostedRequest implements Access {
 
   /** For one whose buffers go out. */
   takeSnapshots(): void {
-    this.snapshots = this.pieces.map((piece) => new Snapshot(piece));
-    for (const snapshot of this.snapshots) {
-      const { layout, address, length } = snapshot.piece;
-      this.sanitizer.buffersOf(layout.memory).outgoing.add(address, length, snapshot);
-    }
+    this.snapshots = this.pieces.map((piece) => new Snapshot(piece, this.sanitizer.summer));
+    for (const snapshot of this.snapshots) snapshot.layout.buffers.outgoing.add(snapshot);
   }
 
   /** For a read or an atomic. */
   expectData(): void {
-    this.isLanding = true;
-    for (const { layout, address, length } of this.pieces)
-      this.sanitizer.buffersOf(layout.memory).landing.add(address, length, this);
+    this.landings = this.pieces.map(({ layout, address, length }) => ({ layout, address, length, read: this }));
+    for (const landing of this.landings) landing.layout.buffers.landing.add(landing);
   }
 
   /** One mistake has one finding: memory that was freed has changed too. */
@@ -77,21 +80,17 @@ export class PostedRequest implements Access {
   }
 
   release(): void {
-    const { sanitizer } = this;
-    for (const snapshot of this.snapshots) {
-      const { layout, address, length } = snapshot.piece;
-      sanitizer.buffersOf(layout.memory).outgoing.delete(address, length, snapshot);
-    }
-    for (const { layout, address, length } of this.isLanding ? this.pieces : [])
-      sanitizer.buffersOf(layout.memory).landing.delete(address, length, this);
+    for (const snapshot of this.snapshots) snapshot.layout.buffers.outgoing.delete(snapshot);
+    for (const landing of this.landings) landing.layout.buffers.landing.delete(landing);
     this.isReleased = true;
-    this.snapshots = [];
-    this.pieces = [];
+    this.snapshots = NONE;
+    this.landings = NONE;
+    this.pieces = NONE;
   }
 
   private findChange(): Misuse | undefined {
     for (const snapshot of this.snapshots) {
-      const block = snapshot.findChange();
+      const block = snapshot.findChange(this.sanitizer.summer);
       if (block === undefined) continue;
       const describe = (): string =>
         `the buffer of ${this.name} has changed, within the ${describePiece(block)}, ` +

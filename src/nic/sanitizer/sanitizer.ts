@@ -5,8 +5,9 @@ import { RangeIndex } from '../../model/range-index.js';
 import type { Stack } from '../../model/stack.js';
 import { REMOTE_CHANGE } from '../memory/regions.js';
 import { type Piece, WatchedLayout } from './pieces.js';
-import type { PostedRequest } from './request.js';
+import type { Landing } from './request.js';
 import type { Snapshot } from './snapshot.js';
+import { Summer } from './sums.js';
 
 const MOST_PLACES = 1000;
 
@@ -32,7 +33,7 @@ export interface FindingListener {
 export class BuffersInUse {
   readonly outgoing = new RangeIndex<Snapshot>();
   /** Reads and atomics. */
-  readonly landing = new RangeIndex<PostedRequest>();
+  readonly landing = new RangeIndex<Landing>();
 }
 
 function deliverAll({ space, segments }: DirectMemory): void {
@@ -43,6 +44,7 @@ function deliverAll({ space, segments }: DirectMemory): void {
 export class Sanitizer {
   /** While this is set, each layout adds to it the memory that a key leads to. */
   pieces: Piece[] | undefined = undefined;
+  readonly summer = new Summer();
   private readonly places = new Map<string, { count: number }>();
   private readonly buffers = new WeakMap<object, BuffersInUse>();
   private readonly warnings = new Set<string>();
