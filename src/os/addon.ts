@@ -1,4 +1,5 @@
 import { createRequire } from 'node:module';
+import { dirname } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { getSystemErrorMap } from 'node:util';
 
@@ -84,7 +85,7 @@ interface Addon {
 export const builtFile = (name: string): string => fileURLToPath(new URL(`../../build/${name}`, import.meta.url));
 
 /** The folder of the package's JavaScript. */
-export const PACKAGE_CODE = fileURLToPath(new URL('../', import.meta.url));
+export const PACKAGE_CODE = `${dirname(dirname(fileURLToPath(import.meta.url)))}/`;
 
 function load(): Addon {
   try {

@@ -20,6 +20,7 @@ export interface FixtureOptions extends OpenOptions {
   readonly timeout?: number;
 }
 
+/** A side's queues hold 64 requests of 4 elements and 64 inline bytes by default, within the device's limits. */
 export interface PairOptions<Type extends QpType = QpType> extends Partial<QpCapacity> {
   /** Gives each side a shared receive queue. */
   readonly srq?: boolean;
@@ -163,7 +164,7 @@ export async function openDevices(options: OpenOptions): Promise<Devices> {
   }
 }
 
-/** Opens two software NICs, or twice the device that the options or `IBV_DEV` name. */
+/** Opens two software NICs, or twice the device that the options or `IBV_DEV` name. With `address`, one NIC serves both sides. */
 export async function openFixture(options: FixtureOptions = {}): Promise<Fixture> {
   checkOptions('openFixture', options, FIXTURE_OPTIONS);
   const { devices, timeout, ...forOpen } = options;

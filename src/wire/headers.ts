@@ -89,7 +89,12 @@ export function writeDcEth(view: DataView, at: number, packet: Packet): number {
   return at + HeaderBytes.DcEth;
 }
 
-/** Scalable reliable datagram, our own: a DETH, the flow's nonce, a read's MTU and the oldest open PSN, a write's offset. */
+/**
+ * Scalable reliable datagram, our own: a DETH, the flow's nonce, a read's MTU and the oldest open PSN, a write's offset.
+ * A flow is the packets from one queue pair to another, and has up to 256 open PSNs. Each packet of a write has the whole
+ * RETH, so any can arrive first. The receiver gives each PSN one verdict, and repeats that to a duplicate. An
+ * acknowledgement has the number of its PSNs in the MSN's place. Only what has no verdict is sent again.
+ */
 export function readSrdEth(view: DataView, at: number, packet: Packet): number {
   readDeth(view, at, packet);
   packet.nonce = view.getInt32(at + 8);

@@ -75,7 +75,11 @@ export const enum ElementAt {
 /** An empty list is one element with this address and no length. */
 export const EMPTY_LIST_ADDRESS = 1;
 
-/** The block behind an RC requester's send queue. Offsets count units, in 27 bits. */
+/**
+ * The block behind an RC requester's send queue. Offsets count units, in 27 bits. How the hardware uses it, credits and
+ * the responder's send queue is not public. Drivers keep it up to date, and the device does not read it, nor the
+ * doorbell by which libmana asks for a completion at a PSN.
+ */
 export const enum RollbackAt {
   Tag = 0,
   Size = 4,

@@ -22,6 +22,7 @@ export const MANA: Family = {
   node: 'uverbs2',
   deviceName: 'mana_0',
   providerAbi: 1,
+  // libmana matches a device only by this, which it gets from netlink.
   driverId: 20,
   driver: 'mana',
   pci: PCI,

@@ -10,11 +10,11 @@ export interface ReceiverOptions {
   readonly mode?: 'auto' | 'ibv' | 'dv';
   /** Whether `'dv'` asks for compressed completions. By default it does, if the device has them. */
   readonly compress?: boolean;
-  /** A power of two; 1 by default. IPv4 packets are spread over them by a hash of their addresses. */
+  /** A power of two up to 64; 1 by default. IPv4 is spread by its addresses, both directions alike; all else goes to queue 0. */
   readonly queues?: number;
-  /** Buffers for each queue. A power of two; 1024 by default. */
+  /** Buffers for each queue. A power of two from 64 to 16,384; 1024 by default. All buffers together take at most 1 GiB. */
   readonly size?: number;
-  /** Bytes of each buffer; 2048 by default. A longer packet stops the receiver, as it stops a card's queue. */
+  /** Bytes of each buffer, from 64 to 65,536; 2048 by default. A longer packet stops the receiver, as it stops a card's queue. */
   readonly bufferSize?: number;
   /** Takes the packets for this address, and copies of multicast ones. By default it gets a copy of every packet. */
   readonly mac?: string;
