@@ -136,6 +136,11 @@ describe('the connection manager', COMPILER, () => {
   for (const [name, what] of Object.entries(SCENARIOS))
     test(what, () => succeedOn(side, ...scenario('connections', name, side.address)));
 
+  test('lets that thread read also in a PID namespace that has the outer /proc', needs(NAMESPACES), () => {
+    const apart = ['unshare', '--map-current-user', '--pid', '--fork', '--kill-child'];
+    return succeedOn(side, ...apart, ...scenario('connections', 'destroying', side.address));
+  });
+
   const RULES = {
     states: 'refuses a call in the wrong state with the errno of Linux',
     options: 'refuses options as Linux does',
