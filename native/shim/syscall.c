@@ -21,7 +21,8 @@ static long enter_kernel(long number, const long a[ARGUMENTS]) {
 #endif
 }
 
-EXPORT long syscall(long number, ...) {
+// Like libc's, it reads six arguments however many were passed. The last then lies in the caller's frame, which ASan would report.
+__attribute__((no_sanitize_address)) EXPORT long syscall(long number, ...) {
   long arguments[ARGUMENTS];
   va_list rest;
   va_start(rest, number);
