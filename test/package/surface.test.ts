@@ -18,7 +18,8 @@ const EXPORTS = {
       Region RegionAccess RegionOptions Remote RemoteAccess RemoteJson Resource SendOptions SharedReceiveQueue Slice
       Source SrqOptions UcConnectOptions UcQp UcRequest UdQp WaitOptions WindowAccess WriteOptions
       AtomicWriteRequest BindRequest CompareAndSwapRequest FenceOption FetchAndAddRequest InvalidateRequest Part
-      PrivateData ProviderName QpOfType QueuePair ReadRequest Registered SendRequest WriteRequest`,
+      PrivateData ProviderName QpOfType QueuePair ReadRequest Registered SendRequest WriteRequest
+      Finding FindingCall FindingKind SourceFrame`,
   },
   './direct': {
     manual: 'direct',
