@@ -26,6 +26,8 @@ export class CompletionRing {
   onProgress: (() => void) | undefined = undefined;
   private readonly record: MirroredRing;
   private staged = 0;
+  /** A driver that does not mark its entries invalid waits for any byte to change, so its first lap goes in one copy. */
+  private isInZeroedLap = false;
   private armWord = NEVER_ARMED;
   private isArmed = false;
   private isArmedForAny = false;
@@ -140,8 +142,18 @@ export class CompletionRing {
     if (staged === 0) return;
     const { count, entryBytes } = this.place;
     const first = this.produced - staged;
+    const position = (first & (count - 1)) * entryBytes;
+    const length = staged * entryBytes;
     const notOwned = (CqeOpcode.Invalid << 4) | (first & count ? 0 : CqeFlag.Owner);
-    stage.publish((first & (count - 1)) * entryBytes, staged * entryBytes, entryBytes, notOwned, 0);
+    if (first === 0) this.isInZeroedLap = this.isZeroed();
+    if (this.produced > count) this.isInZeroedLap = false;
+    if (this.isInZeroedLap) stage.store(position, length, 0);
+    else stage.publish(position, length, entryBytes, notOwned, 0);
     this.staged = 0;
+  }
+
+  private isZeroed(): boolean {
+    const ownership = mirrorOf(this.place, 1);
+    return ownership.load(this.place.entryBytes - 1, 1, 0) && ownership.bytes[0] === 0;
   }
 }
