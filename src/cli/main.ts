@@ -122,7 +122,7 @@ const addFaultCommand = (name: string, description: string, toCommand: (words: n
 addFaultCommand('add', 'add all of the rules or none, and print their ids', (rules) => ({
   type: 'add',
   rules,
-})).argument('<rule...>', 'as --fault takes it, such as link-down,device=rxe0');
+})).argument('<rule...>', 'as --fault takes it, such as link-down,device=127.0.0.2');
 addFaultCommand('remove', 'lift rules', (ids) => ({ type: 'remove', ids })).argument(
   '<id...>',
   'as add has printed it',

@@ -45,11 +45,11 @@ export interface ReceiveSource extends Dumpable {
 export interface DeviceCompletion extends WorkCompletion, Readonly<FrameReport> {
   readonly isSend: boolean;
   readonly solicited: boolean;
-  readonly report?: object;
+  readonly report?: object | undefined;
   /** Of a send's last packet. */
   readonly lastPsn: Psn;
   /** Where its request was posted, if that is known. */
-  readonly postedAt?: Stack;
+  readonly postedAt?: Stack | undefined;
   /** Of a datagram that was received. */
   readonly source: Gid;
   readonly detail: StatusDetail;

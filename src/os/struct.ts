@@ -78,7 +78,7 @@ export class Struct<F extends Fields = Fields> implements Field<Values<F>, Given
   /** `name` is the C structure's, by which a test compares the two. A field whose name starts with `_` is padding. */
   constructor(
     readonly name: string,
-    fields: F,
+    readonly fields: F,
   ) {
     let end = 0;
     for (const [key, field] of Object.entries(fields)) {

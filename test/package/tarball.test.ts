@@ -36,7 +36,7 @@ before(async () => {
 });
 
 test('the tarball has the two binaries, and nothing else of the build or the tests', () => {
-  const others = files.filter((path) => !/^(dist\/.*\.(js|d\.ts)|docs\/.*|README\.md)$/.test(path));
+  const others = files.filter((path) => !/^(dist\/.*\.(js|d\.ts)|docs\/.*|(README|CHANGELOG)\.md)$/.test(path));
   assert.deepEqual(
     others.sort(),
     ['LICENSE', 'bin/cluster-ssh.sh', 'bin/verbwire.js', ...BINARIES, 'package.json'].sort(),

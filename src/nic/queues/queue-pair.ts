@@ -176,7 +176,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     return this.transport.hears === 'peer';
   }
 
-  get longDatagrams(): ResponderPort['longDatagrams'] {
+  get longDatagrams(): NonNullable<ResponderPort['longDatagrams']> {
     if (!this.request.survivesLongDatagrams) return 'fatal';
     return this.hasSharedReceives ? 'reported' : 'dropped';
   }
@@ -539,10 +539,8 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     if (state === 'reset') this.resetQueues();
     if (state === 'rts') this.wake();
     this.flushIfFailed();
-    if (state === 'error') {
-      if (this.hasSharedReceives)
-        this.nic.engine.publisher.afterwards(() => this.request.onEvent('qp_last_wqe_reached'));
-    }
+    if (state === 'error' && this.hasSharedReceives)
+      this.nic.engine.publisher.afterwards(() => this.request.onEvent('qp_last_wqe_reached'));
     this.request.onStateChange?.(state);
   }
 

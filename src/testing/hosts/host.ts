@@ -12,14 +12,17 @@ export class Host {
   readonly name: string;
   /** That of its first NIC. */
   readonly address: string;
+  /** @internal */
+  protected readonly session: Session;
 
   /** @internal */
   constructor(
-    protected readonly session: Session,
+    session: Session,
     /** One for each NIC. */
     readonly addresses: readonly string[],
     private readonly nameInCluster?: string,
   ) {
+    this.session = session;
     this.address = addresses[0];
     this.name = nameInCluster ?? this.address;
   }
