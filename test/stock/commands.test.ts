@@ -79,7 +79,7 @@ describe('run', TWO_AT_ONCE, () => {
     [['run', '--address', '0.0.0.0', 'true'], 1, /one unicast address/],
     [['run', '--address', '198.51.100.1', 'true'], 1, /no interface/],
     [['run', '--link', 'tcp', 'true'], 1, /one of auto, udp/],
-    [['run', '--adapter', 'efa', 'true'], 1, /one of rxe/],
+    [['run', '--adapter', 'siw', 'true'], 1, /one of rxe/],
     [['stat', '--json', '--address', freshAddress()], 1, /no NIC of yours runs at/],
   ];
   for (const [words, status, message] of MISTAKES) {
