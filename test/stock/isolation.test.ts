@@ -39,6 +39,8 @@ describe('beside a checked transfer', { ...COMPILER, ...needs(NAMESPACES) }, () 
 
   test("1,000 clients killed at random leave the daemon's descriptors and memory flat", (t) =>
     besideTransfer(async (side) => {
+      // The daemon keeps an ended run's tree, with its socket, for the next run.
+      await succeedOn(side, 'true');
       const { pid, objects } = await statOf(side);
       const descriptors = () => readdirSync(`/proc/${pid}/fd`).length;
       const mappings = () => readFileSync(`/proc/${pid}/maps`, 'utf8').match(/memfd:verbwire/g).length;
