@@ -74,7 +74,7 @@ export async function timedPair(server: Command, client: Command, env?: NodeJS.P
   return { output: ofClient.output, ...addUsage(ofClient, ofServer) };
 }
 
-/** A daemon at an address of its own, which lasts as long as this object. */
+/** A daemon at an address of its own, which lasts as long as this object. Each run on it gets `flags`. */
 export class HeldNic {
   readonly address = unusedAddress();
   private readonly holder: ChildProcessByStdio<Writable, Readable, null>;
@@ -82,30 +82,21 @@ export class HeldNic {
 
   private constructor(
     private readonly verbwire: readonly string[],
-    private readonly adapter: string,
+    private readonly flags: readonly string[],
   ) {
     const [node, ...words] = this.under('sh', '-c', 'echo; exec cat');
     this.holder = spawn(node, words, { stdio: ['pipe', 'pipe', 'inherit'] });
   }
 
-  static async start(adapter = 'rxe', verbwire: readonly string[] = VERBWIRE): Promise<HeldNic> {
-    const nic = new HeldNic(verbwire, adapter);
+  static async start(flags: readonly string[] = [], verbwire: readonly string[] = VERBWIRE): Promise<HeldNic> {
+    const nic = new HeldNic(verbwire, flags);
     await once(nic.holder.stdout, 'data');
     nic.pid = JSON.parse((await timed([...verbwire, 'stat', '--json', '--address', nic.address])).output).pid;
     return nic;
   }
 
   under(...command: (string | number)[]): string[] {
-    return [
-      ...this.verbwire,
-      'run',
-      '--adapter',
-      this.adapter,
-      '--address',
-      this.address,
-      '--',
-      ...command.map(String),
-    ];
+    return [...this.verbwire, 'run', ...this.flags, '--address', this.address, '--', ...command.map(String)];
   }
 
   /** Of the daemon, since it began. */

@@ -30,7 +30,7 @@ const ofControl =
     await buildRelease();
     const program = await compiled('bench/control.c');
     using ours = await HeldNic.start();
-    using released = await HeldNic.start('rxe', verbwireIn(ROOT));
+    using released = await HeldNic.start([], verbwireIn(ROOT));
     const on = (nic: HeldNic) => async () => Number((await timed(nic.under(program, step, count, nic.address))).output);
     return { ...(await inTurn(on(ours), on(released))), unit: 'µs', atMost: 0.5 };
   };

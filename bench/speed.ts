@@ -69,19 +69,23 @@ const BESIDE_PEERS: Record<string, Measurement> = Object.fromEntries(
   ]),
 );
 
-/** mlx5 should take at most twice the time that rxe does. */
-const besideRxe =
-  (kind: Kind): Measurement =>
+/** With `flags`, perftest should take at most `times` as long as without. */
+const besideDefault =
+  (flags: readonly string[], kind: Kind, times: number): Measurement =>
   async () => {
-    using mlx5 = await HeldNic.start('mlx5');
-    using rxe = await HeldNic.start('rxe');
+    using flagged = await HeldNic.start(flags);
+    using plain = await HeldNic.start();
     const on = (nic: HeldNic) => async () => (await perftest(kind, 20_000)(nic)).figure;
-    return { ...(await inTurn(on(mlx5), on(rxe))), unit: UNITS[kind], ...goalFor(kind, kind === 'latency' ? 2 : 0.5) };
+    const goal = goalFor(kind, kind === 'latency' ? times : 1 / times);
+    return { ...(await inTurn(on(flagged), on(plain))), unit: UNITS[kind], ...goal };
   };
 
 export const SPEED: Record<string, Measurement> = {
   ...COLD,
   ...BESIDE_PEERS,
-  'mlx5-latency': besideRxe('latency'),
-  'mlx5-bandwidth': besideRxe('bandwidth'),
+  'mlx5-latency': besideDefault(['--adapter', 'mlx5'], 'latency', 2),
+  'mlx5-bandwidth': besideDefault(['--adapter', 'mlx5'], 'bandwidth', 2),
+  'sanitized-latency': besideDefault(['--sanitize'], 'latency', 10),
+  'sanitized-bandwidth': besideDefault(['--sanitize'], 'bandwidth', 10),
+  'sanitized-rate': besideDefault(['--sanitize'], 'rate', 10),
 };
