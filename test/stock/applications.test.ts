@@ -77,7 +77,7 @@ const OTHER_PROGRAMS = {
 };
 
 /** One program at a time, on hosts of their own, so that the server's counters show what each has moved. */
-function describeCrossings(title, programs, tools, env) {
+function describeCrossings(title, programs, tools, more) {
   describe(title, { ...tools, concurrency: 1 }, () => {
     let hosts = [];
     before(async () => {
@@ -88,7 +88,7 @@ function describeCrossings(title, programs, tools, env) {
     let counted = { sent_bytes: 0, rcvd_bytes: 0, wire_rcvd_pkts: 0 };
     for (const [name, [pair, bytes]] of Object.entries(programs)) {
       test(name, async () => {
-        await runPair(pair, ...hosts.map((host) => ({ ...host, seconds: 60, env })));
+        await runPair(pair, ...hosts.map((host) => ({ ...host, seconds: 60, ...more })));
         const earlier = counted;
         counted = await countersOf(hosts[0]);
         const rise = (counter) => counted[counter] - earlier[counter];
@@ -99,9 +99,11 @@ function describeCrossings(title, programs, tools, env) {
 }
 
 describe('between two hosts', { ...needs(NAMESPACES, 'rping'), ...TWO_AT_ONCE }, () => {
-  describeCrossings('other programs', OTHER_PROGRAMS, needs('ib_send_bw', 'ucx_perftest', 'fi_pingpong', 'fio'));
+  const others = needs('ib_send_bw', 'ucx_perftest', 'fi_pingpong', 'fio');
+  describeCrossings('other programs', OTHER_PROGRAMS, others);
+  describeCrossings('those give the sanitizer no finding', OTHER_PROGRAMS, others, { sanitize: true });
   describeCrossings("librdmacm's programs", LIBRDMACM_PROGRAMS);
-  describeCrossings('those of rdma-core 65', LIBRDMACM_PROGRAMS, needs(RDMA_CORE_65), WITH_PROGRAMS_OF_65);
+  describeCrossings('those of rdma-core 65', LIBRDMACM_PROGRAMS, needs(RDMA_CORE_65), { env: WITH_PROGRAMS_OF_65 });
 
   test('rping -V over IPv6, to a wildcard listener', async () => {
     const hosts = await newHosts(2);
