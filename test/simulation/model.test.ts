@@ -10,6 +10,9 @@ test(`${SEEDS} seeds of mixed requests and faults agree with the model of memory
   for (const [name, count] of Object.entries(total)) assert.ok(count >= 100, `the seeds had only ${count} of ${name}`);
 });
 
+test('a queue pair that resumes with a delayed acknowledgement and a failing request stays whole', () =>
+  runSeeds(2858, 1));
+
 for (const [bug, harm] of [
   ['gap-overlooked', 'loses a request'],
   ['atomic-done-twice', 'doubles a request'],

@@ -197,14 +197,14 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   modify(changes: QpChanges): void {
     const { attributes } = this;
     // A program must be able to wind down on a device that has failed.
-    if (changes.state !== 'error' && changes.state !== 'reset') this.run.attempt('modify_qp', this);
+    if (changes.state === 'error' || changes.state === 'reset') this.acknowledgeNow();
+    else this.run.attempt('modify_qp', this);
     const from = attributes.state;
     checkTransition(this.type, this.transport.attributes, from, changes);
     const { state = from, currentState: _checked, migrationState = this.migrationState, ...values } = changes;
     const peer = this.peerAfter(values);
     if (this.isDraining && state === 'sqd') throw new VerbsError('EBUSY', 'the send queue has not drained yet');
 
-    this.acknowledgeNow();
     Object.assign(attributes, values);
     this.migrationState = migrationState;
     if (values.path) this.marking = markingOf(values.path);
@@ -223,7 +223,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.nic.engine.wake(this);
   }
 
-  /** Sends an acknowledgement that it has delayed. Call this before it stops answering. */
+  /** Sends an acknowledgement that it has delayed. Call this before it stops answering. Its own turn can come, and fail it. */
   acknowledgeNow(): void {
     if (this.responder.sendDelayedAck()) this.nic.engine.transmit();
   }
