@@ -3,9 +3,10 @@ import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { startOn, statOf } from '../support/nic.js';
+import { countersOf, startOn, statOf } from '../support/nic.js';
+import { perftest, startPair } from '../support/pairs.js';
 import { newHosts } from '../support/places.js';
-import { freshAddress, succeed } from '../support/processes.js';
+import { freshAddress, succeed, until } from '../support/processes.js';
 import { compile, inProject, NAMESPACES, needs, scratchFolder, VERBS_HEADER } from '../support/tools.js';
 
 let program = '';
@@ -59,15 +60,18 @@ for (const [place, sidesOf] of Object.entries(PLACES)) {
   );
 }
 
-test('a NIC that dies while it is late is found to be gone', needs(VERBS_HEADER), async (t) => {
-  const sides = onLoopback(2, 'udp');
-  const runs = startRanks(t, sides, { ranksEach: 1 });
-  await runs[0].printed(/running/);
-  const { pid } = await statOf(sides[1]);
+test('a NIC that dies while it is late is found to be gone', needs('ib_write_bw'), async (t) => {
+  const [far, near] = onLoopback(2, 'udp');
+  // It always has a write under way. A rank may only be waiting for its peer, and then nothing fails.
+  const { server, client } = await startPair(perftest('ib_write_bw', '-n', 1e6, '--noPeak'), far, near);
+  t.after(() => server.kill());
+  t.after(() => client.kill());
+  await until('the first write', async () => (await countersOf(far)).rcvd_bytes > 0);
+  const { pid } = await statOf(far);
   process.kill(pid, 'SIGSTOP');
   await sleep(200);
   process.kill(pid, 'SIGKILL');
-  await runs[0].printed(/transport retry counter exceeded/, 8);
+  await client.printed(/Failed status 12/, 8);
 });
 
 const MESH = `
