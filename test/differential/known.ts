@@ -160,6 +160,11 @@ export const KNOWN = [
     rules: [{ when: /srq:other-domain/, kernel: /^wc qp\d \w+ \[#\d+ recv /, parts: true }],
   },
   {
+    name: 'a reset after a read that failed halfway',
+    why: 'It forgets the read. rxe_qp_reset keeps comp.opcode, so check_ack takes the next acknowledgement for an error, and reports none.',
+    rules: [{ when: /^post_send qp\d rc rts (?!.*_err\b).*: success/s, kernel: /^state qp\d: err$/, parts: true }],
+  },
+  {
     name: 'loopback addresses',
     why: 'They and the wildcard lead to the NIC, so that programs run on a machine without a network. cma_resolve_loopback picks a device, but leaves addresses that are no GID of it, so no connection follows.',
     rules: [
@@ -181,7 +186,7 @@ export const KNOWN = [
     why: 'Its queue pair number is free at once, since a NIC that starts again repeats its numbers; cm.c keeps it until the DREP. And a DREQ that crosses ours is answered, since the program has disconnected already; cm_dreq_handler lets the peer wait.',
     rules: [
       { when: /^rdma_(connect|accept) .* made-up\d+/, kernel: /REJECTED status=10$/, parts: true },
-      { when: /^rdma_disconnect .*DISCONNECTED/s, ours: /^event id\d on channel\d: DISCONNECTED/, parts: true },
+      { when: /^event .*: DISCONNECTED/m, ours: /^event id\d on channel\d: DISCONNECTED/, parts: true },
     ],
   },
   {
