@@ -2,7 +2,7 @@ import * as manaEntries from '../../../dist/adapters/mana/entries.js';
 import { DoorbellWord, RollbackAt, receiveBytes } from '../../../dist/adapters/mana/layout.js';
 import { MANA_CREATE_CQ, MANA_CREATE_RC_QP, MANA_CREATE_UC_QP } from '../../../dist/adapters/mana/uverbs/abi.js';
 import { LATCH_SLOT_BYTES, LatchAt } from '../../../dist/host/shim-protocol.js';
-import { Opcode } from '../../../dist/model/codes.js';
+import { Access, Opcode } from '../../../dist/model/codes.js';
 import { fillWork, MTU } from '../work.js';
 import { receive, send, viewOf } from './drafts.js';
 
@@ -13,6 +13,7 @@ export class Mana {
   kinds = ['rc', 'rc', 'rc', 'uc'];
   rare = [];
   lacksAtomics = true;
+  access = Access.LocalWrite | Access.RemoteWrite | Access.RemoteRead;
   cqSize = 1024;
 
   constructor(session) {
