@@ -1,9 +1,9 @@
 import { invalid, quote } from '../model/errors.js';
+import { printable } from '../model/text.js';
 import type { OpenOptions } from '../open.js';
 import type { Case } from '../testing/cases/case.js';
 import { CASES } from '../testing/cases/index.js';
 import { Conformance, type Outcome } from '../testing/conformance.js';
-import { printable } from './output.js';
 
 export interface CheckOptions extends OpenOptions {
   readonly only?: string;

@@ -1,7 +1,8 @@
 import type { Mtu, PortAttributes } from '../model/attributes.js';
+import { printable } from '../model/text.js';
 import { PROVIDER_NAMES, type ProviderName } from '../open.js';
 import { Context, deviceNames } from '../providers/system/context.js';
-import { printable, table, warn } from './output.js';
+import { table, warn } from './output.js';
 
 /** A software NIC does not exist until it is opened, so it has only a provider. */
 interface Listing {

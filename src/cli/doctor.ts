@@ -1,12 +1,13 @@
 import { checkAddresses } from '../host/devices.js';
 import { surveyAll } from '../host/launcher/survey.js';
 import type { Gid } from '../model/gid.js';
+import { printable } from '../model/text.js';
 import type { Snapshot } from '../nic/observation/snapshot.js';
 import { UdpSocket } from '../os/udp.js';
 import * as machine from './doctor/machine.js';
 import { examineProgram } from './doctor/program.js';
 import type { Verdict } from './doctor/verdict.js';
-import { printable, table } from './output.js';
+import { table } from './output.js';
 
 type Check = { readonly name: string } & Verdict;
 type RunningNic = Pick<Snapshot, 'address' | 'runsIn' | 'pid'>;

@@ -1,6 +1,7 @@
 import { findRun, sendFaultCommand } from '../host/launcher/live-faults.js';
 import type { Fault, FaultCommand } from '../model/faults.js';
-import { printable, table } from './output.js';
+import { printable } from '../model/text.js';
+import { table } from './output.js';
 
 function render(faults: readonly Fault[]): string {
   const rows = faults.map(({ id, rule, fired }) => [String(id), printable(rule), String(fired)]);

@@ -1,7 +1,5 @@
 import { printable } from '../model/text.js';
 
-export { printable };
-
 /** What a shell reports of a program that SIGPIPE ended. */
 const BROKEN_PIPE_STATUS = 141;
 

@@ -2,8 +2,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { survey } from '../host/launcher/survey.js';
 import type { CounterValues } from '../model/counters.js';
 import type { Gid } from '../model/gid.js';
+import { printable } from '../model/text.js';
 import type { ProcessSnapshot, QpSnapshot, Snapshot } from '../nic/observation/snapshot.js';
-import { jsonOfNics, printable, table, warn } from './output.js';
+import { jsonOfNics, table, warn } from './output.js';
 
 const FIRST_INTERVAL_MS = 200;
 const WATCH_INTERVAL_MS = 1000;

@@ -56,6 +56,13 @@ export interface DeviceFile extends OpenFile {
   map?(offset: number): { fd: number; offset: number };
 }
 
+/** The files that the daemon's clients hold. */
+export interface OpenFiles {
+  /** Makes a file around a new pipe, and closes it once its readers are gone. */
+  open<File extends OpenFile>(make: (pipe: OutgoingPipe) => File): File;
+  find(inode: bigint): OpenFile | undefined;
+}
+
 /** One NIC of the daemon, and what its files need. */
 export interface Host {
   readonly nic: Nic;
@@ -66,9 +73,6 @@ export interface Host {
   readonly namedXrcDomains: Map<bigint, XrcDomain>;
   /** Keeps the NIC in the daemon, until the function that it returns is called. */
   hold(): () => void;
-  /** Makes a file around a new pipe, and closes it once its readers are gone. */
-  openFile<File extends OpenFile>(make: (pipe: OutgoingPipe) => File, mode?: number): File;
-  findFile(inode: bigint): OpenFile | undefined;
   /** Call this after waking a queue pair from a timer. */
   runEngine(): void;
 }
@@ -99,7 +103,7 @@ export class Call {
 
   constructor(
     readonly client: Client,
-    private readonly host: Pick<Host, 'openFile' | 'findFile'>,
+    private readonly files: OpenFiles,
     private readonly identified: bigint,
     private readonly lent?: number,
   ) {}
@@ -128,14 +132,14 @@ export class Call {
 
   /** The file behind one of the caller's descriptors. */
   fileOf<File extends OpenFile>(fd: number, type: new (...args: never[]) => File, code: ErrorCode = 'EBADF'): File {
-    const file = this.host.findFile(this.inodeOf(fd));
+    const file = this.files.find(this.inodeOf(fd));
     if (!(file instanceof type)) throw new VerbsError(code, `descriptor ${fd} is not of the right kind`);
     return file;
   }
 
   /** Gives the caller a descriptor of a new file. If the call fails, the file is closed. */
   install<File extends OpenFile>(address: number, make: (pipe: OutgoingPipe) => File): File {
-    const file = this.host.openFile(make);
+    const file = this.files.open(make);
     this.installing = { file, address };
     return file;
   }

@@ -2,13 +2,15 @@
  * One copy between two stock programs. A program that polls has a core and nothing to do, so its shim is offered the
  * copy, which the NIC has checked. If it does not take it at once, or the system forbids it, the NIC copies twice.
  */
-import { readFileSync, readlinkSync } from 'node:fs';
+
+import { readlinkSync } from 'node:fs';
 import type { Extents } from '../model/extents.js';
 import { TWO_TO_32 } from '../model/work.js';
 import type { CopyDelegate } from '../nic/memory/dma.js';
 import { trySyscall } from '../os/addon.js';
 import { SystemClock } from '../os/clock.js';
 import { AS_PROTECTED } from '../os/copy.js';
+import { readProc, unlessGone } from '../os/proc.js';
 import { Backoff, type WaitPolicy } from '../os/wait-policy.js';
 import { OFFER_PARTS, OfferState, OfferWord } from './shim-protocol.js';
 
@@ -24,13 +26,7 @@ const GIVE_UP_MS = 1000;
 const pidNamespaceOf = (pid: number | 'self'): string => readlinkSync(`/proc/${pid}/ns/pid`);
 
 /** Nothing is stopped or frozen in the middle of the system call, so such a process has not begun it. */
-function isHalted(pid: number): boolean {
-  try {
-    return /\) [TtZX] [^)]*$/.test(readFileSync(`/proc/${pid}/stat`, 'latin1'));
-  } catch {
-    return true;
-  }
-}
+const isHalted = (pid: number): boolean => /^$|\) [TtZX] [^)]*$/.test(readProc(`${pid}/stat`));
 
 /** A process's `struct copy_offer`. */
 class Taker {
@@ -66,9 +62,7 @@ export class CopyOffers implements CopyDelegate {
   /** Returns how to remove the process. Its id must mean the same process to its peers as to us. */
   add(pid: number, words: Int32Array): () => void {
     const taker = new Taker(pid, words);
-    try {
-      if (pid > 0 && pidNamespaceOf(pid) === pidNamespaceOf('self')) this.takers.set(pid, taker);
-    } catch {}
+    if (pid > 0 && unlessGone(() => pidNamespaceOf(pid) === pidNamespaceOf('self'))) this.takers.set(pid, taker);
     return () => this.takers.get(pid) === taker && this.takers.delete(pid);
   }
 

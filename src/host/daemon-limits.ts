@@ -1,6 +1,8 @@
 /** A daemon inherits the hard resource limits of the run that starts it, and serves later runs under them too. */
+
 import { constants } from 'node:os';
-import { closeDescriptor, errorCodeOf, F_DUPFD_CLOEXEC, SystemError, syscall } from '../os/addon.js';
+import { closeDescriptor, errorCodeOf, SystemError, syscall } from '../os/addon.js';
+import { F_DUPFD_CLOEXEC } from '../os/constants.js';
 import {
   describeLimit,
   hardLimits,

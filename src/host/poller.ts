@@ -1,11 +1,7 @@
 import type { Fifo } from '../model/collections.js';
-import { trySyscall } from '../os/addon.js';
-import { SleepFlag } from '../os/sleep-flag.js';
+import { SleepFlag, wakeFutex } from '../os/sleep-flag.js';
 import type { PollerWait } from '../os/wait-policy.js';
 import { WaitingWord } from './shim-protocol.js';
-
-const FUTEX_WAKE = 1;
-const ALL_THREADS = 0x7fffffff;
 
 /** A process as one that polls completion queues, and whose shim may sleep between its polls. */
 export class Poller {
@@ -42,7 +38,7 @@ export class Poller {
     const { words } = this;
     this.hasProgress = false;
     words[WaitingWord.Progress]++;
-    if (words.length > 0 && this.asleep.take()) trySyscall('futex', words, FUTEX_WAKE, ALL_THREADS);
+    if (words.length > 0 && this.asleep.take()) wakeFutex(words);
   }
 
   setWait(wait: PollerWait): void {

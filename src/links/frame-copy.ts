@@ -9,8 +9,6 @@ import type { IpFields } from '../wire/ip.js';
 import { Packet } from '../wire/packet.js';
 import { Frames, flipBit } from './frames.js';
 
-export type Direction = 'in' | 'out';
-
 const scratch = new Frames(MAX_FRAME_BYTES, 1);
 const uncounted = newCounters();
 

@@ -1,3 +1,4 @@
+import { LONGEST_TIMER_MS } from '../model/environment.js';
 import type { Gid } from '../model/gid.js';
 import { NetworkNamespace } from '../os/network-namespace.js';
 import { decodeNeighbour, findNeighbour, findRoute, type NextHop, solicit } from '../os/routing.js';
@@ -14,7 +15,6 @@ interface Lookup {
 type Callback = (isReachable: boolean) => void;
 
 const MAX_REMEMBERED = 4096;
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /** Whether packets from an address can get to another. An answer is remembered until the kernel tells of a change. */
 export class Neighbours {

@@ -2,18 +2,26 @@
  * Tells a NIC that is late from one that has gone, which RoCE cannot. A probe is a TCP connection to the peer's address.
  * Its kernel accepts that even while the NIC waits for a core, and the NIC replies once it has caught up with its input.
  */
+
 import { constants } from 'node:os';
 import type { Gid } from '../model/gid.js';
-import { CLOSE_ON_EXEC, closeDescriptor, NON_BLOCKING, trySyscall } from '../os/addon.js';
+import { closeDescriptor, trySyscall } from '../os/addon.js';
+import {
+  AF_INET,
+  AF_INET6,
+  CLOSE_ON_EXEC,
+  NON_BLOCKING,
+  SO_REUSEADDR,
+  SOCK_STREAM,
+  SOL_SOCKET,
+} from '../os/constants.js';
 import { NetworkNamespace } from '../os/network-namespace.js';
-import { AF_INET, AF_INET6, allowTentative, socketAddress } from '../os/udp.js';
+import { allowTentative, socketAddress } from '../os/udp.js';
 import { Watcher } from '../os/watch.js';
 
 /** Above the ports that Linux hands out, and not RoCE's own number, which programs like to use for their TCP. */
 export const PROBE_PORT = 64_791;
 
-const SOCK_STREAM = 1;
-const [SOL_SOCKET, SO_REUSEADDR] = [1, 2];
 const BACKLOG = 1024;
 /** Further probes wait in the backlog, so that strangers cannot use up the descriptors. */
 const MAX_UNANSWERED = 16;

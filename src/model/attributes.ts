@@ -82,6 +82,9 @@ export interface PortAttributes {
   readonly mtu: Mtu;
 }
 
+/** As `rnrRetry`. */
+export const RNR_FOR_EVER = 7;
+
 /** Every device has this one port, and it has this one P_Key. */
 export const PORT_NUMBER = 1;
 export const DEFAULT_PKEY = 0xffff;

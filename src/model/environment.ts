@@ -6,6 +6,9 @@ export interface Clock {
   refresh(): void;
 }
 
+/** Node fires a longer timer at once. */
+export const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
 /** Returns 32 random bits, unsigned. */
 export type Random = () => number;
 

@@ -1,14 +1,14 @@
 import { printable } from './text.js';
 
 /** A return address, as a place in a file, so that it is the same wherever the file was loaded. */
-export interface Frame {
+export interface StackFrame {
   /** The file's path, or empty for code that lies in none. */
   readonly module: string;
   readonly offset: number;
 }
 
 /** A frame with what is known of its source. Each function that was inlined has one of its own. */
-export interface SourceFrame extends Frame {
+export interface SourceFrame extends StackFrame {
   readonly function?: string;
   readonly file?: string;
   readonly line?: number;

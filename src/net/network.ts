@@ -1,3 +1,4 @@
+import { LONGEST_TIMER_MS } from '../model/environment.js';
 import { checkRange, invalid } from '../model/errors.js';
 import { Gid } from '../model/gid.js';
 import { checkWaitOptions } from '../verbs/arguments.js';
@@ -11,7 +12,6 @@ import {
   CONNECTION_OPTIONS,
   type ConnectionOptions,
   chosenDomain,
-  LONGEST_TIMER_MS,
   type PrivateData,
   privateBytes,
   settingsOf,

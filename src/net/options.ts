@@ -1,3 +1,4 @@
+import { LONGEST_TIMER_MS } from '../model/environment.js';
 import { checkRange, invalid, quote } from '../model/errors.js';
 import type { DeviceLimits } from '../model/limits.js';
 import { checkResource } from '../verbs/arguments.js';
@@ -31,7 +32,6 @@ export const CONNECTION_OPTIONS = ['device', 'pd', 'maxSend', 'maxReceive', 'kee
 
 export type Settings = Required<Omit<ConnectionOptions, 'device' | 'pd'>>;
 
-export const LONGEST_TIMER_MS = 2 ** 31 - 1;
 const LONGEST_ACK_TIMEOUT_MS = 3_600_000;
 
 export function settingsOf(options: ConnectionOptions, { maxQueueSize }: DeviceLimits): Settings {

@@ -1,11 +1,11 @@
 import { Duplex } from 'node:stream';
+import { LONGEST_TIMER_MS } from '../model/environment.js';
 import { checkRange, invalid } from '../model/errors.js';
 import { type Completion, CompletionError } from '../verbs/completion.js';
 import type { Region, Slice } from '../verbs/memory.js';
 import { cancelled } from '../verbs/resource.js';
 import type { Address } from './addresses.js';
 import { ConnectionError } from './errors.js';
-import { LONGEST_TIMER_MS } from './options.js';
 import type { Session } from './session.js';
 import { decodeHeader, encodeHeader, type Header, Kind, SLOT_BYTES, WINDOW } from './stream-protocol.js';
 

@@ -1,4 +1,4 @@
-import { commandOf } from '../os/process.js';
+import { commandOf } from '../os/proc.js';
 
 /** A process that makes calls and owns objects. */
 export class Owner {

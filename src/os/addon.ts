@@ -125,8 +125,3 @@ export const syscall = (name: SyscallName, ...args: SyscallArgument[]): number =
 
 /** For a descriptor that `node:fs` did not open. In a worker thread, `closeSync` prints a warning for each of those. */
 export const closeDescriptor = (fd: number): number => syscall('close', fd);
-
-/** The same bits serve open, pipe2, socket, accept4 and eventfd. */
-export const CLOSE_ON_EXEC = 0o2000000;
-export const NON_BLOCKING = 0o4000;
-export const F_DUPFD_CLOEXEC = 1030;

@@ -1,5 +1,6 @@
 import { closeSync } from 'node:fs';
-import { CLOSE_ON_EXEC, NON_BLOCKING, syscall, trySyscall } from './addon.js';
+import { syscall, trySyscall } from './addon.js';
+import { CLOSE_ON_EXEC, NON_BLOCKING } from './constants.js';
 import { Watcher } from './watch.js';
 
 const CLOCK_MONOTONIC = 1;

@@ -1,8 +1,7 @@
 import { readlinkSync } from 'node:fs';
-import { CLOSE_ON_EXEC, closeDescriptor, F_DUPFD_CLOEXEC, NON_BLOCKING, syscall, trySyscall } from './addon.js';
+import { closeDescriptor, syscall, trySyscall } from './addon.js';
+import { CLOSE_ON_EXEC, F_DUPFD_CLOEXEC, F_SETFL, NON_BLOCKING, POLLIN, POLLOUT } from './constants.js';
 
-const F_SETFL = 4;
-const [POLLIN, POLLOUT] = [1, 4];
 const ONE = BigUint64Array.of(1n);
 const drained = new BigUint64Array(1);
 

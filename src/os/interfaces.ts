@@ -1,7 +1,9 @@
 import { closeDescriptor, syscall, trySyscall } from './addon.js';
-import { ask, attributesOf, dump, MessageType } from './rtnetlink.js';
+import { AF_INET, AF_INET6 } from './constants.js';
+import { attributesOf } from './netlink-attributes.js';
+import { ask, dump, MessageType } from './rtnetlink.js';
 import { i32, Struct, u8, u16, u32 } from './struct.js';
-import { AF_INET, AF_INET6, openDatagramSocket, socketAddress } from './udp.js';
+import { openDatagramSocket, socketAddress } from './udp.js';
 
 export interface NetworkInterface {
   readonly name: string;

@@ -1,6 +1,7 @@
 /** The resource limits that matter to a NIC, by their options of `ulimit`. */
-import { readdirSync, readFileSync } from 'node:fs';
+
 import { syscall, trySyscall } from './addon.js';
+import { numbersIn, readProc } from './proc.js';
 
 const RESOURCES = {
   t: { number: 0, unit: 1, suffix: ' s' },
@@ -38,20 +39,14 @@ export function describeLimit(limit: Limit, value: number): string {
   return `\`ulimit -${limit}\` is ${Math.floor(value / unit)}${suffix}`;
 }
 
-function threadsOf(pid: string, uid: number | undefined): number {
-  try {
-    const [, owner, threads] =
-      /^Uid:\s+(\d+).*^Threads:\s+(\d+)/ms.exec(readFileSync(`/proc/${pid}/status`, 'utf8')) ?? [];
-    return Number(owner) === uid ? Number(threads) : 0;
-  } catch {
-    return 0;
-  }
+function threadsOwnedIn(pid: number, uid: number | undefined): number {
+  const [, owner, threads] = /^Uid:\s+(\d+).*^Threads:\s+(\d+)/ms.exec(readProc(`${pid}/status`)) ?? [];
+  return Number(owner) === uid ? Number(threads) : 0;
 }
 
 /** Whether `ulimit -u`, which counts all threads of a user other than root, allows so many more. */
 export function hasRoomForThreads(count: number): boolean {
   const [most, uid] = [softLimit('u') - count, process.getuid?.()];
-  if (uid === 0 || Number(/\/(\d+)/.exec(readFileSync('/proc/loadavg', 'utf8'))?.[1]) <= most) return true;
-  const pids = readdirSync('/proc').filter((name) => /^\d+$/.test(name));
-  return pids.reduce((sum, pid) => sum + threadsOf(pid, uid), 0) <= most;
+  if (uid === 0 || Number(/\/(\d+)/.exec(readProc('loadavg'))?.[1]) <= most) return true;
+  return numbersIn('').reduce((sum, pid) => sum + threadsOwnedIn(pid, uid), 0) <= most;
 }

@@ -1,20 +1,23 @@
 import { openSync, readFileSync, readSync } from 'node:fs';
-import { availableParallelism } from 'node:os';
+import { availableParallelism, cpus } from 'node:os';
+import { unlessGone } from './proc.js';
 
 /** More than any machine has cores. */
 const UNKNOWN_LOAD = 2 ** 20;
 
-function textOf(path: string): string {
-  try {
-    return readFileSync(path, 'utf8');
-  } catch {
-    return '';
-  }
+let processors = 0;
+
+/** Of the machine, with those that this process may not run on. */
+export function processorCount(): number {
+  processors ||= Math.max(cpus().length, availableParallelism());
+  return processors;
 }
 
 /** A container may see all of a host's cores, and have the time of only a few. */
 export function usableCores(): number {
-  const [quota, period] = textOf('/sys/fs/cgroup/cpu.max').split(' ').map(Number);
+  const [quota, period] = (unlessGone(() => readFileSync('/sys/fs/cgroup/cpu.max', 'utf8')) ?? '')
+    .split(' ')
+    .map(Number);
   return Math.min(availableParallelism(), Math.ceil(quota / period) || Number.POSITIVE_INFINITY);
 }
 

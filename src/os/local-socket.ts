@@ -1,10 +1,9 @@
 import { constants } from 'node:os';
-import { addon, CLOSE_ON_EXEC, checked, closeDescriptor, NON_BLOCKING, syscall, trySyscall } from './addon.js';
+import { addon, checked, closeDescriptor, syscall, trySyscall } from './addon.js';
+import { AF_UNIX, CLOSE_ON_EXEC, NON_BLOCKING, SOL_SOCKET } from './constants.js';
 import { Watcher } from './watch.js';
 
-export const AF_UNIX = 1;
 const SOCK_SEQPACKET = 5;
-const SOL_SOCKET = 1;
 const SO_PEERCRED = 17;
 const LONGEST_ADDRESS = 110;
 const BACKLOG = 4096;

@@ -1,8 +1,8 @@
 import { closeSync, constants, fchmodSync, fstatSync, openSync } from 'node:fs';
-import { CLOSE_ON_EXEC, closeDescriptor, syscall, trySyscall } from './addon.js';
+import { closeDescriptor, syscall, trySyscall } from './addon.js';
+import { CLOSE_ON_EXEC, F_SETFL } from './constants.js';
 import { Watcher } from './watch.js';
 
-const F_SETFL = 4;
 const drained = Buffer.alloc(1 << 20);
 
 const openSpare = (): number => openSync('/dev/null', 'r');

@@ -1,26 +1,11 @@
-/** The processes below this one, as /proc shows them. Any of them may end while it is looked at. */
+/** The processes below this one, as /proc shows them. */
 
-import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { constants } from 'node:os';
 import { syscall, trySyscall } from './addon.js';
+import { numbersIn, readProc, targetOf, threadsOf } from './proc.js';
 
 const PR_SET_CHILD_SUBREAPER = 36;
 const TCP_LISTEN = '0A';
-
-function unlessGone<T>(read: () => T): T | undefined {
-  try {
-    return read();
-  } catch {
-    return undefined;
-  }
-}
-
-const textOf = (path: string): string => unlessGone(() => readFileSync(`/proc/${path}`, 'latin1')) ?? '';
-
-const numbersIn = (path: string): number[] =>
-  (unlessGone(() => readdirSync(`/proc/${path}`)) ?? []).map(Number).filter(Number.isInteger);
-
-export const threadsOf = (pid: number): number[] => numbersIn(`${pid}/task`);
 
 /** From now on a process whose parent ends stays below this one. */
 export function adoptOrphans(): void {
@@ -31,7 +16,7 @@ export function adoptOrphans(): void {
 export function descendants(): number[] {
   const children = new Map<number, number[]>();
   for (const pid of numbersIn('')) {
-    const stat = textOf(`${pid}/stat`);
+    const stat = readProc(`${pid}/stat`);
     const [state, parent] = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
     // A process whose first thread has left looks like a zombie.
     if (state === 'Z' && threadsOf(pid).length < 2) continue;
@@ -48,17 +33,20 @@ export const signalThread = (pid: number, tid: number, signal: number): boolean 
 
 /** Whether the thread is there, and takes the signal. */
 export function acceptsSignal(tid: number, signal: number): boolean {
-  const [, blocked] = /^SigBlk:\s*(\w+)/m.exec(textOf(`${tid}/status`)) ?? [];
+  const [, blocked] = /^SigBlk:\s*(\w+)/m.exec(readProc(`${tid}/status`)) ?? [];
   return blocked !== undefined && (BigInt(`0x${blocked}`) & (1n << BigInt(signal - 1))) === 0n;
 }
 
 /** The longest that one of its threads has been ready to run, and has had no processor. */
 export const millisecondsStarved = (pid: number): number =>
-  Math.max(0, ...threadsOf(pid).map((tid) => Number(textOf(`${pid}/task/${tid}/schedstat`).split(' ')[1] ?? 0) / 1e6));
+  Math.max(
+    0,
+    ...threadsOf(pid).map((tid) => Number(readProc(`${pid}/task/${tid}/schedstat`).split(' ')[1] ?? 0) / 1e6),
+  );
 
 export function listensOnTcp(pid: number): boolean {
-  const files = new Set(numbersIn(`${pid}/fd`).map((fd) => unlessGone(() => readlinkSync(`/proc/${pid}/fd/${fd}`))));
-  const rows = ['tcp', 'tcp6'].flatMap((table) => textOf(`${pid}/net/${table}`).split('\n'));
+  const files = new Set(numbersIn(`${pid}/fd`).map((fd) => targetOf(pid, fd)));
+  const rows = ['tcp', 'tcp6'].flatMap((table) => readProc(`${pid}/net/${table}`).split('\n'));
   const sockets = rows.map((row) => row.trim().split(/\s+/));
   return sockets.some(({ 3: state, 9: inode }) => state === TCP_LISTEN && files.has(`socket:[${inode}]`));
 }

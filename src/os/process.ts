@@ -1,8 +1,8 @@
 import type { ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
-import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { constants } from 'node:os';
 import { addon, closeDescriptor, trySyscall } from './addon.js';
+import { numbersIn, targetOf } from './proc.js';
 import { Watcher } from './watch.js';
 
 const FORWARDED = ['SIGHUP', 'SIGINT', 'SIGQUIT', 'SIGTERM', 'SIGUSR1', 'SIGUSR2', 'SIGALRM'] as const;
@@ -81,18 +81,10 @@ export function leaveProcessGroup(): void {
   trySyscall('setpgid', 0, 0);
 }
 
-function targetOf(fd: number): string | undefined {
-  try {
-    return readlinkSync(`/proc/self/fd/${fd}`);
-  } catch {
-    return undefined;
-  }
-}
-
 /** The descriptors above 2 that this process was started with. Call it before opening any. */
 export function inheritedDescriptors(): number[] {
-  const fds = readdirSync('/proc/self/fd').map(Number);
-  const targets = fds.map(targetOf);
+  const fds = numbersIn('self/fd');
+  const targets = fds.map((fd) => targetOf('self', fd));
   // Node's own are anonymous, or pipes of which it holds both ends.
   const isOwnPipe = (target: string): boolean =>
     target.startsWith('pipe:') && targets.filter((other, index) => other === target && fds[index] > 2).length > 1;
@@ -106,11 +98,3 @@ export function inheritedDescriptors(): number[] {
 /** For `spawn`: the standard descriptors and these, each under its own number. */
 export const stdioWith = (fds: readonly number[]): (number | 'ignore')[] =>
   Array.from({ length: Math.max(2, ...fds) + 1 }, (_, fd) => (fd <= 2 || fds.includes(fd) ? fd : 'ignore'));
-
-export function commandOf(pid: number): string {
-  try {
-    return readFileSync(`/proc/${pid}/comm`, 'utf8').trimEnd();
-  } catch {
-    return '';
-  }
-}

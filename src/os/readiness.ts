@@ -1,7 +1,7 @@
 import { trySyscall } from './addon.js';
+import { POLLIN } from './constants.js';
 import { Watcher } from './watch.js';
 
-const POLLIN = 1;
 const NO_WAIT = new BigInt64Array(2);
 
 /** Descriptors that are served from the event loop, or on request. They do not keep the process alive. */

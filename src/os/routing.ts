@@ -1,8 +1,11 @@
 /** The kernel's tables of routes and of neighbours. Addresses are 4 or 16 bytes. */
+
 import { closeDescriptor, trySyscall } from './addon.js';
-import { ask, attributesOf, encodeAttribute, MessageType } from './rtnetlink.js';
+import { AF_INET, AF_INET6 } from './constants.js';
+import { attributesOf, encodeAttribute } from './netlink-attributes.js';
+import { ask, MessageType } from './rtnetlink.js';
 import { i32, Struct, u8, u16, u32 } from './struct.js';
-import { AF_INET, AF_INET6, openDatagramSocket, socketAddress } from './udp.js';
+import { openDatagramSocket, socketAddress } from './udp.js';
 
 /** Where a packet goes first: to its destination or to a gateway, on the interface with this index. */
 export interface NextHop {

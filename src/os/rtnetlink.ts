@@ -1,6 +1,8 @@
 /** The kernel's messages about interfaces, addresses, routes and neighbours. Reading them needs no privilege. */
+
 import { constants } from 'node:os';
-import { CLOSE_ON_EXEC, checked, closeDescriptor, NON_BLOCKING, syscall, trySyscall } from './addon.js';
+import { checked, closeDescriptor, syscall, trySyscall } from './addon.js';
+import { CLOSE_ON_EXEC, NON_BLOCKING } from './constants.js';
 import { alignUp } from './struct.js';
 import { Watcher } from './watch.js';
 
@@ -39,7 +41,6 @@ const [AF_NETLINK, SOCK_RAW, NETLINK_ROUTE] = [16, 3, 0];
 const [SOL_NETLINK, NETLINK_ADD_MEMBERSHIP] = [270, 1];
 const [NLM_F_REQUEST, NLM_F_DUMP] = [1, 0x300];
 const HEADER_BYTES = 16;
-const ATTRIBUTE_HEADER_BYTES = 4;
 const { EAGAIN, ENOBUFS } = constants.errno;
 
 /** The kernel fills no more than this at a time. */
@@ -59,19 +60,6 @@ function receive(fd: number): RouteMessage[] | number {
       body: data.subarray(at + HEADER_BYTES, at + data.readUInt32LE(at)),
     });
   return messages;
-}
-
-export function encodeAttribute(type: number, value: Uint8Array): Buffer {
-  const header = Buffer.from(Uint16Array.of(ATTRIBUTE_HEADER_BYTES + value.length, type).buffer);
-  return Buffer.concat([header, value], ATTRIBUTE_HEADER_BYTES + alignUp(value.length, 4));
-}
-
-/** Those that follow a message's fixed part, by type. */
-export function attributesOf(body: Buffer, start: number): Map<number, Buffer> {
-  const attributes = new Map<number, Buffer>();
-  for (let at = start; at + ATTRIBUTE_HEADER_BYTES <= body.length; at += alignUp(body.readUInt16LE(at), 4))
-    attributes.set(body.readUInt16LE(at + 2), body.subarray(at + ATTRIBUTE_HEADER_BYTES, at + body.readUInt16LE(at)));
-  return attributes;
 }
 
 /** The kernel answers within our own system calls, so this never waits. */

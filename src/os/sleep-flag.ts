@@ -1,4 +1,11 @@
+import { trySyscall } from './addon.js';
 import { fence, loadAcquire } from './ordering.js';
+
+const FUTEX_WAKE = 1;
+const ALL_THREADS = 0x7fffffff;
+
+/** For consumers that sleep on the futex which is the first of `words`. */
+export const wakeFutex = (words: Int32Array): number => trySyscall('futex', words, FUTEX_WAKE, ALL_THREADS);
 
 /**
  * A shared word by which the consumer of a ring sleeps without missing work, and its producer makes a system call only

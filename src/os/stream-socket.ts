@@ -1,9 +1,9 @@
 import { chmodSync } from 'node:fs';
 import { constants } from 'node:os';
-import { addon, CLOSE_ON_EXEC, checked, closeDescriptor, NON_BLOCKING, syscall, trySyscall } from './addon.js';
-import { AF_UNIX, MAX_DESCRIPTORS } from './local-socket.js';
+import { addon, checked, closeDescriptor, syscall, trySyscall } from './addon.js';
+import { AF_UNIX, CLOSE_ON_EXEC, NON_BLOCKING, SOCK_STREAM } from './constants.js';
+import { MAX_DESCRIPTORS } from './local-socket.js';
 
-const SOCK_STREAM = 1;
 const TYPE = SOCK_STREAM | CLOSE_ON_EXEC | NON_BLOCKING;
 const BACKLOG = 64;
 const { EAGAIN } = constants.errno;

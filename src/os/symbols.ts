@@ -30,7 +30,7 @@ export class Symbolizer {
   constructor(private readonly warn: (text: string) => void) {}
 
   /** A frame that nothing is known of stays as it is. */
-  resolve<Frame extends Place>(frames: readonly Frame[]): (Frame & Source)[] {
+  resolve<Given extends Place>(frames: readonly Given[]): (Given & Source)[] {
     for (const path of new Set(frames.map(({ module }) => module))) {
       const known = this.known.get(path) ?? new Map();
       const offsets = frames.flatMap(({ module, offset }) => (module === path && !known.has(offset) ? offset : []));

@@ -1,11 +1,9 @@
-import { addon, CLOSE_ON_EXEC, closeDescriptor, NON_BLOCKING, syscall, trySyscall } from './addon.js';
+import { addon, closeDescriptor, syscall, trySyscall } from './addon.js';
+import { AF_INET, AF_INET6, CLOSE_ON_EXEC, NON_BLOCKING, SO_REUSEADDR, SOL_SOCKET } from './constants.js';
 
-export const AF_INET = 2;
-export const AF_INET6 = 10;
 const SOCK_DGRAM = 2;
 
 type Option = readonly [level: number, name: number];
-const SO_REUSEADDR: Option = [1, 2];
 const SO_SNDBUF: Option = [1, 7];
 const SO_RCVBUF: Option = [1, 8];
 const SO_MEMINFO: Option = [1, 55];
@@ -104,7 +102,7 @@ export class UdpSocket {
   /** A socket that receives one multicast group on one interface, beside any others that do. */
   static join(group: Uint8Array, port: number, interfaceIndex: number): UdpSocket {
     return new UdpSocket(group.length === 4).setUp((socket) => {
-      socket.trySet(SO_REUSEADDR, 1);
+      socket.trySet([SOL_SOCKET, SO_REUSEADDR], 1);
       socket.trySet(IP_MULTICAST_ALL, 0);
       socket.bindTo(socketAddress(group, port, interfaceIndex));
       socket.set(...membership(group, interfaceIndex));

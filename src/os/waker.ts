@@ -1,5 +1,6 @@
 import { closeSync, constants, openSync } from 'node:fs';
-import { CLOSE_ON_EXEC, closeDescriptor, syscall, trySyscall } from './addon.js';
+import { closeDescriptor, syscall, trySyscall } from './addon.js';
+import { CLOSE_ON_EXEC } from './constants.js';
 import { Watcher } from './watch.js';
 
 const wakeUps = new Uint8Array(256);

@@ -1,6 +1,6 @@
 /** What the state machines say when something goes wrong, in the user's terms. */
 
-import type { QpAttributes } from '../model/attributes.js';
+import type { QpAttributes, TransportName } from '../model/attributes.js';
 import { Status } from '../model/codes.js';
 import { LIMITS } from '../model/limits.js';
 import { describeAccess, describeRange, hex } from '../model/text.js';
@@ -15,6 +15,15 @@ export const NO_RECEIVE = 'no receive was posted';
 export const OUT_OF_PLACE = 'it does not continue the message under way; was a packet lost?';
 export const TOO_LONG = `a message has at most ${LIMITS.maxMessageSize} bytes`;
 export const MISALIGNED = 'an atomic needs 8 bytes at an address that is a multiple of 8';
+export const FOREIGN_HANDLE = 'its address handle is not one of this protection domain';
+export const INLINE_FILL = 'only data that goes out can be inline';
+
+export const wrongType = (type: TransportName): string => `a queue pair of type ${type} cannot do that`;
+
+export const wrongQkey = (qkey: number, own: number): string =>
+  `its Q_Key is ${hex(qkey)}, and the queue pair's is ${hex(own)}`;
+
+export const neverReady = (rnrRetry: number): string => `${NO_RECEIVE} at the peer, and rnr_retry is ${rnrRetry}`;
 
 export const wrongPayload = ({ payloadLength, traits }: Packet, mtu: number): string =>
   `the MTUs differ: a packet ${traits & Trait.Last ? '' : 'within a message '}carries ${payloadLength} bytes, and the path MTU here is ${mtu}`;

@@ -1,3 +1,4 @@
+import { RNR_FOR_EVER } from '../model/attributes.js';
 import { Access, Opcode, SendFlag, Status } from '../model/codes.js';
 import { Counter } from '../model/counters.js';
 import { Extents } from '../model/extents.js';
@@ -6,7 +7,7 @@ import { isAck, isRnr, rnrMilliseconds, Syndrome } from '../wire/aeth.js';
 import { PacketKind, Trait } from '../wire/opcodes.js';
 import type { Packet } from '../wire/packet.js';
 import { type Psn, psnAdd, psnDistance } from '../wire/psn.js';
-import { NO_RECEIVE, refusedByPeer, unanswered, wrongPayload } from './causes.js';
+import { neverReady, refusedByPeer, unanswered, wrongPayload } from './causes.js';
 import type { RequesterPort, Timer } from './port.js';
 import { type Request, Requester } from './requester.js';
 import { bufferCost, type SendWindow, WindowShare } from './send-window.js';
@@ -22,7 +23,6 @@ const ACK_INTERVAL = 64;
 const SHORTEST_TIMEOUT = 12;
 const TIMEOUT_MS = Array.from({ length: 32 }, (_, code) => Math.ceil(0.004096 * 2 ** Math.max(code, SHORTEST_TIMEOUT)));
 
-const RETRY_FOR_EVER = 7;
 /** A flood can overrun a NIC for ever, and must not hide a peer that has gone. */
 const MOST_FREE_RETRIES = 32;
 
@@ -314,12 +314,9 @@ export class ReliableRequester extends Requester {
     const { counters, attributes } = this.port;
     counters[Counter.ReceivedRnr]++;
     if (this.isInRnrWait) return;
-    if (attributes.rnrRetry !== RETRY_FOR_EVER && this.rnrRetries++ >= attributes.rnrRetry) {
+    if (attributes.rnrRetry !== RNR_FOR_EVER && this.rnrRetries++ >= attributes.rnrRetry) {
       counters[Counter.RnrRetryExceeded]++;
-      this.failOldestWith(
-        Status.RnrRetryExceeded,
-        `${NO_RECEIVE} at the peer, and rnr_retry is ${attributes.rnrRetry}`,
-      );
+      this.failOldestWith(Status.RnrRetryExceeded, neverReady(attributes.rnrRetry));
       return;
     }
     this.retries = 0;

@@ -6,7 +6,7 @@ import { SendWork } from '../model/work.js';
 import { kindAt, MESSAGE_KINDS, type MessageKinds, PacketKind, Trait } from '../wire/opcodes.js';
 import type { Packet } from '../wire/packet.js';
 import { type Psn, packetCount, psnAdd, psnDistance } from '../wire/psn.js';
-import { MALFORMED_ENTRY, MEMORY_GONE, TOO_LONG } from './causes.js';
+import { INLINE_FILL, MALFORMED_ENTRY, MEMORY_GONE, TOO_LONG, wrongType } from './causes.js';
 import type { DmaClient, Keys, NumberedWork, RequesterPort, SignatureError } from './port.js';
 
 export class Request extends SendWork implements NumberedWork {
@@ -255,7 +255,7 @@ export abstract class Requester implements DmaClient {
     const { opcode, length } = request;
     const fillsList = opcode === Opcode.Read || isAtomic(opcode);
     if (!isAllowedOn(requestsOf, opcode)) {
-      request.fail(Status.LocalQpOperation, `a queue pair of type ${type} cannot do that`);
+      request.fail(Status.LocalQpOperation, wrongType(type));
     } else if (request.flow === Flow.Local || opcode === Opcode.Flush) {
       return;
     } else if (length > LIMITS.maxMessageSize) {
@@ -263,7 +263,7 @@ export abstract class Requester implements DmaClient {
     } else if (isAtomic(opcode) ? length < ATOMIC_BYTES : opcode === Opcode.AtomicWrite && length !== ATOMIC_BYTES) {
       request.fail(Status.LocalLength, `it has ${length} bytes, and an atomic needs ${ATOMIC_BYTES}`);
     } else if (request.flags & SendFlag.Inline) {
-      if (fillsList) request.fail(Status.LocalQpOperation, 'only data that goes out can be inline');
+      if (fillsList) request.fail(Status.LocalQpOperation, INLINE_FILL);
     } else if (!fillsList && !keys.findLocal(request.list, 0, length, Access.LocalRead, undefined)) {
       request.fail(Status.LocalProtection, keys.refusal);
     }

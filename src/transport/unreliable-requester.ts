@@ -1,5 +1,6 @@
 import { Status } from '../model/codes.js';
 import type { Packet } from '../wire/packet.js';
+import { FOREIGN_HANDLE } from './causes.js';
 import { type Request, Requester } from './requester.js';
 
 /** UC: a request is complete once its last packet has left. */
@@ -31,7 +32,7 @@ export class DatagramRequester extends UnreliableRequester {
     if (packet === undefined) return undefined;
     const mtu = port.addressDatagram(packet, request);
     if (request.length > mtu) {
-      if (mtu < 0) request.fail(Status.LocalQpOperation, 'its address handle is not one of this protection domain');
+      if (mtu < 0) request.fail(Status.LocalQpOperation, FOREIGN_HANDLE);
       else
         request.fail(
           Status.LocalLength,

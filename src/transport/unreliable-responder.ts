@@ -1,13 +1,12 @@
 import { CompletionFlag } from '../model/codes.js';
 import { Counter } from '../model/counters.js';
 import { GRH_BYTES } from '../model/grh.js';
-import { hex } from '../model/text.js';
 import { frameLength } from '../wire/codec.js';
 import { writeGrh } from '../wire/ip.js';
 import { Trait } from '../wire/opcodes.js';
 import type { Packet } from '../wire/packet.js';
 import { type Psn, psnAdd } from '../wire/psn.js';
-import { NO_RECEIVE } from './causes.js';
+import { NO_RECEIVE, wrongQkey } from './causes.js';
 import { Responder, Verdict } from './responder.js';
 
 /** UC: a message with a gap or a fault is dropped in silence, and the receive that it had begun serves the next. */
@@ -51,7 +50,7 @@ export class DatagramResponder extends UnreliableResponder {
       this.applyVerdict(packet, this.placeDatagram(packet));
     } else {
       portCounters[Counter.BadQkey]++;
-      this.port.noteDrop(packet, `its Q_Key is ${hex(packet.qkey)}, and the queue pair's is ${hex(attributes.qkey)}`);
+      this.port.noteDrop(packet, wrongQkey(packet.qkey, attributes.qkey));
     }
   }
 

@@ -1,8 +1,10 @@
 /** Checks of arguments at run time, since JavaScript callers have no compiler. */
+
 import type { Path } from '../model/attributes.js';
 import { Access } from '../model/codes.js';
 import { checkChoice, checkRange, invalid, quote } from '../model/errors.js';
 import { Gid } from '../model/gid.js';
+import { DEFAULT_HOP_LIMIT } from '../model/marking.js';
 import type { Word64 } from '../model/work.js';
 import type { Resource } from './resource.js';
 import type { WaitOptions } from './waiters.js';
@@ -110,7 +112,7 @@ export function toPath(options: PathOptions, table: readonly (Gid | undefined)[]
   return {
     gid,
     sourceGidIndex: options.sourceGidIndex ?? gidIndexToReach(table, gid),
-    hopLimit: checkRange('hopLimit', options.hopLimit ?? 64, 0, 255),
+    hopLimit: checkRange('hopLimit', options.hopLimit ?? DEFAULT_HOP_LIMIT, 0, 255),
     trafficClass: checkRange('trafficClass', options.trafficClass ?? 0, 0, 255),
     flowLabel: checkRange('flowLabel', options.flowLabel ?? 0, 0, 0xfffff),
     serviceLevel: checkRange('serviceLevel', options.serviceLevel ?? 0, 0, 15),

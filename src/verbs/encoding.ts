@@ -250,7 +250,7 @@ export class SendEncoder {
       setWord('remote.address', address, lastRemote.word);
       lastRemote.address = address;
     }
-    // A key from 2^31 up is allocated if it is passed to a private that V8 does not inline.
+    // A key from 2^31 up is allocated if it is passed to a function that V8 does not inline.
     this.work.remote.key = typeof rkey === 'number' && rkey >>> 0 === rkey ? rkey | 0 : signed32('remote.rkey', rkey);
     offset.setNumber(checkRange('remoteOffset', remoteOffset, 0, Number.MAX_SAFE_INTEGER));
     this.work.remote.address.setSum(lastRemote.word, offset.high, offset.low);

@@ -1,13 +1,15 @@
 /** A program's whole life on one family's device, in valid commands, which its client may mutate. */
+
 import { COMMAND, CREATE_KEY } from '../../dist/adapters/mlx5/devx/abi.js';
 import { encode } from '../../dist/adapters/mlx5/devx/mailbox.js';
 import { MLX5_RESIZE_CQ } from '../../dist/adapters/mlx5/uverbs/abi.js';
 import * as ethernet from '../../dist/adapters/mlx5/uverbs/ethernet/abi.js';
 import { RXE_MODIFY_SRQ } from '../../dist/adapters/rxe/uverbs/abi.js';
 import * as abi from '../../dist/host/uverbs/abi.js';
-import { encodeAddress, encodeChanges, encodeDestination } from '../../dist/host/uverbs/attributes.js';
+import { encodeAddress, encodeDestination } from '../../dist/host/uverbs/attributes.js';
 import { CommandCode as Code } from '../../dist/host/uverbs/command.js';
 import { ObjectId } from '../../dist/host/uverbs/ioctl.js';
+import { encodeChanges } from '../../dist/model/attribute-mask.js';
 import { Access } from '../../dist/model/codes.js';
 import { Gid } from '../../dist/model/gid.js';
 import { FAMILIES } from './families/index.js';

@@ -1,5 +1,9 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { Opcode } from '../../dist/model/codes.js';
+import { Dice } from '../fuzz/dice.js';
+import { Network } from '../fuzz/station.js';
+import { stepsFor } from '../fuzz/work.js';
 import { plant } from '../testing/bugs.js';
 import { orderOfSends, runSrdSeeds } from './srd-scenario.js';
 
@@ -25,6 +29,24 @@ for (const [bug, harm] of [
     );
   });
 }
+
+test('a queue pair that gets a request after its destruction leaves no timer that would keep it in memory', () => {
+  const network = new Network(new Dice(1));
+  const stations = [network.add(), network.add()];
+  const [first, late, to] = [0, 0, 1].map((index) => stations[index].createEnd('srd'));
+  for (const { qp } of [first, late, to]) for (const step of stepsFor('srd', undefined, 0, 0)) qp.modify(step);
+  to.receives.waiting.push({ id: 0 });
+  first.post({ id: 0, opcode: Opcode.Send, to: to.remote });
+  network.pass(10);
+  to.qp.destroy();
+  late.post({ id: 1, opcode: Opcode.Send, to: to.remote });
+  network.pass(2000);
+  assert.deepEqual(
+    stations[0].completions.map(({ status }) => status),
+    ['success', 'rem_inv_rd_req_err'],
+  );
+  assert.equal(stations[1].nic.engine.timers.nextCheck, Number.POSITIVE_INFINITY);
+});
 
 const IN_ORDER = Array.from({ length: 64 }, (_, id) => id);
 

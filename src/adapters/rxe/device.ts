@@ -9,7 +9,8 @@ import type { ReceiveWork, SendWork, WorkCompletion } from '../../model/work.js'
 import type { Nic } from '../../nic/nic.js';
 import { checkCqSize, checkQpCapacity, checkSrqSize } from '../../nic/queues/capacity.js';
 import type { CompletionQueue } from '../../nic/queues/completion-queue.js';
-import type { QpRequest, QueuePair } from '../../nic/queues/queue-pair.js';
+import type { QpRequest } from '../../nic/queues/qp-request.js';
+import type { QueuePair } from '../../nic/queues/queue-pair.js';
 import type { SharedReceiveQueue } from '../../nic/queues/shared-receive-queue.js';
 import type { ProtectionDomain } from '../../nic/resources.js';
 import type { Run } from '../../nic/run.js';

@@ -8,7 +8,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { enclosedEnvironment, enclosingCommand } from '../../host/cluster/enclosure.js';
 import { tool } from '../../host/cluster/tools.js';
-import { CLOSE_ON_EXEC, syscall } from '../../os/addon.js';
+import { syscall } from '../../os/addon.js';
+import { CLOSE_ON_EXEC } from '../../os/constants.js';
 import { CASE_COMMAND, type CaseRequest, type CaseResult } from './case.js';
 
 export interface CaseRun extends CaseResult {

@@ -6,7 +6,8 @@ import { DaemonConnection } from '../../host/launcher/connection.js';
 import type { LaunchedRun } from '../../host/launcher/run.js';
 import { HALT_SIGNAL } from '../../host/shim-protocol.js';
 import { Gid } from '../../model/gid.js';
-import { commandOf, type Outcome } from '../../os/process.js';
+import { commandOf, threadsOf } from '../../os/proc.js';
+import type { Outcome } from '../../os/process.js';
 import {
   acceptsSignal,
   adoptOrphans,
@@ -14,7 +15,6 @@ import {
   listensOnTcp,
   millisecondsStarved,
   signalThread,
-  threadsOf,
 } from '../../os/process-tree.js';
 import type { CaseRequest, CaseResult, Survivor } from './case.js';
 import { crashesIn } from './judge.js';

@@ -1,6 +1,7 @@
 /** The results of a sweep, for people. */
 import { describeFrame, type SourceFrame } from '../../model/stack.js';
-import { printable, table } from '../output.js';
+import { printable } from '../../model/text.js';
+import { table } from '../output.js';
 import { OUTCOMES } from './judge.js';
 import { FAULT_KINDS } from './plan.js';
 import { isBug, type Result } from './results.js';

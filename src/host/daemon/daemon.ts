@@ -4,7 +4,7 @@ import { SystemClock } from '../../os/clock.js';
 import { closeAll, type LocalSocket, ownUid } from '../../os/local-socket.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
 import { Watcher } from '../../os/watch.js';
-import type { Client, DeviceFile, Launcher, OpenFile } from '../call.js';
+import type { Client, DeviceFile, Launcher } from '../call.js';
 import { isControl } from '../control.js';
 import { CM_DEVICE, devicesOf, type RunDevice } from '../devices.js';
 import type { Manifest } from '../manifest.js';
@@ -48,7 +48,7 @@ export class Daemon {
   private readonly shims = new Set<ShimSession>();
   /** Closes each connection of another user that has not yet named its run. */
   private readonly strangers = new Set<() => void>();
-  readonly warmUp = new WarmUp(this.scheduler, this.files);
+  readonly warmUp = new WarmUp(this.scheduler);
   private readonly idleTimer = setTimeout(() => this.stopIfIdle(), IDLE_MS);
 
   constructor(
@@ -83,14 +83,6 @@ export class Daemon {
     const device = devices.find(({ node }) => node === name) ?? this.asOtherFamily(devices, name);
     if (device && !device.run.isRemoved) return open((pipe) => new VerbsFile(pipe, device, this.slots), [device]);
     throw new VerbsError('ENOENT', `there is no device file ${quote(name)}`);
-  }
-
-  openFile<File extends OpenFile>(make: (pipe: OutgoingPipe) => File, mode?: number): File {
-    return this.files.open(make, mode);
-  }
-
-  findFile(inode: bigint): OpenFile | undefined {
-    return this.files.find(inode);
   }
 
   runEngine(): void {

@@ -19,7 +19,7 @@ const STEPS_PER_TURN = 1024;
 
 const received = Buffer.alloc(65_536);
 
-interface Owner {
+interface SocketOwner {
   schedule(turn: Steps): void;
   onClosed(error?: unknown): void;
 }
@@ -35,7 +35,7 @@ class NetlinkSocket {
   constructor(
     private readonly socket: LocalSocket,
     private readonly caller: Caller,
-    private readonly owner: Owner,
+    private readonly owner: SocketOwner,
   ) {
     this.watch();
   }
@@ -133,7 +133,7 @@ export class NetlinkSockets {
       isAdministrator: () => uid === ownUid() && mayAdministerNetwork(pid),
       explain: (line) => run.explain(line),
     };
-    const owner: Owner = {
+    const owner: SocketOwner = {
       schedule: (turn) => this.teardown.afterwards(() => this.jobs.add(turn)),
       onClosed: (error) => {
         this.sockets.delete(ino);

@@ -2,7 +2,6 @@ import { VerbsError } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
 import { LocalSocket } from '../../os/local-socket.js';
 import { socketNameFor } from '../control.js';
-import type { Files } from './files.js';
 import type { Scheduler } from './scheduler.js';
 import { ServedNic } from './served-nic.js';
 
@@ -15,9 +14,8 @@ export class AddressTaken extends VerbsError {
   }
 }
 
-interface Owner {
+interface NicsOwner {
   readonly scheduler: Scheduler;
-  readonly files: Files;
   /** Takes a connection to the socket of `nic`. */
   serve(socket: LocalSocket, nic: ServedNic): void;
   /** Nobody has used it for a while. */
@@ -29,7 +27,7 @@ export class Nics {
   /** With the way to give up the socket. */
   private readonly nics = new Map<ServedNic, () => void>();
 
-  constructor(private readonly owner: Owner) {}
+  constructor(private readonly owner: NicsOwner) {}
 
   get all(): ServedNic[] {
     return [...this.nics.keys()];
@@ -37,7 +35,7 @@ export class Nics {
 
   add(address: Gid, listener: LocalSocket): ServedNic {
     const { owner } = this;
-    const nic: ServedNic = new ServedNic(address, owner.scheduler, owner.files, () => owner.retire(nic));
+    const nic: ServedNic = new ServedNic(address, owner.scheduler, () => owner.retire(nic));
     nic.nic.findPeerNic = (peer) => this.at(peer)?.nic;
     const stopAccepting = listener.onConnection((socket) => owner.serve(socket, nic));
     this.nics.set(nic, () => {

@@ -13,7 +13,6 @@ import type { Poller } from '../poller.js';
 import { ProcessMemory } from '../process-memory.js';
 import { DoorbellWord, WaitingWord } from '../shim-protocol.js';
 import type { CreateOwnQueues, OwnQueues } from '../uverbs/family.js';
-import type { Files } from './files.js';
 import { Scheduler } from './scheduler.js';
 import { ServedNic } from './served-nic.js';
 
@@ -65,7 +64,6 @@ export class OwnTraffic {
   constructor(
     private readonly createQueues: CreateOwnQueues,
     address: Gid,
-    files: Files,
     cores: number,
   ) {
     const { buffer } = this;
@@ -74,7 +72,7 @@ export class OwnTraffic {
     // Code that has met only one callback is compiled for that one alone.
     const scheduler = new Scheduler(clock, cores > 0 ? wake : wake.bind(this), new WaitPolicy(clock, cores));
     this.scheduler = scheduler;
-    this.served = new ServedNic(address, scheduler, files, () => {});
+    this.served = new ServedNic(address, scheduler, () => {});
     const { nic } = this.served;
     const space = ProcessMemory.reach(process.pid, [], buffer.address, Buffer.alloc(1)) as ProcessMemory;
     const segments = [{ address: buffer.address, length: LONGEST }];

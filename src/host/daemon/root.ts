@@ -1,18 +1,19 @@
 /** The folder of a device's files. It also has what a child needs after changing its user or its network namespace. */
+
 import { accessSync, chmodSync, constants, copyFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { builtFile } from '../../os/addon.js';
 import { softLimit } from '../../os/limits.js';
 import { LocalSocket, ownUid } from '../../os/local-socket.js';
+import { MAX_SOCKET_PATH_BYTES } from '../../os/stream-socket.js';
 import { type FilledFolder, fillTemporaryFolder } from '../../os/temporary.js';
 import { SHIM_FILE } from '../control.js';
 
-const LONGEST_SOCKET_PATH = 107;
 /** The shim has 1024 bytes for this and a path below it. */
 const LONGEST_ROOT = 768;
 
 const socketIn = (root: string): string | undefined =>
-  [join(root, 'socket')].find((path) => Buffer.byteLength(path) <= LONGEST_SOCKET_PATH);
+  [join(root, 'socket')].find((path) => Buffer.byteLength(path) <= MAX_SOCKET_PATH_BYTES);
 
 function copyShim(root: string): void {
   if (statSync(builtFile(SHIM_FILE)).size > softLimit('f')) return;

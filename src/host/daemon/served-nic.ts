@@ -6,9 +6,7 @@ import { Nic } from '../../nic/nic.js';
 import { secureRandom } from '../../os/clock.js';
 import type { NetworkInterface } from '../../os/interfaces.js';
 import { NetworkNamespace } from '../../os/network-namespace.js';
-import type { OutgoingPipe } from '../../os/pipe.js';
-import type { Host, OpenFile } from '../call.js';
-import type { Files } from './files.js';
+import type { Host } from '../call.js';
 import type { Scheduler } from './scheduler.js';
 
 /** Long enough for the next run of a script, and for destroyed queue pairs to finish lingering. */
@@ -28,7 +26,6 @@ export class ServedNic implements Host {
   constructor(
     readonly address: Gid,
     private readonly scheduler: Scheduler,
-    private readonly files: Files,
     onIdle: () => void,
   ) {
     this.link = new PluggableLink(address);
@@ -73,14 +70,6 @@ export class ServedNic implements Host {
       this.users--;
       this.idleTimer.refresh();
     };
-  }
-
-  openFile<File extends OpenFile>(make: (pipe: OutgoingPipe) => File, mode?: number): File {
-    return this.files.open(make, mode);
-  }
-
-  findFile(inode: bigint): OpenFile | undefined {
-    return this.files.find(inode);
   }
 
   runEngine(): void {

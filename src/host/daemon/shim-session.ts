@@ -179,7 +179,7 @@ export class ShimSession {
 
   private serveOnFile(client: Client, request: Request, passFile: (file: OpenFile) => number[], lent?: number): Reply {
     const { kind, address } = request;
-    const file = this.daemon.findFile(request.file) as Partial<DeviceFile> | undefined;
+    const file = this.daemon.files.find(request.file) as Partial<DeviceFile> | undefined;
     // It was opened on a daemon that has died since.
     if (!file) throw new VerbsError('EIO', 'the device has gone');
     if (kind === RequestKind.Map && file.map) {
@@ -189,7 +189,7 @@ export class ShimSession {
 
     // What was posted before the command comes before it.
     this.daemon.scheduler.onWake(client.doorbell);
-    const call = new Call(client, this.daemon, request.identified, lent);
+    const call = new Call(client, this.daemon.files, request.identified, lent);
     call.isWarmingUp = this.daemon.warmUp.isUnderWay;
     let fds: number[] | undefined;
     try {

@@ -6,7 +6,6 @@ import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promi
 import { setFlagsFromString } from 'node:v8';
 import type { Gid } from '../../model/gid.js';
 import type { CreateOwnQueues } from '../uverbs/family.js';
-import type { Files } from './files.js';
 import { OwnTraffic } from './own-traffic.js';
 import type { Scheduler } from './scheduler.js';
 
@@ -24,10 +23,7 @@ export class WarmUp {
   isUnderWay = false;
   private hasBegun = false;
 
-  constructor(
-    private readonly scheduler: Scheduler,
-    private readonly files: Files,
-  ) {}
+  constructor(private readonly scheduler: Scheduler) {}
 
   /** Only the first call does anything. */
   async begin(createQueues: CreateOwnQueues, address: Gid): Promise<void> {
@@ -39,9 +35,8 @@ export class WarmUp {
     const all: OwnTraffic[] = [];
     try {
       // V8 discards much of its code when a buffer is first detached, or a field first changes its type.
-      new OwnTraffic(createQueues, address, this.files, 0).close();
-      for (const cores of [0, Number.POSITIVE_INFINITY])
-        all.push(new OwnTraffic(createQueues, address, this.files, cores));
+      new OwnTraffic(createQueues, address, 0).close();
+      for (const cores of [0, Number.POSITIVE_INFINITY]) all.push(new OwnTraffic(createQueues, address, cores));
       for (let turn = 0, idle = 0; idle < IDLE_PAUSES && performance.now() < end; turn++) {
         all[turn % all.length].exchange(turn < BUSY_TURNS ? 2 : 1);
         this.scheduler.run(true);

@@ -34,7 +34,7 @@ export const SOCKET_NAMES = { daemon: socketNameFor, program: inspectorNameFor }
 /** A program that neither polls nor returns to its event loop may never answer. */
 const ANSWER_MS = { daemon: 30_000, program: 5000 };
 /** How long a daemon that is leaving, or one of another version, gets to make room. */
-const PATIENCE_MS = 4000;
+const MAKE_ROOM_MS = 4000;
 const RETRY_MS = 10;
 const SYSTEM_NAMES = /^(PATH|LD_LIBRARY_PATH)$/;
 
@@ -213,7 +213,7 @@ export async function beginRun(at: Gid | readonly Gid[], request: RunRequest, fi
     const answer = await connection?.ask({ type: 'run', addresses, ...request, limits: hardLimits() }, files);
     if (connection && answer?.type === 'running') return { ...answer, connection };
     connection?.close();
-    giveUpAt ??= performance.now() + PATIENCE_MS;
+    giveUpAt ??= performance.now() + MAKE_ROOM_MS;
     if (answer?.type === 'taken') {
       const taken = Gid.parse(answer.address);
       if (await isReleased(taken)) continue;

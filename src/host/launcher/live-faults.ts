@@ -1,10 +1,12 @@
 /** Finds a live run, and has its daemon change its faults. */
-import { existsSync, readFileSync } from 'node:fs';
+
+import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { checkRange, invalid, VerbsError } from '../../model/errors.js';
 import type { Fault, FaultCommand } from '../../model/faults.js';
 import type { Gid } from '../../model/gid.js';
 import { MAX_RULES, parseFaults } from '../../nic/faults/rules.js';
+import { readProc } from '../../os/proc.js';
 import type { LiveRun } from '../control.js';
 import { DaemonConnection, problemWith } from './connection.js';
 import { addressesIn } from './survey.js';
@@ -35,12 +37,8 @@ async function runsAt(address: Gid): Promise<(LiveRun & RunHandle)[]> {
 }
 
 function describe({ pid }: LiveRun): string {
-  try {
-    const words = readFileSync(`/proc/${pid}/cmdline`, 'utf8').split('\0').slice(2);
-    return `--run ${pid} (${words.join(' ').trim().slice(0, LONGEST_COMMAND_LINE)})`;
-  } catch {
-    return `--run ${pid}`;
-  }
+  const words = readProc(`${pid}/cmdline`).split('\0').slice(2).join(' ').trim();
+  return words ? `--run ${pid} (${words.slice(0, LONGEST_COMMAND_LINE)})` : `--run ${pid}`;
 }
 
 /** That whose launcher has `pid`. By default the one that this process is part of, or else the user's only one. */

@@ -3,7 +3,7 @@
 import { closeSync, constants, fstatSync, ftruncateSync, openSync, readSync, writeFileSync } from 'node:fs';
 import { invalid } from '../../model/errors.js';
 import { FAILED_VERDICT, type Finding, type FindingCall } from '../../model/finding.js';
-import type { Frame } from '../../model/stack.js';
+import type { StackFrame } from '../../model/stack.js';
 import { reasonOf } from '../../nic/observation/capture-file.js';
 import { describeFinding, Findings } from '../../nic/sanitizer/findings.js';
 import { parseSuppressions, rulesInFile, type Suppression } from '../../nic/sanitizer/suppressions.js';
@@ -27,7 +27,6 @@ export interface VerdictOptions {
 }
 
 const LARGEST_SUPPRESSIONS = 2 ** 20;
-const UTF16_MARK = 0xff;
 
 /** A daemon that has died takes its figures with it. */
 const UNKNOWN = { packets: null, calls: null, faults: null, leftOpen: null };
@@ -55,7 +54,7 @@ function readRules(path: string): string[] {
     for (let read = 1; read > 0; length += read) read = readSync(fd, text, length, text.length - length, null);
     closeSync(fd);
     if (length === text.length) throw invalid(`it has more than ${LARGEST_SUPPRESSIONS} bytes`);
-    return rulesInFile(text.toString(text[0] === UTF16_MARK ? 'utf16le' : 'utf8', 0, length));
+    return rulesInFile(text.toString('utf8', 0, length));
   } catch (error) {
     throw invalid(`cannot read the suppressions ${path}: ${reasonOf(error)}`);
   }
@@ -67,7 +66,7 @@ function readSuppressions({ sanitize, suppress = [], suppressions = [] }: Verdic
 }
 
 /** The frames in which libc starts a program or a thread say nothing, and their symbols take long to read. */
-function withoutStart(frames: readonly Frame[]): readonly Frame[] {
+function withoutStart(frames: readonly StackFrame[]): readonly StackFrame[] {
   const isInLibc = frames.map(({ module }) => /\/libc[.-][^/]*$/.test(module));
   const last = isInLibc.lastIndexOf(true);
   return last >= 0 && last >= frames.length - 2 ? frames.slice(0, isInLibc.lastIndexOf(false, last) + 1) : frames;

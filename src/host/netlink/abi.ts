@@ -9,11 +9,9 @@ export const HEADER = new Struct('nlmsghdr', {
   nlmsg_pid: u32,
 });
 
-export const ATTRIBUTE = new Struct('nlattr', { nla_len: u16, nla_type: u16 });
 
-/** Bits of an attribute's type. */
+/** A bit of an attribute's type. */
 export const NESTED = 0x8000;
-export const TYPE_BITS = 0x3fff;
 
 export const enum Flag {
   Request = 1,

@@ -1,12 +1,14 @@
 /** `rdma dev`, `rdma link` and `rdma system`, and what the libraries ask in order to find devices. */
+
 import { PORT_NUMBER } from '../../model/attributes.js';
 import { invalid, quote, VerbsError } from '../../model/errors.js';
 import { guidOf } from '../../nic/port.js';
+import { encodeAttribute } from '../../os/netlink-attributes.js';
 import type { RunDevice } from '../devices.js';
 import { CM_ABI, CM_DEVICE, NODE_NUMBER } from '../devices.js';
 import { describePort, firmwareOf, nodeTypeOf } from '../uverbs/device-commands.js';
 import { Attr, Type } from './abi.js';
-import { binary, byte, long, text, word } from './attributes.js';
+import { byte, long, text, word } from './attributes.js';
 import { type Handler, identify, type Request } from './request.js';
 
 function describeDevice(device: RunDevice): Buffer[] {
@@ -17,8 +19,8 @@ function describeDevice(device: RunDevice): Buffer[] {
     word(Attr.Port, PORT_NUMBER),
     long(Attr.Capabilities, family.capabilities),
     text(Attr.Firmware, firmwareOf(family)),
-    binary(Attr.NodeGuid, guid),
-    binary(Attr.SystemImageGuid, guid),
+    encodeAttribute(Attr.NodeGuid, guid),
+    encodeAttribute(Attr.SystemImageGuid, guid),
     byte(Attr.NodeType, nodeTypeOf(family)[0]),
     byte(Attr.AdaptiveModeration, 0),
     ...(family.ownFabric ? [] : [text(Attr.Protocol, 'roce')]),

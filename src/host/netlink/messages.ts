@@ -2,11 +2,11 @@
 import { constants } from 'node:os';
 import { type ErrorCode, invalid, VerbsError } from '../../model/errors.js';
 import { hex } from '../../model/text.js';
+import { ALIGNMENT } from '../../os/netlink-attributes.js';
 import { alignUp } from '../../os/struct.js';
 import { describeRefusal } from '../call.js';
 import { unsupported } from '../uverbs/command.js';
 import { Flag, HEADER, Type } from './abi.js';
-import { ALIGNMENT } from './attributes.js';
 import { DEVICE_COMMANDS } from './device-commands.js';
 import { type Caller, type Handler, Request } from './request.js';
 import { RESOURCE_COMMANDS } from './resource-commands.js';

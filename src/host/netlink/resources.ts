@@ -1,16 +1,18 @@
 /** The kinds of objects that `rdma res` lists, and what it is told of each. */
+
 import { PORT_NUMBER, QP_STATES, type TransportName } from '../../model/attributes.js';
 import type { CmId } from '../../nic/cm/id.js';
 import type { Nic } from '../../nic/nic.js';
 import type { QueuePair } from '../../nic/queues/queue-pair.js';
+import { encodeAttribute } from '../../os/netlink-attributes.js';
 import { GSI_QPN } from '../../wire/cm.js';
 import type { RunDevice } from '../devices.js';
 import { CmFile } from '../ucma/file.js';
 import { endsOf } from '../ucma/queries.js';
 import type { Context } from '../uverbs/context.js';
-import { VerbsFile } from '../uverbs/file.js';
+import { contextsOn } from '../uverbs/file.js';
 import { Attr, NESTED } from './abi.js';
-import { binary, byte, long, nest, text, word } from './attributes.js';
+import { byte, long, nest, text, word } from './attributes.js';
 import type { Caller } from './request.js';
 
 export interface Entry {
@@ -73,14 +75,10 @@ const [contextNumber, pdNumber, cqNumber, regionNumber] = Array.from({ length: 4
 /** `rdma` reads the process's name from /proc. The id is 0 for a process in a namespace that we cannot see into. */
 const owner = ({ pid }: { pid: number }): Buffer[] => (pid > 0 ? [word(Attr.Pid, pid)] : []);
 
-function* contextsOf({ host }: RunDevice, caller: Caller): Iterable<Context> {
-  for (const file of caller.files()) if (file instanceof VerbsFile && file.opened?.host === host) yield file.opened;
-}
-
 /** Makes the `entries` of a kind whose objects belong to contexts. */
 const inContexts = (entriesOf: (context: Context) => Iterable<Entry | undefined>): ResourceKind['entries'] =>
   function* (device, caller) {
-    for (const context of contextsOf(device, caller)) yield* entriesOf(context);
+    for (const context of contextsOn(device.host, caller.files())) yield* entriesOf(context);
   };
 
 const describeGsi = ({ cm }: Nic): Buffer[] => [
@@ -118,7 +116,7 @@ export const QPS: ResourceKind = {
   belongsToPort: true,
   *entries(device, caller) {
     yield { number: GSI_QPN, hasPort: true, describe: () => describeGsi(device.host.nic) };
-    for (const context of contextsOf(device, caller)) {
+    for (const context of contextsOn(device.host, caller.files())) {
       for (const { qp } of context.qps.values()) {
         // Linux does not track these either: many processes may share one.
         if (qp.type === 'xrc_target') yield;
@@ -135,8 +133,8 @@ function describeCmId(id: CmId): Buffer[] {
     ...(id.qpn ? [word(Attr.Qpn, id.qpn), byte(Attr.Type, QP_TYPES[id.type])] : []),
     word(Attr.PortSpace, id.portSpace),
     byte(Attr.State, CM_STATES[id.state]),
-    binary(Attr.Source, source, SOCKADDR_STORAGE_BYTES),
-    binary(Attr.Destination, destination, SOCKADDR_STORAGE_BYTES),
+    encodeAttribute(Attr.Source, source, SOCKADDR_STORAGE_BYTES),
+    encodeAttribute(Attr.Destination, destination, SOCKADDR_STORAGE_BYTES),
   ];
 }
 

@@ -1,12 +1,13 @@
 /** Learns from a userfaultfd which pages a process has unmapped, moved or dropped. No fault is ever taken. */
+
 import { constants } from 'node:os';
-import { closeDescriptor, NON_BLOCKING, trySyscall } from '../../os/addon.js';
+import { closeDescriptor, trySyscall } from '../../os/addon.js';
+import { F_SETFL, NON_BLOCKING } from '../../os/constants.js';
 import { pointer, Struct, u8, u64 } from '../../os/struct.js';
 import { Watcher } from '../../os/watch.js';
 
 const [API, REGISTER, WRITE_PROTECT] = [0xc018aa3f, 0xc020aa00, 0xc018aa06];
 const API_VERSION = 0xaan;
-const SET_FLAGS = 4;
 const EVENTS = 0x4cn;
 /** Since Linux 6.7. With it, mappings of files can be registered too. */
 const ANY_MAPPING = 0x8000n;
@@ -41,7 +42,7 @@ export class PageEvents {
   static open(fd: number, onChange: (start: number, end: number) => void): PageEvents | undefined {
     const enable = (features: bigint): boolean => trySyscall('ioctl', fd, API, words(API_VERSION, features, 0)) === 0;
     if (enable(EVENTS | ANY_MAPPING) || enable(EVENTS)) {
-      trySyscall('fcntl', fd, SET_FLAGS, NON_BLOCKING);
+      trySyscall('fcntl', fd, F_SETFL, NON_BLOCKING);
       return new PageEvents(fd, onChange);
     }
     closeDescriptor(fd);

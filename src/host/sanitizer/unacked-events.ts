@@ -1,5 +1,5 @@
 /** libibverbs ends the destruction of a queue by waiting until as many events were acknowledged as were read. */
-import { readdirSync } from 'node:fs';
+import { threadsOf } from '../../os/proc.js';
 import { type Call, Retry } from '../call.js';
 import { ReplyAction } from '../shim-protocol.js';
 import type { EventSource } from '../uverbs/events.js';
@@ -21,14 +21,6 @@ const PAUSE_MICROSECONDS = 10_000;
 
 const pauses = new WeakMap<EventSource, number>();
 
-function hasThreads(pid: number): boolean {
-  try {
-    return readdirSync(`/proc/${pid}/task`).length > 1;
-  } catch {
-    return true;
-  }
-}
-
 /**
  * Call this before a queue is destroyed. `withdraw` returns how many events were read. If the destruction would hang,
  * that is a finding, and it returns the count that lets the library go on.
@@ -46,7 +38,7 @@ export function checkAcknowledged(
   if (read === acknowledged) return undefined;
   const paused = pauses.get(source) ?? 0;
   pauses.set(source, paused + 1);
-  if (acknowledged < read && paused < PAUSES && hasThreads(client.pid))
+  if (acknowledged < read && paused < PAUSES && threadsOf(client.pid).length !== 1)
     throw new Retry(ReplyAction.Sleep, PAUSE_MICROSECONDS);
   sanitizer.report({
     kind: 'unacked-events',

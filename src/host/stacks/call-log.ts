@@ -5,9 +5,8 @@ import type { PostedReceives } from '../../nic/observation/posts.js';
 import { type CqChecks, RECEIVE_OPCODES } from '../../nic/sanitizer/cq-checks.js';
 import type { QueueChecks } from '../../nic/sanitizer/queue-checks.js';
 import type { Summer } from '../../nic/sanitizer/sums.js';
-import { trySyscall } from '../../os/addon.js';
 import { SharedMemory, unmap } from '../../os/memory.js';
-import { SleepFlag } from '../../os/sleep-flag.js';
+import { SleepFlag, wakeFutex } from '../../os/sleep-flag.js';
 import {
   CRASH_SIGNALS,
   HALT_SIGNAL,
@@ -18,9 +17,6 @@ import {
   RecordWord,
 } from '../shim-protocol.js';
 import { StackTable } from './stack-table.js';
-
-const FUTEX_WAKE = 1;
-const ALL_THREADS = 0x7fffffff;
 
 /** About what the engine needs for a turn, if it has a core of its own. */
 const SPIN_NANOSECONDS = 20_000;
@@ -102,7 +98,7 @@ export class CallLog {
     }
     this.summer?.hold(false);
     Atomics.store(words, LogWord.Read, this.done);
-    if (this.asleep.take()) trySyscall('futex', words.subarray(LogWord.Read), FUTEX_WAKE, ALL_THREADS);
+    if (this.asleep.take()) wakeFutex(words.subarray(LogWord.Read));
     return true;
   }
 

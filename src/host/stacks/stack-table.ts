@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 import { basename } from 'node:path';
-import type { Frame, Stack } from '../../model/stack.js';
+import type { Stack, StackFrame } from '../../model/stack.js';
 import { type CodeMapping, codeMappings } from '../../os/mappings.js';
 import { SHIM_FILE } from '../control.js';
 import { STACK_FRAMES, StackWord } from '../shim-protocol.js';
@@ -8,7 +8,7 @@ import { STACK_FRAMES, StackWord } from '../shim-protocol.js';
 const MOST_KEPT = 4096;
 const ID_DIGITS = 12;
 
-function frameAt(address: number, mappings: readonly CodeMapping[]): Frame {
+function frameAt(address: number, mappings: readonly CodeMapping[]): StackFrame {
   const mapping = mappings.find(({ start, end }) => address > start && address <= end);
   return mapping
     ? { module: mapping.path, offset: address - mapping.start + mapping.offset }
@@ -16,7 +16,7 @@ function frameAt(address: number, mappings: readonly CodeMapping[]): Frame {
 }
 
 /** It goes by the files' names, so that a program has the same ids in another folder. */
-function stackOf(frames: readonly Frame[]): Stack {
+function stackOf(frames: readonly StackFrame[]): Stack {
   const text = frames.map(({ module, offset }) => `${basename(module)}+${offset}`).join('\n');
   return { id: createHash('sha256').update(text).digest('hex').slice(0, ID_DIGITS), frames };
 }

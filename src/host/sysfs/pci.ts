@@ -1,5 +1,5 @@
 /** A card's PCI function, as Linux shows it. */
-import { processorCount } from '../../os/processors.js';
+import { processorCount } from '../../os/load.js';
 import type { Entries } from './file-tree.js';
 
 export interface PciFunction {

@@ -1,10 +1,12 @@
 /** The connection manager's addresses, parameters and events, between the ABI's form and ours. */
+
+import type { SocketAddress } from '../../model/connection-manager.js';
 import { invalid, VerbsError } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
 import type { CmId } from '../../nic/cm/id.js';
-import { type CmEvent, type ConnectionParameters, NO_PARAMETERS, type SocketAddress } from '../../nic/cm/types.js';
+import { type CmEvent, type ConnectionParameters, NO_PARAMETERS } from '../../nic/cm/types.js';
+import { AF_INET, AF_INET6 } from '../../os/constants.js';
 import type { ValuesOf } from '../../os/struct.js';
-import { AF_INET, AF_INET6 } from '../../os/udp.js';
 import { ProbeRefusal } from '../call.js';
 import { encodeAddress } from '../uverbs/attributes.js';
 import { CONNECTION, DATAGRAM, type ECE } from './abi.js';

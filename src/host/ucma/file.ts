@@ -1,3 +1,4 @@
+import { encodeChanges } from '../../model/attribute-mask.js';
 import { QP_STATES, type QpType } from '../../model/attributes.js';
 import { EVENT_TYPES } from '../../model/codes.js';
 import { checkChoice, checkRange, invalid, VerbsError } from '../../model/errors.js';
@@ -13,7 +14,7 @@ import { type Call, type DeviceFile, Retry, type Steps } from '../call.js';
 import { deviceByRoute, type RunDevice } from '../devices.js';
 import { ReplyAction } from '../shim-protocol.js';
 import { QP_ATTRIBUTES } from '../uverbs/abi.js';
-import { encodeAddress, encodeChanges } from '../uverbs/attributes.js';
+import { encodeAddress } from '../uverbs/attributes.js';
 import { unsupported } from '../uverbs/command.js';
 import { QP_TYPE_CODES } from '../uverbs/qp-commands.js';
 import * as abi from './abi.js';

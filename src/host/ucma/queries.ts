@@ -1,10 +1,11 @@
 /** What librdmacm can ask about an id: its addresses, its device and its path, in the older form and the newer. */
 
 import { DEFAULT_PKEY, mtuCode, mtuOfCode, PORT_NUMBER } from '../../model/attributes.js';
+import type { SocketAddress } from '../../model/connection-manager.js';
 import { invalid } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
 import type { CmId } from '../../nic/cm/id.js';
-import type { CmRoute, SocketAddress } from '../../nic/cm/types.js';
+import type { CmRoute } from '../../nic/cm/types.js';
 import { guidOf, type Port } from '../../nic/port.js';
 import type { GivensOf } from '../../os/struct.js';
 import { socketAddress } from '../../os/udp.js';

@@ -1,6 +1,6 @@
 /** Queue-pair attributes and paths, between the ABI's form and ours. */
 
-import { decodeAttributes, encodeChanges } from '../../model/attribute-mask.js';
+import { decodeAttributes } from '../../model/attribute-mask.js';
 import { checkAttributeRanges, type Path, PORT_NUMBER, type QpChanges } from '../../model/attributes.js';
 import { checkRange, invalid } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
@@ -11,8 +11,6 @@ import type { ADDRESS, DESTINATION, MODIFY_QP } from './abi.js';
 import type { Family } from './family.js';
 
 type Fields = ValuesOf<typeof MODIFY_QP>;
-
-export { encodeChanges };
 
 /** A card's driver cuts these down to their fields, and refuses none. */
 const FIELD_MASKS = { retryCount: 7, rnrRetry: 7, minRnrTimer: 31, timeout: 31 } as const;

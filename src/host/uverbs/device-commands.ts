@@ -4,7 +4,7 @@ import { checkRange } from '../../model/errors.js';
 import { LIMITS } from '../../model/limits.js';
 import { ACK_DELAY } from '../../nic/cm/timing.js';
 import { gidTableSize, guidOf, type Port } from '../../nic/port.js';
-import { processorCount } from '../../os/processors.js';
+import { processorCount } from '../../os/load.js';
 import type { GivensOf } from '../../os/struct.js';
 import { PACKAGE_VERSION } from '../control.js';
 import { DEVICE, EXTENDED_DEVICE, type ODP_CAPABILITIES, PORT, QUERY_PORT, RESPONSE_ONLY } from './abi.js';

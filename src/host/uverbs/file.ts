@@ -2,7 +2,7 @@ import { invalid } from '../../model/errors.js';
 import type { Verb } from '../../nic/faults/verbs.js';
 import type { OutgoingPipe } from '../../os/pipe.js';
 import type { Call, DeviceFile, Steps } from '../call.js';
-import { describeRefusal, ProbeRefusal } from '../call.js';
+import { describeRefusal, type Host, type OpenFile, ProbeRefusal } from '../call.js';
 import type { RunDevice } from '../devices.js';
 import { EXTENDED_HEADER, GET_CONTEXT_RESPONSE, HEADER, RESPONSE_ONLY } from './abi.js';
 import { Command, CommandCode, type Handlers, NO_BUFFER, readStruct, unsupported } from './command.js';
@@ -152,4 +152,9 @@ export class VerbsFile implements DeviceFile {
       throw error;
     }
   }
+}
+
+/** Those that are open on one NIC, among the files of all clients. */
+export function* contextsOn(host: Host, files: Iterable<OpenFile>): Iterable<Context> {
+  for (const file of files) if (file instanceof VerbsFile && file.opened?.host === host) yield file.opened;
 }

@@ -1,8 +1,10 @@
 /** A provider refuses many posts with no command. Under `--explain` the shim reports those, and this finds their cause. */
+
 import { constants } from 'node:os';
 import { SendFlag } from '../../model/codes.js';
 import { ATOMIC_BYTES, isAllowedOn, isAtomic } from '../../model/operations.js';
 import { bytes, pointer, Struct, u32, u64, type ValuesOf } from '../../os/struct.js';
+import { MISALIGNED } from '../../transport/causes.js';
 import { ContextAt, PLACE_SHIFT, START_REQUESTS_AT } from '../hooks.js';
 import type { ProcessMemory } from '../process-memory.js';
 import { REPORT, REPORT_COMMAND } from '../shim-protocol.js';
@@ -53,8 +55,7 @@ function faultOfSend(memory: ProcessMemory, { qp, capacity }: DeviceQp, address:
   if (send_flags & SendFlag.Inline && length > capacity.maxInline)
     return `it has ${length} bytes of inline data, and the queue takes ${capacity.maxInline}`;
   if (!isAllowedOn(qp.requestsOf, opcode)) return `a queue pair of type ${qp.type} has no opcode ${opcode}`;
-  if (isAtomic(opcode) && (length < ATOMIC_BYTES || remote_addr % BigInt(ATOMIC_BYTES)))
-    return 'an atomic needs 8 bytes at an address that is a multiple of 8';
+  if (isAtomic(opcode) && (length < ATOMIC_BYTES || remote_addr % BigInt(ATOMIC_BYTES))) return MISALIGNED;
   return undefined;
 }
 

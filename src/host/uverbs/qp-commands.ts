@@ -1,3 +1,4 @@
+import { encodeChanges } from '../../model/attribute-mask.js';
 import { acceptsSends, type QpCapacity, type QpType } from '../../model/attributes.js';
 import { invalid } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
@@ -16,7 +17,7 @@ import {
   QUERIED_QP,
   RESPONSE_AND_HANDLE,
 } from './abi.js';
-import { decodeChanges, encodeChanges, encodeDestination } from './attributes.js';
+import { decodeChanges, encodeDestination } from './attributes.js';
 import { type Command, CommandCode, type Handler, type Handlers, unsupported } from './command.js';
 import type { Context, DeviceQp, QpInit } from './context.js';
 import { EventSource } from './events.js';

@@ -1,5 +1,6 @@
 import { constants } from 'node:os';
 import { type Path, PORT_NUMBER, type QpChanges, type QpState, type QpType } from '../../model/attributes.js';
+import type { SocketAddress } from '../../model/connection-manager.js';
 import { invalid, VerbsError } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
 import { DEFAULT_HOP_LIMIT } from '../../model/marking.js';
@@ -18,15 +19,7 @@ import type { ConnectionManager } from './manager.js';
 import { Ports } from './ports.js';
 import { ServiceLookup } from './service-lookup.js';
 import { PACKET_LIFE_TIME, SHORT_WAIT_MS } from './timing.js';
-import {
-  CM_QKEY,
-  type CmEvent,
-  CmEventType,
-  type CmRoute,
-  type ConnectionParameters,
-  PortSpace,
-  type SocketAddress,
-} from './types.js';
+import { CM_QKEY, type CmEvent, CmEventType, type CmRoute, type ConnectionParameters, PortSpace } from './types.js';
 
 export interface CmOptions {
   reuseAddress: boolean;

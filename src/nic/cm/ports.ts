@@ -1,8 +1,9 @@
+import type { SocketAddress } from '../../model/connection-manager.js';
 import type { Clock, Random } from '../../model/environment.js';
 import { VerbsError } from '../../model/errors.js';
 import type { Gid } from '../../model/gid.js';
 import type { CmId } from './id.js';
-import type { PortSpace, SocketAddress } from './types.js';
+import type { PortSpace } from './types.js';
 
 const FIRST_EPHEMERAL = 32_768;
 const EPHEMERAL_COUNT = 61_000 - FIRST_EPHEMERAL;

@@ -1,6 +1,5 @@
 import type { Mtu, Path } from '../../model/attributes.js';
 import { type ErrorCode, VerbsError } from '../../model/errors.js';
-import type { Gid } from '../../model/gid.js';
 import type { CmId } from './id.js';
 
 /** Each has ports of its own. The numbers are librdmacm's, and go into the service id. */
@@ -13,11 +12,6 @@ export const enum PortSpace {
 
 /** The Q_Key of the UDP port space. */
 export const CM_QKEY = 0x01234567;
-
-export interface SocketAddress {
-  readonly ip: Gid;
-  readonly port: number;
-}
 
 /** The path record of an id. The active side chooses it, and its request tells the passive side. */
 export interface CmRoute {

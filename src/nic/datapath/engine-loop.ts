@@ -1,7 +1,7 @@
+import { LONGEST_TIMER_MS } from '../../model/environment.js';
 import type { Engine } from './engine.js';
 
 const NEVER = Number.POSITIVE_INFINITY;
-const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 
 /** An engine, or a group of them. */
 export interface Steppable extends Pick<Engine, 'clock' | 'hasWork' | 'step' | 'transmit' | 'trySleep' | 'stayAwake'> {
@@ -41,7 +41,7 @@ export class EngineLoop {
     const { timers, clock } = this.engine;
     clearTimeout(this.timeout);
     this.timeoutAt = timers.nextCheck;
-    const delay = Math.min(Math.ceil(this.timeoutAt - clock.now), LONGEST_TIMEOUT_MS);
+    const delay = Math.min(Math.ceil(this.timeoutAt - clock.now), LONGEST_TIMER_MS);
     this.timeout = setTimeout(this.onTimeout, Math.max(1, delay)).unref();
   }
 

@@ -1,5 +1,6 @@
-import { type Direction, FrameCopy } from '../../links/frame-copy.js';
+import { FrameCopy } from '../../links/frame-copy.js';
 import type { Gid } from '../../model/gid.js';
+import type { Direction } from '../../wire/capture/packet.js';
 import { nameOf } from '../../wire/names.js';
 import type { Packet } from '../../wire/packet.js';
 import type { Nic } from '../nic.js';

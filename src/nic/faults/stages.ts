@@ -1,6 +1,7 @@
 /** What the rules do to packets. Each rule is a stage, which hands what is left to the next. */
-import type { Direction, FrameCopy } from '../../links/frame-copy.js';
+import type { FrameCopy } from '../../links/frame-copy.js';
 import { Fifo } from '../../model/collections.js';
+import type { Direction } from '../../wire/capture/packet.js';
 import type { PacketName } from '../../wire/names.js';
 import type { HeapTimer, Timers } from '../datapath/timers.js';
 import type { Subject } from './aim.js';

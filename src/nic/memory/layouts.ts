@@ -1,8 +1,6 @@
 import type { Extents } from '../../model/extents.js';
 import type { AddressSpace, DirectMemory, Layout, Segment } from '../../model/mapping.js';
 
-export type { Layout };
-
 /** Where each of a list of pieces begins, if they are laid end to end. */
 class Offsets {
   /** The offset of each piece, and then the length. */

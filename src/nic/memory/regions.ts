@@ -1,11 +1,11 @@
 import { Access } from '../../model/codes.js';
 import type { Random } from '../../model/environment.js';
 import { checkRange, invalid, VerbsError } from '../../model/errors.js';
-import type { IndirectElement, IndirectMemory, Mapping } from '../../model/mapping.js';
+import type { IndirectElement, IndirectMemory, Layout, Mapping } from '../../model/mapping.js';
 import { describeRange, hex } from '../../model/text.js';
 import { TWO_TO_32, Word64 } from '../../model/work.js';
 import { type ProtectionDomain, type Quota, Resource } from '../resources.js';
-import { DirectLayout, IndirectLayout, type Layout, type Part } from './layouts.js';
+import { DirectLayout, IndirectLayout, type Part } from './layouts.js';
 import type { MemoryLock } from './lock.js';
 
 /** Keys below this index have special meanings on some cards. */

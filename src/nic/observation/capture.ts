@@ -1,8 +1,9 @@
 import { constants, openSync } from 'node:fs';
-import type { Direction, FrameCopy } from '../../links/frame-copy.js';
+import type { FrameCopy } from '../../links/frame-copy.js';
 import type { Clock } from '../../model/environment.js';
 import { type ErrorCode, invalid, quote, VerbsError } from '../../model/errors.js';
 import { errorCodeOf } from '../../os/addon.js';
+import type { Direction } from '../../wire/capture/packet.js';
 import { fileHeader, packetBlock } from '../../wire/capture/writer.js';
 import { wrapInEthernet } from '../../wire/encapsulation.js';
 import { macOf } from '../port.js';

@@ -1,7 +1,7 @@
 /** What `verbwire stat` shows of a NIC. */
 import type { QpState, TransportName } from '../../model/attributes.js';
 import { type CounterValues, nameCounters } from '../../model/counters.js';
-import { commandOf } from '../../os/process.js';
+import { commandOf } from '../../os/proc.js';
 import type { Nic } from '../nic.js';
 import type { QueuePair } from '../queues/queue-pair.js';
 import { type Lazy, lazyMap } from './json-file.js';

@@ -7,22 +7,16 @@ import {
   type QpType,
   type TransportName,
 } from '../../model/attributes.js';
-import { Access, type EventType, SendFlag, Status } from '../../model/codes.js';
-import { addCounters, Counter, type Counters, newCounters } from '../../model/counters.js';
+import type { EventType } from '../../model/codes.js';
+import { addCounters, Counter, type Counters } from '../../model/counters.js';
 import { invalid, VerbsError } from '../../model/errors.js';
-import { Extents } from '../../model/extents.js';
 import { Gid } from '../../model/gid.js';
 import { copyMarking, type Marking, markingOf, UNMARKED } from '../../model/marking.js';
-import { ATOMIC_BYTES, isAtomic, operationOf } from '../../model/operations.js';
-import { hex } from '../../model/text.js';
-import type { ReceiveWork, SendWork } from '../../model/work.js';
-import { MEMORY_GONE } from '../../transport/causes.js';
+import type { SendWork } from '../../model/work.js';
 import type {
   CaughtUp,
   Copier,
   DmaClient,
-  NumberedWork,
-  PendingCompletion,
   RequesterPort,
   RequestHandler,
   ResponderPort,
@@ -33,129 +27,62 @@ import type {
 import { ReliableRequester } from '../../transport/reliable-requester.js';
 import { ReliableResponder } from '../../transport/reliable-responder.js';
 import { wireLength } from '../../wire/codec.js';
-import { nameOf } from '../../wire/names.js';
 import { Service, Trait } from '../../wire/opcodes.js';
 import type { Packet } from '../../wire/packet.js';
-import { type Psn, psnAdd } from '../../wire/psn.js';
+import type { Psn } from '../../wire/psn.js';
 import type { Transmitter } from '../datapath/engine.js';
 import type { Publishable } from '../datapath/publisher.js';
 import type { HeapTimer } from '../datapath/timers.js';
 import type { Subject } from '../faults/aim.js';
-import { causeFromRule } from '../faults/rules.js';
-import type { QueuePairKeys } from '../memory/keys.js';
 import type { Nic } from '../nic.js';
-import { causeAtPeer, explainCompletion } from '../observation/diagnosis.js';
-import { PostedReceives, PostedSends } from '../observation/posts.js';
-import type { Owner } from '../owner.js';
-import { type ProtectionDomain, Resource } from '../resources.js';
 import type { Route } from '../routes/route.js';
-import type { Run } from '../run.js';
-import { keysFor } from '../sanitizer/checked-keys.js';
-import { QueueChecks } from '../sanitizer/queue-checks.js';
-import type { ReceiveSource, SendSource } from '../seam.js';
-import type { CompletionQueue } from './completion-queue.js';
 import type { QpRequest } from './qp-request.js';
-import { SharedReceiveQueue } from './shared-receive-queue.js';
 import { checkTransition, initialAttributes } from './transitions.js';
 import type { Transport } from './transports.js';
-
-export type { QpRequest };
+import { WorkQueues } from './work-queues.js';
 
 /** Many programs end with no closing barrier, so a destroyed reliable queue pair acknowledges duplicates for this long. */
 const LINGER_MS = 1000;
 
-/** Joins a requester and a responder to their rings and to the NIC, and moves them from state to state. */
-export class QueuePair extends Resource implements RequesterPort, ResponderPort, Transmitter, Publishable {
+/** Joins a requester and a responder to the NIC's routes, and moves them from state to state. */
+export class QueuePair extends WorkQueues implements RequesterPort, ResponderPort, Transmitter, Publishable {
   readonly type: TransportName;
   readonly requestsOf: QpType;
   readonly service: Service;
-  readonly number: number;
-  readonly pd: ProtectionDomain;
-  readonly run: Run;
-  readonly owner: Owner;
-  readonly attributes = initialAttributes();
-  readonly counters = newCounters();
   readonly portCounters: Counters;
   readonly copier: Copier;
   readonly groups: Gid[] = [];
-  keys: QueuePairKeys;
-  /** Absent unless its run wants stacks. */
-  readonly postedSends: PostedSends | undefined;
-  readonly postedReceives: PostedReceives | undefined;
-  /** Absent unless its run is sanitized. */
-  readonly checks: QueueChecks | undefined;
-  readonly sendCq: CompletionQueue | undefined;
-  receiveCq: CompletionQueue | undefined;
   /** The IP address of the connected peer. */
   peer = Gid.ZERO;
-  /** Why it has failed, or is about to. */
-  cause: string | undefined = undefined;
   /** Kept only for queries. */
   migrationState = 0;
   drainsOnSignatureError = false;
   isReady = false;
-  isDirty = false;
-  srq: SharedReceiveQueue | undefined;
 
   protected marking: Readonly<Marking> = UNMARKED;
   protected readonly responder: RequestHandler;
   private readonly requester: SendQueueHandler;
-  private readonly sends: SendSource | undefined;
-  private readonly receives: ReceiveSource | undefined;
-  /** V8 gives each request a shape of its own, so the data path does not read from it. */
-  private readonly signalsAll: boolean;
   private readonly timers: HeapTimer[] = [];
   /** To its peer. Without one, to where its last packet went. */
   private route: Route;
   private routedTo: Gid | undefined = undefined;
   protected hasHeardPeer = false;
-  /** Sends that are done, and whose slots are not free yet. */
-  private unretired = 0;
 
   constructor(
-    readonly nic: Nic,
-    readonly request: QpRequest,
+    nic: Nic,
+    request: QpRequest,
     readonly transport: Transport,
   ) {
-    const { type, pd, sendCq, receiveCq, receives } = request;
-    const srq = receives instanceof SharedReceiveQueue ? receives : undefined;
-    super(
-      nic.quotas.qp,
-      [pd, sendCq, receiveCq, srq].filter((parent) => parent !== undefined),
-    );
-    this.type = type;
+    super(nic, request);
+    this.type = request.type;
     this.requestsOf = transport.requestsOf;
     this.service = transport.service;
-    this.number = request.qpn
-      ? nic.queuePairs.addAs(request.qpn, this)
-      : nic.queuePairs.add(this, request.qpnAlignment, request.qpnRemainder);
-    this.pd = pd;
-    this.run = pd.run;
-    this.owner = pd.run.group.caller;
-    const { wantsStacks, usage, sanitizer } = this.run.group;
-    this.checks = sanitizer && new QueueChecks(sanitizer, this);
-    this.keys = keysFor(nic.keys, pd, srq?.pd ?? pd, this.checks ?? this);
     this.portCounters = nic.counters;
     this.copier = nic.engine.dma;
-    this.sendCq = sendCq;
-    this.receiveCq = receiveCq;
-    this.postedSends =
-      wantsStacks && request.sends && !request.sends.isInternal
-        ? new PostedSends(request.sends, this.checks)
-        : undefined;
-    this.postedReceives = wantsStacks && !srq ? new PostedReceives() : undefined;
-    this.sends = this.postedSends ?? request.sends;
-    this.signalsAll = request.signalAll;
-    this.receives = receives instanceof SharedReceiveQueue ? undefined : receives;
-    this.srq = srq;
     this.route = nic.router.loopback;
     this.requester = new transport.Requester(this as never);
     this.responder = new transport.Responder(this as never);
-    usage.onQpCreated(this);
-  }
-
-  get name(): string {
-    return `queue pair ${hex(this.number)}`;
+    this.run.group.usage.onQpCreated(this);
   }
 
   get isRetrying(): boolean {
@@ -174,11 +101,6 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   /** Whether the path of its attributes names its peer, and so has to be resolved. */
   get followsPath(): boolean {
     return this.transport.hears === 'peer';
-  }
-
-  get longDatagrams(): NonNullable<ResponderPort['longDatagrams']> {
-    if (!this.request.survivesLongDatagrams) return 'fatal';
-    return this.hasSharedReceives ? 'reported' : 'dropped';
   }
 
   query(): QpAttributes {
@@ -271,11 +193,6 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     return isTaken;
   }
 
-  publish(): void {
-    this.sends?.publish();
-    this.receives?.publish();
-  }
-
   createTimer(onExpiry: () => void): Timer {
     const timer = this.nic.engine.timers.create(onExpiry);
     this.timers.push(timer);
@@ -331,28 +248,6 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     outbox.post(this.route, sender, this.run);
   }
 
-  fetchSend(into: NumberedWork): boolean {
-    if (!this.sends?.fetch(into)) return false;
-    if (this.signalsAll) into.flags |= SendFlag.Signaled;
-    const rule =
-      this.attributes.state === 'rts'
-        ? this.run.faults?.injectError(this, into, operationOf(into.opcode).name)
-        : undefined;
-    if (rule) into.cause = causeFromRule(rule);
-    if (this.postedSends && this.attributes.state === 'rts') this.run.group.trace?.onSend(this, into);
-    return true;
-  }
-
-  copyLocally({ list, remote, length }: SendWork, client: DmaClient): string | undefined {
-    const { keys } = this;
-    const { dma, outbox } = this.nic.engine;
-    const [from, to] = [new Extents(), new Extents()];
-    outbox.charge(length);
-    if (!keys.findLocal(list, 0, length, Access.LocalRead, from) || !keys.findCopyTarget(remote, length, to))
-      return keys.refusal;
-    return dma.move(from, to, length, client) ? undefined : MEMORY_GONE;
-  }
-
   reportSignatureError(isSend: boolean, { cause, report }: SignatureError): void {
     const { attributes } = this;
     this.run.explain(`${this.name} reports a signature error: ${cause}`);
@@ -361,80 +256,6 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     attributes.notifyDrained = true;
     this.enter('sqd');
     if (this.requester.isIdle) this.onDrained();
-  }
-
-  completeSend(work: NumberedWork, status: Status): void {
-    const { publisher } = this.nic.engine;
-    const isSignaled = status !== Status.Success || (work.flags & SendFlag.Signaled) !== 0;
-    this.unretired++;
-    // A card tells the driver nothing of an unsignalled send, so its slot comes free with the next completion.
-    if (isSignaled || !this.run.strict || work.effect)
-      for (; this.unretired > 0; this.unretired--) this.sends?.retire(work.id);
-    publisher.touch(this);
-    if (status === Status.Success) this.counters[Counter.Sends]++;
-    else this.noteFailedSend(work, status);
-    this.checks?.onSendCompleted(work, status, isSignaled);
-    if (!isSignaled) return;
-    const completion = publisher.stage(this, true, work.id, status);
-    completion.postedAt = work.list.postedAt;
-    completion.opcode = operationOf(work.opcode).completion;
-    completion.length = isAtomic(work.opcode) ? ATOMIC_BYTES : work.length;
-    completion.firstPsn = work.firstPsn;
-    completion.lastPsn = psnAdd(work.firstPsn, work.packets - 1);
-    completion.detail = work.detail;
-  }
-
-  takeReceive(into: ReceiveWork): boolean {
-    if (!(this.srq ?? this.receives)?.take(into)) return false;
-    this.postedReceives?.onTaken(into);
-    this.checks?.onReceiveTaken(into);
-    this.injectReceiveError(into);
-    return true;
-  }
-
-  /** Lets the run's rules fail a receive that a message is about to fill. */
-  injectReceiveError(work: ReceiveWork): void {
-    const rule = this.attributes.state === 'error' ? undefined : this.run.faults?.injectError(this, work, 'recv');
-    if (rule) this.setCause(causeFromRule(rule));
-    if (this.attributes.state !== 'error') this.run.group.trace?.onReceive(this, work);
-  }
-
-  completeReceive(
-    work: ReceiveWork,
-    status: Status,
-    firstPsn: Psn,
-    lastPsn: Psn,
-    psnSpace: object = this,
-  ): PendingCompletion {
-    if (status === Status.Success) this.counters[Counter.Receives]++;
-    else this.noteFailedReceive(status);
-    this.receives?.retire();
-    this.nic.engine.publisher.touch(this);
-    const completion = this.nic.engine.publisher.stage(this, false, work.id, status);
-    this.checks?.onReceiveCompleted(work, status);
-    completion.postedAt = work.list.postedAt;
-    completion.psnSpace = psnSpace;
-    completion.firstPsn = firstPsn;
-    completion.lastPsn = lastPsn;
-    return completion;
-  }
-
-  failCompletion(isSend: boolean, psn: Psn): boolean {
-    const isCovered = this.nic.engine.publisher.failStaged(this, isSend, psn);
-    if (isCovered) explainCompletion(this, isSend ? 'request' : 'receive', Status.LocalProtection);
-    return isCovered;
-  }
-
-  setCause(cause: string): void {
-    this.cause ??= cause;
-  }
-
-  noteDrop(packet: Packet, cause: string): void {
-    if (this.run.isExplaining) this.noteLoss(`a ${nameOf(packet)} packet from ${packet.source}: ${cause}`);
-  }
-
-  noteLoss(what: string): void {
-    if (this.run.isExplaining) this.run.explain(`${this.name} drops ${what}`);
   }
 
   onOverrun(): void {
@@ -461,10 +282,6 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     // Its program looks for the report of the error as soon as it hears of the event.
     if (this.drainsOnSignatureError) this.nic.engine.publisher.afterwards(() => this.request.onEvent('sq_drained'));
     else this.request.onEvent('sq_drained');
-  }
-
-  get hasSharedReceives(): boolean {
-    return this.srq !== undefined;
   }
 
   /** The peer that a change connects it to, if it does. */
@@ -514,22 +331,6 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     if (packet.traits & (Trait.Write | Trait.AtomicEth)) this.receiveCq?.poller?.noteProgress();
   }
 
-  protected noteFailedSend(work: NumberedWork, status: Status): void {
-    this.counters[Counter.RequesterError]++;
-    if (status === Status.RemoteInvalidRequest) this.counters[Counter.RequesterInvalid]++;
-    if (status === Status.RemoteAccess) this.counters[Counter.RequesterDenied]++;
-    if (status === Status.Flushed) this.counters[Counter.RequesterFlushed]++;
-    else this.setCause(causeAtPeer(this.nic, this, status) ?? work.cause);
-    explainCompletion(this, operationOf(work.opcode).name, status);
-  }
-
-  private noteFailedReceive(status: Status): void {
-    this.counters[Counter.ResponderError]++;
-    if (status === Status.LocalLength) this.counters[Counter.ResponderTooLong]++;
-    if (status === Status.Flushed) this.counters[Counter.ResponderFlushed]++;
-    explainCompletion(this, 'receive', status);
-  }
-
   private enter(state: QpState): void {
     this.attributes.state = state;
     if (state === 'error' || state === 'reset') this.checks?.onStopped();
@@ -560,10 +361,7 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
     this.responder.reset();
     this.requester.start(0);
     this.responder.start(0);
-    this.sends?.clear();
-    this.unretired = 0;
-    this.receives?.clear();
-    this.postedReceives?.clear();
+    this.clearRings();
     this.hasHeardPeer = false;
     this.drainsOnSignatureError = false;
     Object.assign(this.attributes, initialAttributes());
@@ -581,6 +379,8 @@ export class QueuePair extends Resource implements RequesterPort, ResponderPort,
   }
 
   private releaseNumber(): void {
+    // A request that came while it lingered may have started one again.
+    for (const timer of this.timers) timer.dispose();
     this.responder.reset();
     this.nic.queuePairs.delete(this.number);
     addCounters(this.nic.counters, this.counters);

@@ -1,4 +1,4 @@
-import { isReceiving } from '../../model/attributes.js';
+import { isReceiving, RNR_FOR_EVER } from '../../model/attributes.js';
 import { Status } from '../../model/codes.js';
 import { Counter } from '../../model/counters.js';
 import type { Random } from '../../model/environment.js';
@@ -8,7 +8,6 @@ import { type ReceiveWork, type SendWork, Word64 } from '../../model/work.js';
 import { MEMORY_GONE } from '../../transport/causes.js';
 import type { CaughtUp, NumberedWork, PendingCompletion, TimerSource } from '../../transport/port.js';
 import type { SendWindow } from '../../transport/send-window.js';
-import { RNR_FOR_EVER } from '../../transport/srd/flow.js';
 import type { FlowName, SrdPort } from '../../transport/srd/port.js';
 import { Service } from '../../wire/opcodes.js';
 import type { Packet } from '../../wire/packet.js';

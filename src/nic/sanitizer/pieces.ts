@@ -61,14 +61,14 @@ export const isUnmapped = ({ layout, address, length }: Piece): boolean =>
   !copyNow(layout.memory.id, address, OWN_SPACE, addressOf(probe), 1);
 
 /** Who touches memory. */
-export interface Access {
+export interface Accessor {
   /** Such as "a send on queue pair 0x11 reads". */
   describe(): string;
   call(): Call;
 }
 
 /** The first piece whose pages were replaced, or whose bytes were freed. */
-export function findLostMemory(pieces: readonly Piece[], access: Access): Misuse | undefined {
+export function findLostMemory(pieces: readonly Piece[], access: Accessor): Misuse | undefined {
   for (const piece of pieces) {
     const { layout, address, length } = piece;
     if (!layout.isInUse) continue;

@@ -1,5 +1,5 @@
 import type { Stack } from '../../model/stack.js';
-import { type Access, describePiece, findLostMemory, type Piece } from './pieces.js';
+import { type Accessor, describePiece, findLostMemory, type Piece } from './pieces.js';
 import type { Call, Misuse, Sanitizer } from './sanitizer.js';
 import { Snapshot } from './snapshot.js';
 
@@ -11,7 +11,7 @@ export interface Landing extends Piece {
 }
 
 /** A request's hold on its buffers, from its post until the program has polled a completion that covers it. */
-export class PostedRequest implements Access {
+export class PostedRequest implements Accessor {
   pieces: readonly Piece[] = NONE;
   isReleased = false;
   /** How many fences were posted on its queue, up to and with itself. */

@@ -1,4 +1,5 @@
 /** The connection manager on librdmacm. It never owns a queue pair, so it need not share our `ibv_context`. */
+
 import { constants } from 'node:os';
 import type { QpChanges, QpState } from '../../model/attributes.js';
 import { QP_STATES } from '../../model/attributes.js';
@@ -6,9 +7,10 @@ import type { ConnectionEvent, Offer, ProviderCmId, SocketAddress } from '../../
 import { VerbsError } from '../../model/errors.js';
 import { Gid } from '../../model/gid.js';
 import { CmEventType, PortSpace } from '../../nic/cm/types.js';
+import { AF_INET, AF_INET6 } from '../../os/constants.js';
 import { addressOf } from '../../os/memory.js';
 import type { ValuesOf } from '../../os/struct.js';
-import { AF_INET, AF_INET6, socketAddress } from '../../os/udp.js';
+import { socketAddress } from '../../os/udp.js';
 import { Watcher } from '../../os/watch.js';
 import { CM_EVENT, CM_ID, CM_PARAMETERS, EVENT_CHANNEL, QP_ATTRIBUTES } from './abi.js';
 import { decodeQpAttributes } from './attributes.js';

@@ -1,3 +1,4 @@
+import { RNR_FOR_EVER } from '../../model/attributes.js';
 import { Access, Opcode, SendFlag, Status, StatusDetail } from '../../model/codes.js';
 import { Fifo } from '../../model/collections.js';
 import { Counter } from '../../model/counters.js';
@@ -7,7 +8,7 @@ import { isAck, isRnr } from '../../wire/aeth.js';
 import { kindAt, MESSAGE_KINDS, PacketKind, Service } from '../../wire/opcodes.js';
 import type { Packet } from '../../wire/packet.js';
 import { FLOW_PSNS, type Psn, psnAdd } from '../../wire/psn.js';
-import { NO_RECEIVE } from '../causes.js';
+import { neverReady } from '../causes.js';
 import type { Timer } from '../port.js';
 import { bufferCost, WindowShare } from '../send-window.js';
 import { OpenPsns } from './open-psns.js';
@@ -23,7 +24,6 @@ const LEAST_IN_FLIGHT = 16;
 
 /** The wait for a receive doubles for as long as the peer has none. */
 const [FIRST_RNR_WAIT_MS, LONGEST_RNR_WAIT_MS] = [0.25, 16];
-export const RNR_FOR_EVER = 7;
 
 const target = new Extents();
 
@@ -235,7 +235,7 @@ export class Flow implements FlowName, Carrier {
     counters[Counter.ReceivedRnr]++;
     if (attributes.rnrRetry !== RNR_FOR_EVER && request.rnrRetries++ >= attributes.rnrRetry) {
       counters[Counter.RnrRetryExceeded]++;
-      request.setFailure(Status.RnrRetryExceeded, `${NO_RECEIVE} at the peer, and rnr_retry is ${attributes.rnrRetry}`);
+      request.setFailure(Status.RnrRetryExceeded, neverReady(attributes.rnrRetry));
     } else {
       request.repeatLastPacket();
       this.awaitReceive(request);

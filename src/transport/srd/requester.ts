@@ -5,7 +5,7 @@ import { LIMITS } from '../../model/limits.js';
 import { PacketKind } from '../../wire/opcodes.js';
 import type { Packet } from '../../wire/packet.js';
 import { type Psn, packetCount } from '../../wire/psn.js';
-import { MALFORMED_ENTRY, TOO_LONG } from '../causes.js';
+import { FOREIGN_HANDLE, INLINE_FILL, MALFORMED_ENTRY, TOO_LONG, wrongType } from '../causes.js';
 import type { SendQueueHandler, Timer } from '../port.js';
 import { Flow, type FlowOwner } from './flow.js';
 import { FORGET_MS, isOfFlow, type SrdPort } from './port.js';
@@ -124,25 +124,20 @@ export class SrdRequester implements SendQueueHandler, FlowOwner {
     const { port } = this;
     const peer = port.destinationOf(request);
     request.mtu = port.mtu;
-    if (peer === undefined)
-      request.setFailure(
-        Status.LocalQpOperation,
-        'its address handle is not one of this protection domain',
-        StatusDetail.BadAddress,
-      );
+    if (peer === undefined) request.setFailure(Status.LocalQpOperation, FOREIGN_HANDLE, StatusDetail.BadAddress);
     this.check(request);
     if (peer === undefined || request.status !== Status.Success) {
       this.settle(request);
       return;
     }
     const flow = this.flowTo(peer, request.remoteQpn & 0xffffff);
-    const dice = port.shuffle?.();
+    const draw = port.shuffle?.();
     flow.users++;
     flow.wasUsed = true;
     request.carrier = flow;
     request.packets = packetCount(request.length, request.mtu);
-    request.divide(dice !== undefined);
-    if (dice === undefined || dice % HELD_ONE_IN !== 0) {
+    request.divide(draw !== undefined);
+    if (draw === undefined || draw % HELD_ONE_IN !== 0) {
       flow.add(request);
     } else {
       this.held.push(request);
@@ -158,13 +153,13 @@ export class SrdRequester implements SendQueueHandler, FlowOwner {
     const isRead = opcode === Opcode.Read;
     if (request.status !== Status.Success) return;
     if (!isSend && !isRead && opcode !== Opcode.Write && opcode !== Opcode.WriteWithImmediate) {
-      request.setFailure(Status.LocalQpOperation, 'a queue pair of type srd cannot do that');
+      request.setFailure(Status.LocalQpOperation, wrongType('srd'));
     } else if (isSend && length > mtu) {
       request.setFailure(Status.LocalLength, `it has ${length} bytes, and a send carries at most the MTU, ${mtu}`);
     } else if (length > LIMITS.maxMessageSize) {
       request.setFailure(Status.LocalLength, TOO_LONG);
     } else if (request.flags & SendFlag.Inline) {
-      if (isRead) request.setFailure(Status.LocalQpOperation, 'only data that goes out can be inline');
+      if (isRead) request.setFailure(Status.LocalQpOperation, INLINE_FILL);
     } else if (!keys.findLocal(request.list, 0, length, isRead ? Access.LocalWrite : Access.LocalRead, undefined)) {
       request.setFailure(Status.LocalProtection, keys.refusal);
     }

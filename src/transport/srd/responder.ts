@@ -2,14 +2,13 @@ import { Access, CompletionFlag, CompletionOpcode, Status } from '../../model/co
 import { Counter } from '../../model/counters.js';
 import { Extents } from '../../model/extents.js';
 import { LIMITS } from '../../model/limits.js';
-import { hex } from '../../model/text.js';
 import { ReceiveWork } from '../../model/work.js';
 import { Syndrome } from '../../wire/aeth.js';
 import { MAX_BURST_PACKETS } from '../../wire/codec.js';
 import { PacketKind, Trait } from '../../wire/opcodes.js';
 import type { Packet } from '../../wire/packet.js';
 import { packetCount } from '../../wire/psn.js';
-import { MALFORMED_ENTRY, NO_RECEIVE, receiveTooShort } from '../causes.js';
+import { MALFORMED_ENTRY, NO_RECEIVE, receiveTooShort, wrongQkey } from '../causes.js';
 import type { RequestHandler, Timer } from '../port.js';
 import { isMessageLength } from '../responder.js';
 import { type Answer, AnswerQueue } from './answers.js';
@@ -119,10 +118,7 @@ export class SrdResponder implements RequestHandler {
     if (closure !== undefined) return this.refuse(Syndrome.BadQueuePair, closure);
     if (qkey !== (attributes.qkey | 0)) {
       port.portCounters[Counter.BadQkey]++;
-      return this.refuse(
-        Syndrome.BadQueuePair,
-        `its Q_Key is ${hex(qkey)}, and the queue pair's is ${hex(attributes.qkey)}`,
-      );
+      return this.refuse(Syndrome.BadQueuePair, wrongQkey(qkey, attributes.qkey));
     }
     if (traits & Trait.Send || port.knowsPeer(source)) return 0;
     return this.refuse(

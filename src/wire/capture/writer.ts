@@ -1,8 +1,8 @@
 /** The blocks of a little-endian pcapng file with one Ethernet interface. */
+import { LinkType } from './link-layer.js';
 import type { Direction } from './packet.js';
 import { BlockType, BYTE_ORDER_MAGIC, Option } from './pcapng.js';
 
-const ETHERNET = 1;
 const NANOSECONDS = 9;
 const DIRECTION_FLAGS = { in: 1, out: 2 };
 
@@ -24,7 +24,7 @@ export function fileHeader(interfaceName: string): Buffer {
     block(BlockType.Section, words(BYTE_ORDER_MAGIC, version, unknownLength, unknownLength)),
     block(
       BlockType.Interface,
-      words(ETHERNET, noSnapLength),
+      words(LinkType.Ethernet, noSnapLength),
       ...option(Option.InterfaceName, Buffer.from(interfaceName)),
       ...option(Option.TimeResolution, Uint8Array.of(NANOSECONDS)),
     ),

@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
-import { printable, warn } from '../../../cli/output.js';
+import { warn } from '../../../cli/output.js';
 import { LaunchedRun, type RunOptions } from '../../../host/launcher/run.js';
-import { hex } from '../../../model/text.js';
+import { hex, printable } from '../../../model/text.js';
 import { Watcher } from '../../../os/watch.js';
 import { attachFrontEnd, listenAt } from '../launcher.js';
 import { BORROWED_CLASS, MAX_QUEUE_SIZE, QUEUE_COUNT } from '../layout.js';
