@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { before, describe, test } from 'node:test';
+import { scenario as efaScenario, LIBEFA, VERSIONS } from '../efa/support.js';
 import { LIBMANA } from '../mana/support.js';
 import { COMPILER, scenario } from '../stock/support.js';
 import { holdNic, startOn, statOf } from '../support/nic.js';
@@ -39,6 +40,13 @@ describe('under ASan and UBSan', { ...needs(ASAN_RUNTIME, 'ibv_rc_pingpong', 'rp
       for (const pair of pairs) await runPair(pair, side(near, options), side(far, options));
     });
   }
+
+  clean('a stock program on efa', LIBEFA, async () => {
+    for (const words of [['errors'], ['lists', 'srd'], ['events']]) {
+      const run = side(near, { adapter: 'efa', env: VERSIONS[65] });
+      await startOn(run, efaScenario('efa-verbs', ...words)).succeeded();
+    }
+  });
 
   clean('threads, forks, descriptors and bad memory', {}, async () => {
     for (const name of ['threads', 'forks', 'dups', 'closes_others', 'bad_memory']) {
