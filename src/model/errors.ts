@@ -55,6 +55,12 @@ export function checkRange(name: string, value: unknown, least: number, most: nu
 const outOfRange = (name: string, value: unknown, least: number, most: number): VerbsError =>
   invalid(`${name} is ${quote(value)}; it must be an integer from ${least} to ${most}`);
 
+/** Zero passes, if the range has it. */
+export function checkPowerOfTwo(name: string, value: number, least: number, most: number): void {
+  if (checkRange(name, value, least, most) & (value - 1))
+    throw invalid(`${name} is ${value}; it must be a power of two`);
+}
+
 export function checkChoice<T>(name: string, value: unknown, choices: readonly T[]): T {
   if (choices.includes(value as T)) return value as T;
   throw invalid(`${name} is ${quote(value)}; it must be one of ${choices.map(quote).join(', ')}`);

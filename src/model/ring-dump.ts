@@ -30,14 +30,11 @@ export interface RingDump {
 }
 
 /** A word of 1, 2, 4 or 8 bytes, or only `bits` of its bits from `shift` up. */
-export type FieldPlace = readonly [at: number, bytes: 1 | 2 | 4 | 8, shift?: number, bits?: number];
+type FieldPlace = readonly [at: number, bytes: 1 | 2 | 4 | 8, shift?: number, bits?: number];
+/** By the names of the fields. */
+export type Places = Record<string, FieldPlace>;
 
-export function dumpEntry(
-  index: number,
-  entry: Uint8Array,
-  order: 'little' | 'big',
-  places: Record<string, FieldPlace>,
-): EntryDump {
+export function dumpEntry(index: number, entry: Uint8Array, order: 'little' | 'big', places: Places): EntryDump {
   const read = ([at, bytes, shift = 0, bits = 8 * bytes]: FieldPlace): number | string => {
     const word = Buffer.from(entry.subarray(at, at + bytes));
     if (order === 'little') word.reverse();

@@ -1,8 +1,9 @@
 /** The device side of EFA: the NIC's objects, each with the rings that the device has made for it. */
+
 import type { QpCapacity } from '../../model/attributes.js';
 import { CompletionOpcode, type EventListener, Status } from '../../model/codes.js';
 import { Counter, type Counters } from '../../model/counters.js';
-import { checkChoice, checkRange, invalid } from '../../model/errors.js';
+import { checkChoice, checkPowerOfTwo, checkRange } from '../../model/errors.js';
 import { FIRST_QPN, type Nic } from '../../nic/nic.js';
 import type { CompletionQueue } from '../../nic/queues/completion-queue.js';
 import type { QpRequest } from '../../nic/queues/qp-request.js';
@@ -49,11 +50,6 @@ export interface QueueMemory {
   free(range: ArrayBufferLike): void;
 }
 
-function checkEntries(name: string, entries: number, least: number, most: number): void {
-  if (checkRange(name, entries, least, most) & (entries - 1))
-    throw invalid(`${name} is ${entries}, not a power of two`);
-}
-
 function count(counters: Counters, { opcode, status, length }: DeviceCompletion): void {
   const isDone = status === Status.Success;
   if (opcode === CompletionOpcode.Read) {
@@ -86,7 +82,7 @@ export class EfaCq extends CompletionRing {
   private armedSequence = 0;
 
   static create(nic: Nic, memory: QueueMemory, request: EfaCqRequest): EfaCq {
-    checkEntries('the size of a completion queue', request.entries, 1, EFA_LIMITS.maxCqSize);
+    checkPowerOfTwo('the size of a completion queue', request.entries, 1, EFA_LIMITS.maxCqSize);
     checkChoice('the size of a completion', request.entryBytes, [CqeAt.End, CqeAt.WideEnd]);
     nic.admit(request.run, 'create_cq');
     return new EfaCq(nic, memory, request);
@@ -159,7 +155,7 @@ function shapesOf({
   receiveRingBytes,
 }: EfaQpRequest): [sends: QueueShape, receives: QueueShape] {
   const { maxSend, maxReceive } = capacity;
-  checkEntries('max_send_wr', maxSend, 1, EFA_LIMITS.maxSends);
+  checkPowerOfTwo('max_send_wr', maxSend, 1, EFA_LIMITS.maxSends);
   checkRange('the size of the send ring', sendRingBytes, 1, EFA_LIMITS.sendRingBytes);
   const entryBytes = checkChoice('the size of a send entry', sendRingBytes / maxSend, [SendAt.End, SendAt.WideEnd]);
   checkRange('max_send_sge', capacity.maxSendSge, 0, SEND_BUFFERS);
@@ -168,7 +164,7 @@ function shapesOf({
   // For no receives, the size that libefa gives is an accident of its rounding.
   const descriptors =
     checkRange('max_recv_wr', maxReceive, 0, EFA_LIMITS.maxReceives) === 0 ? 1 : receiveRingBytes / ReceiveAt.End;
-  checkEntries('the number of receive descriptors', descriptors, 1, EFA_LIMITS.maxReceives);
+  checkPowerOfTwo('the number of receive descriptors', descriptors, 1, EFA_LIMITS.maxReceives);
   return [
     { entries: maxSend, entryBytes },
     { entries: descriptors, entryBytes: ReceiveAt.End },

@@ -1,4 +1,4 @@
-import { dumpEntry, type FieldPlace, type RingDump } from '../../model/ring-dump.js';
+import { dumpEntry, type Places, type RingDump } from '../../model/ring-dump.js';
 import {
   BufferAt,
   COUNT_MASK,
@@ -11,8 +11,6 @@ import {
   ReceiveAt,
   SendAt,
 } from './layout.js';
-
-type Places = Record<string, FieldPlace>;
 
 const bufferAt = (name: string, key: string, at: number): Places => ({
   [`${name}.length`]: [at + BufferAt.Length, 4],

@@ -1,4 +1,4 @@
-import { dumpEntry, type FieldPlace, type RingDump } from '../../model/ring-dump.js';
+import { dumpEntry, type Places, type RingDump } from '../../model/ring-dump.js';
 import {
   Control,
   CqeAt,
@@ -13,8 +13,6 @@ import {
   Tail,
   UNIT_BYTES,
 } from './layout.js';
-
-type Places = Record<string, FieldPlace>;
 
 const HEADER: Places = { num_sgl_entries: [Header.At, 1], inline_client_oob_size: [Header.At, 4, Header.OobShift, 3] };
 

@@ -2,7 +2,7 @@
 
 import type { QpCapacity } from '../../model/attributes.js';
 import type { EventListener } from '../../model/codes.js';
-import { checkChoice, checkRange, invalid } from '../../model/errors.js';
+import { checkChoice, checkPowerOfTwo, checkRange } from '../../model/errors.js';
 import { LIMITS } from '../../model/limits.js';
 import type { Nic } from '../../nic/nic.js';
 import { checkCqSize } from '../../nic/queues/capacity.js';
@@ -34,22 +34,16 @@ export const MAX_SRQ_SGE = (LARGEST_RECEIVE_ENTRY - LinkAt.End) / DataAt.End;
 /** Of a DC initiator's streams, and of those that may fail. */
 export const LOG_MAX_STREAMS = 8;
 
-function checkCount(name: string, count: number, most: number): void {
-  checkRange(name, count, 0, most);
-  if (count & (count - 1)) throw invalid(`${name} is ${count}; it must be a power of two`);
-}
-
 function checkReceivePlace({ count, entryBytes }: RingPlace): void {
-  checkCount('the size of a receive ring', count, LARGEST_RING);
+  checkPowerOfTwo('the size of a receive ring', count, 0, LARGEST_RING);
   if (count === 0) return;
-  checkRange('the size of a receive entry', entryBytes, DataAt.End, LARGEST_RECEIVE_ENTRY);
-  checkCount('the size of a receive entry', entryBytes, LARGEST_RECEIVE_ENTRY);
+  checkPowerOfTwo('the size of a receive entry', entryBytes, DataAt.End, LARGEST_RECEIVE_ENTRY);
 }
 
 /** A ring has one entry more than its queue's size, which is the room for the marker of a resize. */
 function checkCqCount(count: number): void {
   checkCqSize(count - 1);
-  checkCount('the size of a completion ring', count, LIMITS.maxCqSize + 1);
+  checkPowerOfTwo('the size of a completion ring', count, 0, LIMITS.maxCqSize + 1);
 }
 
 export interface Mlx5CqRequest extends CompletionOptions {
@@ -147,7 +141,7 @@ export class Mlx5Qp {
     const request = tags ? { ...given, receiveCq: tags.cq } : given;
     const ofTags = tags?.partsOf(type, request.sends.count > 0);
     this.request = request;
-    checkCount('the size of a send ring', request.sends.count, LARGEST_SEND_RING);
+    checkPowerOfTwo('the size of a send ring', request.sends.count, 0, LARGEST_SEND_RING);
     checkReceivePlace(receives);
     checkRange('maxSendSge', capacity.maxSendSge, 0, LIMITS.maxSge);
     checkRange('the user index', receives.userIndex, 0, NUMBER_MASK);

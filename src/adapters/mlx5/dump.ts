@@ -1,9 +1,7 @@
-import { dumpEntry, type FieldPlace, type RingDump } from '../../model/ring-dump.js';
+import { dumpEntry, type Places, type RingDump } from '../../model/ring-dump.js';
 import { COUNTER_MASK, ControlAt, CQ_INDEX_MASK, CqeAt, DataAt, LinkAt, RecordAt } from './layout.js';
 import type { ReceivePlace } from './receive-ring.js';
 import { mirrorOf, type RingPlace, readRecord, recordOf } from './ring-place.js';
-
-type Places = Record<string, FieldPlace>;
 
 const SEND: Places = {
   opmod: [ControlAt.Modifier, 1],

@@ -1,4 +1,5 @@
 /** The driver's end of a send queue: it lays entries out segment by segment, and rings the doorbell. */
+import { DEFAULT_HOP_LIMIT } from '../../model/marking.js';
 import type { Word64 } from '../../model/work.js';
 import { viewOf } from '../../os/memory.js';
 import { fence } from '../../os/ordering.js';
@@ -18,8 +19,6 @@ import {
   type SendOpcode,
   SOURCE_INDEX_SHIFT,
 } from './layout.js';
-
-const HOP_LIMIT = 64;
 
 /** RoCE's lowest UDP source port. An address vector has the port where InfiniBand has the LID. */
 const SOURCE_PORT = 0xc000;
@@ -74,7 +73,7 @@ export class SendDriver {
     this.view.setInt32(at + AddressAt.Qpn, qpn | EXTENDED_ADDRESS);
     this.view.setUint16(at + AddressAt.SourcePort, SOURCE_PORT);
     if (mac) this.draft.set(mac, at + AddressAt.Mac);
-    this.view.setUint8(at + AddressAt.HopLimit, HOP_LIMIT);
+    this.view.setUint8(at + AddressAt.HopLimit, DEFAULT_HOP_LIMIT);
     this.view.setInt32(at + AddressAt.Route, sourceGidIndex << SOURCE_INDEX_SHIFT);
     this.draft.set(gid, at + AddressAt.Gid);
   }

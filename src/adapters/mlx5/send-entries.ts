@@ -9,6 +9,7 @@ import type { Nic } from '../../nic/nic.js';
 import type { ProtectionDomain } from '../../nic/resources.js';
 import type { SendSource } from '../../nic/seam.js';
 import { alignUp } from '../../os/struct.js';
+import { INLINE_FILL } from '../../transport/causes.js';
 import { Destinations } from './destinations.js';
 import { dumpSends } from './dump.js';
 import { checksumsWanted } from './ethernet.js';
@@ -236,8 +237,7 @@ export class SendEntries implements SendSource {
     while (at < entryEnd) {
       const length = view.getInt32(at + DataAt.Length);
       if (length & INLINE_DATA) {
-        if (operationOf(into.opcode).flow === Flow.Answered)
-          return refuse(into, 'only data that goes out can be inline');
+        if (operationOf(into.opcode).flow === Flow.Answered) return refuse(into, INLINE_FILL);
         this.addInline(at + DataAt.Inline, length & ~INLINE_DATA, into);
         at += alignUp(DataAt.Inline + (length & ~INLINE_DATA), SEGMENT_BYTES);
       } else {

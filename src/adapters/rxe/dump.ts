@@ -1,8 +1,6 @@
-import { dumpEntry, type FieldPlace, type RingDump } from '../../model/ring-dump.js';
+import { dumpEntry, type Places, type RingDump } from '../../model/ring-dump.js';
 import { CompletionAt } from '../../model/uverbs-completion.js';
 import { DataAt, ElementAt, ReceiveAt, type Ring, SendAt } from './layout.js';
-
-type Places = Record<string, FieldPlace>;
 
 const dataAt = (at: number): Places => ({ length: [at + DataAt.Length, 4], num_sge: [at + DataAt.Count, 4] });
 

@@ -62,7 +62,11 @@ export function toResults(cases: readonly JudgedCase[], settings: string[], comm
     // The threads of a pool stand in one place.
     const distinct = new Map(threads.map((thread) => [`${thread.pid} ${thread.stack?.id}`, thread]));
     return {
-      ...{ kind, title, rule, outcome, reason },
+      kind,
+      title,
+      rule,
+      outcome,
+      reason,
       command: [...start, '--fault', rule, ...summary, '--', ...command].map(shellWord).join(' '),
       seconds: Math.round(milliseconds) / 1000,
       stack: resolve(fromEntry(stack?.frames)),

@@ -55,7 +55,12 @@ function ringOf(source: Dumpable | undefined): RingDump | null {
 const hexOf = (words: Int32Array): string => Buffer.from(words.slice().buffer).swap32().toString('hex');
 
 const dumpFlow = ({ qp, kind, priority, traps, drops, tag, matches }: Flow): FlowDump => ({
-  ...{ qpn: qp?.number ?? 0, kind, priority, traps, drops, tag },
+  qpn: qp?.number ?? 0,
+  kind,
+  priority,
+  traps,
+  drops,
+  tag,
   specs: matches.map(({ layer, isInner, value, mask }) => ({
     layer,
     inner: isInner,

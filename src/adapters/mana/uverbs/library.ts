@@ -1,5 +1,5 @@
-import { readFileSync } from 'node:fs';
 import type { Client, Launcher } from '../../../host/call.js';
+import { readProc } from '../../../os/proc.js';
 
 /** The release whose libmana the device follows. Earlier ones differ in their queues, or have no RC at all. */
 const NEEDED_RELEASE = 65;
@@ -8,12 +8,8 @@ const warned = new WeakSet<Launcher>();
 
 /** The provider tells the device no version, but its file's name has rdma-core's. */
 function releaseIn(pid: number): number | undefined {
-  try {
-    const name = /\/libmana\.so\.\d+\.\d+\.(\d+)/.exec(readFileSync(`/proc/${pid}/maps`, 'latin1'));
-    return name ? Number(name[1]) : undefined;
-  } catch {
-    return undefined;
-  }
+  const name = /\/libmana\.so\.\d+\.\d+\.(\d+)/.exec(readProc(`${pid}/maps`));
+  return name ? Number(name[1]) : undefined;
 }
 
 /** An old provider opens the device, and then fails to make queues with no message. */

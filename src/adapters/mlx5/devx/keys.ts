@@ -168,9 +168,18 @@ export const KEY_COMMANDS: readonly FirmwareCommand[] = [
     checkNumber(input, 'mkey_index', key >>> 8);
     const has = (right: Access): boolean => (access & right) !== 0;
     return encode(abi.KEY, {
-      ...{ free: layout === undefined, umr_en: isFast, qpn: NUMBER_MASK, mkey_7_0: key & 0xff },
-      ...{ lr: true, lw: has(Access.LocalWrite), rr: has(Access.RemoteRead), rw: has(Access.RemoteWrite) },
-      ...{ a: has(Access.RemoteAtomic), pd: context.numberOfPd(pd), start_addr: iova.toBigInt(), len: length },
+      free: layout === undefined,
+      umr_en: isFast,
+      qpn: NUMBER_MASK,
+      mkey_7_0: key & 0xff,
+      lr: true,
+      lw: has(Access.LocalWrite),
+      rr: has(Access.RemoteRead),
+      rw: has(Access.RemoteWrite),
+      a: has(Access.RemoteAtomic),
+      pd: context.numberOfPd(pd),
+      start_addr: iova.toBigInt(),
+      len: length,
     });
   }),
 ];

@@ -126,9 +126,13 @@ function describeRings(context: Mlx5Context, { request, sends, receives, qp }: M
   return {
     ...(request.srq ? ofShared : count > 0 ? ofOwn : { rq_type: Receives.None }),
     ...(request.sends.count > 0 ? { log_sq_size: log2(request.sends.count) } : { no_sq: true }),
-    ...{ pd: context.numberOfPd(request.pd), cqn_snd: request.sendCq.number, cqn_rcv: request.receiveCq.number },
-    ...{ hw_sq_wqebb_counter: qp.isHoldingSend ? ring.lastFetched : ring.fetched, sw_sq_wqebb_counter: ring.posted },
-    ...{ hw_rq_counter: receives?.taken, user_index: userIndex },
+    pd: context.numberOfPd(request.pd),
+    cqn_snd: request.sendCq.number,
+    cqn_rcv: request.receiveCq.number,
+    hw_sq_wqebb_counter: qp.isHoldingSend ? ring.lastFetched : ring.fetched,
+    sw_sq_wqebb_counter: ring.posted,
+    hw_rq_counter: receives?.taken,
+    user_index: userIndex,
   };
 }
 
@@ -148,8 +152,12 @@ function queryQp(request: ObjectRequest<'qpn'>): Buffer {
     remote_qpn: attributes.remoteQpn,
     vhca_port_num: attributes.port,
     ack_timeout: attributes.timeout,
-    ...{ rgid_rip: path?.gid.bytes, src_addr_index: path?.sourceGidIndex, hop_limit: path?.hopLimit },
-    ...{ tclass: path?.trafficClass, dscp: (path?.trafficClass ?? 0) >> 2, flow_label: path?.flowLabel },
+    rgid_rip: path?.gid.bytes,
+    src_addr_index: path?.sourceGidIndex,
+    hop_limit: path?.hopLimit,
+    tclass: path?.trafficClass,
+    dscp: (path?.trafficClass ?? 0) >> 2,
+    flow_label: path?.flowLabel,
     eth_prio: path?.serviceLevel,
     log_sra_max: logOf(attributes.maxReadAtomic),
     log_rra_max: logOf(attributes.maxDestReadAtomic),
@@ -170,9 +178,12 @@ function createDct(request: Request<keyof typeof abi.DCT>): FirmwareObject {
   const port = Math.max(1, input.within('port', 0, 1));
   const pkeyIndex = input.within('pkey_index', 0, 0);
   const path = {
-    ...{ gid: context.nic.port.address, sourceGidIndex: readSourceIndex(request, 'my_addr_index') },
-    ...{ hopLimit: input.get('hop_limit'), trafficClass: trafficClassOf(input) },
-    ...{ flowLabel: input.get('flow_label'), serviceLevel: input.get('eth_prio') },
+    gid: context.nic.port.address,
+    sourceGidIndex: readSourceIndex(request, 'my_addr_index'),
+    hopLimit: input.get('hop_limit'),
+    trafficClass: trafficClassOf(input),
+    flowLabel: input.get('flow_label'),
+    serviceLevel: input.get('eth_prio'),
   };
   const none = { ...srq.ring.place, count: 0, isLinked: false, userIndex: input.get('user_index') };
   const rings = { sendCq: cq, receiveCq: cq, srq, sends: none, receives: none };
@@ -201,11 +212,21 @@ function queryDct(request: ObjectRequest<'dctn'>): Buffer {
   const { state, access, mtu, port, path, minRnrTimer } = qp.attributes;
   return encode(abi.DCT, {
     ...describeRights(access),
-    ...{ state: state === 'rtr' ? DCT_ACTIVE : DCT_DRAINED, user_index: made.receives.userIndex },
-    ...{ cqn: made.receiveCq.number, srqn_xrqn: made.srq?.srq.number, pd: request.context.numberOfPd(qp.pd) },
-    ...{ dc_access_key: made.accessKey, mtu: mtuCode(mtu), port, min_rnr_nak: minRnrTimer },
-    ...{ my_addr_index: path?.sourceGidIndex, hop_limit: path?.hopLimit, flow_label: path?.flowLabel },
-    ...{ tclass: path?.trafficClass, dscp: (path?.trafficClass ?? 0) >> 2, eth_prio: path?.serviceLevel },
+    state: state === 'rtr' ? DCT_ACTIVE : DCT_DRAINED,
+    user_index: made.receives.userIndex,
+    cqn: made.receiveCq.number,
+    srqn_xrqn: made.srq?.srq.number,
+    pd: request.context.numberOfPd(qp.pd),
+    dc_access_key: made.accessKey,
+    mtu: mtuCode(mtu),
+    port,
+    min_rnr_nak: minRnrTimer,
+    my_addr_index: path?.sourceGidIndex,
+    hop_limit: path?.hopLimit,
+    flow_label: path?.flowLabel,
+    tclass: path?.trafficClass,
+    dscp: (path?.trafficClass ?? 0) >> 2,
+    eth_prio: path?.serviceLevel,
   });
 }
 

@@ -69,8 +69,13 @@ function createCq(request: Request<keyof typeof abi.CREATE_CQ>): FirmwareObject 
   });
   events.number = device.number;
   return new FirmwareObject({
-    ...{ kind: 'completion queue', number: device.number, resource: device.cq, events },
-    ...{ table: context.cqs, handle: addCq(context, device), umems: [ring.umem, record.umem] },
+    kind: 'completion queue',
+    number: device.number,
+    resource: device.cq,
+    events,
+    table: context.cqs,
+    handle: addCq(context, device),
+    umems: [ring.umem, record.umem],
   });
 }
 
@@ -98,8 +103,13 @@ function createShared(
   device.srq.limit = limit;
   events.number = device.srq.number;
   return new FirmwareObject({
-    ...{ kind: 'shared receive queue', number: device.srq.number, resource: device.srq, events },
-    ...{ table: context.srqs, handle: addSrq(context, device), umems: [ring.umem, record.umem] },
+    kind: 'shared receive queue',
+    number: device.srq.number,
+    resource: device.srq,
+    events,
+    table: context.srqs,
+    handle: addSrq(context, device),
+    umems: [ring.umem, record.umem],
   });
 }
 
@@ -124,8 +134,12 @@ function findXrq({ context, input, handle }: ObjectRequest<'xrqn'>): [Mlx5Srq, T
 }
 
 const describeShared = (context: Mlx5Context, { srq, ring }: Mlx5Srq): Values<typeof abi.WORK_QUEUE> => ({
-  ...{ wq_type: ring.place.isLinked ? LINKED : CYCLIC, pd: context.numberOfPd(srq.pd), lwm: srq.limit },
-  ...{ hw_counter: ring.taken, log_wq_sz: log2(ring.place.count), log_wq_stride: log2(ring.place.entryBytes) },
+  wq_type: ring.place.isLinked ? LINKED : CYCLIC,
+  pd: context.numberOfPd(srq.pd),
+  lwm: srq.limit,
+  hw_counter: ring.taken,
+  log_wq_sz: log2(ring.place.count),
+  log_wq_stride: log2(ring.place.entryBytes),
 });
 
 export const QUEUE_COMMANDS: readonly FirmwareCommand[] = [
@@ -168,8 +182,13 @@ export const QUEUE_COMMANDS: readonly FirmwareCommand[] = [
     const [device, { list, cq }] = findXrq(request);
     return encode(abi.XRQ, {
       ...describeShared(request.context, device),
-      ...{ topology: MATCHES_TAGS, offload: RENDEZVOUS, cqn: cq.number, log_matching_list_sz: log2(list.size) },
-      ...{ append_next_index: list.nextIndex, sw_phase_cnt: list.seen, hw_phase_cnt: list.delivered },
+      topology: MATCHES_TAGS,
+      offload: RENDEZVOUS,
+      cqn: cq.number,
+      log_matching_list_sz: log2(list.size),
+      append_next_index: list.nextIndex,
+      sw_phase_cnt: list.seen,
+      hw_phase_cnt: list.delivered,
     });
   }),
 

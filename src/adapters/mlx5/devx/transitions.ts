@@ -72,9 +72,12 @@ export function readSourceIndex<Name extends string>({ context, input }: Request
 function readPath(request: Modify): Path {
   const { context, input } = request;
   const path = {
-    ...{ gid: new Gid(input.bytes('rgid_rip')), sourceGidIndex: readSourceIndex(request, 'src_addr_index') },
-    ...{ hopLimit: input.get('hop_limit'), trafficClass: trafficClassOf(input) },
-    ...{ flowLabel: input.get('flow_label'), serviceLevel: input.get('eth_prio') },
+    gid: new Gid(input.bytes('rgid_rip')),
+    sourceGidIndex: readSourceIndex(request, 'src_addr_index'),
+    hopLimit: input.get('hop_limit'),
+    trafficClass: trafficClassOf(input),
+    flowLabel: input.get('flow_label'),
+    serviceLevel: input.get('eth_prio'),
   };
   try {
     context.run.resolve(context.nic.port, path);

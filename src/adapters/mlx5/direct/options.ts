@@ -1,4 +1,4 @@
-import { checkChoice, checkRange, invalid, quote } from '../../../model/errors.js';
+import { checkChoice, checkPowerOfTwo, checkRange, invalid, quote } from '../../../model/errors.js';
 import { checkOptions } from '../../../verbs/arguments.js';
 
 export interface ReceiverOptions {
@@ -33,12 +33,6 @@ export interface Settings extends Omit<ReceiverOptions, Defaulted | 'mac'>, Requ
 
 const OPTIONS = ['provider', 'device', 'mode', 'compress', 'queues', 'size', 'bufferSize', 'mac', 'replay', 'tap'];
 const MOST_BYTES = 2 ** 30;
-
-function checkPowerOfTwo(name: string, value: number, least: number, most: number): number {
-  if (checkRange(name, value, least, most) & (value - 1))
-    throw invalid(`${name} is ${value}; it must be a power of two`);
-  return value;
-}
 
 function parseMac(text: string): Uint8Array {
   const digits = text.trim().replace(/[:.-]/g, '');

@@ -61,7 +61,9 @@ export class TagList {
 
   dump(): TagsDump {
     const waiting = this.buffers.map(({ tag, mask, length }, position) => ({
-      ...{ tag: hex(tag), mask: hex(mask), length },
+      tag: hex(tag),
+      mask: hex(mask),
+      length,
       active: position < this.active,
     }));
     return { waiting, unexpected: this.delivered, seen: this.seen };

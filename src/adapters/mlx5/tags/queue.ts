@@ -51,8 +51,13 @@ export class TagQueue implements TagSource {
   startInitiator(mtu: Mtu, timeout: number): void {
     if (this.initiator) throw invalid('the queue has its DC parameters already');
     const qp = this.nic.createQp({
-      ...{ type: 'dc_initiator', transport: DC_INITIATOR, pd: this.srq.pd, sends: new RendezvousSends() },
-      ...{ maxFailedStreams: Number.POSITIVE_INFINITY, signalAll: false, onEvent() {} },
+      type: 'dc_initiator',
+      transport: DC_INITIATOR,
+      pd: this.srq.pd,
+      sends: new RendezvousSends(),
+      maxFailedStreams: Number.POSITIVE_INFINITY,
+      signalAll: false,
+      onEvent() {},
     });
     try {
       qp.modify({ state: 'init', port: 1, pkeyIndex: 0 });

@@ -44,8 +44,11 @@ const optional = (ioctl: Ioctl, id: number): number | undefined => (ioctl.has(id
 function createCq(file: VerbsFile, ioctl: Ioctl): void {
   const [handle, size, tag, channel, vector, flags, madeSize, events] = [0, 1, 2, 3, 4, 5, 6, 7];
   const input = abi.CREATE_EXTENDED_CQ.encode({
-    ...{ user_handle: ioctl.number(tag), cqe: ioctl.number(size), comp_vector: ioctl.number(vector) },
-    ...{ comp_channel: optional(ioctl, channel) ?? -1, flags: optional(ioctl, flags) },
+    user_handle: ioctl.number(tag),
+    cqe: ioctl.number(size),
+    comp_vector: ioctl.number(vector),
+    comp_channel: optional(ioctl, channel) ?? -1,
+    flags: optional(ioctl, flags),
   });
   // A call can have one descriptor identified, and the channel comes first.
   const target = ioctl.has(channel) ? file.context.newestEventsOf(ioctl.call.client) : eventsOf(ioctl, events);
@@ -59,7 +62,11 @@ function createCq(file: VerbsFile, ioctl: Ioctl): void {
 }
 
 const CAPACITY = new Struct('ib_uverbs_qp_cap', {
-  ...{ max_send_wr: u32, max_recv_wr: u32, max_send_sge: u32, max_recv_sge: u32, max_inline_data: u32 },
+  max_send_wr: u32,
+  max_recv_wr: u32,
+  max_send_sge: u32,
+  max_recv_sge: u32,
+  max_inline_data: u32,
 });
 const SIGNAL_ALL = 1 << 12;
 
@@ -70,15 +77,17 @@ function createQp(file: VerbsFile, ioctl: Ioctl): void {
   const allFlags = optional(ioctl, flags) ?? 0;
   const input = abi.CREATE_EXTENDED_QP.encode({
     ...CAPACITY.read(Buffer.concat([ioctl.input(capacity)], CAPACITY.size)),
-    ...{
-      user_handle: ioctl.number(tag),
-      qp_type: ioctl.number(type),
-      pd_handle: optional(ioctl, xrcd) ?? ioctl.number(pd),
-    },
-    ...{ send_cq_handle: optional(ioctl, sendCq), recv_cq_handle: optional(ioctl, receiveCq) },
-    ...{ is_srq: Number(ioctl.has(srq)), srq_handle: optional(ioctl, srq) },
-    ...{ comp_mask: Number(ioctl.has(table)), rwq_ind_tbl_handle: optional(ioctl, table) },
-    ...{ sq_sig_all: Math.sign(allFlags & SIGNAL_ALL), create_flags: allFlags & ~SIGNAL_ALL },
+    user_handle: ioctl.number(tag),
+    qp_type: ioctl.number(type),
+    pd_handle: optional(ioctl, xrcd) ?? ioctl.number(pd),
+    send_cq_handle: optional(ioctl, sendCq),
+    recv_cq_handle: optional(ioctl, receiveCq),
+    is_srq: Number(ioctl.has(srq)),
+    srq_handle: optional(ioctl, srq),
+    comp_mask: Number(ioctl.has(table)),
+    rwq_ind_tbl_handle: optional(ioctl, table),
+    sq_sig_all: Math.sign(allFlags & SIGNAL_ALL),
+    create_flags: allFlags & ~SIGNAL_ALL,
   });
   const code = CommandCode.Extended + CommandCode.CreateQp;
   const { base } = carryOut(file, ioctl, eventsOf(ioctl, events), [code, input, abi.CREATED_EXTENDED_QP]);
@@ -91,9 +100,15 @@ function createSrq(file: VerbsFile, ioctl: Ioctl): void {
   const [handle, pd, xrcd, cq, tag, size, maxSge, limit, tags, type, events, madeSize, madeSge, number] =
     Array(14).keys();
   const input = abi.CREATE_TYPED_SRQ.encode({
-    ...{ user_handle: ioctl.number(tag), srq_type: ioctl.number(type), pd_handle: ioctl.number(pd) },
-    ...{ max_wr: ioctl.number(size), max_sge: ioctl.number(maxSge), srq_limit: ioctl.number(limit) },
-    ...{ max_num_tags: optional(ioctl, tags), xrcd_handle: optional(ioctl, xrcd), cq_handle: optional(ioctl, cq) },
+    user_handle: ioctl.number(tag),
+    srq_type: ioctl.number(type),
+    pd_handle: ioctl.number(pd),
+    max_wr: ioctl.number(size),
+    max_sge: ioctl.number(maxSge),
+    srq_limit: ioctl.number(limit),
+    max_num_tags: optional(ioctl, tags),
+    xrcd_handle: optional(ioctl, xrcd),
+    cq_handle: optional(ioctl, cq),
   });
   const made = carryOut(file, ioctl, eventsOf(ioctl, events), [CommandCode.CreateTypedSrq, input, abi.CREATED_SRQ]);
   ioctl.outputHandle(handle, made.srq_handle);
@@ -105,13 +120,13 @@ function createSrq(file: VerbsFile, ioctl: Ioctl): void {
 function createWq(file: VerbsFile, ioctl: Ioctl): void {
   const [handle, pd, cq, tag, type, events, size, maxSge, flags, madeSize, madeSge, number] = Array(12).keys();
   const input = CREATE_WQ.encode({
-    ...{ user_handle: ioctl.number(tag), wq_type: ioctl.number(type), create_flags: optional(ioctl, flags) },
-    ...{
-      pd_handle: ioctl.number(pd),
-      cq_handle: ioctl.number(cq),
-      max_wr: ioctl.number(size),
-      max_sge: ioctl.number(maxSge),
-    },
+    user_handle: ioctl.number(tag),
+    wq_type: ioctl.number(type),
+    create_flags: optional(ioctl, flags),
+    pd_handle: ioctl.number(pd),
+    cq_handle: ioctl.number(cq),
+    max_wr: ioctl.number(size),
+    max_sge: ioctl.number(maxSge),
   });
   const made = carryOut(file, ioctl, eventsOf(ioctl, events), [
     CommandCode.Extended + CommandCode.CreateWq,

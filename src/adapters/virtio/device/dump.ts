@@ -1,10 +1,8 @@
-import { dumpEntry, type FieldPlace, type RingDump } from '../../../model/ring-dump.js';
+import { dumpEntry, type Places, type RingDump } from '../../../model/ring-dump.js';
 import { addressOf } from '../../../os/memory.js';
 import { CompletionAt, ElementAt, ReceiveAt, SendAt, wrap } from '../layout.js';
 import { Chain } from './chain.js';
 import type { Virtqueue } from './virtqueue.js';
-
-type Places = Record<string, FieldPlace>;
 
 const firstElementAt = (at: number): Places => ({
   'sge[0].addr': [at + ElementAt.Address, 8],

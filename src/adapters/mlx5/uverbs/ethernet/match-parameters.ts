@@ -52,8 +52,10 @@ export function readMask(given: Buffer, criteria: number): Buffer {
 
 function specsOfHeaders(mask: Mailbox, value: Mailbox, isInner: boolean): FlowSpec[] {
   const specOf = (layer: Layer): FlowSpec & { mask: Buffer } => ({
-    ...{ layer, isInner },
-    ...{ mask: copyFields(mask, FILTERS[layer]), value: copyFields(value, FILTERS[layer]) },
+    layer,
+    isInner,
+    mask: copyFields(mask, FILTERS[layer]),
+    value: copyFields(value, FILTERS[layer]),
   });
   const isTagged = mask.get('cvlan_tag') ? value.get('cvlan_tag') === 1 : undefined;
   const specs: FlowSpec[] = [{ ...specOf('ethernet'), isTagged }];

@@ -53,7 +53,10 @@ function createFlow({ nic, run, ethernet }: Mlx5Context, ioctl: Ioctl): void {
   const drop = actions === DROP;
   if (drop === ioctl.has(QP)) throw invalid('a flow either leads to a queue pair or drops');
   const flow = nic.ethernet.createFlow(drop ? run : ethernet.rawQp(ioctl.number(QP)), {
-    ...{ kind: 'normal', priority: matcher.priority, drop, tag: ioctl.has(TAG) ? ioctl.number(TAG) : 0 },
+    kind: 'normal',
+    priority: matcher.priority,
+    drop,
+    tag: ioctl.has(TAG) ? ioctl.number(TAG) : 0,
     specs: readSpecs(matcher.mask, ioctl.input(VALUE)),
   });
   ioctl.outputHandle(HANDLE, ethernet.flows.add(matcher.hold(flow)));
