@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { chmodSync, existsSync } from 'node:fs';
+import { chmodSync, existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { HERE } from './nic.js';
 import { inNamespace, start, succeed } from './processes.js';
@@ -7,13 +7,16 @@ import { inProject, scratchFolder } from './tools.js';
 
 const NOBODY = 65_534;
 const PACKAGE = ['package.json', 'bin', 'dist', 'build/verbwire.node', 'build/libverbwire-shim.so'];
+const { packages } = JSON.parse(readFileSync(inProject('package-lock.json'), 'utf8'));
+/** But for koffi, which only the system provider loads. */
+const DEPENDENCIES = Object.keys(packages).filter((path) => path && !packages[path].dev && !path.includes('koffi'));
 const isRoot = process.getuid() === 0;
 
 /** A copy of the built package that every user can run, in a folder of this name. Returns the folder. */
 export function copyPackage(name = 'verbwire') {
   const folder = join(scratchFolder(), name);
   execFileSync('mkdir', [folder]);
-  execFileSync('cp', ['-rL', '--parents', ...PACKAGE, 'node_modules/commander', folder], { cwd: inProject('.') });
+  execFileSync('cp', ['-rL', '--parents', ...PACKAGE, ...DEPENDENCIES, folder], { cwd: inProject('.') });
   execFileSync('chmod', ['-R', 'a+rX', folder]);
   return folder;
 }

@@ -1,4 +1,5 @@
 /** Runs the command cleanly, and then once for each case. */
+import { SingleBar } from 'cli-progress';
 import type { TraceReport } from '../../host/control.js';
 import { MOST_TRACED } from '../../nic/observation/trace.js';
 import type { CaseRequest } from './case.js';
@@ -6,7 +7,18 @@ import { findProblem, judge } from './judge.js';
 import { type Case, planCases } from './plan.js';
 import { isBug, type JudgedCase } from './results.js';
 import type { Runner } from './runner.js';
-import { lastLines, Progress } from './text.js';
+import { lastLines } from './text.js';
+
+/** On standard error: a bar on a terminal, and else a line now and then. */
+const PROGRESS = {
+  format: '[{bar}] {value}/{total} cases, bugs: {bugs}',
+  barsize: 30,
+  clearOnComplete: true,
+  // Otherwise a sweep that is killed leaves the terminal without wrapping.
+  linewrap: true,
+  noTTYOutput: true,
+  notTTYSchedule: 30_000,
+};
 
 const QUOTED_LINES = 20;
 
@@ -34,13 +46,13 @@ export class Sweep {
   /** It returns early once the runner is stopped. */
   async run(jobs: number): Promise<void> {
     if (!(await this.learn())) return;
-    const progress = new Progress(this.planned.length);
+    const progress = new SingleBar(PROGRESS);
     const work = async (queue: Case[]): Promise<void> => {
       for (let next = queue.shift(); next && (await this.runCase(next)); next = queue.shift())
-        progress.show(this.judged.size, this.cases.filter(isBug).length);
+        progress.update(this.judged.size, { bugs: this.cases.filter(isBug).length });
     };
     const queue = [...this.planned];
-    progress.show(0, 0);
+    progress.start(this.planned.length, 0, { bugs: 0 });
     const workers = Array.from({ length: jobs }, () => work(queue));
     try {
       await Promise.all(workers);
@@ -48,7 +60,7 @@ export class Sweep {
     } finally {
       this.runner.stop();
       await Promise.allSettled(workers);
-      progress.clear();
+      progress.stop();
     }
   }
 

@@ -7,8 +7,6 @@ import { FAULT_KINDS } from './plan.js';
 import { isBug, type Result } from './results.js';
 
 const LAST_LINES = 4;
-const BAR_WIDTH = 30;
-const LOG_EVERY_MS = 30_000;
 
 /** What stands below `main` is the C library's. */
 function stackLines(heading: string, stack: readonly SourceFrame[]): string[] {
@@ -43,26 +41,4 @@ export function describeResults(results: readonly Result[], planned: number): st
   const ofAll = results.length < planned ? ` of ${planned}` : '';
   const total = `${bugs.length === 1 ? '1 bug' : `${bugs.length} bugs`} in ${results.length}${ofAll} cases`;
   return [...bugs.map(describeBug), table([['', ...OUTCOMES], ...rows]), total].join('\n\n');
-}
-
-/** On standard error: a bar on a terminal, and else a line now and then. */
-export class Progress {
-  private loggedAt = performance.now();
-
-  constructor(private readonly planned: number) {}
-
-  show(done: number, bugs: number): void {
-    const bar = '#'.repeat(Math.floor((BAR_WIDTH * done) / this.planned)).padEnd(BAR_WIDTH, '-');
-    const line = `[${bar}] ${done}/${this.planned} cases, bugs: ${bugs}`;
-    if (process.stderr.isTTY) {
-      process.stderr.write(`\r${line}`);
-    } else if (done === 0 || performance.now() > this.loggedAt + LOG_EVERY_MS) {
-      process.stderr.write(`${line}\n`);
-      this.loggedAt = performance.now();
-    }
-  }
-
-  clear(): void {
-    if (process.stderr.isTTY) process.stderr.write('\r\x1b[K');
-  }
 }
