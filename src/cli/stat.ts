@@ -12,7 +12,7 @@ const CLEAR_SCREEN = '\x1b[H\x1b[2J';
 
 const RATES = ['sent_pkts', 'rcvd_pkts', 'sent_bytes', 'rcvd_bytes'] as const;
 /** The counters of traffic, on any link. All others count errors. */
-const TRAFFIC = /(sent|rcvd)_(pkts|bytes)$|^rdma_/;
+const TRAFFIC = /(sent|rcvd)_(pkts|bytes)$|^rdma_|^tag_matches$/;
 
 /** Counts per second. */
 type Rates = Record<(typeof RATES)[number], number>;

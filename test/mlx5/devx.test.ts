@@ -50,10 +50,11 @@ describe('DEVX', { ...needs(VERBS_HEADER, RDMA_CORE_65), concurrency: 3 }, () =>
       'meets_faults',
     ));
 
-  test('stat counts matches, and dump shows the tags that wait', async () => {
+  test('stat counts matches, but not as errors, and dump shows the tags that wait', async () => {
     const waiting = startOn(side, [program, 'tags_on_dc', 'waits'], { input: null });
     await waiting.printed(/ready/);
     assert.ok((await statOf(side)).counters.tag_matches >= 3);
+    assert.doesNotMatch((await succeed([...VERBWIRE, 'stat', '--address', side.address])).stdout, /tag_matches/);
     const { stdout } = await succeed([...VERBWIRE, 'dump', '--address', side.address]);
     assert.match(
       stdout,
