@@ -10,8 +10,8 @@ type Options = Omit<RunCommandOptions, 'addresses' | 'hosts'> & ClusterSize;
 export async function cluster(command: string[], { hosts, nics, ...rest }: Options): Promise<never> {
   // The address is that of the daemon, in the namespace that joins the hosts. Those share no memory.
   const options = { ...rest, addresses: [DEFAULT_ADDRESS], link: 'udp' } as const;
-  const environment = rest.manifests.find(({ name }) => name === rest.adapter)?.clusterEnvironment;
-  const buildCluster = (): Promise<Cluster> => Cluster.build({ hosts, nics }, environment);
+  const buildCluster = (environment?: NodeJS.ProcessEnv): Promise<Cluster> =>
+    Cluster.build({ hosts, nics }, environment);
   if (isEnclosed()) return serveEnclosed(() => runToEnd(command, { ...options, buildCluster }));
   await checkFaults(options, planHosts({ hosts, nics }));
   return endAs(await enclose());

@@ -140,6 +140,12 @@ describe('a sweep', { ...COMPILER, ...needsCluster('python3', 'addr2line'), ...T
     assert.match(command, / cluster --hosts 2 --fault fail,verb=open_device,stack=\w+,nth=1 -- ssh host2 /);
   });
 
+  test("gives a cluster the adapter's variables, as `cluster` does", async () => {
+    const script = 'echo "mtl $OMPI_MCA_mtl"; exit 1';
+    const { stderr } = await startSweep(['--hosts', 2, '--adapter', 'efa', '--', 'sh', '-c', script]).ended;
+    assert.match(stderr, /mtl ofi/);
+  });
+
   for (const [signal, within] of [
     ['SIGINT', []],
     ['SIGTERM', WITHOUT_NAMESPACES],

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { Cluster } from '../../host/cluster/cluster.js';
 import type { LaunchOptions } from '../../host/launcher/launch.js';
 import type { Manifest } from '../../host/manifest.js';
-import { CLUSTER_FOLDER } from '../../model/cluster.js';
+import { CLUSTER_FOLDER, type ClusterSize } from '../../model/cluster.js';
 import { Gid } from '../../model/gid.js';
 import { exitUnchecked, reapOrphans } from '../../os/process.js';
 import { runToEnd } from '../run.js';
@@ -14,8 +14,8 @@ import type { CaseRequest, CaseResult } from './case.js';
 import { Supervisor } from './supervisor.js';
 
 /** Each host has a /dev/shm of its own, and they must share their temporary folder. */
-async function buildCluster(hosts: number, nics = 1): Promise<Cluster> {
-  const cluster = await Cluster.build({ hosts, nics });
+async function buildCluster(size: ClusterSize, environment?: NodeJS.ProcessEnv): Promise<Cluster> {
+  const cluster = await Cluster.build(size, environment);
   process.env.TMPDIR = join(CLUSTER_FOLDER, 'tmp');
   mkdirSync(process.env.TMPDIR);
   return cluster;
@@ -31,7 +31,7 @@ export async function serveCase(manifests: readonly Manifest[]): Promise<never> 
   });
   process.send?.('ready');
   const [request] = (await once(process, 'message')) as [CaseRequest];
-  const { hosts, nics, ...options } = request.options;
+  const { hosts, nics = 1, ...options } = request.options;
   const supervise: LaunchOptions['supervise'] = async (run, start) => {
     supervisor = new Supervisor(run, request);
     const { pid, ended } = start();
@@ -42,7 +42,10 @@ export async function serveCase(manifests: readonly Manifest[]): Promise<never> 
   let findings: CaseResult['findings'];
   const outcome = await runToEnd(request.command, {
     ...options,
-    ...(hosts && { link: 'udp', buildCluster: () => buildCluster(hosts, nics) }),
+    ...(hosts && {
+      link: 'udp',
+      buildCluster: (environment?: NodeJS.ProcessEnv) => buildCluster({ hosts, nics }, environment),
+    }),
     addresses: request.addresses.map((address) => Gid.parse(address)),
     manifests,
     stacks: true,

@@ -32,7 +32,7 @@ export interface LaunchOptions extends RunOptions, VerdictOptions {
   /** Says why the program has not started, and gives the status for that. */
   onSpawnError(error: NodeJS.ErrnoException): Outcome;
   /** With this, the command runs on the first host of a cluster. */
-  buildCluster?(): Promise<Cluster>;
+  buildCluster?(environment?: NodeJS.ProcessEnv): Promise<Cluster>;
   /** Calls `start`, and says how the command has ended. A sweep does not wait for ever. */
   supervise?(run: LaunchedRun, start: () => { pid?: number; ended: Promise<Outcome> }): Promise<Outcome>;
 }
@@ -111,7 +111,8 @@ export async function launch(options: LaunchOptions): Promise<Outcome> {
   const fds = inheritedDescriptors();
   if (!options.buildCluster) await checkFaults(options, [options]);
   const verdict = new Verdict(options);
-  const cluster = await options.buildCluster?.();
+  const manifest = options.manifests.find(({ name }) => name === options.adapter);
+  const cluster = await options.buildCluster?.(manifest?.clusterEnvironment);
   const run = await LaunchedRun.begin({ ...options, hosts: cluster?.requests });
   // Containers can share a network, and so a daemon, without sharing a temporary folder.
   if (!existsSync(run.root)) {
