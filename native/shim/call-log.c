@@ -34,12 +34,6 @@ struct extended_cq {
 
 static pthread_mutex_t lock, poll_locks[POLL_LOCKS];
 
-static uint64_t nanoseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000000000ull + now.tv_nsec;
-}
-
 static bool has_read(const struct call_log *log, uint32_t count) { return (int32_t)(log->read - count) >= 0; }
 
 // False if the daemon has gone.

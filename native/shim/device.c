@@ -16,8 +16,6 @@
 
 #include "shim.h"
 
-#define TRACKED_FDS 65536
-
 // Descriptors once seen to be devices, so that a doorbell costs no system call. Nothing else is written in its form.
 static _Atomic bool known_devices[TRACKED_FDS];
 

@@ -5,7 +5,6 @@
 
 #include "overlay.h"
 
-#define TRACKED_FDS 65536
 #define AT_POSITION (-1)
 
 // Descriptors once seen to be live files, so that reading any other costs no system call.

@@ -13,8 +13,6 @@
 
 #include "shim.h"
 
-#define TRACKED_FDS 65536
-
 // Descriptors that were made as such sockets, so that sending on any other costs no second system call.
 static _Atomic bool made_as_netlink[TRACKED_FDS];
 

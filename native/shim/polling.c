@@ -16,12 +16,6 @@ static __thread __attribute__((tls_model("initial-exec"))) struct {
   uint64_t began, slept;
 } idle;
 
-static uint64_t nanoseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000000000ull + now.tv_nsec;
-}
-
 static bool ends_round(const void *queue) {
   if (queue != idle.queue && idle.polls_in_round++ < idle.longest_round) return false;
   // The thread may have stopped polling the queue that marks the rounds.

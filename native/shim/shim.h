@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
+#include <time.h>
 
 #include "protocol.h"
 
@@ -21,6 +22,15 @@
     if (!found) next = found = look_up;                                         \
     (__typeof__(&name))found;                                                   \
   })
+
+// The size of each table that remembers something of a descriptor.
+#define TRACKED_FDS 65536
+
+static inline uint64_t nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
 
 // Sends one request and waits for its reply. Returns 0 or an errno. `*fd` is the descriptor that came with it, or -1.
 int ask_daemon(const struct request *request, struct reply *reply, int *fd);

@@ -4,11 +4,9 @@ import { addressOfNetdev, outwardAddress } from '../os/address-choice.js';
 
 const LOCALHOST = '127.0.0.1';
 
-const gidOf = (ip: Uint8Array): Gid => (ip.length === 4 ? Gid.ofIpv4(ip) : new Gid(ip));
-
 function parseAddress(text: string): Gid {
   const word = text.trim().toLowerCase();
-  if (word === 'auto') return gidOf(outwardAddress());
+  if (word === 'auto') return Gid.ofIp(outwardAddress());
   try {
     return Gid.parse(word === 'localhost' ? LOCALHOST : text);
   } catch {
@@ -40,7 +38,7 @@ export function withNicOptions(
   description = 'the address of a NIC, or auto for the one that leads to other hosts; repeatable',
   fallback: readonly Gid[] = [Gid.parse(LOCALHOST)],
 ): Command {
-  const parseNetdev = (name: string): Gid => gidOf(addressOfNetdev(name.trim()));
+  const parseNetdev = (name: string): Gid => Gid.ofIp(addressOfNetdev(name.trim()));
   return command
     .addOption(new NicOption('--address <ip>', description, fallback, parseAddress).default(fallback, LOCALHOST))
     .addOption(new NicOption('--netdev <name>', 'as --address, with that of an interface', fallback, parseNetdev));

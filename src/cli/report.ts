@@ -2,8 +2,8 @@ import { randomUUID } from 'node:crypto';
 import * as fs from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { isatty } from 'node:tty';
-import { getSystemErrorMap } from 'node:util';
 import { setFlagsFromString } from 'node:v8';
+import { reasonOf } from '../os/errno.js';
 import { analyse } from '../report/analysis.js';
 import { unpacked } from '../report/input.js';
 import { renderPage } from '../report/page.js';
@@ -19,8 +19,7 @@ async function attempt<Result>(what: string, action: () => Result | Promise<Resu
   try {
     return await action();
   } catch (error) {
-    const { errno = 0, message } = error as NodeJS.ErrnoException;
-    throw new Error(`cannot ${what}: ${getSystemErrorMap().get(errno)?.[1] ?? message}`);
+    throw new Error(`cannot ${what}: ${reasonOf(error)}`);
   }
 }
 

@@ -1,5 +1,5 @@
-import { getSystemErrorMap } from 'node:util';
 import { type LaunchOptions, launch } from '../host/launcher/launch.js';
+import { reasonOf } from '../os/errno.js';
 import { findProgram, isAbsentFromPath } from '../os/executable.js';
 import { dieOf, exitUnchecked, type Outcome } from '../os/process.js';
 import { warn } from './output.js';
@@ -20,10 +20,10 @@ export async function runToEnd(command: string[], options: RunCommandOptions): P
   // Checked first, so that a mistyped command does not overwrite an earlier capture.
   const capture = options.capture !== undefined && findProgram(command[0]) ? options.capture : undefined;
   const onSpawnError = (error: NodeJS.ErrnoException): Outcome => {
-    const { syscall, code, errno = 0 } = error;
+    const { syscall, code } = error;
     if (!syscall?.startsWith('spawn')) throw error;
     const isAbsent = code === 'ENOENT' || (code === 'EACCES' && isAbsentFromPath(command[0]));
-    warn(`${command[0]}: ${isAbsent ? 'command not found' : (getSystemErrorMap().get(errno)?.[1] ?? code)}`);
+    warn(`${command[0]}: ${isAbsent ? 'command not found' : reasonOf(error)}`);
     return { code: isAbsent ? NOT_FOUND : NOT_EXECUTABLE, signal: null };
   };
   // Node throws some of these errors, and emits the others.

@@ -32,6 +32,11 @@ export class Gid {
     return new Gid([...IPV4_PREFIX, ...bytes]);
   }
 
+  /** From the 4 or 16 bytes of an IP address. */
+  static ofIp(bytes: Uint8Array): Gid {
+    return bytes.length === 4 ? Gid.ofIpv4(bytes) : new Gid(bytes);
+  }
+
   /** Reads an address in any usual spelling; an IPv6 one may stand in brackets. */
   static parse(input: string, name = 'the address'): Gid {
     const text = typeof input === 'string' ? input.trim().replace(/^\[(.*)\]$/, '$1') : '';

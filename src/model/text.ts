@@ -1,4 +1,4 @@
-/** How messages write the values of the verbs. */
+/** How messages and commands write values. */
 import { Access } from './codes.js';
 
 export const hex = (value: number | bigint): string =>
@@ -9,6 +9,13 @@ export const describeRange = (address: bigint, length: number): string => `${len
 /** Escapes control characters, so that outside text cannot control the terminal. */
 export const printable = (text: string): string =>
   text.replace(/\p{Cc}/gu, (character) => `\\x${character.charCodeAt(0).toString(16).padStart(2, '0')}`);
+
+/** One word for a shell. Quotes would put a control character on the terminal as it is, so `printf` makes those. */
+export function shellWord(word: string): string {
+  if (/^[\w@%+=:,./-]+$/.test(word)) return word;
+  const octal = (text: string): string => [...Buffer.from(text)].map((byte) => `\\${byte.toString(8)}`).join('');
+  return `'${word.replaceAll("'", "'\\''").replace(/[^\P{Cc}\n\t]/gu, (text) => `'"$(printf '${octal(text)}')"'`)}'`;
+}
 
 const ACCESS_NAMES = [
   [Access.LocalWrite, 'local write'],

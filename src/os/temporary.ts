@@ -1,7 +1,7 @@
 import { mkdtempSync, realpathSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
-import { getSystemErrorMap } from 'node:util';
+import { reasonOf } from './errno.js';
 
 /** TMPDIR as a path that holds in any working folder. A relative one means nothing if ours has been deleted. */
 export function temporaryFolder(): string {
@@ -32,8 +32,7 @@ export function fillTemporaryFolder(fill: (path: string) => void): FilledFolder 
       return { path, passedOver };
     } catch (error) {
       if (path) rmSync(path, { recursive: true, force: true });
-      const { errno = 0, message } = error as NodeJS.ErrnoException;
-      passedOver.push(`${parent}: ${getSystemErrorMap().get(errno)?.[1] ?? message}`);
+      passedOver.push(`${parent}: ${reasonOf(error)}`);
     }
   }
   throw new Error(`no temporary folder takes the device's files (${passedOver.join('; ')})`);

@@ -42,7 +42,7 @@ const SRD_NAK_CAUSES = new Map([
 
 function addressOf({ address }: End): string {
   const bytes = Buffer.from(address, 'latin1');
-  return String(bytes.length === 4 ? Gid.ofIpv4(bytes) : new Gid(bytes));
+  return String(Gid.ofIp(bytes));
 }
 
 const nameOf = (end: End): string => addressOf(end) + (end.qpn === UNKNOWN_QPN ? '' : ` QP ${hex(end.qpn)}`);

@@ -1,5 +1,6 @@
 import { AssertionError } from 'node:assert';
 import { QP_TYPES, type QpCapacity, type QpType } from '../model/attributes.js';
+import { LONGEST_TIMER_MS } from '../model/environment.js';
 import { checkChoice, checkRange, invalid } from '../model/errors.js';
 import type { Feature } from '../model/features.js';
 import { OPEN_OPTIONS, type OpenOptions, open } from '../open.js';
@@ -168,7 +169,7 @@ export async function openDevices(options: OpenOptions): Promise<Devices> {
 export async function openFixture(options: FixtureOptions = {}): Promise<Fixture> {
   checkOptions('openFixture', options, FIXTURE_OPTIONS);
   const { devices, timeout, ...forOpen } = options;
-  if (timeout !== undefined) checkRange('timeout', timeout, 1, 2 ** 31 - 1);
+  if (timeout !== undefined) checkRange('timeout', timeout, 1, LONGEST_TIMER_MS);
   if (devices === undefined) return new Fixture(await openDevices(forOpen), true, timeout);
   if (!Array.isArray(devices) || devices.length !== 2 || !devices.every((device) => device instanceof Device)) {
     throw invalid('devices must be an array of two open devices, which may be the same');

@@ -8,7 +8,7 @@ import type { Manifest } from '../../host/manifest.js';
 import { planHosts } from '../../model/cluster.js';
 import type { Gid } from '../../model/gid.js';
 import { MAX_RULES } from '../../nic/faults/rules.js';
-import { reasonOf } from '../../nic/observation/capture-file.js';
+import { reasonOf } from '../../os/errno.js';
 import { dieOf } from '../../os/process.js';
 import { warn } from '../output.js';
 import type { CaseOptions } from './case.js';

@@ -3,6 +3,7 @@
 import { realpathSync } from 'node:fs';
 import { join } from 'node:path';
 import type { SourceFrame } from '../../model/stack.js';
+import { shellWord } from '../../model/text.js';
 import { isAmong } from '../../nic/faults/verbs.js';
 import { findProgram } from '../../os/executable.js';
 import { Symbolizer } from '../../os/symbols.js';
@@ -28,13 +29,6 @@ export interface Result extends Pick<JudgedCase, 'kind' | 'title' | 'rule' | 'ou
 }
 
 export const isBug = ({ outcome }: Pick<Result, 'outcome'>): boolean => isAmong(BUGS, outcome);
-
-/** The shell's own quotes would put a control character on the terminal as it is, so `printf` makes those. */
-function shellWord(word: string): string {
-  if (/^[\w@%+=:,./-]+$/.test(word)) return word;
-  const octal = (text: string): string => [...Buffer.from(text)].map((byte) => `\\${byte.toString(8)}`).join('');
-  return `'${word.replaceAll("'", "'\\''").replace(/[^\P{Cc}\n\t]/gu, (text) => `'"$(printf '${octal(text)}')"'`)}'`;
-}
 
 /** Without what lies within the function of libibverbs or librdmacm that the program has called. */
 function fromEntry(frames: readonly SourceFrame[] = []): readonly SourceFrame[] {

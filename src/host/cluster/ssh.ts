@@ -1,7 +1,9 @@
 /** Sets up `bin/cluster-ssh.sh`, and the names that it goes by. */
+
 import { chmodSync, copyFileSync, existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { CLUSTER_FOLDER, type HostPlan } from '../../model/cluster.js';
+import { shellWord } from '../../model/text.js';
 import { findProgram } from '../../os/executable.js';
 import type { ClusterHost } from './host.js';
 import { bind, graft, type Mount, mountAll } from './mounts.js';
@@ -31,8 +33,6 @@ export async function installSsh(plans: readonly HostPlan[]): Promise<void> {
   await mountAll([...namesOf(plans), ...(existsSync('/usr/bin/ssh') ? [bind(ssh, '/usr/bin/ssh')] : [])]);
 }
 
-const quote = (word: string): string => `'${word.replaceAll("'", "'\\''")}'`;
-
 /** The accounts that CI runs under often have a shell that refuses to work. */
 function userShell(): string {
   const { SHELL = 'bash' } = process.env;
@@ -41,11 +41,11 @@ function userShell(): string {
 
 /** `variables` make a process part of the run on that host. The handover has the shim leave them alone. */
 export function admitSsh({ plan, pid }: ClusterHost, variables: Record<string, string>): void {
-  const exports = Object.entries(variables).map(([name, value]) => `${name}=${quote(value)}`);
-  const enter = [...onHost(pid), '/bin/sh', '-c', 'cd "$0" 2>/dev/null; exec "$@"'].map(quote);
+  const exports = Object.entries(variables).map(([name, value]) => `${name}=${shellWord(value)}`);
+  const enter = [...onHost(pid), '/bin/sh', '-c', 'cd "$0" 2>/dev/null; exec "$@"'].map(shellWord);
   const script = `enter() {
   export ${exports.join(' ')} VERBWIRE_HANDOVER=$$
-  exec ${enter.join(' ')} "$PWD" ${quote(userShell())} "$@"
+  exec ${enter.join(' ')} "$PWD" ${shellWord(userShell())} "$@"
 }
 `;
   writeFileSync(join(HOSTS_FOLDER, plan.name), script);

@@ -4,9 +4,9 @@ import { closeSync, constants, fstatSync, ftruncateSync, openSync, readSync, wri
 import { invalid } from '../../model/errors.js';
 import { FAILED_VERDICT, type Finding, type FindingCall } from '../../model/finding.js';
 import type { StackFrame } from '../../model/stack.js';
-import { reasonOf } from '../../nic/observation/capture-file.js';
 import { describeFinding, Findings } from '../../nic/sanitizer/findings.js';
 import { parseSuppressions, rulesInFile, type Suppression } from '../../nic/sanitizer/suppressions.js';
+import { reasonOf } from '../../os/errno.js';
 import type { Outcome } from '../../os/process.js';
 import { Symbolizer } from '../../os/symbols.js';
 import type { RunReport } from '../control.js';

@@ -23,7 +23,7 @@ export function adviseIfPeerIsRemote(run: Run, client: Client, address: Gid): vo
   if (now < next) return;
   looks.set(client, { next: now + pause, pause: 2 * pause });
   const advise = (ips: Buffer[]): void => {
-    const peers = ips.map((ip) => (ip.length === 4 ? Gid.ofIpv4(ip) : new Gid(ip))).filter((peer) => !peer.isLoopback);
+    const peers = ips.map(Gid.ofIp).filter((peer) => !peer.isLoopback);
     const remote = peers.slice(0, MOST_PEERS).find((peer) => findRoute(peer.ip) !== 'local');
     if (!remote) return;
     run.group.advise(

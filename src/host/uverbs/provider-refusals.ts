@@ -3,6 +3,7 @@
 import { constants } from 'node:os';
 import { SendFlag } from '../../model/codes.js';
 import { ATOMIC_BYTES, isAllowedOn, isAtomic } from '../../model/operations.js';
+import { nameOfErrno } from '../../os/errno.js';
 import { bytes, pointer, Struct, u32, u64, type ValuesOf } from '../../os/struct.js';
 import { MISALIGNED } from '../../transport/causes.js';
 import { ContextAt, PLACE_SHIFT, START_REQUESTS_AT } from '../hooks.js';
@@ -27,10 +28,6 @@ const read = <S extends Struct>(memory: ProcessMemory, layout: S, address: numbe
 
 /** Some providers negate it. */
 const errnoOf = ({ result }: ValuesOf<typeof REPORT>): number => Math.abs(result | 0);
-
-/** Of the two names of 95, the verbs use the later. */
-const nameOfErrno = (errno: number): string =>
-  Object.entries(constants.errno).findLast(([, number]) => number === errno)?.[0] ?? `errno ${errno}`;
 
 const NOT_TAKEN = 'the provider does not take such a request';
 
@@ -101,6 +98,7 @@ export const REPORT_COMMANDS: Handlers = {
   [REPORT_COMMAND](context, command) {
     const report = command.read(REPORT);
     const [call, cause] = describe(context, command.call.client.memory, report);
-    context.run.explain(`${call} is refused with ${nameOfErrno(errnoOf(report))}: ${cause}`);
+    const errno = errnoOf(report);
+    context.run.explain(`${call} is refused with ${nameOfErrno(errno) ?? `errno ${errno}`}: ${cause}`);
   },
 };

@@ -1,16 +1,13 @@
 import { closeSync, fstatSync, ftruncateSync, writeSync } from 'node:fs';
-import { getSystemErrorMap } from 'node:util';
 import { Fifo } from '../../model/collections.js';
 import { errorCodeOf } from '../../os/addon.js';
+import { reasonOf } from '../../os/errno.js';
 
 /** What a pipe does not take at once waits here, up to so much. */
 const MAX_BACKLOG_MIB = 32;
 const RETRY_MS = 2;
 /** How long the end of a run waits for a reader that takes nothing. */
 const READER_TIMEOUT_MS = 5000;
-
-export const reasonOf = (error: unknown): string =>
-  getSystemErrorMap().get((error as NodeJS.ErrnoException).errno ?? 0)?.[1] ?? (error as Error).message;
 
 /** Writes the blocks of a capture to a file or a pipe. It never blocks and never throws, so it cannot harm the NIC. */
 export class CaptureFile {

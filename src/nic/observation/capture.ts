@@ -3,11 +3,12 @@ import type { FrameCopy } from '../../links/frame-copy.js';
 import type { Clock } from '../../model/environment.js';
 import { type ErrorCode, invalid, quote, VerbsError } from '../../model/errors.js';
 import { errorCodeOf } from '../../os/addon.js';
+import { reasonOf } from '../../os/errno.js';
 import type { Direction } from '../../wire/capture/packet.js';
 import { fileHeader, packetBlock } from '../../wire/capture/writer.js';
 import { wrapInEthernet } from '../../wire/encapsulation.js';
 import { macOf } from '../port.js';
-import { CaptureFile, reasonOf } from './capture-file.js';
+import { CaptureFile } from './capture-file.js';
 
 /** The file keeps what it holds until the capture begins. */
 export function openCaptureFile(path: string): number {

@@ -1,10 +1,9 @@
 import { resolve } from 'node:path';
 import { CLUSTER_FOLDER } from '../../model/cluster.js';
 import { invalid, quote } from '../../model/errors.js';
+import { shellWord } from '../../model/text.js';
 import { Program, type ProgramOptions, type ProgramResult } from './program.js';
 import { type Session, VERBWIRE } from './session.js';
-
-const shellWord = (word: string): string => `'${word.replaceAll("'", "'\\''")}'`;
 
 /** A place where stock programs find RDMA devices: a host of a cluster, or this machine with NICs of the test's own. */
 export class Host {

@@ -1,14 +1,11 @@
 import { resolve } from 'node:path';
 import { warn } from '../../../cli/output.js';
 import { LaunchedRun, type RunOptions } from '../../../host/launcher/run.js';
-import { hex, printable } from '../../../model/text.js';
+import { hex, printable, shellWord } from '../../../model/text.js';
 import { Watcher } from '../../../os/watch.js';
 import { attachFrontEnd, listenAt } from '../launcher.js';
 import { BORROWED_CLASS, MAX_QUEUE_SIZE, QUEUE_COUNT } from '../layout.js';
 import { type GuestLimits, USUAL_LIMITS } from '../limits.js';
-
-const forShell = (word: string): string =>
-  /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 
 /** Any QEMU has a vhost-user block device, which passes on the queues without looking into them. */
 function qemuArguments(path: string): string[] {
@@ -16,7 +13,7 @@ function qemuArguments(path: string): string[] {
   const queues = `num-queues=${QUEUE_COUNT},queue-size=${MAX_QUEUE_SIZE}`;
   return [
     '-m 2G -object memory-backend-memfd,id=ram,size=2G,share=on -machine memory-backend=ram',
-    `-chardev ${printable(forShell(socket))}`,
+    `-chardev ${printable(shellWord(socket))}`,
     `-device vhost-user-blk-pci,chardev=rdma,${queues},disable-legacy=on,class=${hex(BORROWED_CLASS)}`,
   ];
 }

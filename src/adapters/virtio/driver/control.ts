@@ -1,6 +1,6 @@
-import { constants } from 'node:os';
 import { Fifo } from '../../../model/collections.js';
 import { type ErrorCode, VerbsError } from '../../../model/errors.js';
+import { nameOfErrno } from '../../../os/errno.js';
 import { addressOf } from '../../../os/memory.js';
 import type { GivensOf, Struct, ValuesOf } from '../../../os/struct.js';
 import { COMMANDS } from '../abi.js';
@@ -151,9 +151,7 @@ export class Control {
     const answer = this.exchange('QUERY_ERROR', {});
     if (!answer) return new VerbsError('EINVAL', `the device refuses ${name}`);
     const { errno, text } = COMMANDS.QUERY_ERROR.response.read(answer);
-    // EOPNOTSUPP comes after ENOTSUP, which has the same number.
-    const code = Object.entries(constants.errno).findLast(([, number]) => number === errno)?.[0];
-    return new VerbsError((code ?? 'EIO') as ErrorCode, decodeText(text));
+    return new VerbsError((nameOfErrno(errno) ?? 'EIO') as ErrorCode, decodeText(text));
   }
 
   /** The physically contiguous pieces of a buffer. */
