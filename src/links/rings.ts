@@ -141,6 +141,8 @@ export class RingReader extends Arena {
   private batchAt = FIRST_BATCH;
   private at = 0;
   private end = 0;
+  private isFinished = false;
+  private wrapsSinceFinish = 0;
 
   constructor(
     buffer: ArrayBuffer,
@@ -157,10 +159,11 @@ export class RingReader extends Arena {
   openBatch(): number {
     const { batchAt } = this;
     const size = loadAcquire(this.words, batchAt >> 2);
-    if (size <= 0 || size > RING_BYTES - batchAt) return 0;
+    if (!this.isBatch(size)) return 0;
     this.at = batchAt + WORD_BYTES;
     this.end = batchAt + size;
     this.batchAt = batchAfter(this.end);
+    if (this.isFinished && this.batchAt === FIRST_BATCH) this.wrapsSinceFinish++;
     return size;
   }
 
@@ -199,11 +202,19 @@ export class RingReader extends Arena {
   /** Asks to be woken by the next batch. False if one has come already. */
   trySleep(): boolean {
     this.sleeping.set();
-    const size = Atomics.load(this.words, this.batchAt >> 2);
-    return size <= 0 || size > RING_BYTES - this.batchAt;
+    return !this.isBatch(Atomics.load(this.words, this.batchAt >> 2));
   }
 
   stayAwake(): void {
     this.sleeping.clear();
+  }
+
+  /** No more will be written. What is left wraps once at most, where damaged sizes could lead round for ever. */
+  finish(): void {
+    this.isFinished = true;
+  }
+
+  private isBatch(size: number): boolean {
+    return size > 0 && size <= RING_BYTES - this.batchAt && this.wrapsSinceFinish <= 1;
   }
 }

@@ -205,6 +205,7 @@ export class SharedMemoryLinks {
         if (reader) return;
       }
       // What a peer sent before it went still arrives, as datagrams would.
+      reader?.finish();
       if (!reader || reader.trySleep()) close();
     };
     const close = this.keep(socket, onReady, () => {

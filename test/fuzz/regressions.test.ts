@@ -1,6 +1,7 @@
 /** What the fuzzer has found, each in its shortest form. */
+
 import assert from 'node:assert/strict';
-import { closeSync, openSync } from 'node:fs';
+import { closeSync, openSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { MLX5_CREATE_QP } from '../../dist/adapters/mlx5/uverbs/abi.js';
@@ -8,9 +9,13 @@ import { beginRun, fetchSnapshot } from '../../dist/host/launcher/connection.js'
 import * as abi from '../../dist/host/ucma/abi.js';
 import { CREATE_QP, CREATED_QP, MULTICAST } from '../../dist/host/uverbs/abi.js';
 import { CommandCode } from '../../dist/host/uverbs/command.js';
+import { RING_BYTES, RingWriter } from '../../dist/links/rings.js';
+import { nameFor } from '../../dist/links/shared-memory.js';
 import { Gid } from '../../dist/model/gid.js';
 import { PortSpace } from '../../dist/nic/cm/types.js';
 import { Capture } from '../../dist/nic/observation/capture.js';
+import { LocalSocket } from '../../dist/os/local-socket.js';
+import { SharedMemory } from '../../dist/os/memory.js';
 import { socketAddress } from '../../dist/os/udp.js';
 import { untilEmpty } from '../stock/support.js';
 import { freshAddress, until } from '../support/processes.js';
@@ -93,4 +98,21 @@ test('an empty mlx5 receive queue with entries of an impossible size is refused,
   assert.equal(session.verb(CommandCode.CreateQp, CREATE_QP, fields, CREATED_QP, part), false);
   assert.equal((await fetchSnapshot(address)).objects.qp, 0);
   client.close();
+});
+
+test('a ring whose batches lead round in a circle is let go with its writer', async (t) => {
+  const address = Gid.parse(freshAddress());
+  const { connection } = await beginRun(address, { needsPort: true });
+  t.after(() => connection.close());
+  const { pid } = await fetchSnapshot(address);
+  const [socket, memory] = [LocalSocket.connect(nameFor(address)), SharedMemory.create('circle', RING_BYTES)];
+  const { words, batchAt } = new RingWriter(memory.map(0, RING_BYTES), () => {});
+  // One batch fills the ring, so the next is the same again.
+  words[batchAt >> 2] = RING_BYTES - batchAt;
+  socket.send(Gid.parse(freshAddress()).bytes, [memory.fd]);
+  memory.close();
+  const isMapped = () => readFileSync(`/proc/${pid}/maps`, 'utf8').includes('memfd:circle');
+  await until('the daemon to take the ring', isMapped);
+  socket.close();
+  await until('the daemon to let it go', () => !isMapped());
 });

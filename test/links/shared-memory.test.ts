@@ -50,6 +50,7 @@ test('a ring gives back every frame that it took, in order, however the two side
       if (!writer.isEmptyBatch) writer.commit();
       for (let count = 0; count < reads - (frames & 1); count++) readBatch();
     }
+    reader.finish();
     while (readBatch());
     assert.equal(read, lengths.length);
   });

@@ -57,6 +57,7 @@ export class Router {
   private resend(peer: Gid, ring: RingReader): void {
     const burst = Object.assign(new Packet(), { source: this.link.address, destination: peer });
     const segmenter = new Segmenter();
+    ring.finish();
     while (ring.openBatch() > 0) {
       for (let at = ring.next(); at >= 0; at = ring.next()) {
         if (ring.marks & HARMED) continue;
