@@ -1,11 +1,9 @@
 import assert from 'node:assert/strict';
 import { copyFileSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { asUser } from '../support/places.js';
+import { asUser, packages } from '../support/places.js';
 import { freshAddress, succeed } from '../support/processes.js';
 import { inProject, scratchFolder } from '../support/tools.js';
-
-const { packages } = JSON.parse(readFileSync(inProject('package-lock.json'), 'utf8'));
 
 /** The version that the clone has, and so npm's cache too. */
 export const locked = (name) => `${name}@${packages[`node_modules/${name}`].version}`;

@@ -9,6 +9,7 @@ import * as netlink from '../../dist/host/netlink/abi.js';
 import * as protocol from '../../dist/host/shim-protocol.js';
 import * as ucma from '../../dist/host/ucma/abi.js';
 import * as uverbs from '../../dist/host/uverbs/abi.js';
+import * as attributes from '../../dist/os/netlink-attributes.js';
 import { Struct } from '../../dist/os/struct.js';
 import { run } from '../support/processes.js';
 import { inProject, needs, scratchFolder, VERBS_HEADER } from '../support/tools.js';
@@ -39,6 +40,7 @@ async function check(headers, claims) {
 const INTERFACES = {
   uverbs: [uverbs, 'rdma/ib_user_verbs.h', 'rdma/rdma_user_ioctl_cmds.h', 'rdma/ib_user_ioctl_verbs.h'],
   netlink: [netlink, 'linux/netlink.h'],
+  "netlink's attributes": [attributes, 'linux/netlink.h'],
   rxe: [rxe, 'rdma/rdma_user_rxe.h'],
   mlx5: [mlx5, 'rdma/mlx5-abi.h'],
   'raw Ethernet': [ethernet, 'rdma/ib_user_verbs.h', 'rdma/mlx5-abi.h'],

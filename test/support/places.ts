@@ -7,7 +7,7 @@ import { inProject, scratchFolder } from './tools.js';
 
 const NOBODY = 65_534;
 const PACKAGE = ['package.json', 'bin', 'dist', 'build/verbwire.node', 'build/libverbwire-shim.so'];
-const { packages } = JSON.parse(readFileSync(inProject('package-lock.json'), 'utf8'));
+export const { packages } = JSON.parse(readFileSync(inProject('package-lock.json'), 'utf8'));
 /** But for koffi, which only the system provider loads. */
 const DEPENDENCIES = Object.keys(packages).filter((path) => path && !packages[path].dev && !path.includes('koffi'));
 const isRoot = process.getuid() === 0;

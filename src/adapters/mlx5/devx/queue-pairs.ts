@@ -22,7 +22,15 @@ import { findPd } from './keys.js';
 import { encode, FirmwareRefusal, FirmwareStatus, type Values } from './mailbox.js';
 import { FirmwareObject } from './objects.js';
 import { checkUar, findCq, findSrq } from './queues.js';
-import { describeRights, findQp, readMtu, readRights, readSourceIndex, trafficClassOf } from './transitions.js';
+import {
+  describeMarking,
+  describeRights,
+  findQp,
+  readMarking,
+  readMtu,
+  readRights,
+  readSourceIndex,
+} from './transitions.js';
 import { findRange, findRecord, type Umem } from './umem.js';
 
 const { log2 } = Math;
@@ -154,11 +162,7 @@ function queryQp(request: ObjectRequest<'qpn'>): Buffer {
     ack_timeout: attributes.timeout,
     rgid_rip: path?.gid.bytes,
     src_addr_index: path?.sourceGidIndex,
-    hop_limit: path?.hopLimit,
-    tclass: path?.trafficClass,
-    dscp: (path?.trafficClass ?? 0) >> 2,
-    flow_label: path?.flowLabel,
-    eth_prio: path?.serviceLevel,
+    ...describeMarking(path),
     log_sra_max: logOf(attributes.maxReadAtomic),
     log_rra_max: logOf(attributes.maxDestReadAtomic),
     retry_count: attributes.retryCount,
@@ -180,10 +184,7 @@ function createDct(request: Request<keyof typeof abi.DCT>): FirmwareObject {
   const path = {
     gid: context.nic.port.address,
     sourceGidIndex: readSourceIndex(request, 'my_addr_index'),
-    hopLimit: input.get('hop_limit'),
-    trafficClass: trafficClassOf(input),
-    flowLabel: input.get('flow_label'),
-    serviceLevel: input.get('eth_prio'),
+    ...readMarking(input),
   };
   const none = { ...srq.ring.place, count: 0, isLinked: false, userIndex: input.get('user_index') };
   const rings = { sendCq: cq, receiveCq: cq, srq, sends: none, receives: none };
@@ -222,11 +223,7 @@ function queryDct(request: ObjectRequest<'dctn'>): Buffer {
     port,
     min_rnr_nak: minRnrTimer,
     my_addr_index: path?.sourceGidIndex,
-    hop_limit: path?.hopLimit,
-    flow_label: path?.flowLabel,
-    tclass: path?.trafficClass,
-    dscp: (path?.trafficClass ?? 0) >> 2,
-    eth_prio: path?.serviceLevel,
+    ...describeMarking(path),
   });
 }
 

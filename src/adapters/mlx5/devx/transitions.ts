@@ -59,8 +59,23 @@ export const readRights = (input: Mailbox<Right>, options = -1, before = 0): num
 export const describeRights = (rights: number): Record<string, boolean> =>
   Object.fromEntries(RIGHTS.map(({ field, access }) => [field, (rights & access) !== 0]));
 
-export const trafficClassOf = (input: Mailbox<'tclass' | 'dscp'>): number =>
-  input.get('dscp') << 2 || input.get('tclass');
+/** The fields of a path that a queue pair and a DC target name alike. */
+type MarkingField = 'hop_limit' | 'tclass' | 'dscp' | 'flow_label' | 'eth_prio';
+
+export const readMarking = (input: Mailbox<MarkingField>): Omit<Path, 'gid' | 'sourceGidIndex'> => ({
+  hopLimit: input.get('hop_limit'),
+  trafficClass: input.get('dscp') << 2 || input.get('tclass'),
+  flowLabel: input.get('flow_label'),
+  serviceLevel: input.get('eth_prio'),
+});
+
+export const describeMarking = (path: Path | undefined): Record<MarkingField, number | undefined> => ({
+  hop_limit: path?.hopLimit,
+  tclass: path?.trafficClass,
+  dscp: (path?.trafficClass ?? 0) >> 2,
+  flow_label: path?.flowLabel,
+  eth_prio: path?.serviceLevel,
+});
 
 export const readMtu = ({ input }: Request<'mtu'>): Mtu => mtuOfCode(input.within('mtu', 1, 5)) as Mtu;
 
@@ -74,10 +89,7 @@ function readPath(request: Modify): Path {
   const path = {
     gid: new Gid(input.bytes('rgid_rip')),
     sourceGidIndex: readSourceIndex(request, 'src_addr_index'),
-    hopLimit: input.get('hop_limit'),
-    trafficClass: trafficClassOf(input),
-    flowLabel: input.get('flow_label'),
-    serviceLevel: input.get('eth_prio'),
+    ...readMarking(input),
   };
   try {
     context.run.resolve(context.nic.port, path);
