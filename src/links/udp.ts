@@ -100,7 +100,9 @@ export class UdpLink implements Link {
   }
 
   send(frames: Frames, counters: Counters): void {
-    if (this.sends.length === 0) this.sends = new Int32Array(frames.capacity * DatagramField.Count);
+    // Callers bring batches of different capacities: a copied frame comes alone.
+    const words = frames.capacity * DatagramField.Count;
+    if (this.sends.length < words) this.sends = new Int32Array(words);
     const count = this.planSends(frames);
     frames.seal();
     if (this.unicast.socket.send(frames.arena.bytes, this.sends, count) > 0) this.noteRefusals(count, counters);

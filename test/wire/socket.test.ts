@@ -94,3 +94,22 @@ test('malformed, truncated and foreign packets are counted and dropped', async (
   assert.deepEqual([malformed_pkts, icrc_err, foreign_pkts, bad_pkey, rcvd_pkts], [6, 1, 2, 1, 0]);
   await a.qp.write(a.memory, b.memory.remote);
 });
+
+test('a link whose first send was one frame sends a larger batch whole', async (t) => {
+  const [from, to] = [0, 1].map(() => new UdpLink(Gid.parse(freshAddress())));
+  t.after(() => from.close());
+  t.after(() => to.close());
+  const counters = newCounters();
+  for (const count of [1, 8]) {
+    const frames = new Frames(8192, count);
+    // Frames that grow cannot be segments of one send.
+    for (let index = 0; index < count; index++) frames.append(32 + 4 * index, from.address, to.address);
+    from.send(frames, counters);
+  }
+  const lengths = [];
+  await until('all nine', () => {
+    const frames = to.receive(counters);
+    return lengths.push(...(frames?.items.slice(0, frames.count).map(({ length }) => length) ?? [])) >= 9;
+  });
+  assert.deepEqual(lengths, [32, 32, 36, 40, 44, 48, 52, 56, 60]);
+});
